@@ -1,0 +1,1 @@
+"""The job spec: what may be asked for, its defaults, and whether its shapes fit."""

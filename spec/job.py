@@ -1,0 +1,90 @@
+"""A job as it is asked for, and as it is stored once every default is filled in."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from bnode.spec.layers import Layer
+from bnode.spec.sampling import NormalPrior, Sampler
+from bnode.spec.section import FieldError, Section
+
+MAX_STEPS = 2**31 - 1
+Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Steps = Annotated[int, Field(ge=0, le=MAX_STEPS)]
+
+
+class Data(Section):
+    dataset: str
+    batch_size: Count = 128
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The share of the training examples held out, class by class. 0 trains on everything."""
+    scale: Literal["auto", "none"] = "auto"
+    """`auto` standardises each channel by the training split; `none` leaves inputs as they are."""
+
+    def validation_examples(self, examples: int) -> int:
+        return round(self.validation * examples)
+
+
+class Model(Section):
+    layers: Annotated[list[Layer], Field(min_length=1)]
+
+
+class _Run(Section):
+    epochs: Count | None = None
+    """Passes over the training split. Ignored if `steps` is given."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    device: str = "auto"
+    """`auto` (a GPU if there is one), `cpu`, `cuda` or `cuda:N`."""
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        index = device.removeprefix("cuda:")
+        numbered = index != device and index.isascii() and index.isdigit()
+        if not numbered and device not in ("auto", "cpu", "cuda"):
+            raise FieldError("", f"Unknown device {device!r:.60}: use auto, cpu, cuda or cuda:N.")
+        return device
+
+
+class RunRequest(_Run):
+    steps: Count | None = None
+    burn_in: Steps | None = None
+    """Steps before the first draw may be kept. By default half of the run."""
+    thin: Count | None = None
+    """Steps between kept draws. By default what keeps at most 100."""
+
+
+class Run(_Run):
+    steps: Count
+    burn_in: Steps
+    thin: Count
+
+    @property
+    def kept_steps(self) -> range:
+        """Steps count from 1."""
+        return range(self.burn_in + self.thin, self.steps + 1, self.thin)
+
+
+class _Job(Section):
+    name: Annotated[str, Field(min_length=1, max_length=200)] = "unnamed"
+    data: Data
+    model: Model
+    prior: NormalPrior = NormalPrior()
+    sampler: Sampler
+
+    @field_validator("name")
+    @classmethod
+    def _printable(cls, name: str) -> str:
+        if any(ord(character) < 32 or 127 <= ord(character) < 160 for character in name):
+            raise FieldError("", "A name cannot hold line breaks or other control characters.")
+        return name
+
+
+class JobRequest(_Job):
+    preset: str | None = None
+    """Supplies defaults that the other keys override."""
+    run: RunRequest
+
+
+class JobSpec(_Job):
+    run: Run

@@ -1,0 +1,46 @@
+"""Ready-made jobs. Their settings were chosen on the validation split alone."""
+
+from typing import Any
+
+Document = dict[str, Any]
+
+_POOL = {"type": "max_pool", "size": 2}
+_ODE_BLOCK = {
+    "type": "ode",
+    "time_span": [0, 1],
+    "solver": {"method": "tsit5", "rtol": 1e-3, "atol": 1e-3},
+    "field": [{"type": "dense", "units": units, "activation": "relu"} for units in (64, 64, 288)],
+}
+
+
+def _conv(channels: int) -> Document:
+    return {"type": "conv", "channels": channels, "kernel": 3, "padding": 1, "activation": "relu"}
+
+
+REFERENCE_MODEL: Document = {
+    "layers": [
+        *(_conv(16), _POOL, _conv(32), _POOL, _conv(32), _POOL),
+        {"type": "flatten"},
+        *(_ODE_BLOCK, _ODE_BLOCK),
+        {"type": "dense", "units": 10},
+    ]
+}
+
+PRESETS: dict[str, Document] = {
+    "digits-sgld": {
+        "name": "digits-sgld",
+        "data": {"dataset": "digits", "batch_size": 64},
+        "model": REFERENCE_MODEL,
+        "prior": {"type": "normal", "scale": 0.1},
+        "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.05}},
+        "run": {"epochs": 30, "seed": 1},
+    },
+    "mnist-sgld": {
+        "name": "mnist-sgld",
+        "data": {"dataset": "mnist", "batch_size": 128},
+        "model": REFERENCE_MODEL,
+        "prior": {"type": "normal", "scale": 0.2},
+        "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.1}},
+        "run": {"epochs": 5, "seed": 1},
+    },
+}

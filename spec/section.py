@@ -1,0 +1,90 @@
+"""The base of every part of a spec, and the errors that name a field."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+Positive = Annotated[float, Field(gt=0)]
+
+
+class FieldError(ValueError):
+    """A mistake at `key`, which is relative to the section that raises it."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+    def under(self, parent: str) -> "FieldError":
+        return FieldError(f"{parent}.{self.key}".rstrip("."), str(self))
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        strict=True, frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_key(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                close = get_close_matches(str(key), cls.model_fields, n=1)
+                guess = f" Did you mean {close[0]!r}?" if close else ""
+                keys = ", ".join(cls.model_fields)
+                raise FieldError(str(key), f"Unknown key.{guess} The keys here are: {keys}.")
+        return values
+
+
+@dataclass(frozen=True)
+class Mistake:
+    field: str
+    message: str
+
+
+class SpecError(ValueError):
+    """A spec that cannot run."""
+
+    def __init__(self, *mistakes: Mistake) -> None:
+        super().__init__("\n".join(f"{m.field or 'spec'}: {m.message}" for m in mistakes))
+        self.mistakes = mistakes
+
+    @classmethod
+    def from_validation(cls, error: ValidationError, document: object) -> "SpecError":
+        return cls(*(_mistake(details, document) for details in error.errors()))
+
+
+def _mistake(details: ErrorDetails, document: object) -> Mistake:
+    path, context = _path(details, document), details.get("ctx", {})
+    if isinstance(error := context.get("error"), FieldError):
+        return Mistake(f"{path}.{error.key}".strip("."), str(error))
+    match details["type"]:
+        case "missing":
+            return Mistake(path, "This is required: add it, or name a preset that supplies it.")
+        case "union_tag_not_found":
+            return Mistake(f"{path}.type", "This is required: say which type is meant.")
+        case "union_tag_invalid":
+            message = (
+                f"Unknown type {context['tag']!r:.60}: choose from {context['expected_tags']}."
+            )
+            return Mistake(f"{path}.type", message)
+        case "model_type" | "model_attributes_type":
+            expectation = "This should be a mapping of keys to values"
+        case _:
+            expectation = details["msg"].replace("Input should", "This should")
+    return Mistake(path, f"{expectation}; it is {details['input']!r:.60}.")
+
+
+def _path(details: ErrorDetails, document: Any) -> str:
+    """The error's place in `document`, without the tags that pydantic inserts for unions."""
+    path, node, location = "", document, details["loc"]
+    for position, part in enumerate(location, start=1):
+        if isinstance(node, list) and isinstance(part, int):
+            path, node = f"{path}[{part}]", node[part]
+        elif isinstance(node, dict) and part in node:
+            path, node = f"{path}.{part}", node[part]
+        elif details["type"] == "missing" and position == len(location):
+            path = f"{path}.{part}"
+    return path.lstrip(".")
