@@ -1,0 +1,73 @@
+"""Dense vector fields: the kind that the fused CUDA engine solves."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "none": lambda values: values,
+    "relu": functional.relu,
+    "tanh": torch.tanh,
+    "softplus": functional.softplus,
+    "silu": functional.silu,
+}
+
+
+class Dense(nn.Linear):
+    """A linear layer and the activation that follows it."""
+
+    def __init__(self, inputs: int, outputs: int, activation: str = "none") -> None:
+        if activation not in ACTIVATIONS:
+            raise ValueError(
+                f"Unknown activation {activation!r}: choose from {', '.join(ACTIVATIONS)}."
+            )
+        super().__init__(inputs, outputs)
+        self.activation = activation
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ACTIVATIONS[self.activation](super().forward(values))
+
+
+class LayeredField(nn.ModuleList):
+    """A field that passes the state through layers, with time as one more feature or channel."""
+
+    def __init__(self, layers: Sequence[nn.Module], *, time_input: bool = False) -> None:
+        super().__init__(layers)
+        self.time_input = time_input
+
+    def forward(self, time: Tensor, state: Tensor) -> Tensor:
+        if self.time_input:
+            column = time.reshape(-1, *[1] * (state.ndim - 1)).expand_as(state[:, :1])
+            state = torch.cat([state, column], dim=1)
+        for layer in self:
+            state = layer(state)
+        return state
+
+
+class DenseField(LayeredField):
+    """A multilayer perceptron as a field. On a GPU, `solve` runs it in one fused kernel.
+
+    `DenseField([288, 64, 288], ["tanh", "none"])` has a state of 288 values and one hidden layer.
+    With `time_input`, t is appended to the state before the first layer.
+    """
+
+    def __init__(
+        self, widths: Sequence[int], activations: Sequence[str], *, time_input: bool = False
+    ) -> None:
+        if len(widths) < 2 or widths[0] != widths[-1] or min(widths) < 1:
+            raise ValueError(
+                f"widths must be positive, and start and end with the state's, unlike {widths}."
+            )
+        if len(activations) != len(widths) - 1:
+            raise ValueError(
+                f"{len(widths) - 1} layers need as many activations, not {len(activations)}: "
+                "write 'none' for a layer without one."
+            )
+        sizes = pairwise([widths[0] + time_input, *widths[1:]])
+        layers = [Dense(*size, name) for size, name in zip(sizes, activations, strict=True)]
+        super().__init__(layers, time_input=time_input)
+        self.widths = tuple(widths)
+        self.activations = tuple(activations)

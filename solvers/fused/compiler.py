@@ -1,0 +1,97 @@
+"""Compiles the kernels with NVRTC, which needs neither a GPU nor a CUDA toolkit."""
+
+import hashlib
+import os
+import tempfile
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from bnode.solvers.fused.plan import Plan
+
+SOURCE_FOLDER = Path(__file__).parent / "kernels"
+MIN_ARCHITECTURE = 75
+
+
+class CompileError(RuntimeError):
+    """NVRTC refused the kernels."""
+
+
+@cache
+def nvrtc_problem() -> str | None:
+    """Why NVRTC cannot be used here, if it cannot."""
+    try:
+        _call("nvrtcVersion")
+    except (ImportError, OSError, RuntimeError) as error:
+        return (
+            f"NVRTC did not load ({str(error).splitlines()[0]}); install the cuda-bindings "
+            "release that matches torch's CUDA version"
+        )
+    return None
+
+
+def kernel_image(plan: Plan, architecture: int) -> bytes:
+    """The kernels of `plan` for a GPU of, say, `architecture` 90, from the disk cache if there."""
+    files = _sources(plan)
+    key = repr((files, architecture, _call("nvrtcVersion")))
+    path = _cache_folder() / hashlib.sha256(key.encode()).hexdigest()
+    if path.is_file():
+        return path.read_bytes()
+    image = _compile(files, architecture)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+            partial.write(image)
+            partial.flush()
+            os.fsync(partial.fileno())
+        Path(partial.name).replace(path)
+    except OSError as error:
+        message = f"Compiled kernels are not cached ({error}): set BNODE_HOME to a writable folder."
+        warnings.warn(message, stacklevel=2)
+    return image
+
+
+def _sources(plan: Plan) -> dict[str, str]:
+    files = {path.name: path.read_text("utf-8") for path in sorted(SOURCE_FOLDER.glob("*.cu*"))}
+    return files | {"constants.cuh": plan.constants()}
+
+
+def _compile(files: dict[str, str], architecture: int) -> bytes:
+    (supported,) = _call("nvrtcGetSupportedArchs")
+    if architecture in supported:
+        target, kind = f"sm_{architecture}", "CUBIN"
+    else:  # A GPU newer than this NVRTC: its driver finishes the job from PTX.
+        target, kind = f"compute_{max(a for a in supported if a < architecture)}", "PTX"
+    flags = [f"--gpu-architecture={target}".encode(), b"--std=c++17"]
+    unit = "\n".join(f'#include "{name}"' for name in files if name.endswith(".cu"))
+    names, texts = ([text.encode() for text in part] for part in (files, files.values()))
+    (program,) = _call("nvrtcCreateProgram", unit.encode(), b"bnode.cu", len(names), texts, names)
+    try:
+        _call("nvrtcCompileProgram", program, len(flags), flags)
+        return _output(program, kind)
+    except CompileError as error:
+        log = _output(program, "ProgramLog").decode(errors="replace")
+        raise CompileError(f"{error}\n{log}") from None
+    finally:
+        _call("nvrtcDestroyProgram", program)
+
+
+def _output(program: object, kind: str) -> bytes:
+    (size,) = _call(f"nvrtcGet{kind}Size", program)
+    buffer = bytearray(size)
+    _call(f"nvrtcGet{kind}", program, buffer)
+    return bytes(buffer)
+
+
+def _call(name: str, *arguments: object) -> list[Any]:
+    from cuda.bindings import nvrtc  # Installed on Linux only.
+
+    status, *results = getattr(nvrtc, name)(*arguments)
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise CompileError(f"{name} failed with {status.name}")
+    return results
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("BNODE_HOME") or "~/.bnode").expanduser() / "kernels"

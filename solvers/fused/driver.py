@@ -1,0 +1,86 @@
+"""Loads compiled kernels and launches them on torch's current stream."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bnode.solvers.fused.compiler import kernel_image
+from bnode.solvers.fused.plan import Plan
+
+Argument = Tensor | int | float | None
+
+
+class Kernels:
+    """The kernels of one plan on one device."""
+
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        self._device = device
+        torch.cuda.init()
+        _call("cuInit", 0)
+        (self._context,) = _call("cuDevicePrimaryCtxRetain", *_call("cuDeviceGet", device.index))
+        image = kernel_image(plan, architecture(device))
+        with self._current():
+            (self._module,) = _call("cuModuleLoadData", image)
+            (blocks_per_multiprocessor,) = _call(
+                "cuOccupancyMaxActiveBlocksPerMultiprocessor",
+                self._function("solve_forward"),
+                plan.threads,
+                0,
+            )
+        multiprocessors = torch.cuda.get_device_properties(device).multi_processor_count
+        self.resident_blocks: int = multiprocessors * blocks_per_multiprocessor
+        """The most solver blocks that the device runs at once."""
+
+    def launch(self, name: str, grid: tuple[int, int], threads: int, *arguments: Argument) -> None:
+        """Tensors and None are passed as pointers, numbers as 32-bit `int` and `float`."""
+        values = [_c_value(argument) for argument in arguments]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        stream = torch.cuda.current_stream(self._device).cuda_stream
+        with self._current():
+            shape = (*grid, 1, threads, 1, 1)
+            function = self._function(name)
+            _call("cuLaunchKernel", function, *shape, 0, stream, ctypes.addressof(pointers), 0)
+
+    def _function(self, name: str) -> object:
+        return _call("cuModuleGetFunction", self._module, name.encode())[0]
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        # Autograd calls from threads of its own, which may have no context yet.
+        _call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            _call("cuCtxPopCurrent")
+
+
+@cache
+def load_kernels(plan: Plan, device: torch.device) -> Kernels:
+    return Kernels(plan, device)
+
+
+def architecture(device: torch.device) -> int:
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
+def _c_value(argument: Argument) -> ctypes.c_void_p | ctypes.c_int | ctypes.c_float:
+    if isinstance(argument, int):
+        return ctypes.c_int(argument)
+    if isinstance(argument, float):
+        return ctypes.c_float(argument)
+    return ctypes.c_void_p(None if argument is None else argument.data_ptr())
+
+
+def _call(name: str, *arguments: object) -> list[Any]:
+    from cuda.bindings import driver  # Installed on Linux only.
+
+    status, *results = getattr(driver, name)(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"The CUDA driver's {name} failed with {status.name}.")
+    return results

@@ -1,0 +1,117 @@
+"""The fused engine as autograd sees it: when it applies, and how its tape grows."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.utils import parameters_to_vector
+
+from bnode.solvers.dense import Dense, DenseField
+from bnode.solvers.errors import Status, failure
+from bnode.solvers.fused.compiler import MIN_ARCHITECTURE, nvrtc_problem
+from bnode.solvers.fused.driver import architecture
+from bnode.solvers.fused.launches import Problem, Record
+from bnode.solvers.fused.plan import MAX_LAYERS, MAX_WIDTH, plan_field
+from bnode.solvers.options import Options
+from bnode.solvers.solution import Outcome
+from bnode.solvers.span import Field, Span
+
+FIRST_TAPE_STEPS = 8
+
+# The tape length that each field has needed so far, so that only its first long solve is redone.
+_tape_steps: WeakKeyDictionary[DenseField, int] = WeakKeyDictionary()
+
+
+def obstacle(field: Field, y0: Tensor, options: Options) -> str | None:
+    """Why this solve cannot be fused, or None if it can."""
+    if type(field) is not DenseField:
+        return "the fused kernels cover dense fields only"
+    if len(field) > MAX_LAYERS:
+        return f"the field has {len(field)} layers and the fused kernels cover {MAX_LAYERS}"
+    if max(field.widths) > MAX_WIDTH:
+        return f"the field is {max(field.widths)} wide and the fused kernels cover {MAX_WIDTH}"
+    if _is_altered(field):
+        return "the field's layers were replaced or have hooks, which the fused kernels would skip"
+    if options.checkpoint:
+        return "checkpointing was asked for"
+    if y0.shape[1:] != field.widths[:1]:
+        return f"the state's shape is not [batch, {field.widths[0]}]"
+    if any(tensor.dtype != torch.float32 for tensor in (y0, *field.parameters())):
+        return "the fused kernels compute in float32"
+    if not y0.is_cuda or torch.version.hip:
+        return "the fused kernels need an NVIDIA GPU"
+    if any(parameter.device != y0.device for parameter in field.parameters()):
+        return "the field and the state are on different devices"
+    if architecture(y0.device) < MIN_ARCHITECTURE:
+        return f"the fused kernels need compute capability {MIN_ARCHITECTURE / 10}"
+    return nvrtc_problem()
+
+
+def solve(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcome:
+    """Solves, again with a longer tape if need be.
+
+    While a CUDA graph is being captured nothing can be read back. A sample that then fails or
+    outgrows the tape comes out as NaN; the same call outside the graph raises the error or
+    lengthens the tape, after which the graph can be captured anew.
+    """
+    plan = plan_field(field.widths, field.activations, field.time_input)
+    parameters = parameters_to_vector(field.parameters())
+    taped = torch.is_grad_enabled() and (y0.requires_grad or parameters.requires_grad)
+    while True:
+        tape_steps = _tape_steps.get(field, FIRST_TAPE_STEPS) if taped else 0
+        problem = Problem(plan, span, options, tape_steps)
+        ys, counts, reached = _FusedSolve.apply(problem, y0.contiguous(), parameters)
+        if torch.cuda.is_current_stream_capturing():
+            break
+        _, accepted, _, statuses = counts.cpu()
+        if statuses.any():
+            sample = int(statuses.nonzero()[0])
+            raise failure(
+                Status(int(statuses[sample])),
+                field=field,
+                y0=y0,
+                sample=sample,
+                time=span.time_at(float(reached[sample])),
+                max_steps=options.max_steps,
+            )
+        needed = int(accepted.max())
+        if not taped or needed <= tape_steps:
+            break
+        _tape_steps[field] = needed + needed // 2
+        del ys  # It keeps the short tape alive.
+    return Outcome(ys, *counts[:3])
+
+
+class _FusedSolve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, problem: Problem, y0: Tensor, parameters: Tensor) -> tuple[Tensor, ...]:
+        ys, record = problem.forward(y0, parameters)
+        ctx.problem = problem
+        ctx.save_for_backward(*record)
+        ctx.mark_non_differentiable(record.counts, record.reached)
+        ctx.set_materialize_grads(False)
+        return ys, record.counts, record.reached
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, ys_gradient: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+        if ys_gradient is None:
+            return None, None, None
+        return None, *ctx.problem.backward(Record(*ctx.saved_tensors), ys_gradient.contiguous())
+
+
+def _is_altered(field: DenseField) -> bool:
+    """Whether `field` computes anything other than what its constructor's arguments describe."""
+    plan = plan_field(field.widths, field.activations, field.time_input)
+    expected = [
+        shape
+        for layer in plan.layers
+        for shape in ((layer.outputs, layer.inputs), (layer.outputs,))
+    ]
+    return (
+        tuple(type(layer) is Dense and layer.activation for layer in field) != field.activations
+        or [parameter.shape for parameter in field.parameters()] != expected
+        or any(module._forward_hooks or module._forward_pre_hooks for module in field.modules())
+    )

@@ -1,0 +1,66 @@
+// The discrete adjoint of solve_forward: its accepted steps in reverse, their sizes held constant.
+//
+// The thread layout is the forward kernel's, with the transposed weights in registers. It writes the
+// gradient of the initial state, and each layer's deltas for weight_gradients to finish.
+#include "field.cuh"
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
+    const float4* packed,
+    const float* ys_gradient,  // [interior_count + 2, batch, STATE_WIDTH]
+    int batch, float direction, const float* interior, int interior_count, const int* counts,
+    const float* meshes, const float* tapes, int tape_steps,
+    float* all_deltas,     // [batch, rows_for(tape_steps), OUTPUT_WIDTH]
+    float* y0_gradient) {  // [batch, STATE_WIDTH]
+  FieldAdjoint<> field;
+  field.load(packed);
+
+  for (int sample = blockIdx.x; sample < batch; sample += gridDim.x) {
+    const auto output_gradient = [&](int output) {
+      const size_t at = (size_t(output) * batch + sample) * STATE_WIDTH + State::row();
+      return State::owns_row() ? ys_gradient[at] : 0.0f;
+    };
+    const auto pull_back = [&](int call, float gradient) {
+      const size_t row = first_row(sample, tape_steps) + call;
+      return field.pull_back(packed, direction * gradient, tapes + row * TAPE_WIDTH,
+                             all_deltas + row * OUTPUT_WIDTH);
+    };
+    const float* const mesh = meshes + size_t(sample) * (tape_steps + 1);
+    const int steps = taped_steps(counts, batch, sample, tape_steps);
+    int last_interior = interior_count - 1;
+
+    // Gradients of the state at a step's end, and of the slope there, which the next step reused.
+    float after = output_gradient(1 + interior_count);
+    float reused_slope = 0.0f;
+
+    for (int step = steps - 1; step >= 0; --step) {
+      const float start = mesh[step];
+      const float size = mesh[step + 1] - start;
+      float before = 0.0f;
+      float slopes[STAGES] = {};
+      slopes[STAGES - 1] = reused_slope;
+
+      for (; last_interior >= 0 && (step == 0 || interior[last_interior] > start); --last_interior) {
+        const float gradient = output_gradient(1 + last_interior);
+        const float fraction = (interior[last_interior] - start) / size;
+        before += gradient;
+#pragma unroll
+        for (int i = 0; i < STAGES; ++i) slopes[i] += size * dense_weight(i, fraction) * gradient;
+      }
+#pragma unroll
+      for (int i = STAGES - 1; i > 0; --i) {
+        float stage = pull_back(CALLS_PER_STEP * step + i, slopes[i]);
+        if (i == STAGES - 1) stage += after;  // the last stage's input is the new state
+        before += stage;
+#pragma unroll
+        for (int j = 0; j < i; ++j) slopes[j] = fmaf(COUPLING[i][j], size * stage, slopes[j]);
+      }
+      after = before;
+      reused_slope = slopes[0];
+    }
+
+    const float gradient = after + pull_back(0, reused_slope) + output_gradient(0);
+    if (State::owns_row()) {
+      y0_gradient[size_t(sample) * STATE_WIDTH + State::row()] = steps > 0 ? gradient : not_a_number();
+    }
+  }
+}

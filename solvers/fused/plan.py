@@ -1,0 +1,173 @@
+"""Lays a dense field out over one thread block, and writes that down as constants for CUDA."""
+
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+from functools import cache
+from itertools import accumulate
+
+from bnode.solvers import control
+from bnode.solvers.dense import ACTIVATIONS
+from bnode.solvers.errors import Status
+from bnode.solvers.tableau import TSIT5
+
+MAX_LAYERS = 4
+MAX_WIDTH = 512
+
+WARP = 32
+MIN_THREADS = 128
+GRADIENT_TILE = 64
+GRADIENT_THREADS = 256
+# A multiprocessor's registers come in four equal files, and a warp lives in one of them.
+REGISTERS_PER_FILE = 16384
+MAX_REGISTERS_PER_THREAD = 255
+# What a thread needs beside weights: seven slopes, the controller's state, addresses.
+WORKING_REGISTERS = 72
+
+CONTROL_CONSTANTS = (
+    "SAFETY",
+    "MIN_FACTOR",
+    "MAX_FACTOR",
+    "ERROR_EXPONENT",
+    "MEMORY_EXPONENT",
+    "MIN_REMEMBERED_ERROR",
+    "STRETCH",
+    "MIN_STEP_EPSILONS",
+)
+
+
+@dataclass(frozen=True)
+class MatrixPlan:
+    """One matrix-vector product. Mirrors the struct in plan.cuh, which describes the fields."""
+
+    rows: int
+    columns: int
+    lanes: int
+    quads: int
+    resident_quads: int
+    packed_at: int
+
+
+@dataclass(frozen=True)
+class LayerPlan:
+    """One layer. Mirrors the struct in plan.cuh, which describes the fields."""
+
+    inputs: int
+    outputs: int
+    activation: int
+    weight_at: int
+    input_at: int
+    output_at: int
+    tile_at: int
+    forward: MatrixPlan
+    transposed: MatrixPlan
+
+
+@dataclass(frozen=True)
+class Plan:
+    layers: tuple[LayerPlan, ...]
+    time_input: bool
+    threads: int
+    parameter_count: int
+    packed_quads: int
+    input_width: int
+    output_width: int
+    tiles: int
+
+    def constants(self) -> str:
+        """The text of constants.cuh."""
+        integers = {
+            "LAYERS": len(self.layers),
+            "TIME_INPUT": int(self.time_input),
+            "THREADS": self.threads,
+            "PARAMETER_COUNT": self.parameter_count,
+            "INPUT_WIDTH": self.input_width,
+            "OUTPUT_WIDTH": self.output_width,
+            "GRADIENT_TILE": GRADIENT_TILE,
+            "GRADIENT_THREADS": GRADIENT_THREADS,
+            "ORDER": TSIT5.order,
+            "STAGES": len(TSIT5.nodes),
+            **{name.upper(): code for code, name in enumerate(ACTIVATIONS)},
+            **{status.name: status.value for status in Status},
+        }
+        floats = {name: getattr(control, name) for name in CONTROL_CONSTANTS}
+        tables = {
+            "NODES[STAGES]": TSIT5.nodes,
+            "COUPLING[STAGES][STAGES]": TSIT5.coupling,
+            "ERROR_WEIGHTS[STAGES]": TSIT5.error,
+            "DENSE[STAGES][4]": TSIT5.dense,
+        }
+        lines = [
+            *(f"constexpr int {name} = {value};" for name, value in integers.items()),
+            *(f"constexpr float {name} = {_literal(value)};" for name, value in floats.items()),
+            *(
+                f"__device__ const float {name} = {_literal(rows)};"
+                for name, rows in tables.items()
+            ),
+            f"constexpr LayerPlan PLAN[] = {_literal(tuple(map(astuple, self.layers)))};",
+        ]
+        return "\n".join(lines)
+
+
+@cache
+def plan_field(widths: tuple[int, ...], activations: tuple[str, ...], time_input: bool) -> Plan:
+    threads = max(MIN_THREADS, WARP * ceil_div(max(widths), WARP))
+    inputs, outputs = (widths[0] + time_input, *widths[1:-1]), widths[1:]
+    sizes = list(zip(outputs, inputs, strict=True))
+    forward = _plan_matrices(sizes, threads, packed_at=0)
+    # Time gets no gradient, so the first transposed matrix has no row for it.
+    transposed = _plan_matrices(zip(widths, outputs, strict=False), threads, _end(forward, threads))
+
+    weight_at = _offsets(rows * (columns + 1) for rows, columns in sizes)
+    input_at, output_at = _offsets(inputs), _offsets(outputs)
+    tile_at = _offsets(
+        ceil_div(rows, GRADIENT_TILE) * ceil_div(columns, GRADIENT_TILE) for rows, columns in sizes
+    )
+    codes = [list(ACTIVATIONS).index(name) for name in activations]
+    table = inputs, outputs, codes, weight_at, input_at, output_at, tile_at, forward, transposed
+    return Plan(
+        layers=tuple(map(LayerPlan, *table)),
+        time_input=time_input,
+        threads=threads,
+        parameter_count=weight_at[-1],
+        packed_quads=_end(transposed, threads),
+        input_width=input_at[-1],
+        output_width=output_at[-1],
+        tiles=tile_at[-1],
+    )
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def _plan_matrices(
+    sizes: Iterable[tuple[int, int]], threads: int, packed_at: int
+) -> list[MatrixPlan]:
+    """Plans the matrices of one kernel, keeping as many weights in registers as fit."""
+    warps_per_file = ceil_div(threads // WARP, 4)
+    registers = min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_FILE // (WARP * warps_per_file))
+    spare_quads = (registers - WORKING_REGISTERS) // 4
+    plans = []
+    for rows, columns in sizes:
+        lanes = min(WARP, 1 << ((threads // rows).bit_length() - 1))
+        quads = ceil_div(columns, 4 * lanes)
+        resident = min(quads, spare_quads)
+        plans.append(MatrixPlan(rows, columns, lanes, quads, resident, packed_at))
+        spare_quads -= resident
+        packed_at = _end(plans, threads)
+    return plans
+
+
+def _end(matrices: list[MatrixPlan], threads: int) -> int:
+    return matrices[-1].packed_at + matrices[-1].quads * threads
+
+
+def _offsets(sizes: Iterable[int]) -> list[int]:
+    """Where each part starts, then where the last ends."""
+    return list(accumulate(sizes, initial=0))
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, tuple):
+        return "{" + ", ".join(map(_literal, value)) + "}"
+    return f"{value!r}f" if isinstance(value, float) else str(value)

@@ -1,0 +1,51 @@
+"""How to solve: the method, its tolerances and the way gradients are taken."""
+
+import math
+from dataclasses import dataclass
+
+ADAPTIVE_TORCHDIFFEQ_METHODS = ("dopri5", "dopri8", "bosh3")
+METHODS = ("tsit5", *ADAPTIVE_TORCHDIFFEQ_METHODS, "rk4")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `solve`, checked. They are described there."""
+
+    method: str = "tsit5"
+    rtol: float = 1e-3
+    atol: float = 1e-6
+    max_steps: int = 4096
+    step_size: float | None = None
+    adjoint: str = "discrete"
+    checkpoint: bool = False
+    engine: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, allowed in (
+            ("method", METHODS),
+            ("adjoint", ("discrete", "backsolve")),
+            ("engine", ("auto", "fused", "torch")),
+        ):
+            if (value := getattr(self, name)) not in allowed:
+                raise ValueError(f"Unknown {name} {value!r}: choose from {', '.join(allowed)}.")
+        if not (0 <= self.rtol < math.inf and 0 < self.atol < math.inf):
+            raise ValueError(
+                f"rtol must be at least 0 and atol above 0, not {self.rtol} and {self.atol}."
+            )
+        if not 1 <= self.max_steps < 2**31:
+            raise ValueError(f"max_steps must be from 1 to 2^31 - 1, not {self.max_steps}.")
+        if self.step_size is not None and not 0 < self.step_size < math.inf:
+            raise ValueError(f"step_size must be above 0 in both directions, not {self.step_size}.")
+        self._check_combination()
+
+    def _check_combination(self) -> None:
+        if self.method == "rk4" and self.step_size is None:
+            raise ValueError("rk4 has no error estimate: give it a step_size.")
+        if self.method in ADAPTIVE_TORCHDIFFEQ_METHODS and self.step_size is not None:
+            raise ValueError(f"{self.method} is adaptive: for a step_size use tsit5 or rk4.")
+        if self.method == "tsit5" and self.adjoint == "backsolve":
+            raise ValueError(
+                "The backsolve adjoint is torchdiffeq's, which has no tsit5: use dopri5."
+            )
+        if self.method != "tsit5" and (self.checkpoint or self.engine != "auto"):
+            raise ValueError(f"checkpoint and engine apply to tsit5 only, not to {self.method}.")

@@ -1,0 +1,84 @@
+"""Output times, as the engines see them: time elapsed since the start, always increasing.
+
+Counting from the start makes a backward solve the same code as a forward one, and keeps
+float32 steps exact on a span that begins far from zero.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from torch import Tensor
+
+Field = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Span:
+    times: tuple[float, ...]
+
+    @classmethod
+    def through(cls, times: Sequence[float] | Tensor) -> "Span":
+        if isinstance(times, Tensor):
+            if times.ndim != 1:
+                raise ValueError(f"times must be one-dimensional, not {list(times.shape)}.")
+            if times.requires_grad:
+                raise ValueError("There are no gradients with respect to times: detach them.")
+            times = times.tolist()
+        values = tuple(float(time) for time in times)
+        if len(values) < 2 or not all(map(math.isfinite, values)):
+            raise ValueError("times needs at least two finite values: the start and an end.")
+        direction = math.copysign(1, values[-1] - values[0])
+        for index, (before, after) in enumerate(pairwise(values), start=1):
+            if (after - before) * direction <= 0:
+                raise ValueError(
+                    f"times must strictly rise or strictly fall, but times[{index}] = {after} "
+                    f"follows {before}: sort them and drop repeats."
+                )
+        return cls(values)
+
+    @property
+    def start(self) -> float:
+        return self.times[0]
+
+    @property
+    def end(self) -> float:
+        return self.times[-1]
+
+    @property
+    def direction(self) -> float:
+        return math.copysign(1, self.end - self.start)
+
+    @property
+    def length(self) -> float:
+        return abs(self.end - self.start)
+
+    @property
+    def interior(self) -> list[float]:
+        """The time elapsed at each output between the first and the last."""
+        return [abs(time - self.start) for time in self.times[1:-1]]
+
+    def time_at(self, elapsed: float) -> float:
+        return self.start + self.direction * elapsed
+
+    def in_elapsed_time(self, field: Field) -> Field:
+        """`field` as a function of elapsed time. It is never called outside the span."""
+        earliest, latest = sorted((self.start, self.end))
+
+        def rate(elapsed: Tensor, state: Tensor) -> Tensor:
+            time = (self.start + self.direction * elapsed).clamp(earliest, latest)
+            slope = field(time, state)
+            if slope.shape != state.shape:
+                raise ValueError(
+                    f"The field turned a state of shape {list(state.shape)} into a slope of shape "
+                    f"{list(slope.shape)}: the two must match."
+                )
+            return slope if self.direction > 0 else -slope
+
+        return rate
+
+
+def equal_steps(length: float, step_size: float) -> int:
+    """The fewest equal steps, none longer than `step_size` but for rounding, that cover `length`."""
+    return math.ceil(length / step_size * (1 - 1e-9))
