@@ -1,0 +1,1 @@
+"""From a spec to an `nn.Module`, with its prior and likelihood."""
