@@ -1,0 +1,33 @@
+"""What, beside the spec, it takes to make sense of a job's draws."""
+
+import math
+
+from pydantic import BaseModel, ConfigDict
+
+from bnode.spec.dataset import Scaling
+from bnode.spec.layers import Shape
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    chains: int
+    parameters: dict[str, Shape]
+    """In the order in which they lie in a flat draw, and in a shard."""
+    input_shape: Shape
+    input_range: tuple[float, float]
+    """The smallest and largest value in the training inputs, before scaling."""
+    scaling: Scaling
+    classes: tuple[int | str, ...]
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(map(math.prod, self.parameters.values()))
+
+    def columns(self) -> dict[str, range]:
+        """Where each parameter lies in a flat draw."""
+        columns, start = {}, 0
+        for name, shape in self.parameters.items():
+            columns[name] = range(start, start + math.prod(shape))
+            start = columns[name].stop
+        return columns

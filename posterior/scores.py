@@ -1,0 +1,40 @@
+"""How well predicted probabilities match the true labels."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+CALIBRATION_BINS = 15
+
+
+class Scores(BaseModel):
+    examples: int
+    accuracy: float
+    """In 0..1."""
+    nll: float
+    """The mean negative log probability of the true class, in nats."""
+    ece: float
+    """Expected calibration error, over 15 equal-width bins of confidence."""
+
+
+class Evaluation(BaseModel):
+    scores: dict[str, Scores]
+    """By the name of the split."""
+    draws: int
+    """How many draws of each chain were scored."""
+    thin: int
+    """They are every this-many-th, from the first."""
+
+
+def score(log_probabilities: NDArray[np.float64], labels: NDArray[np.int64]) -> Scores:
+    correct = log_probabilities.argmax(axis=1) == labels
+    confidence = np.exp(log_probabilities.max(axis=1))
+    gaps, _ = np.histogram(
+        confidence.clip(max=1), CALIBRATION_BINS, range=(0, 1), weights=confidence - correct
+    )
+    return Scores(
+        examples=len(labels),
+        accuracy=correct.mean(),
+        nll=-log_probabilities[np.arange(len(labels)), labels].mean(),
+        ece=np.abs(gaps).sum() / len(labels),
+    )
