@@ -1,0 +1,42 @@
+"""From a spec's sampler to the kernel, the gradient it follows and its step sizes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from bnode import samplers
+from bnode.models.densities import log_prior_gradient
+from bnode.samplers.kernel import Kernel
+from bnode.spec import sampling
+from bnode.spec.job import JobSpec
+
+
+class Dynamics(NamedTuple):
+    kernel: Kernel
+    gradient: Callable[[Tensor, Tensor], Tensor]
+    """From the gradient of a batch's mean loss, and the weights, to what the kernel follows."""
+    step_size: Callable[[int], float]
+
+
+def build_dynamics(spec: JobSpec, num_examples: int) -> Dynamics:
+    schedule = _schedule(spec.sampler.step_size, spec.run.steps)
+    if isinstance(spec.sampler, sampling.SgldLegacy):
+        return Dynamics(samplers.LegacySGLD(), lambda loss_gradient, _: loss_gradient, schedule)
+    target = samplers.Target(num_examples, spec.sampler.temperature)
+
+    def gradient(loss_gradient: Tensor, weights: Tensor) -> Tensor:
+        return target.gradient(loss_gradient, log_prior_gradient(spec.prior, weights))
+
+    return Dynamics(samplers.SGLD(target), gradient, schedule)
+
+
+def _schedule(step_size: sampling.StepSize, steps: int) -> Callable[[int], float]:
+    match step_size:
+        case sampling.Polynomial(a=a, b=b, gamma=gamma):
+            return samplers.PolynomialSchedule(a, b, gamma)
+        case sampling.Cosine(initial=initial, final_fraction=final_fraction):
+            return samplers.CosineSchedule(initial, steps, final_fraction)
+        case sampling.Constant(value=value):
+            return samplers.ConstantSchedule(value)
+    return samplers.ConstantSchedule(step_size)

@@ -1,0 +1,42 @@
+"""Scores a finished job's draws on its held-out data."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from bnode.data.splits import Splits
+from bnode.posterior.ensemble import average_predictions
+from bnode.posterior.scores import Evaluation, score
+from bnode.posterior.shards import Draw, StoredDraws
+from bnode.spec.job import JobSpec
+from bnode.training.observer import Observer
+
+# Neighbouring draws predict nearly alike, so scoring more would cost time and change little.
+MAX_SCORED_DRAWS = 256
+
+
+class _StoppedError(Exception):
+    pass
+
+
+def evaluate(
+    spec: JobSpec, splits: Splits, device: torch.device, stored: StoredDraws, observer: Observer
+) -> Evaluation | None:
+    """Scores the ensemble of evenly spaced draws on each held-out split. None if it is stopped."""
+    selected = range(0, stored.count, math.ceil(stored.count / MAX_SCORED_DRAWS))
+
+    def draws() -> Iterator[Draw]:
+        for draw in stored.read(selected):
+            if observer.should_stop():
+                raise _StoppedError
+            yield draw
+
+    scores = {}
+    for name, (inputs, labels) in splits.held_out.items():
+        try:
+            predictive = average_predictions(spec, stored.manifest, draws(), inputs, device)
+        except _StoppedError:
+            return None
+        scores[name] = score(predictive.log_probabilities, labels)
+    return Evaluation(scores=scores, draws=len(selected), thin=selected.step)

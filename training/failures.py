@@ -1,0 +1,31 @@
+"""Why a job stopped, in its user's terms."""
+
+from torch import Tensor
+
+from bnode.solvers import SolverError
+from bnode.spec.job import JobSpec
+
+# No weight of a healthy chain is this many prior deviations, or units, from zero.
+DIVERGED_DEVIATIONS = 10
+
+
+class JobError(RuntimeError):
+    """A failure whose message names the cause and the mend."""
+
+
+def explain_failed_step(spec: JobSpec, step: int, weights: Tensor, error: Exception) -> JobError:
+    """A diverging chain usually shows first as a failed solve, so the weights are checked first."""
+    largest = float(weights.abs().max())
+    plausible = DIVERGED_DEVIATIONS * max(1.0, spec.prior.scale * spec.sampler.temperature**0.5)
+    if isinstance(error, SolverError) and largest <= plausible:
+        cause = (
+            f"Step {step} failed. {error} If the loss was rising, the chain is diverging: lower "
+            "sampler.step_size."
+        )
+    else:
+        symptom = f"the solve in {error.layer} failed" if isinstance(error, SolverError) else error
+        cause = (
+            f"The chain diverged at step {step}: {symptom}, and the largest weight had reached "
+            f"{largest:.3g}. Lower sampler.step_size."
+        )
+    return JobError(f"{cause} That step was not applied, and the draws before it are kept.")

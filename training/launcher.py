@@ -1,0 +1,102 @@
+"""Launches a chain's steps: one by one from Python, or as replays of a CUDA graph."""
+
+import warnings
+from typing import Protocol
+
+import torch
+
+from bnode.training.chain import MAX_ROUND_STEPS, Chain
+
+
+class NonFiniteStepError(RuntimeError):
+    """A step's loss, gradient or new weights held NaN or infinity. It was not applied."""
+
+
+class Launcher(Protocol):
+    @property
+    def max_round_steps(self) -> int: ...
+
+    def launch(self) -> None: ...
+
+    def settle(self, applied: int) -> None:
+        """Hears how many of the round's launches were applied, and deals with the rest."""
+        ...
+
+    def hidden_bytes(self) -> int:
+        """Memory that the latest step used beyond what the allocator's counters saw."""
+        ...
+
+
+class EagerLauncher:
+    # An eager step may raise, and in a longer round would take its neighbours' metrics with it.
+    max_round_steps = 1
+
+    def __init__(self, chain: Chain) -> None:
+        self._chain = chain
+
+    def launch(self) -> None:
+        self._chain.step()
+
+    def settle(self, applied: int) -> None:
+        if not applied:
+            raise NonFiniteStepError("the loss, its gradient or the new weights were not finite")
+
+    def hidden_bytes(self) -> int:
+        return 0
+
+
+class GraphLauncher:
+    """Replays the whole step as one CUDA graph.
+
+    The first step runs eagerly, which also warms up what the capture needs. So does a step whose
+    replay was not applied: run eagerly, it either raises the true error or lengthens a solver's
+    tape. It gets the batch and noise that the replay had, so the chain shows no trace of it.
+    """
+
+    def __init__(self, chain: Chain) -> None:
+        self._chain, self._eager = chain, EagerLauncher(chain)
+        self._stream = torch.cuda.Stream(chain.device)
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._working_set_bytes = 0
+        self._noise_offsets: list[int] = []
+
+    @property
+    def max_round_steps(self) -> int:
+        return self._eager.max_round_steps if self._graph is None else MAX_ROUND_STEPS
+
+    def launch(self) -> None:
+        if self._graph is not None:
+            self._noise_offsets.append(self._chain.generator.get_offset())
+            self._graph.replay()
+            return
+        # On the capture's stream, because libraries set up a workspace for each stream.
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            self._eager.launch()
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    def settle(self, applied: int) -> None:
+        if self._graph is None:
+            self._eager.settle(applied)
+            self._graph = self._capture()
+        elif applied < len(self._noise_offsets):
+            self._chain.generator.set_offset(self._noise_offsets[applied])
+            self._graph = None
+        self._noise_offsets.clear()
+
+    def hidden_bytes(self) -> int:
+        return 0 if self._graph is None else self._working_set_bytes
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        # Older releases of torch need this; newer ones find the generator and deprecate the call.
+        if hasattr(graph, "register_generator_state"):
+            with warnings.catch_warnings(action="ignore"):
+                graph.register_generator_state(self._chain.generator)
+        torch.cuda.reset_peak_memory_stats()
+        # The draw writer's thread may wait on an event meanwhile, which global mode forbids.
+        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+            self._chain.step()
+        self._working_set_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        return graph

@@ -1,0 +1,115 @@
+"""Time and memory, read at every step without making the host wait for the device."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+import psutil
+import pynvml
+import torch
+
+from bnode.training.observer import Columns
+
+
+class Meter(Protocol):
+    def read(self) -> None:
+        """Call after launching each step."""
+        ...
+
+    def read_round(self) -> None:
+        """Call after launching a round's last step, so that slow readings overlap its work."""
+        ...
+
+    def collect(self, applied: int) -> Columns:
+        """The readings of the round's first `applied` steps, once the device has finished them.
+
+        A step's time runs from the end of the one before, so waits and lost launches count too.
+        """
+        ...
+
+
+class CpuMeter:
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._marks = [time.perf_counter()]
+        self._resident: list[int] = []
+
+    def read(self) -> None:
+        self._marks.append(time.perf_counter())
+        self._resident.append(self._process.memory_info().rss)
+
+    def read_round(self) -> None:
+        pass
+
+    def collect(self, applied: int) -> Columns:
+        columns = {
+            "step_seconds": np.diff(self._marks[: applied + 1]),
+            "host_rss_bytes": np.array(self._resident[:applied], dtype=np.float64),
+        }
+        self._marks, self._resident = [self._marks[applied]], []
+        return columns
+
+
+class CudaMeter:
+    BYTES = ("host_rss_bytes", "gpu_allocated_bytes", "gpu_reserved_bytes", "gpu_peak_bytes")
+
+    def __init__(self, hidden_bytes: Callable[[], int], warn: Callable[[str], None]) -> None:
+        self._process, self._hidden_bytes = psutil.Process(), hidden_bytes
+        self._rows: list[tuple[int, int, int, int]] = []
+        self._nvml_device = _nvml_device()
+        self.read_round()
+        if math.isnan(self._process_bytes):
+            warn(
+                "NVML does not list this process, as happens in some containers, so "
+                "gpu_process_bytes is null. The other memory readings are not affected."
+            )
+        torch.cuda.reset_peak_memory_stats()
+        self._marks = [_timestamp()]
+
+    def read(self) -> None:
+        self._marks.append(_timestamp())
+        # The flat memory_stats() and memory_allocated() cost several times as much.
+        counters = torch.cuda.memory_stats_as_nested_dict()
+        torch.cuda.reset_peak_memory_stats()
+        allocated, reserved = counters["allocated_bytes"]["all"], counters["reserved_bytes"]["all"]
+        peak = max(allocated["peak"], allocated["current"] + self._hidden_bytes())
+        resident = self._process.memory_info().rss
+        self._rows.append((resident, allocated["current"], reserved["current"], peak))
+
+    def read_round(self) -> None:
+        self._process_bytes = math.nan
+        if self._nvml_device is not None:
+            with contextlib.suppress(pynvml.NVMLError):
+                for process in pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml_device):
+                    if process.pid == os.getpid() and process.usedGpuMemory is not None:
+                        self._process_bytes = process.usedGpuMemory
+
+    def collect(self, applied: int) -> Columns:
+        marks = self._marks[: applied + 1]
+        rows = np.array(self._rows, dtype=np.float64)[:applied]
+        self._marks, self._rows = [marks[-1]], []
+        return dict(zip(self.BYTES, rows.T, strict=True)) | {
+            "step_seconds": np.array([a.elapsed_time(b) for a, b in pairwise(marks)]) / 1000,
+            "gpu_process_bytes": np.full(applied, self._process_bytes, dtype=np.float64),
+        }
+
+
+def _timestamp() -> torch.cuda.Event:
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
+
+
+def _nvml_device() -> object | None:
+    uuid = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid
+    try:
+        pynvml.nvmlInit()
+        device: object = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+    except pynvml.NVMLError:
+        return None
+    return device
