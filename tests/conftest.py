@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_settings(tmp_path_factory):
+    """No test may see the developer's own home, token or server."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("BNODE_TOKEN", "BNODE_URL", "BNODE_DATA_DIR"):
+            patch.delenv(name, raising=False)
+        patch.setenv("BNODE_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not (folder := os.environ.get("BNODE_TEST_DATA")):
+        pytest.skip("set BNODE_TEST_DATA to a folder that holds mnist/")
+    return Path(folder)
