@@ -49,7 +49,7 @@ class AdaptiveController:
         scale = self._atol + self._rtol * state.abs()
         magnitude, speed = rms(state / scale), rms(slope / scale)
         trial = torch.where(torch.minimum(magnitude, speed) < 1e-5, 1e-6, 0.01 * magnitude / speed)
-        trial = trial.clamp(max=self._length)
+        trial = trial.nan_to_num(nan=0).clamp(max=self._length)
         trial_slope = rate(trial, state + per_sample(trial, state) * slope)
         curvature = rms((trial_slope - slope) / scale) / trial
         size = (0.01 / torch.fmax(speed, curvature).clamp(min=1e-15)) ** (1 / self._order)

@@ -59,6 +59,11 @@ def solve(
         raise ValueError(f"y0 must have shape [batch, ...] and hold values, not {list(y0.shape)}.")
     if y0.dtype not in (torch.float32, torch.float64):
         raise ValueError(f"y0 must be float32 or float64, not {y0.dtype}: convert it first.")
+    limits = torch.finfo(y0.dtype)
+    if not limits.tiny / limits.eps**2 <= span.length <= limits.max:
+        raise ValueError(
+            f"A time span of {span.length:g} cannot be stepped through in {y0.dtype}: rescale time."
+        )
     if step_size is not None and (steps := equal_steps(span.length, step_size)) > max_steps:
         raise ValueError(
             f"A step_size of {step_size} takes {steps} steps and max_steps is {max_steps}: "

@@ -23,7 +23,7 @@ class SolverError(RuntimeError):
         super().__init__(cause)
         self.cause = cause
         self.sample = sample
-        """The first sample that failed; None where the batch shares its steps."""
+        """A sample that failed; None in the backsolve adjoint, whose state spans the batch."""
         self.time = time
         """The time that the solve had reached."""
         self.layer: str | None = None

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 
 ADAPTIVE_TORCHDIFFEQ_METHODS = ("dopri5", "dopri8", "bosh3")
 METHODS = ("tsit5", *ADAPTIVE_TORCHDIFFEQ_METHODS, "rk4")
@@ -32,8 +33,10 @@ class Options:
             raise ValueError(
                 f"rtol must be at least 0 and atol above 0, not {self.rtol} and {self.atol}."
             )
-        if not 1 <= self.max_steps < 2**31:
-            raise ValueError(f"max_steps must be from 1 to 2^31 - 1, not {self.max_steps}.")
+        if not (isinstance(self.max_steps, Integral) and 1 <= self.max_steps < 2**31):
+            raise ValueError(
+                f"max_steps must be an integer from 1 to 2^31 - 1, not {self.max_steps}."
+            )
         if self.step_size is not None and not 0 < self.step_size < math.inf:
             raise ValueError(f"step_size must be above 0 in both directions, not {self.step_size}.")
         self._check_combination()

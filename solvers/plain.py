@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from bnode.solvers import control
 from bnode.solvers.errors import Status, failure
 from bnode.solvers.options import Options
+from bnode.solvers.pinning import pin_weights
 from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Field, Span, equal_steps
 from bnode.solvers.step import Step, take_step
@@ -39,7 +40,7 @@ def integrate(
             status, field=field, y0=y0, sample=sample, time=time, max_steps=options.max_steps
         )
 
-    rate = span.in_elapsed_time(field)
+    rate = span.in_elapsed_time(pin_weights(field) if options.checkpoint else field)
     advance = partial(take_step, rate)
     if options.checkpoint:
         advance = partial(checkpoint, advance, use_reentrant=False)

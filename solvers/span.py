@@ -80,5 +80,5 @@ class Span:
 
 
 def equal_steps(length: float, step_size: float) -> int:
-    """The fewest equal steps, none longer than `step_size` but for rounding, that cover `length`."""
+    """The fewest equal steps that cover `length`, none over `step_size` but for rounding."""
     return math.ceil(length / step_size * (1 - 1e-9))

@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.utils import parameters_to_vector
 
 from bnode.solvers.dense import Dense, DenseField
 from bnode.solvers.errors import Status, failure
@@ -57,7 +56,7 @@ def solve(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcom
     lengthens the tape, after which the graph can be captured anew.
     """
     plan = plan_field(field.widths, field.activations, field.time_input)
-    parameters = parameters_to_vector(field.parameters())
+    parameters = torch.cat([parameter.flatten() for parameter in field.parameters()])
     taped = torch.is_grad_enabled() and (y0.requires_grad or parameters.requires_grad)
     while True:
         tape_steps = _tape_steps.get(field, FIRST_TAPE_STEPS) if taped else 0

@@ -1,4 +1,4 @@
-"""The buffers and launches of one fused solve and of its adjoint. The kernels say what they hold."""
+"""The buffers and launches of one fused solve and its adjoint. The kernels say what they hold."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -48,7 +48,7 @@ class Problem:
             mesh=y0.new_empty(batch, self.tape_steps + 1),
             tape=y0.new_empty(batch, self._tape_rows, plan.input_width + plan.output_width),
             packed=y0.new_empty(plan.packed_quads, 4),
-            interior=y0.new_tensor(span.interior) if span.interior else y0.new_empty(0),
+            interior=_to_device(span.interior, y0),
         )
         fixed_steps = equal_steps(span.length, options.step_size) if options.step_size else 0
         pack_grid = plan.packed_quads // plan.threads, 1
@@ -93,3 +93,12 @@ class Problem:
     @property
     def _tape_rows(self) -> int:
         return 1 + TSIT5.calls_per_step * self.tape_steps if self.tape_steps else 0
+
+
+def _to_device(values: list[float], like: Tensor) -> Tensor:
+    if not values:
+        return like.new_empty(0)
+    if torch.cuda.is_current_stream_capturing():
+        # A graph cannot hold a copy from pageable memory, but it can hold a fill's constant.
+        return torch.cat([like.new_full((1,), value) for value in values])
+    return like.new_tensor(values)

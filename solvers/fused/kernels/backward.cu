@@ -1,7 +1,7 @@
 // The discrete adjoint of solve_forward: its accepted steps in reverse, their sizes held constant.
 //
-// The thread layout is the forward kernel's, with the transposed weights in registers. It writes the
-// gradient of the initial state, and each layer's deltas for weight_gradients to finish.
+// The thread layout is the forward kernel's, with the transposed weights in registers. It writes
+// the gradient of the initial state, and each layer's deltas for weight_gradients to finish.
 #include "field.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
@@ -39,7 +39,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
       float slopes[STAGES] = {};
       slopes[STAGES - 1] = reused_slope;
 
-      for (; last_interior >= 0 && (step == 0 || interior[last_interior] > start); --last_interior) {
+      for (; last_interior >= 0; --last_interior) {
+        if (step > 0 && interior[last_interior] <= start) break;
         const float gradient = output_gradient(1 + last_interior);
         const float fraction = (interior[last_interior] - start) / size;
         before += gradient;
@@ -60,7 +61,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
 
     const float gradient = after + pull_back(0, reused_slope) + output_gradient(0);
     if (State::owns_row()) {
-      y0_gradient[size_t(sample) * STATE_WIDTH + State::row()] = steps > 0 ? gradient : not_a_number();
+      const size_t at = size_t(sample) * STATE_WIDTH + State::row();
+      y0_gradient[at] = steps > 0 ? gradient : not_a_number();
     }
   }
 }

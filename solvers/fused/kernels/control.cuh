@@ -38,7 +38,7 @@ struct Controller {
     const float magnitude = rms(state / scale);
     const float speed = rms(slope / scale);
     const float guess = fminf(magnitude, speed) < 1e-5f ? 1e-6f : 0.01f * magnitude / speed;
-    const float trial = fminf(guess, length);
+    const float trial = fminf(fmaxf(guess, 0.0f), length);  // 0 for a NaN
     const float trial_slope = rate(trial, state + trial * slope, nullptr);
     const float curvature = rms((trial_slope - slope) / scale) / trial;
     const float size = powf(0.01f / fmaxf(fmaxf(speed, curvature), 1e-15f), 1.0f / ORDER);
@@ -59,9 +59,11 @@ struct Controller {
       return !isnan(error);
     }
     const bool accept = error <= 1.0f;
-    const float factor = accept ? __powf(error, -ERROR_EXPONENT) * __powf(last_error, MEMORY_EXPONENT)
-                                : __powf(error, -1.0f / ORDER);
-    size = (stop - start) * fminf(fmaxf(SAFETY * factor, MIN_FACTOR), MAX_FACTOR);  // NaN: MIN_FACTOR
+    const float factor = accept
+        ? __powf(error, -ERROR_EXPONENT) * __powf(last_error, MEMORY_EXPONENT)
+        : __powf(error, -1.0f / ORDER);
+    // fmaxf turns a NaN into MIN_FACTOR.
+    size = (stop - start) * fminf(fmaxf(SAFETY * factor, MIN_FACTOR), MAX_FACTOR);
     if (accept) last_error = fmaxf(error, MIN_REMEMBERED_ERROR);
     return accept;
   }
