@@ -29,7 +29,7 @@ class Conv(Section):
             raise FieldError(
                 "kernel",
                 f"A kernel of {self.kernel} does not fit this conv layer's input, {list(shape)}, "
-                f"with padding {self.padding}: shrink the kernel, pad more, or pool less before it.",
+                f"with padding {self.padding}: shrink the kernel, pad more or pool less before it.",
             )
         return self.channels, *(side + 2 * self.padding - self.kernel + 1 for side in sides)
 
@@ -80,7 +80,7 @@ class Ode(Section):
 
     type: Literal["ode"]
     field: Annotated[list[FieldLayer], Field(min_length=1)]
-    time_span: Annotated[list[float], Field(min_length=2, max_length=2)] = [0.0, 1.0]
+    time_span: list[float] = Field(default=[0.0, 1.0], min_length=2, max_length=2)
     """Where time starts and ends. It may run backward."""
     time_input: bool = False
     """Whether the field sees t, as one more feature or channel."""
@@ -110,7 +110,7 @@ class Ode(Section):
         if solver.step_size is not None and length / solver.step_size > solver.max_steps:
             raise FieldError(
                 "solver.step_size",
-                f"Steps this short need more than max_steps, {solver.max_steps}: raise one of them.",
+                f"Steps this short exceed max_steps, {solver.max_steps}: raise one of them.",
             )
 
 

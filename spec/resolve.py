@@ -1,15 +1,15 @@
 """From the document that a user sent to a spec that is complete and known to fit its data."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Container
+from typing import Any, cast
 
 from pydantic import ValidationError
 
 from bnode.spec.dataset import DatasetInfo
 from bnode.spec.job import MAX_STEPS, Data, JobRequest, JobSpec, Model, Run, RunRequest
 from bnode.spec.layers import Conv, Dense, Ode, infer_shapes
-from bnode.spec.presets import PRESETS
+from bnode.spec.presets import PRESETS, Document
 from bnode.spec.section import FieldError, Mistake, SpecError
 
 DEFAULT_DRAWS = 100
@@ -22,13 +22,14 @@ def resolve(document: object, describe: Callable[[str], DatasetInfo]) -> JobSpec
         request = JobRequest.model_validate(merged)
         dataset = _describe(request.data, describe)
         _check_model(request.model, dataset)
-        run = _resolve_run(request.run, _steps_per_epoch(request.data, dataset))
+        steps = _total_steps(request.run, _steps_per_epoch(request.data, dataset))
+        run = _resolve_run(request.run, steps, written=cast(Document, document).get("run", ()))
     except ValidationError as error:
         raise SpecError.from_validation(error, merged) from None
     except FieldError as error:
         raise SpecError(Mistake(error.key, str(error))) from None
     sections = {key: value for key, value in request if key != "preset"}
-    return JobSpec(**sections | {"run": run})
+    return JobSpec.model_validate(sections | {"run": run})
 
 
 def merge(defaults: Any, overrides: Any) -> Any:
@@ -86,21 +87,30 @@ def _steps_per_epoch(data: Data, dataset: DatasetInfo) -> int:
     return training // data.batch_size
 
 
-def _resolve_run(request: RunRequest, steps_per_epoch: int) -> Run:
+def _total_steps(request: RunRequest, steps_per_epoch: int) -> int:
     steps = request.steps or (request.epochs or 0) * steps_per_epoch
     if not steps:
         raise FieldError("run", "Say how long to run: give epochs or steps.")
     if steps > MAX_STEPS:
         raise FieldError("run.epochs", f"This makes more than {MAX_STEPS} steps: use fewer.")
-    burn_in = steps // 2 if request.burn_in is None else request.burn_in
+    return steps
+
+
+def _resolve_run(request: RunRequest, steps: int, written: Container[str]) -> Run:
+    """A preset's burn_in and thin give way in a run too short for them. `written` ones do not."""
+    burn_in, thin = request.burn_in, request.thin
+    needed = thin if thin and "thin" in written else 1
+    if burn_in is None or ("burn_in" not in written and burn_in + needed > steps):
+        burn_in = steps // 2
     if burn_in >= steps:
         raise FieldError(
             "run.burn_in", f"No draw would be kept: make this less than the run's {steps} steps."
         )
-    thin = request.thin or math.ceil((steps - burn_in) / DEFAULT_DRAWS)
-    if thin > steps - burn_in:
+    if thin is None or ("thin" not in written and burn_in + thin > steps):
+        thin = math.ceil((steps - burn_in) / DEFAULT_DRAWS)
+    if burn_in + thin > steps:
         raise FieldError(
             "run.thin",
             f"No draw would be kept: make this at most the {steps - burn_in} steps after burn-in.",
         )
-    return Run(**dict(request) | {"steps": steps, "burn_in": burn_in, "thin": thin})
+    return Run.model_validate(dict(request) | {"steps": steps, "burn_in": burn_in, "thin": thin})

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Discriminator, Field, Tag, field_validator
 
-from bnode.spec.section import FieldError, Positive, Section
+from bnode.spec.section import SCHEDULE_TAG, FieldError, Positive, Section
 
 
 class NormalPrior(Section):
@@ -37,8 +37,8 @@ class Cosine(Section):
 
 Schedule = Annotated[Constant | Polynomial | Cosine, Field(discriminator="type")]
 StepSize = Annotated[
-    Annotated[Positive, Tag("number")] | Annotated[Schedule, Tag("schedule")],
-    Discriminator(lambda value: "schedule" if isinstance(value, dict | Section) else "number"),
+    Annotated[Positive, Tag("number")] | Annotated[Schedule, Tag(SCHEDULE_TAG)],
+    Discriminator(lambda value: SCHEDULE_TAG if isinstance(value, dict | Section) else "number"),
 ]
 
 

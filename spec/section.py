@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic_core import ErrorDetails
 
 Positive = Annotated[float, Field(gt=0)]
+# The union tag of a step size that is a mapping. Every other mapping is tagged by its `type`.
+SCHEDULE_TAG = "schedule"
 
 
 class FieldError(ValueError):
@@ -34,7 +36,9 @@ class Section(BaseModel):
                 close = get_close_matches(str(key), cls.model_fields, n=1)
                 guess = f" Did you mean {close[0]!r}?" if close else ""
                 keys = ", ".join(cls.model_fields)
-                raise FieldError(str(key), f"Unknown key.{guess} The keys here are: {keys}.")
+                # JSON can spell half a surrogate pair, which no reply could then encode.
+                name = str(key)[:60].encode(errors="backslashreplace").decode()
+                raise FieldError(name, f"Unknown key.{guess} The keys here are: {keys}.")
         return values
 
 
@@ -83,7 +87,9 @@ def _path(details: ErrorDetails, document: Any) -> str:
     for position, part in enumerate(location, start=1):
         if isinstance(node, list) and isinstance(part, int):
             path, node = f"{path}[{part}]", node[part]
-        elif isinstance(node, dict) and part in node:
+        elif (
+            isinstance(node, dict) and part in node and part not in (node.get("type"), SCHEDULE_TAG)
+        ):
             path, node = f"{path}.{part}", node[part]
         elif details["type"] == "missing" and position == len(location):
             path = f"{path}.{part}"
