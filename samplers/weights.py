@@ -20,5 +20,5 @@ class FlatWeights:
             weight.data = view.view(weight.shape)
 
     def gradient(self, loss: Tensor) -> Tensor:
-        """The gradient of `loss`, laid out like `values`. A weight it does not reach is an error."""
+        """The gradient of `loss`, laid out like `values`. A weight that it misses is an error."""
         return torch.cat([part.flatten() for part in torch.autograd.grad(loss, self._parameters)])
