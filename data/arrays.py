@@ -24,7 +24,13 @@ class Examples(NamedTuple):
         from sklearn.model_selection import train_test_split  # Slow to import, and rarely needed.
 
         everything = np.arange(len(self.labels))
-        rest, held = train_test_split(
-            everything, test_size=count, stratify=self.labels, random_state=0
-        )
+        try:
+            rest, held = train_test_split(
+                everything, test_size=count, stratify=self.labels, random_state=0
+            )
+        except ValueError as error:
+            raise DataError(
+                f"Cannot hold out {count} of {len(everything)} examples class by class ({error}): "
+                "add examples, or set data.validation to 0."
+            ) from None
         return self.take(rest), self.take(held)

@@ -31,5 +31,5 @@ class Digits:
         resized = [
             Image.fromarray(i).resize((SIDE, SIDE), Image.Resampling.BILINEAR) for i in small
         ]
-        examples = Examples(np.stack(resized)[:, None], digits.target.astype(np.int64))
+        examples = Examples(np.array(resized)[:, None], digits.target.astype(np.int64))
         return examples.hold_out(TEST_EXAMPLES)

@@ -19,7 +19,9 @@ class Network(nn.Module):
 
     def __init__(self, model: Model, input_shape: Shape, scaling: Scaling) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(build_layers(model.layers, input_shape))
+        # Layers draw first weights from the global generator, which belongs to the caller.
+        with torch.random.fork_rng(devices=[]):
+            self.layers = nn.ModuleList(build_layers(model.layers, input_shape))
         per_channel = (-1, *[1] * (len(input_shape) - 1))
         gain = 1 / torch.tensor(scaling.deviation).reshape(per_channel)
         shift = -gain * torch.tensor(scaling.mean).reshape(per_channel)

@@ -1,0 +1,136 @@
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from bnode.data.arrays import DataError, Examples
+from bnode.data.catalog import describe
+from bnode.data.mnist import FILES
+from bnode.data.splits import load_splits, standardise
+from bnode.spec.job import Data
+from tests.data.idx_files import idx_bytes, write_mnist
+
+ALL_OF_MNIST = Data(dataset="mnist", validation=0)
+
+
+@pytest.fixture(autouse=True)
+def torchvision_datasets(monkeypatch):
+    """Stands in for torchvision, so that no test can start a real download."""
+    datasets = SimpleNamespace()
+    monkeypatch.setitem(sys.modules, "torchvision", SimpleNamespace(datasets=datasets))
+    return datasets
+
+
+def test_holding_out_keeps_each_class_in_proportion_and_every_example_once():
+    labels = np.repeat([0, 1, 2], [700, 250, 50])
+    examples = Examples(np.arange(1000), labels)
+    rest, held = examples.hold_out(100)
+    assert np.bincount(held.labels).tolist() == [70, 25, 5]
+    assert sorted([*rest.inputs, *held.inputs]) == list(range(1000))
+    assert (labels[held.inputs] == held.labels).all()
+    assert (examples.hold_out(100)[1].inputs == held.inputs).all()
+
+
+def test_a_class_too_small_to_split_is_a_data_error():
+    with pytest.raises(DataError, match=r"data\.validation"):
+        Examples(np.arange(21), np.repeat([0, 1], [20, 1])).hold_out(5)
+
+
+def test_digits_are_as_described_with_one_test_split_for_every_job(tmp_path):
+    split, whole = (load_splits(Data(dataset="digits", validation=v), tmp_path) for v in (0.1, 0))
+    assert whole.train.inputs.shape == (whole.info.examples, *whole.info.input_shape)
+    assert len(split.train.labels) + len(split.held_out["validation"].labels) == 1437
+    assert list(whole.held_out) == ["test"]
+    assert (split.held_out["test"].inputs == whole.held_out["test"].inputs).all()
+    seen = {image.tobytes() for image in split.train.inputs}
+    assert not any(i.tobytes() in seen for part in split.held_out.values() for i in part.inputs)
+
+
+def test_scaling_is_learnt_on_the_training_split_or_not_at_all(tmp_path):
+    splits = load_splits(Data(dataset="digits"), tmp_path)
+    assert splits.scaling.mean == pytest.approx([splits.train.inputs.mean()])
+    assert splits.scaling.deviation == pytest.approx([splits.train.inputs.std()])
+    unscaled = load_splits(Data(dataset="digits", scale="none"), tmp_path).scaling
+    assert (unscaled.mean, unscaled.deviation) == ((0,), (1,))
+
+
+def test_a_constant_channel_is_not_divided_by_zero():
+    scaling = standardise(Examples(np.array([[[7], [0]], [[7], [4]]]), np.arange(2)))
+    assert (scaling.mean, scaling.deviation) == ((7, 2), (1, 2))
+
+
+@pytest.mark.parametrize(
+    ("dataset", "folder", "spell"),
+    [
+        ("mnist", "mnist", lambda name: f"{name}.gz"),
+        ("mnist", "mnist", lambda name: name.replace("-idx", ".idx")),
+        ("mnist", "MNIST/raw", str),
+        ("fashion-mnist", "fashion-mnist", str),
+        ("fashion-mnist", "FashionMNIST/raw", str),
+    ],
+)
+def test_idx_files_are_found_in_each_usual_layout(tmp_path, dataset, folder, spell):
+    images, _, _, test_labels = write_mnist(tmp_path / folder, spell)
+    splits = load_splits(Data(dataset=dataset, validation=0), tmp_path)
+    assert (splits.info.input_shape, splits.info.examples) == ((1, 6, 5), 100)
+    assert (splits.train.inputs[:, 0] == images).all()
+    assert (splits.held_out["test"].labels == test_labels).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "words"),
+    [
+        (FILES[1], np.zeros(99), "one label for each image"),
+        (FILES[3], np.arange(20), "Entry 19 .* is 19"),
+        (FILES[2], np.zeros((20, 5, 5)), "differ in size"),
+    ],
+)
+def test_files_that_do_not_belong_together_are_named(tmp_path, name, values, words):
+    write_mnist(tmp_path / "mnist")
+    (tmp_path / "mnist" / name).write_bytes(idx_bytes(values))
+    with pytest.raises(DataError, match=words) as caught:
+        load_splits(ALL_OF_MNIST, tmp_path)
+    assert name in str(caught.value)
+
+
+def test_describing_missing_data_downloads_nothing(tmp_path):
+    assert describe("mnist", tmp_path).examples == 60_000
+    assert not list(tmp_path.iterdir())
+
+
+def test_missing_data_is_downloaded_once(tmp_path, torchvision_datasets):
+    def fetch(root, download):
+        write_mnist(Path(root, "raw"))
+        del torchvision_datasets.MNIST
+        return SimpleNamespace(raw_folder=Path(root, "raw"))
+
+    torchvision_datasets.MNIST = fetch
+    for _ in range(2):
+        assert len(load_splits(ALL_OF_MNIST, tmp_path).train.labels) == 100
+    assert [path.name for path in tmp_path.iterdir()] == ["MNIST"]
+
+
+def test_a_failed_download_leaves_no_file_and_says_where_to_put_them(
+    tmp_path, torchvision_datasets
+):
+    def fetch(root, download):
+        Path(root, FILES[0]).write_bytes(b"\0\0")
+        raise RuntimeError("no route")
+
+    torchvision_datasets.MNIST = fetch
+    with pytest.raises(DataError, match=r"no route.*BNODE_DATA_DIR"):
+        load_splits(ALL_OF_MNIST, tmp_path)
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
+
+
+def test_the_real_mnist_has_its_published_counts_and_moments(test_data):
+    splits = load_splits(Data(dataset="mnist"), test_data)
+    assert splits.train.inputs.shape == (54_000, 1, 28, 28)
+    test_counts = np.bincount(splits.held_out["test"].labels).tolist()
+    assert test_counts == [980, 1135, 1032, 1010, 982, 892, 958, 1028, 974, 1009]
+    held = np.bincount(splits.held_out["validation"].labels)
+    assert np.abs(held - (held + np.bincount(splits.train.labels)) / 10).max() < 1
+    assert splits.scaling.mean[0] / 255 == pytest.approx(0.1307, abs=5e-4)
+    assert splits.scaling.deviation[0] / 255 == pytest.approx(0.3081, abs=5e-4)
