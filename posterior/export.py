@@ -20,6 +20,16 @@ class Selection:
     draws: range
     parameters: Sequence[str]
 
+    def check(self, stored: StoredDraws) -> None:
+        """A header that promised more than is stored would make a file that nothing opens."""
+        draws, manifest = self.draws, stored.manifest
+        if draws.step < 1 or (draws and not 0 <= draws[0] <= draws[-1] < stored.count):
+            raise ValueError(f"Draws must rise within the {stored.count} stored, unlike {draws}.")
+        if unknown := set(self.chains) - set(range(manifest.chains)):
+            raise ValueError(f"There is no chain {min(unknown)}: the job has {manifest.chains}.")
+        if missing := set(self.parameters) - manifest.parameters.keys():
+            raise ValueError(f"There is no parameter {min(missing)!r:.60} in this job's model.")
+
 
 class Export:
     """Its size and any range of its bytes are known without building the rest."""
@@ -27,6 +37,7 @@ class Export:
     def __init__(
         self, stored: StoredDraws, selection: Selection, spec: object, warnings: Sequence[str]
     ) -> None:
+        selection.check(stored)
         self._manifest, self._selection = stored.manifest, selection
         self._shards = [
             (shard, stored.checked_path(shard), indices)
@@ -49,12 +60,12 @@ class Export:
         self._header = safetensors_header(shapes, metadata)
 
         columns = stored.manifest.columns()
-        self._columns = [columns[name] for name in selection.parameters]
+        self._columns = [columns[name] for name in shapes]
         values = leading[0] * leading[1] * sum(map(len, self._columns))
         self.size_bytes = len(self._header) + VALUE_BYTES * values
         contents = "".join(shard.sha256 for shard, _, _ in self._shards)
         self.fingerprint = hashlib.sha256(self._header + contents.encode()).hexdigest()
-        """Equal for two exports exactly when their bytes are."""
+        """Equal for two exports only if their bytes are."""
 
     def read(self, start: int, stop: int) -> Iterator[bytes]:
         """Bytes `start` to `stop`, in chunks of about CHUNK_BYTES."""

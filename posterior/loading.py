@@ -1,6 +1,5 @@
 """A downloaded posterior, put to use without a server."""
 
-import json
 import os
 import warnings
 from dataclasses import dataclass
@@ -10,11 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
+from bnode.posterior.contents import Contents, read_contents
 from bnode.posterior.ensemble import average_predictions
-from bnode.posterior.export import FORMAT, FORMAT_VERSION
-from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import read_draws
 from bnode.spec.job import JobSpec
 
@@ -34,19 +32,19 @@ class Prediction:
 class Posterior:
     """Made by `load`. The draws stay in the file and are read one at a time."""
 
-    def __init__(self, path: Path, metadata: dict[str, str]) -> None:
-        self._path = path
-        self._manifest = Manifest.model_validate_json(metadata["manifest"])
-        self._chains = len(json.loads(metadata["chains"]))
-        self.spec: dict[str, Any] = json.loads(metadata["spec"])
+    def __init__(self, path: Path, contents: Contents) -> None:
+        self._path, self._manifest, self._chains = path, contents.manifest, len(contents.chains)
+        self.spec: dict[str, Any] = contents.spec
         """The resolved spec of the job."""
-        self.steps: list[int] = json.loads(metadata["steps"])
+        self.steps: list[int] = contents.steps
         """The step at which each draw was kept."""
-        self.warnings: list[str] = json.loads(metadata["warnings"])
+        self.warnings: list[str] = contents.warnings
         """What to know before trusting the draws, such as a temperature other than 1."""
 
     def predict(self, inputs: ArrayLike, *, device: str | torch.device = "cpu") -> Prediction:
         """Averages all draws over `inputs`, which are unscaled, like the training data."""
+        if not (self._chains and self.steps):
+            raise ValueError(f"{self._path} holds no draws: download it again once some are kept.")
         spec, examples = JobSpec.model_validate(_on_any_engine(self.spec)), self._checked(inputs)
         with safe_open(self._path, framework="numpy") as file:
             if missing := self._manifest.parameters.keys() - set(file.keys()):
@@ -89,18 +87,7 @@ class Posterior:
 
 def load(path: str | os.PathLike[str]) -> Posterior:
     """Opens a file from `bnode download` or `GET /v1/jobs/{id}/samples.safetensors`."""
-    try:
-        with safe_open(path, framework="numpy") as file:
-            metadata = file.metadata() or {}
-    except SafetensorError as error:
-        raise ValueError(
-            f"{path} is not a whole safetensors file ({error}): download it again."
-        ) from None
-    if metadata.get("format") != FORMAT:
-        raise ValueError(f"{path} is not a bnode posterior: get one with `bnode download`.")
-    if int(metadata["format_version"]) > FORMAT_VERSION:
-        raise ValueError(f"{path} was written by a newer bnode: upgrade to open it.")
-    posterior = Posterior(Path(path).resolve(), metadata)
+    posterior = Posterior(Path(path).resolve(), read_contents(Path(path)))
     for warning in posterior.warnings:
         warnings.warn(warning, stacklevel=2)
     return posterior

@@ -10,18 +10,24 @@ from bnode.training.failures import JobError
 
 def open_device(name: str) -> torch.device:
     """Makes `name` the current device. A GPU that torch cannot use is an error, never a CPU run."""
-    device = torch.device(name)
-    if device.type != "cuda":
-        return device
-    if (device.index or 0) >= torch.cuda.device_count() or not torch.cuda.is_available():
-        cause = f"torch {torch.__version__} is built without CUDA: install a CUDA build"
-        if torch.version.cuda:
-            cause = (
-                f"torch finds no GPU with a driver for CUDA {torch.version.cuda}: check nvidia-smi"
-            )
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if name == "cpu" or (name == "auto" and not gpus):
+        return torch.device("cpu")
+    # Not parsed by torch, whose device index wraps around at 256.
+    index = int(name.partition(":")[2] or 0)
+    if index >= gpus:
+        cause = _missing_gpu(index, gpus)
         raise JobError(f"The job needs a GPU, but {cause}, or set run.device to cpu.")
-    torch.cuda.set_device(device.index or 0)
-    return torch.device("cuda", device.index or 0)
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def _missing_gpu(index: int, gpus: int) -> str:
+    if gpus:
+        return f"there is no cuda:{index}; the last is cuda:{gpus - 1}. Choose another"
+    if torch.version.cuda:
+        return f"torch finds no GPU with a driver for CUDA {torch.version.cuda}: check nvidia-smi"
+    return f"torch {torch.__version__} is built without CUDA: install a CUDA build"
 
 
 def describe_environment(device: torch.device) -> dict[str, object]:

@@ -23,7 +23,12 @@ class _StoppedError(Exception):
 def evaluate(
     spec: JobSpec, splits: Splits, device: torch.device, stored: StoredDraws, observer: Observer
 ) -> Evaluation | None:
-    """Scores the ensemble of evenly spaced draws on each held-out split. None if it is stopped."""
+    """Scores the ensemble of evenly spaced draws on each held-out split.
+
+    None if it is stopped, or if the chain was stopped before its first draw.
+    """
+    if not stored.count:
+        return None
     selected = range(0, stored.count, math.ceil(stored.count / MAX_SCORED_DRAWS))
 
     def draws() -> Iterator[Draw]:

@@ -29,3 +29,10 @@ def explain_failed_step(spec: JobSpec, step: int, weights: Tensor, error: Except
             f"{largest:.3g}. Lower sampler.step_size."
         )
     return JobError(f"{cause} That step was not applied, and the draws before it are kept.")
+
+
+def explain_failed_write(step: int, error: OSError) -> JobError:
+    return JobError(
+        f"The draw of step {step} could not be stored: {error.strerror or error}. Free or repair "
+        "the disk, or keep fewer draws with run.thin. The draws before it are kept."
+    )

@@ -18,6 +18,7 @@ from torch import Tensor
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import Shard, write_shard
+from bnode.training.failures import explain_failed_write
 
 SLABS = 4
 SLAB_BYTES = 16 << 20
@@ -46,7 +47,8 @@ class Outbox:
         pinned = device.type == "cuda"
         self._free = [torch.empty(shape, pin_memory=pinned) for _ in range(SLABS)]
         self._slab, self._slab_steps, self._slab_opened = self._free.pop(), list[int](), 0.0
-        self._writer = ThreadPoolExecutor(max_workers=1, thread_name_prefix="shard-writer")
+        # A new thread starts on GPU 0, and would open a context there to wait for an event.
+        self._writer = ThreadPoolExecutor(1, "shard-writer", self._streams.set_device, (device,))
         self._writes: deque[Future[Tensor]] = deque()
         self._draws_sent = 0
         self.shards: list[Shard] = []
@@ -114,9 +116,11 @@ class Outbox:
         if previous is not None:
             previous.result()  # After a failed write, a later shard would leave a gap in the draws.
         copied.synchronize()
-        shard = write_shard(
-            self._folder, self._manifest, first, steps, slab[None, : len(steps)].numpy()
-        )
+        draws = slab[None, : len(steps)].numpy()
+        try:
+            shard = write_shard(self._folder, self._manifest, first, steps, draws)
+        except OSError as error:
+            raise explain_failed_write(steps[0], error) from error
         self._written(shard)
         self.shards.append(shard)
         return slab

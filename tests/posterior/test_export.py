@@ -1,0 +1,125 @@
+import hashlib
+import os
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bnode.posterior import export as export_module
+from bnode.posterior.export import Export, Selection
+from bnode.posterior.manifest import Manifest
+from bnode.posterior.shards import DamagedShardError, StoredDraws, write_shard
+from bnode.spec.dataset import Scaling
+
+MANIFEST = Manifest(
+    chains=2,
+    parameters={"z.weight": (2, 3), "z.bias": (1,), "a.weight": (4,)},
+    input_shape=(3,),
+    input_range=(0, 1),
+    scaling=Scaling(mean=(0,), deviation=(1,)),
+    classes=(0, 1),
+)
+DRAWS = np.arange(2 * 12 * 11, dtype=np.float32).reshape(2, 12, 11)
+ARRAYS = {
+    "z.weight": DRAWS[..., :6].reshape(2, 12, 2, 3),
+    "z.bias": DRAWS[..., 6:7],
+    "a.weight": DRAWS[..., 7:],
+}
+EVERYTHING = Selection([0, 1], range(12), list(ARRAYS))
+SELECTIONS = st.builds(
+    Selection,
+    st.lists(st.sampled_from([0, 1]), min_size=1, unique=True),
+    st.builds(
+        range, st.integers(0, 12), st.integers(0, 12).map(lambda n: 12 - n), st.integers(1, 7)
+    ),
+    st.lists(st.sampled_from(list(ARRAYS)), min_size=1, max_size=4),
+)
+
+
+def store(folder, draws=DRAWS):
+    shards = [
+        write_shard(folder, MANIFEST, start, list(range(start + 1, stop + 1)), draws[:, start:stop])
+        for start, stop in [(0, 5), (5, 6), (6, 9), (9, 12)]
+    ]
+    return StoredDraws(folder, MANIFEST, shards)
+
+
+def exported(stored, selection=EVERYTHING):
+    return Export(stored, selection, spec={"name": "é"}, warnings=[])
+
+
+def whole(export):
+    return b"".join(export.read(0, export.size_bytes))
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return store(tmp_path_factory.mktemp("shards"))
+
+
+@given(SELECTIONS)
+def test_any_selection_opens_in_safetensors_as_the_same_slice_of_the_draws(stored, selection):
+    export = exported(stored, selection)
+    assert len(whole(export)) == export.size_bytes
+    tensors = safetensors.numpy.load(whole(export))
+    assert set(tensors) == set(selection.parameters)
+    for name, tensor in tensors.items():
+        expected = ARRAYS[name][selection.chains][:, list(selection.draws)]
+        np.testing.assert_array_equal(tensor, expected, strict=True)
+
+
+@given(SELECTIONS, st.integers(1, 64), st.data())
+def test_any_byte_range_is_the_same_slice_of_the_whole_file(stored, selection, chunk_bytes, data):
+    export = exported(stored, selection)
+    # Counted from the end, or most ranges would lie within the header.
+    start = export.size_bytes - data.draw(st.integers(0, export.size_bytes))
+    stop = data.draw(st.integers(start, export.size_bytes))
+    with mock.patch.object(export_module, "CHUNK_BYTES", chunk_bytes):
+        chunks = list(export.read(start, stop))
+    assert b"".join(chunks) == whole(export)[start:stop]
+    assert all(len(chunk) < 2 * chunk_bytes for chunk in chunks[1:])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"draws": range(13)}, {"draws": range(-1, 3)}, {"chains": [2]}, {"parameters": ["nope"]}],
+)
+def test_a_selection_beyond_what_is_stored_is_refused(stored, change):
+    with pytest.raises(ValueError, match=r"12 stored|There is no"):
+        exported(stored, replace(EVERYTHING, **change))
+
+
+def test_the_fingerprint_follows_the_bytes_and_not_later_shards(stored, tmp_path):
+    early = replace(EVERYTHING, draws=range(6))
+    fingerprint = exported(stored, early).fingerprint
+    assert exported(replace(stored, shards=stored.shards[:2]), early).fingerprint == fingerprint
+    assert exported(stored).fingerprint != fingerprint
+    assert exported(store(tmp_path, DRAWS + 1), early).fingerprint != fingerprint
+
+
+def test_a_shard_is_a_safetensors_file_of_the_recorded_size_and_digest(stored):
+    shard = stored.shards[2]
+    content = stored.checked_path(shard).read_bytes()
+    assert (len(content), hashlib.sha256(content).hexdigest()) == (shard.size_bytes, shard.sha256)
+    for name, tensor in safetensors.numpy.load(content).items():
+        np.testing.assert_array_equal(tensor, ARRAYS[name][:, 6:9])
+
+
+def test_a_write_that_fails_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", mock.Mock(side_effect=OSError("bad disk")))
+    with pytest.raises(OSError, match="bad disk"):
+        store(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 100)])
+def test_a_damaged_shard_is_named_before_any_byte_is_sent_and_spares_the_rest(tmp_path, damage):
+    stored = store(tmp_path)
+    damage(tmp_path / stored.shards[2].file_name)
+    with pytest.raises(DamagedShardError, match="draws 6 to 8"):
+        exported(stored)
+    assert whole(exported(stored, replace(EVERYTHING, draws=range(6))))

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+import torch
+
+from bnode.posterior import load
+from bnode.solvers.fused import engine as fused
+from bnode.spec.presets import REFERENCE_MODEL
+from bnode.training.evaluation import evaluate
+from bnode.training.failures import JobError
+from bnode.training.launcher import GraphLauncher
+from bnode.training.meter import CudaMeter
+from bnode.training.outbox import Outbox
+from tests.training.jobs import (
+    LINEAR_MODEL,
+    Job,
+    eager_positions,
+    limit_slabs,
+    new_chain,
+    ode_model,
+    small_spec,
+)
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_convolutions(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+
+
+@pytest.fixture
+def captures(monkeypatch):
+    """Grows by one for each graph that is captured."""
+    made, capture = [], GraphLauncher._capture
+    monkeypatch.setattr(GraphLauncher, "_capture", lambda self: made.append(1) or capture(self))
+    return made
+
+
+def assert_draws_are_those_of_eager_steps(job):
+    positions = eager_positions(new_chain(job.spec, "cuda")[0], job.steps_done)
+    kept = [step for step in job.spec.run.kept_steps if step <= job.steps_done]
+    assert job.stored.steps() == kept
+    # One step's noise is near 1e-2, so a lost, repeated or reseeded step lies far outside this.
+    np.testing.assert_allclose(job.flat_draws(), positions[np.array(kept) - 1], 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("model", [ode_model(), REFERENCE_MODEL], ids=["small", "reference"])
+def test_replaying_the_graph_gives_the_chain_of_eager_steps(tmp_path, captures, model):
+    sampler = {"step_size": {"type": "cosine", "initial": 0.02}}
+    job = Job(small_spec(model=model, sampler=sampler, run={"steps": 40}), tmp_path, "cuda").run()
+    assert (job.setup.engine, len(captures), job.steps_done) == ("fused", 1, 40)
+    assert_draws_are_those_of_eager_steps(job)
+
+
+def test_draws_through_small_slabs_are_the_chains_positions(tmp_path, monkeypatch):
+    spec = small_spec(run={"steps": 200, "burn_in": 5, "thin": 2})
+    limit_slabs(monkeypatch, spec, draws=3)
+    assert_draws_are_those_of_eager_steps(Job(spec, tmp_path, "cuda").run())
+
+
+def test_a_replayed_round_never_waits_for_the_device(tmp_path):
+    spec = small_spec(model=REFERENCE_MODEL, run={"steps": 1})
+    manifest = Job(spec, tmp_path / "first", "cuda").run().setup.manifest
+    chain, _ = new_chain(spec, "cuda")
+    launcher = GraphLauncher(chain)
+    chain.begin_round(range(1, 2))
+    launcher.launch()
+    launcher.settle(len(chain.end_round()["loss"]))
+    outbox = Outbox(tmp_path, manifest, chain.device, lambda shard: None)
+    meter = CudaMeter(launcher.hidden_bytes, lambda message: None)
+
+    chain.begin_round(range(2, 10))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for step in range(2, 10):
+            launcher.launch()
+            outbox.stage(step, chain.position)
+            meter.read()
+        meter.read_round()
+        outbox.release(9)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+        outbox.close()
+    assert len(chain.end_round()["loss"]) == 8
+
+
+def test_gpu_memory_is_read_at_every_step_and_stays_flat(tmp_path):
+    sampler, run = {"step_size": 0.002}, {"steps": 300}
+    job = Job(small_spec(model=REFERENCE_MODEL, sampler=sampler, run=run), tmp_path, "cuda").run()
+    metrics = job.metrics
+    assert all(len(column) == 300 for column in metrics.values())
+    allocated, peak = metrics["gpu_allocated_bytes"], metrics["gpu_peak_bytes"]
+    assert allocated[10] > 0
+    assert (allocated[10:] <= allocated[10]).all()
+    assert (allocated < peak).all()
+    assert (peak <= metrics["gpu_reserved_bytes"]).all()
+    assert (metrics["step_seconds"] > 0).all()
+    unlisted = any("gpu_process_bytes" in warning for warning in job.warnings)
+    assert unlisted or (metrics["gpu_process_bytes"] >= allocated).all()
+
+
+def test_a_tape_that_overflows_under_the_graph_loses_no_step(tmp_path, monkeypatch, captures):
+    # Hot noise makes the field ever faster, so that later solves outgrow the first step's tape.
+    monkeypatch.setattr(fused, "FIRST_TAPE_STEPS", 1)
+    spec = small_spec(sampler={"temperature": 2000}, prior={"scale": 10}, run={"steps": 80})
+    job = Job(spec, tmp_path, "cuda").run()
+    assert len(captures) > 1
+    assert all(len(column) == 80 for column in job.metrics.values())
+    assert_draws_are_those_of_eager_steps(job)
+
+
+@pytest.mark.parametrize(
+    ("model", "symptom"),
+    [(LINEAR_MODEL, "not finite"), (ode_model(max_steps=20), r"solve in model\.layers\[3\]")],
+    ids=["gradient", "solve"],
+)
+def test_divergence_under_the_graph_is_named_and_not_applied(tmp_path, captures, model, symptom):
+    spec = small_spec(model=model, sampler={"step_size": 1e5}, run={"steps": 100})
+    job = Job(spec, tmp_path, "cuda")
+    with pytest.raises(JobError, match=f"diverged.*{symptom}") as caught:
+        job.run()
+    assert captures
+    assert f"at step {job.steps_done + 1}:" in str(caught.value)
+    assert np.isfinite(job.flat_draws()).all()
+    assert_draws_are_those_of_eager_steps(job)
+
+
+def test_a_field_that_cannot_be_fused_runs_on_the_torch_engine_with_a_warning(tmp_path, captures):
+    job = Job(small_spec(model=ode_model(depth=5), run={"steps": 3}), tmp_path, "cuda").run()
+    assert (job.setup.engine, captures) == ("torch", [])
+    assert any("5 layers" in warning for warning in job.warnings)
+    assert_draws_are_those_of_eager_steps(job)
+
+
+def test_scores_from_the_gpu_are_reproduced_on_a_cpu(tmp_path):
+    spec = small_spec(model=ode_model(engine="fused"), run={"steps": 200, "thin": 50})
+    job = Job(spec, tmp_path, "cuda").run()
+    scores = evaluate(spec, job.splits, torch.device("cuda"), job.stored, job).scores["validation"]
+    inputs, labels = job.splits.held_out["validation"]
+    probabilities = load(job.download(tmp_path / "posterior")).predict(inputs).probabilities
+    assert -np.log(probabilities[range(144), labels]).mean() == pytest.approx(scores.nll, rel=2e-3)
