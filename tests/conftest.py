@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.serving import SMALL_JOB, LiveServer
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
@@ -33,3 +35,17 @@ def test_data():
     if not (folder := os.environ.get("BNODE_TEST_DATA")):
         pytest.skip("set BNODE_TEST_DATA to a folder that holds mnist/")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Shared by the tests, each of which leaves no job of its own running."""
+    with LiveServer(tmp_path_factory.mktemp("served"), CUDA_VISIBLE_DEVICES="") as live:
+        yield live
+
+
+@pytest.fixture(scope="session")
+def finished_job(server):
+    job = server.run(SMALL_JOB)
+    assert job["state"] == "succeeded", job["error"]
+    return job

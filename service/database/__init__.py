@@ -1,0 +1,1 @@
+"""Jobs, their events, their metrics and the index of their draws, in SQL."""

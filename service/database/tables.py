@@ -1,0 +1,94 @@
+"""The schema. A change to it needs a revision in migrations/versions."""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+
+class Table(DeclarativeBase):
+    pass
+
+
+class Job(Table):
+    """Times are seconds since the epoch."""
+
+    __tablename__ = "jobs"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    """The order of submission."""
+    id: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    state: Mapped[str] = mapped_column(index=True)
+    spec: Mapped[dict[str, Any]] = mapped_column(JSON)
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    request_sha256: Mapped[str]
+
+    step: Mapped[int] = mapped_column(default=0)
+    total_steps: Mapped[int]
+    draws: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]
+    warnings: Mapped[list[str]] = mapped_column(JSON)
+
+    device: Mapped[str | None]
+    worker_host: Mapped[str | None]
+    worker_pid: Mapped[int | None]
+    engine: Mapped[str | None]
+    engine_reason: Mapped[str | None]
+    manifest: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+    environment: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+    evaluation: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+
+    submitted_at: Mapped[float] = mapped_column(Double)
+    started_at: Mapped[float | None] = mapped_column(Double)
+    cancel_requested_at: Mapped[float | None] = mapped_column(Double)
+    finished_at: Mapped[float | None] = mapped_column(Double)
+
+
+def _job_key() -> ForeignKey:
+    return ForeignKey(Job.id, ondelete="CASCADE")
+
+
+class Event(Table):
+    __tablename__ = "events"
+    # Clients resume from an id, so the id of a deleted event must never come back.
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(_job_key(), index=True)
+    kind: Mapped[str]
+    data: Mapped[dict[str, Any]] = mapped_column(JSON)
+
+
+class ShardRecord(Table):
+    __tablename__ = "shards"
+
+    job_id: Mapped[str] = mapped_column(_job_key(), primary_key=True)
+    first_draw: Mapped[int] = mapped_column(primary_key=True)
+    steps: Mapped[list[int]] = mapped_column(JSON)
+    size_bytes: Mapped[int] = mapped_column(BigInteger)
+    sha256: Mapped[str]
+
+
+class MetricChunk(Table):
+    __tablename__ = "metric_chunks"
+
+    job_id: Mapped[str] = mapped_column(_job_key(), primary_key=True)
+    chain: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    first_step: Mapped[int] = mapped_column(primary_key=True)
+    data: Mapped[bytes]
+    """Little-endian float64, one for each step. They keep NaN, and byte counts exactly."""

@@ -1,0 +1,103 @@
+"""Writes what a running job reports to the database, without holding up its steps."""
+
+import logging
+import queue
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+from sqlalchemy.orm import Session
+
+from bnode.posterior.scores import Evaluation
+from bnode.posterior.shards import Shard
+from bnode.service.database import draws, jobs, metrics
+from bnode.service.database.connection import Database
+from bnode.service.database.tables import Job, State
+from bnode.service.series import json_numbers
+from bnode.training.observer import Columns, Setup
+
+FLUSH_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+class JobTakenError(RuntimeError):
+    """The job is no longer this worker's to write to."""
+
+
+class Recorder:
+    """An `Observer`. Metrics are stored in batches, by a thread that also watches for a cancel."""
+
+    def __init__(self, database: Database, job_id: str, pid: int) -> None:
+        self._database, self._job_id, self._pid = database, job_id, pid
+        self._pending: queue.SimpleQueue[Columns] = queue.SimpleQueue()
+        self._latest: dict[str, float | None] = {}
+        self._stop_job = threading.Event()
+
+    @contextmanager
+    def job(self) -> Iterator[tuple[Session, Job]]:
+        with self._database.writing() as session:
+            job = jobs.find(session, self._job_id)
+            if job is None or job.state != State.RUNNING or job.worker_pid != self._pid:
+                raise JobTakenError(f"Job {self._job_id} is not running in process {self._pid}.")
+            yield session, job
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """On leaving, every step that was reported is stored, or the reason is raised."""
+        done = threading.Event()
+        with ThreadPoolExecutor(max_workers=1, thread_name_prefix="recorder") as pool:
+            flusher = pool.submit(self._flush_until, done)
+            flusher.add_done_callback(lambda _: self._stop_job.set())
+            try:
+                yield
+            finally:
+                done.set()
+                flusher.result()
+
+    def started(self, setup: Setup) -> None:
+        logger.info("Engine: %s", setup.engine_reason or "none, as the model has no ODE block")
+        logger.info("Environment: %s", setup.environment)
+        with self.job() as (_, job):
+            job.manifest, job.environment = setup.manifest.model_dump(), setup.environment
+            job.engine, job.engine_reason = setup.engine, setup.engine_reason
+
+    def warn(self, message: str) -> None:
+        logger.warning("%s", message)
+        with self.job() as (session, job):
+            jobs.warn(session, job, message)
+
+    def steps_taken(self, metrics: Columns) -> None:
+        self._pending.put(metrics)
+
+    def shard_written(self, shard: Shard) -> None:
+        with self.job() as (session, job):
+            draws.add_shard(session, job, shard)
+
+    def should_stop(self) -> bool:
+        return self._stop_job.is_set()
+
+    def finish(self, state: State, error: str | None, evaluation: Evaluation | None) -> None:
+        with self.job() as (session, job):
+            job.evaluation = evaluation.model_dump() if evaluation else None
+            jobs.announce_progress(session, job, self._latest)
+            jobs.finish(session, job, state, error)
+
+    def _flush_until(self, done: threading.Event) -> None:
+        while not done.wait(FLUSH_SECONDS):
+            self._flush()
+        self._flush()
+
+    def _flush(self) -> None:
+        rounds = [self._pending.get() for _ in range(self._pending.qsize())]
+        with self.job() as (session, job):
+            if job.cancel_requested_at:
+                self._stop_job.set()
+            if rounds:
+                columns = {name: np.concatenate([r[name] for r in rounds]) for name in rounds[0]}
+                metrics.append(session, job.id, job.step + 1, columns)
+                job.step += len(columns["loss"])
+                self._latest = {name: json_numbers(name, c[-1:])[0] for name, c in columns.items()}
+                jobs.announce_progress(session, job, self._latest)

@@ -1,0 +1,37 @@
+"""A request's JSON body, read only once the token has been checked, and only up to a limit."""
+
+from http import HTTPStatus
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+
+from bnode.spec.document import parse_json
+from bnode.spec.section import Mistake, SpecError
+
+MAX_BODY_BYTES = 1 << 20
+
+JSON_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "application/json": {"schema": {"type": "object"}, "example": {"preset": "digits-sgld"}}
+        },
+    }
+}
+
+
+async def _document(request: Request) -> object:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            message = f"A spec holds settings, not data, and at most {MAX_BODY_BYTES} bytes."
+            raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+    try:
+        return parse_json(body)
+    except (ValueError, RecursionError) as error:
+        message = f"The body is not valid JSON ({error}). For a YAML file, use `bnode submit`."
+        raise SpecError(Mistake("", message)) from None
+
+
+Document = Annotated[object, Depends(_document)]

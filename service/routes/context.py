@@ -1,0 +1,76 @@
+"""What every route is handed: the running service, a caller with the token, and the job meant."""
+
+import secrets
+import threading
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+from sqlalchemy.orm import Session
+
+from bnode.service.database import jobs
+from bnode.service.database.connection import Database
+from bnode.service.database.tables import Job
+from bnode.service.devices import Hardware
+from bnode.service.settings import Settings
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    database: Database
+    hardware: Hardware
+    token: str = field(repr=False)
+    stopping: threading.Event = field(default_factory=threading.Event)
+    """Set at shutdown, which open event streams would otherwise hold up."""
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service)]
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+async def require_token(service: TheService, bearer: Bearer) -> None:
+    if not (bearer and secrets.compare_digest(bearer.credentials.encode(), service.token.encode())):
+        raise HTTPException(
+            HTTPStatus.UNAUTHORIZED,
+            f"The token is {'wrong' if bearer else 'missing'}. Send 'Authorization: Bearer TOKEN' "
+            "with the server's BNODE_TOKEN, or the contents of the file 'token' in its home.",
+            headers={"WWW-Authenticate": "Bearer"},
+        )
+
+
+def existing_job(session: Session, job_id: str) -> Job:
+    if (job := jobs.find(session, job_id)) is None:
+        message = f"There is no job {job_id!r:.60}: `bnode jobs` and GET /v1/jobs list them."
+        raise HTTPException(HTTPStatus.NOT_FOUND, message)
+    return job
+
+
+def _job(service: TheService, job_id: str) -> Job:
+    with service.database.reading() as session:
+        return existing_job(session, job_id)
+
+
+TheJob = Annotated[Job, Depends(_job)]
+
+
+class Parameters(BaseModel):
+    """A query. A misspelt parameter is refused, because ignoring it would give a wrong answer."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+def _split_commas(values: list[str]) -> list[str]:
+    parts = (part.strip() for value in values for part in value.split(","))
+    return list(dict.fromkeys(filter(None, parts)))
+
+
+CommaSeparated = BeforeValidator(_split_commas)

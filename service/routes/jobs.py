@@ -1,0 +1,129 @@
+"""Submitting, listing, showing, cancelling and deleting jobs."""
+
+import hashlib
+import json
+import shutil
+from datetime import datetime
+from functools import partial
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, HTTPException, Query, Response
+from pydantic import BaseModel, Field
+
+from bnode.data.catalog import describe
+from bnode.service.database import jobs
+from bnode.service.database.tables import Job, State
+from bnode.service.devices import NoSuchDeviceError
+from bnode.service.routes.body import JSON_BODY, Document
+from bnode.service.routes.context import Parameters, TheJob, TheService, existing_job
+from bnode.service.routes.problems import InvalidRequestError
+from bnode.spec.resolve import resolve
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+class Worker(BaseModel):
+    host: str
+    pid: int
+
+
+class JobView(BaseModel):
+    id: str
+    name: str
+    state: State
+    step: int
+    total_steps: int
+    draws: int
+    device: str | None
+    engine: str | None
+    engine_reason: str | None
+    worker: Worker | None
+    error: str | None
+    warnings: list[str]
+    submitted_at: datetime
+    started_at: datetime | None
+    cancel_requested_at: datetime | None
+    finished_at: datetime | None
+    spec: dict[str, Any]
+
+    @classmethod
+    def of(cls, job: Job) -> "JobView":
+        worker = {"host": job.worker_host, "pid": job.worker_pid} if job.worker_pid else None
+        columns = {name: getattr(job, name) for name in cls.model_fields.keys() - {"worker"}}
+        return cls.model_validate(columns | {"worker": worker})
+
+
+class JobPage(BaseModel):
+    items: list[JobView]
+    next_cursor: int | None
+
+
+class Listing(Parameters):
+    state: State | None = None
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    cursor: Annotated[int, Field(ge=1, lt=2**63)] | None = None
+    """The `next_cursor` of the page before."""
+
+
+@router.post("", status_code=HTTPStatus.CREATED, openapi_extra=JSON_BODY)
+def submit_job(
+    service: TheService,
+    document: Document,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> JobView:
+    """Queues a job. Sent again with the same Idempotency-Key, it returns the same job."""
+    spec = resolve(document, partial(describe, root=service.settings.data_folder))
+    try:
+        service.hardware.candidates(spec.run.device)
+    except NoSuchDeviceError as error:
+        raise InvalidRequestError("run.device", str(error)) from None
+    digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+    with service.database.writing() as session:
+        job = jobs.find_by_key(session, idempotency_key) if idempotency_key else None
+        job = job or jobs.submit(session, spec, digest, idempotency_key)
+    if job.request_sha256 != digest:
+        message = f"Job {job.id} was submitted with this key and another spec: use a new key."
+        raise InvalidRequestError("Idempotency-Key", message)
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return JobView.of(job)
+
+
+@router.get("")
+def list_jobs(service: TheService, query: Annotated[Listing, Query()]) -> JobPage:
+    """Newest first."""
+    with service.database.reading() as session:
+        found = jobs.newest(session, query.state, query.cursor, query.limit + 1)
+    page = found[: query.limit]
+    cursor = page[-1].number if len(found) > len(page) else None
+    return JobPage(items=[JobView.of(job) for job in page], next_cursor=cursor)
+
+
+@router.get("/{job_id}")
+def show_job(job: TheJob) -> JobView:
+    return JobView.of(job)
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(service: TheService, job_id: str) -> JobView:
+    """A running job stays `running` for the moment that it takes to store its last draws."""
+    with service.database.writing() as session:
+        job = existing_job(session, job_id)
+        if job.state in (State.SUCCEEDED, State.FAILED):
+            message = f"The job has already {job.state}: there is nothing to cancel."
+            raise HTTPException(HTTPStatus.CONFLICT, message)
+        jobs.cancel(session, job)
+    return JobView.of(job)
+
+
+@router.delete("/{job_id}", status_code=HTTPStatus.NO_CONTENT)
+def delete_job(service: TheService, job_id: str) -> None:
+    """Removes the job with its draws, metrics and log, for good."""
+    with service.database.writing() as session:
+        job = existing_job(session, job_id)
+        if job.state == State.RUNNING:
+            raise HTTPException(HTTPStatus.CONFLICT, "The job is running: cancel it first.")
+        session.delete(job)
+    if (folder := service.settings.job_folder(job.id)).exists():
+        shutil.rmtree(folder)

@@ -1,0 +1,123 @@
+"""Following a job: its metrics, events, log and report."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic import BaseModel, Field
+
+from bnode.posterior.scores import Scores
+from bnode.service.database import jobs, metrics
+from bnode.service.database.tables import FINISHED, Event, State
+from bnode.service.routes.context import CommaSeparated, Parameters, Service, TheJob, TheService
+from bnode.service.routes.problems import InvalidRequestError
+from bnode.service.series import Series, to_series
+from bnode.spec.job import MAX_STEPS
+
+EVENT_POLL_SECONDS = 0.2
+LOG_CHUNK_BYTES = 1 << 16
+
+router = APIRouter(prefix="/jobs/{job_id}", tags=["monitoring"])
+
+
+class MetricsQuery(Parameters):
+    names: Annotated[list[str], CommaSeparated] = Field(default=[])
+    """By default all."""
+    chain: Annotated[int, Field(ge=0)] = 0
+    start: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 1
+    """The first step. Steps count from 1."""
+    stop: Annotated[int, Field(ge=0)] | None = None
+    """The step to stop before."""
+    points: Annotated[int, Field(ge=1)] | None = None
+    """Thin to at most this many buckets of steps."""
+
+
+class Report(BaseModel):
+    id: str
+    name: str
+    state: State
+    draws: int
+    scores: dict[str, Scores] | None
+    scored_draws: int | None
+    scored_thin: int | None
+    warnings: list[str]
+    environment: dict[str, Any] | None
+
+
+@router.get("/metrics", response_model_exclude_unset=True)
+def read_metrics(
+    service: TheService, job: TheJob, query: Annotated[MetricsQuery, Query()]
+) -> Series:
+    if query.chain >= (chains := job.spec["sampler"]["chains"]):
+        raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {chains - 1}.")
+    steps = range(1, job.step + 1)[max(query.start - 1, 0) :]
+    if query.stop is not None:
+        steps = steps[: max(query.stop - steps.start, 0)]
+    with service.database.reading() as session:
+        known = metrics.names(session, job.id)
+        if known and (unknown := [name for name in query.names if name not in known]):
+            message = f"This job has no metric {unknown[0]!r:.60}: choose from {', '.join(known)}."
+            raise InvalidRequestError("names", message)
+        columns = {
+            name: metrics.read(session, job.id, query.chain, name, steps)
+            for name in query.names or known
+        }
+    return to_series(steps, columns, query.points)
+
+
+@router.get("/events", response_class=EventSourceResponse)
+async def stream_events(
+    service: TheService, job: TheJob, last_event_id: Annotated[int, Header(ge=0, lt=2**63)] = 0
+) -> AsyncIterator[ServerSentEvent]:
+    """`state`, `warning` and `progress` events. The stream ends when the job does."""
+    while not service.stopping.is_set():
+        events, finished = await run_in_threadpool(_poll, service, job.id, last_event_id)
+        for event in events:
+            last_event_id = event.id
+            yield ServerSentEvent(id=str(event.id), event=event.kind, data=event.data)
+        if finished:
+            return
+        await asyncio.sleep(EVENT_POLL_SECONDS)
+
+
+@router.get("/logs", response_class=StreamingResponse)
+def read_log(service: TheService, job: TheJob) -> StreamingResponse:
+    """All that the job's worker has printed so far."""
+    chunks = _read_chunks(service.settings.log_file(job.id))
+    headers = {"X-Content-Type-Options": "nosniff"}
+    return StreamingResponse(chunks, media_type="text/plain", headers=headers)
+
+
+@router.get("/report")
+def read_report(job: TheJob) -> Report:
+    """`scores` are those of the ensemble of draws, and null until the job has succeeded."""
+    evaluation = job.evaluation or {}
+    return Report(
+        id=job.id,
+        name=job.name,
+        state=State(job.state),
+        draws=job.draws,
+        scores=evaluation.get("scores"),
+        scored_draws=evaluation.get("draws"),
+        scored_thin=evaluation.get("thin"),
+        warnings=job.warnings,
+        environment=job.environment,
+    )
+
+
+def _poll(service: Service, job_id: str, after: int) -> tuple[Sequence[Event], bool]:
+    with service.database.reading() as session:
+        job = jobs.find(session, job_id)
+        return jobs.events_after(session, job_id, after), job is None or job.state in FINISHED
+
+
+def _read_chunks(path: Path) -> Iterator[bytes]:
+    if path.exists():
+        with path.open("rb") as file:
+            while chunk := file.read(LOG_CHUNK_BYTES):
+                yield chunk

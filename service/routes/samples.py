@@ -1,0 +1,95 @@
+"""A job's draws: what there is, and any selection of it as one file."""
+
+from http import HTTPStatus
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from pydantic import BaseModel, Field
+
+from bnode.posterior.export import Export, Selection
+from bnode.posterior.shards import StoredDraws
+from bnode.service.database.draws import stored_draws
+from bnode.service.database.tables import FINISHED, Job
+from bnode.service.routes.context import CommaSeparated, Parameters, Service, TheJob, TheService
+from bnode.service.routes.problems import InvalidRequestError
+from bnode.service.routes.ranges import ranged_response
+from bnode.spec.job import MAX_STEPS
+from bnode.spec.layers import Shape
+
+router = APIRouter(prefix="/jobs/{job_id}", tags=["samples"])
+
+
+class SampleIndex(BaseModel):
+    chains: int
+    draws: int
+    steps: list[int]
+    parameters: dict[str, Shape]
+    size_bytes: int
+    warnings: list[str]
+
+
+class SamplesQuery(Parameters):
+    chain: Annotated[list[Annotated[int, Field(ge=0)]], CommaSeparated] = Field(default=[])
+    """By default all."""
+    start: Annotated[int, Field(ge=0)] = 0
+    """The first draw. Draws count from 0."""
+    stop: Annotated[int, Field(ge=0)] | None = None
+    """The draw to stop before."""
+    thin: Annotated[int, Field(ge=1, le=MAX_STEPS)] = 1
+    parameters: Annotated[list[str], CommaSeparated] = Field(default=[])
+    """Names from the index, or the part of one before a dot, as in `layers.7`. By default all."""
+
+
+@router.get("/samples")
+def index_samples(service: TheService, job: TheJob) -> SampleIndex:
+    stored = _stored(service, job)
+    steps = stored.steps() if stored else []
+    return SampleIndex(
+        chains=job.spec["sampler"]["chains"],
+        draws=len(steps),
+        steps=steps,
+        parameters=stored.manifest.parameters if stored else {},
+        size_bytes=sum(shard.size_bytes for shard in stored.shards) if stored else 0,
+        warnings=job.warnings,
+    )
+
+
+@router.head("/samples.safetensors", include_in_schema=False)
+@router.get("/samples.safetensors")
+def download_samples(
+    service: TheService, job: TheJob, request: Request, query: Annotated[SamplesQuery, Query()]
+) -> Response:
+    """One array a parameter, shaped [chain, draw, ...]. A running job gives the draws so far."""
+    stored = _stored(service, job)
+    if stored is None or not stored.count:
+        first = job.spec["run"]["burn_in"] + job.spec["run"]["thin"]
+        outlook = "it ended too soon" if job.state in FINISHED else "try again later"
+        message = f"The job has stored no draw, and keeps its first at step {first}: {outlook}."
+        raise HTTPException(HTTPStatus.CONFLICT, message)
+    export = Export(stored, _select(stored, query), job.spec, job.warnings)
+    name = f"{job.id}.safetensors"
+    return ranged_response(request, export.read, export.size_bytes, export.fingerprint, name)
+
+
+def _stored(service: Service, job: Job) -> StoredDraws | None:
+    with service.database.reading() as session:
+        return stored_draws(session, job, service.settings.draws_folder(job.id))
+
+
+def _select(stored: StoredDraws, query: SamplesQuery) -> Selection:
+    chains, names = stored.manifest.chains, list(stored.manifest.parameters)
+    if any(chain >= chains for chain in query.chain):
+        raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {chains - 1}.")
+    draws = range(stored.count)[query.start : query.stop : query.thin]
+    if not draws:
+        message = f"This selects no draw: start must be below stop, and below {stored.count}."
+        raise InvalidRequestError("start", message)
+    wanted = set() if query.parameters else set(names)
+    for entry in query.parameters:
+        matches = [name for name in names if f"{name}.".startswith(f"{entry}.")]
+        if not matches:
+            message = f"There is no parameter {entry!r:.60}: choose from {', '.join(names)}."
+            raise InvalidRequestError("parameters", message)
+        wanted.update(matches)
+    selected_chains = sorted(set(query.chain)) or range(chains)
+    return Selection(selected_chains, draws, [name for name in names if name in wanted])

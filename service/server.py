@@ -1,0 +1,90 @@
+"""Starts and stops the whole service: the home, the scheduler and the HTTP server."""
+
+import fcntl
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import uvicorn
+from sqlalchemy.exc import DatabaseError
+
+from bnode.service.app import create_app
+from bnode.service.database.connection import Database
+from bnode.service.database.migrations import upgrade
+from bnode.service.devices import Hardware
+from bnode.service.executor import Executor
+from bnode.service.routes.context import Service
+from bnode.service.scheduler import Scheduler
+from bnode.service.settings import Settings, StartupError
+
+# How long downloads in flight may take to finish at shutdown.
+SHUTDOWN_SECONDS = 5
+
+
+class Server(uvicorn.Server):
+    """Listens from the moment that it is made, and answers once it is run."""
+
+    def __init__(self, settings: Settings, host: str, port: int) -> None:
+        self._service = open_service(settings)
+        self._listener = _listen(host, port)
+        self.token = self._service.token
+        authority = f"[{host}]" if ":" in host else host
+        self.url = f"http://{authority}:{self._listener.getsockname()[1]}"
+        app = create_app(self._service)
+        super().__init__(
+            uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
+        )
+
+    def run_until_stopped(self) -> None:
+        """Running jobs go on after it returns, and the next server finds them."""
+        service = self._service
+        scheduler = Scheduler(service.database, Executor(service.settings), service.hardware)
+        with closing(service.database), scheduler.running():
+            self.run(sockets=[self._listener])
+
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        thread = threading.Thread(target=self.run_until_stopped, name="server", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self.should_exit = True
+            thread.join()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.stopping.set()
+        await super().shutdown(sockets)
+
+
+def open_service(settings: Settings) -> Service:
+    try:
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (settings.home / "start.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Servers that start together must agree on a token.
+            token, database = settings.ensure_token(), Database(settings.database_file)
+            upgrade(database)
+    except OSError as error:
+        raise StartupError(
+            f"Cannot use {settings.home} as the home ({error}): choose another with --home."
+        ) from None
+    except DatabaseError as error:
+        raise StartupError(
+            f"Cannot open {settings.database_file} ({error.orig}): check the disk, or restore the "
+            "file from a backup."
+        ) from None
+    return Service(settings, database, Hardware.discover(), token)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise StartupError(
+            f"Cannot listen on {host}:{port} ({error.strerror}): choose another --host or --port."
+        ) from None
+    # Connections inherit this. Without it each small response waits for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,72 @@
+"""Where the service keeps its state, and the token that guards it."""
+
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class StartupError(RuntimeError):
+    """The service cannot start. The message names the cause and the mend."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    data_folder: Path
+
+    @classmethod
+    def from_environment(cls, home: Path | None = None) -> "Settings":
+        home = Path(home or os.environ.get("BNODE_HOME") or "~/.bnode").expanduser().resolve()
+        data_folder = Path(os.environ.get("BNODE_DATA_DIR") or home / "datasets")
+        return cls(home, data_folder.expanduser().resolve())
+
+    def environment(self) -> dict[str, str]:
+        """The variables from which another process would get these settings."""
+        return {"BNODE_HOME": str(self.home), "BNODE_DATA_DIR": str(self.data_folder)}
+
+    @property
+    def database_file(self) -> Path:
+        return self.home / "bnode.sqlite"
+
+    @property
+    def token_file(self) -> Path:
+        return self.home / "token"
+
+    def job_folder(self, job_id: str) -> Path:
+        return self.home / "jobs" / job_id
+
+    def log_file(self, job_id: str) -> Path:
+        return self.job_folder(job_id) / "worker.log"
+
+    def draws_folder(self, job_id: str) -> Path:
+        return self.job_folder(job_id) / "draws"
+
+    def stored_token(self) -> str | None:
+        try:
+            return self.token_file.read_text("utf-8").strip() or None
+        except FileNotFoundError:
+            return None
+
+    def ensure_token(self) -> str:
+        """BNODE_TOKEN, or else the home's own token, which is made at the first start."""
+        token = token_from_environment() or self.stored_token()
+        if token is None:
+            token = secrets.token_urlsafe(32)
+            self.token_file.unlink(missing_ok=True)
+            self.token_file.touch(mode=0o600, exist_ok=False)
+            self.token_file.write_text(f"{token}\n", "utf-8")
+        if not is_sendable(token):
+            raise StartupError(
+                f"The token, from BNODE_TOKEN or {self.token_file}, cannot travel in an HTTP "
+                "header: use printable ASCII characters only."
+            )
+        return token
+
+
+def token_from_environment() -> str | None:
+    return os.environ.get("BNODE_TOKEN", "").strip() or None
+
+
+def is_sendable(token: str) -> bool:
+    return token.isascii() and token.isprintable()

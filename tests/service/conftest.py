@@ -1,0 +1,30 @@
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+from bnode.data.catalog import describe
+from bnode.service.database import jobs
+from bnode.service.server import open_service
+from bnode.service.settings import Settings
+from bnode.spec.resolve import resolve
+from tests.serving import SMALL_JOB
+
+
+@pytest.fixture
+def service(tmp_path):
+    """A home and its database, with no server."""
+    opened = open_service(Settings.from_environment(tmp_path))
+    with closing(opened.database):
+        yield opened
+
+
+@pytest.fixture
+def enqueue(service):
+    def enqueue(device="cpu"):
+        document = SMALL_JOB | {"run": SMALL_JOB["run"] | {"device": device}}
+        spec = resolve(document, partial(describe, root=service.settings.data_folder))
+        with service.database.writing() as session:
+            return jobs.submit(session, spec, "", None).id
+
+    return enqueue

@@ -1,0 +1,102 @@
+"""A real `bnode serve` process, and small jobs for it."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+
+import httpx
+import psutil
+
+from bnode.client import Client
+
+COMMAND = [sys.executable, "-P", "-m", "bnode.client"]
+
+SMALL_JOB = {
+    "name": "small",
+    "data": {"dataset": "digits", "batch_size": 32},
+    "model": {
+        "layers": [
+            {"type": "conv", "channels": 4, "kernel": 3, "activation": "relu"},
+            {"type": "max_pool", "size": 4},
+            {"type": "flatten"},
+            {"type": "dense", "units": 16},
+            {"type": "ode", "field": [{"type": "dense", "units": 16, "activation": "tanh"}]},
+            {"type": "dense", "units": 10},
+        ]
+    },
+    "prior": {"scale": 0.3},
+    "sampler": {"type": "sgld", "step_size": 0.05},
+    "run": {"steps": 200, "burn_in": 100, "thin": 10, "seed": 3, "device": "cpu"},
+}
+ENDLESS_JOB = SMALL_JOB | {"run": {"steps": 10**7, "burn_in": 0, "thin": 5, "device": "cpu"}}
+
+
+def until(condition, seconds=120):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value
+
+
+class LiveServer:
+    def __init__(self, home, **environment):
+        self.home = home
+        self._environment = {"OMP_NUM_THREADS": "1"} | environment
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        """Workers outlive their server by design, so those that it started are ended here."""
+        if self.process.poll() is not None:
+            self.start()
+        workers = [job["worker"]["pid"] for job in self.client.jobs(state="running")]
+        self.stop()
+        for pid in workers:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                psutil.Process(pid).kill()
+
+    def start(self):
+        self.process = subprocess.Popen(
+            [*COMMAND, "serve", "--port", "0", "--home", self.home],
+            env=os.environ | self._environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        with self.process.stdout as banner:
+            self.url = banner.readline().split()[2]
+        self.token = self._environment.get("BNODE_TOKEN") or (self.home / "token").read_text()[:-1]
+        self.client = Client(self.url, self.token)
+        headers = {"Authorization": f"Bearer {self.token}"}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
+        self.http.get("/healthz").raise_for_status()
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(timeout=30)
+        self.client.close()
+        self.http.close()
+
+    def run(self, spec):
+        return self.client.wait(self.client.submit(spec)["id"], timeout=240)
+
+    def start_drawing(self, spec=ENDLESS_JOB):
+        """Submits a job, and returns it once it has stored a draw."""
+        job_id = self.client.submit(spec)["id"]
+        return until(lambda: (job := self.client.job(job_id))["draws"] and job)
+
+    def command(self, *arguments, cwd=None):
+        """Runs `bnode` against this server, which finds the token in the home."""
+        environment = os.environ | {"BNODE_URL": self.url, "BNODE_HOME": str(self.home)}
+        return subprocess.run(
+            [*COMMAND, *map(str, arguments)],
+            env=environment,
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+        )
