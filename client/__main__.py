@@ -1,0 +1,3 @@
+from bnode.client.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""What the command prints. Results go to standard output; progress and warnings to the other."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from bnode.client.api import Client, Document
+
+# Without a terminal there is no bar to redraw, so progress is printed this many times.
+PROGRESS_LINES = 10
+
+
+def console(*, stderr: bool = False) -> Console:
+    """With markup off, since names and messages are users' text."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def follow(client: Client, job_id: str) -> Document:
+    """Shows a job's progress until its events end, and returns the job."""
+    job, screen, printed = client.job(job_id), console(stderr=True), 0
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(compact=True),
+        TextColumn("{task.fields[readings]}", markup=False),
+    )
+    screen.print(f"Job {job['id']}: {job['name']}")
+    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+        task = bar.add_task(job["state"], total=job["total_steps"], readings="")
+        for _, kind, data in client.events(job_id):
+            if kind == "warning":
+                screen.print(f"Warning: {data['message']}", style="yellow")
+            elif kind == "state":
+                bar.update(task, description=data["state"])
+            elif kind == "progress":
+                step, total, readings = (
+                    data["step"],
+                    data["total_steps"],
+                    _readings(data["metrics"]),
+                )
+                phase = "scoring" if step == total else "sampling"
+                bar.update(task, description=phase, completed=step, readings=readings)
+                if not screen.is_terminal and PROGRESS_LINES * step // total > printed:
+                    printed = PROGRESS_LINES * step // total
+                    screen.print(f"step {step}/{total}  {readings}")
+    return client.job(job_id)
+
+
+def show_result(job: Document, report: Document) -> None:
+    screen = console()
+    engine = f" with the {job['engine']} engine" if job["engine"] else ""
+    screen.print(f"Took {job['step']} steps on {job['device']}{engine}; kept {job['draws']} draws.")
+    for split, scores in sorted(report["scores"].items(), reverse=True):
+        screen.print(
+            f"{split:<10} accuracy {scores['accuracy']:.2%}  NLL {scores['nll']:.3f}  "
+            f"ECE {scores['ece']:.3f}  ({scores['examples']} examples)"
+        )
+    for warning in report["warnings"]:
+        screen.print(f"Warning: {warning}", style="yellow")
+
+
+def show_jobs(jobs: Iterable[Document]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for title in ("id", "state", "step", "draws", "device", "engine"):
+        table.add_column(title, no_wrap=True)
+    table.add_column("name", overflow="fold")
+    for job in jobs:
+        steps = f"{job['step']}/{job['total_steps']}"
+        cells = job["id"], job["state"], steps, str(job["draws"]), job["device"], job["engine"]
+        table.add_row(*cells, job["name"])
+    console().print(table, soft_wrap=False)
+
+
+def _readings(metrics: Mapping[str, Any]) -> str:
+    if not metrics:
+        return ""
+    place, memory = "RAM", metrics["host_rss_bytes"]
+    if "gpu_peak_bytes" in metrics:
+        place, memory = "GPU", metrics["gpu_peak_bytes"]
+    speed = f"{1000 * metrics['step_seconds']:.3g} ms/step"
+    return f"loss {metrics['loss']:.3f}  {speed}  {place} {decimal(memory)}"

@@ -1,0 +1,22 @@
+"""What the client raises."""
+
+import httpx
+
+
+class ClientError(RuntimeError):
+    """A request that could not be made, or an answer that did not arrive whole."""
+
+
+class ApiError(ClientError):
+    """The server refused the request. The message is its explanation."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        problem = {}
+        if response.headers.get("Content-Type") == "application/problem+json":
+            response.read()
+            problem = response.json()
+        stranger = f"{response.url} answered {response.status_code}: is that a bnode server?"
+        super().__init__(problem.get("detail", stranger))
+        self.status: int = response.status_code
+        self.errors: list[dict[str, str]] = problem.get("errors", [])
+        """The `field` and `message` of each mistake in the request."""

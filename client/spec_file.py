@@ -1,0 +1,103 @@
+"""A job's document, from what was typed: a file or a preset's name, and overrides."""
+
+import codecs
+import contextlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from bnode.client.errors import ClientError
+from bnode.spec.document import parse_json
+from bnode.spec.presets import PRESETS
+from bnode.spec.resolve import merge
+
+MAX_FILE_BYTES = 1 << 20
+# Aliases let a short file stand for an enormous, or an endless, document.
+MAX_VALUES = 100_000
+
+
+class _Constructor(SafeConstructor):
+    """Leaves a date, as in `name: 2027-01-05`, as the text that it was."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def read_spec(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Each override is `key.key=value`, with the value in YAML."""
+    path = Path(source)
+    if source in PRESETS and not path.is_file():
+        document: Any = {"preset": source}
+    else:
+        document = _parse(_read_text(path), source)
+    if not isinstance(document, dict):
+        raise ClientError(f"{source} should hold keys and values, such as `preset: digits-sgld`.")
+    for override in overrides:
+        keys, equals, text = override.partition("=")
+        if not equals:
+            raise ClientError(f"--set {override} has no value: write it like --set run.epochs=3.")
+        value = _parse(text, f"--set {override}")
+        for key in reversed(keys.strip().split(".")):
+            value = {key: value}
+        document = merge(document, value)
+    return document
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ClientError(
+            f"Cannot read {path} ({error.strerror}): name a spec file, or one of the presets "
+            f"{', '.join(PRESETS)}."
+        ) from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ClientError(
+            f"{path} is over {MAX_FILE_BYTES} bytes, which no spec is: check its name."
+        )
+    marked_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if marked_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ClientError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+
+
+def _parse(text: str, origin: str) -> Any:
+    """Reads JSON, or else YAML 1.2, in which 1e-3 is a number and `no` is a word."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return parse_json(text)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        document = yaml.load(text)
+        _check_size(document)
+        return json.loads(json.dumps(document))
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        cause = " ".join(filter(None, (error.context, error.problem)))
+        raise ClientError(
+            f"{origin}, line {mark.line + 1}, column {mark.column + 1}: {cause}. Mend it there."
+        ) from None
+    except (YAMLError, ValueError, TypeError, LookupError, RecursionError, AssertionError) as error:
+        cause = " ".join(str(error).split())
+        raise ClientError(f"{origin} is not a spec in plain YAML or JSON: {cause}.") from None
+
+
+def _check_size(document: object) -> None:
+    pending = [document]
+    for _ in range(MAX_VALUES):
+        node = pending.pop()
+        if isinstance(node, dict | list | tuple):
+            pending += node.values() if isinstance(node, dict) else node
+        if not pending:
+            return
+        if len(pending) > MAX_VALUES:
+            break
+    raise ValueError(f"it stands for more than {MAX_VALUES} values")

@@ -1,0 +1,84 @@
+"""Finds the server and its token, and turns every failure of HTTP into a ClientError."""
+
+import ipaddress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+
+from bnode.client.errors import ApiError, ClientError
+from bnode.service.settings import Settings, is_sendable, token_from_environment
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+# Longer than the pause between an event stream's keep-alive comments.
+TIMEOUT = httpx.Timeout(90, connect=10)
+
+
+class Transport:
+    def __init__(self, url: str | None, token: str | None) -> None:
+        self._url = _checked(url or os.environ.get("BNODE_URL") or DEFAULT_URL)
+        local = _is_loopback(self._url.host)
+        token = token or token_from_environment()
+        if token is None and local:  # The home's token is never sent to another machine.
+            token = Settings.from_environment().stored_token()
+        if token and not is_sendable(token):
+            raise ClientError("A token is printable ASCII on one line: check how it was copied.")
+        self._http = httpx.Client(
+            base_url=self._url,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=TIMEOUT,
+            trust_env=not local,  # A proxy cannot reach this machine's loopback.
+        )
+
+    @contextmanager
+    def stream(self, method: str, path: str, **arguments: Any) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(method, path, **arguments) as response:
+                if not response.is_success:
+                    raise ApiError(response)
+                yield response
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise ClientError(
+                f"No server answers at {self._url} ({error}): start one with `bnode serve`, or "
+                "set BNODE_URL."
+            ) from None
+        except httpx.HTTPError as error:
+            raise ClientError(
+                f"The connection to {self._url} broke ({error}): check the server, and try again."
+            ) from None
+
+    def text(self, method: str, path: str, **arguments: Any) -> str:
+        with self.stream(method, path, **arguments) as response:
+            response.read()
+            return response.text
+
+    def json(self, method: str, path: str, **arguments: Any) -> dict[str, Any]:
+        with self.stream(method, path, **arguments) as response:
+            if response.headers.get("Content-Type") != "application/json":
+                raise ApiError(response)
+            response.read()
+            document: dict[str, Any] = response.json()
+            return document
+
+    def close(self) -> None:
+        self._http.close()
+
+
+def _checked(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ClientError(f"{text!r} is not a server's address: write it like {DEFAULT_URL}.")
+    return url
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified

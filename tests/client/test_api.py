@@ -1,0 +1,56 @@
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from bnode.client import ApiError, Client, ClientError
+from bnode.client.transport import Transport
+
+
+def test_a_refusal_carries_its_status_and_fields(server):
+    with pytest.raises(ApiError) as caught:
+        server.client.submit({"preset": "digits-sgld", "prior": {"scale": float("inf")}})
+    assert caught.value.status == 422
+    assert [error["field"] for error in caught.value.errors] == ["prior.scale"]
+
+
+def test_an_absent_server_is_explained():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{reserved.getsockname()[1]}"
+        with Client(url) as client, pytest.raises(ClientError, match="bnode serve"):
+            client.job("any")
+    with pytest.raises(ClientError, match="write it like"):
+        Client("localhost:8000")
+
+
+def test_the_local_token_goes_to_this_machine_only(server, monkeypatch):
+    monkeypatch.setenv("BNODE_HOME", str(server.home))
+    assert Transport(server.url, None).json("GET", "/v1/presets")["items"]
+    assert "Authorization" not in Transport("https://lab.example", None)._http.headers
+
+
+def test_an_id_stays_one_part_of_the_path(server):
+    with pytest.raises(ApiError, match=r"no job 'a\?b#c'"):
+        server.client.job("a?b#c")
+    with pytest.raises(ClientError, match="not a job's id"):
+        server.client.job("..")
+
+
+def test_a_failed_download_leaves_the_old_file_and_nothing_else(server, finished_job, tmp_path):
+    target = tmp_path / "draws.safetensors"
+    target.write_text("precious")
+    with pytest.raises(ApiError, match="selects no draw"):
+        server.client.download(finished_job["id"], target, start=99)
+    with pytest.raises(ClientError, match="Cannot save"):
+        server.client.download(finished_job["id"], tmp_path / "absent" / "draws")
+    assert list(tmp_path.iterdir()) == [target]
+    assert target.read_text() == "precious"
+
+
+def test_the_client_loads_neither_torch_nor_the_server():
+    code = "import sys, bnode.client.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
+    assert "httpx" in loaded
+    assert not {"torch", "fastapi", "sqlalchemy"} & set(loaded)

@@ -1,0 +1,87 @@
+import contextlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bnode.client import ClientError
+from bnode.client.spec_file import read_spec
+
+TEXT = "name: étude  # a comment\nsampler: {step_size: 1e-3}\n"
+DOCUMENT = {"name": "étude", "sampler": {"step_size": 0.001}}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("specs") / "job.yaml"
+
+    def read(content, *overrides):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_spec(str(path), overrides)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT,
+        TEXT.replace("\n", "\r\n"),
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        json.dumps(DOCUMENT, indent="\t"),
+    ],
+    ids=["plain", "windows", "marked", "utf-16", "json with tabs"],
+)
+def test_a_file_reads_the_same_however_it_was_saved(read, content):
+    assert read(content) == DOCUMENT
+
+
+def test_words_and_dates_stay_text_and_aliases_are_copies(read):
+    document = read("name: 2027-01-05\nscale: no\na: &block {units: 3}\nb: *block", "a.units=4")
+    assert document == {"name": "2027-01-05", "scale": "no", "a": {"units": 4}, "b": {"units": 3}}
+
+
+def test_a_preset_is_named_and_overridden():
+    document = read_spec("mnist-sgld", ["run.epochs=1", "run.device=cuda:1"])
+    assert document == {"preset": "mnist-sgld", "run": {"epochs": 1, "device": "cuda:1"}}
+    with pytest.raises(ClientError, match="presets digits-sgld"):
+        read_spec("mnist-sgdl")
+    with pytest.raises(ClientError, match="has no value"):
+        read_spec("mnist-sgld", ["run.epochs"])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "keys and values"),
+        ("name: a\nname: b", "line 2.*duplicate key"),
+        ('{"name": "a", "name": "b"}', "duplicate key"),
+        ("run:\n\tsteps: 3", "line 2"),
+        ("name: !!python/object/apply:print []", "line 1"),
+        ("run: &loop [*loop]", "more than 100000 values"),
+        ("a: 1\nname: étude".encode("cp1252"), "line 2: this is not UTF-8"),
+    ],
+)
+def test_a_bad_file_is_explained(read, content, cause):
+    with pytest.raises(ClientError, match=cause):
+        read(content)
+
+
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False),
+    lambda values: st.lists(values) | st.dictionaries(st.text(), values | st.text()),
+    max_leaves=8,
+)
+
+
+@given(st.dictionaries(st.text(), JSON_VALUES, max_size=3), st.booleans())
+def test_any_json_object_reads_as_json_would_read_it(read, document, ascii_only):
+    assert read(json.dumps(document, ensure_ascii=ascii_only)) == document
+
+
+@given(st.binary() | st.text("ab1:-[]{},&*!?|>%'\"#\n <=."))
+def test_any_content_gives_a_mapping_or_a_clear_error(read, content):
+    with contextlib.suppress(ClientError):
+        assert isinstance(read(content), dict)
