@@ -83,4 +83,4 @@ def _call(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(driver, name)(*arguments)
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"The CUDA driver's {name} failed with {status.name}.")
-    return results
+    return list(results)
