@@ -1,0 +1,57 @@
+"""Records a solve's accepted steps, and replays them in float64 for autograd to differentiate."""
+
+import copy
+
+import torch
+
+from bnode.solvers import plain
+from bnode.solvers.control import AdaptiveController
+from bnode.solvers.options import Options
+from bnode.solvers.span import Span
+from tests.solvers.fields import gradients
+
+
+class RecordingController(AdaptiveController):
+    def first_size(self, rate, state, slope):
+        self.meshes = [[0.0] for _ in state]
+        return super().first_size(rate, state, slope)
+
+    def judge(self, start, stop, error):
+        accept, size = super().judge(start, stop, error)
+        for sample in (accept & (stop > start)).nonzero().flatten():
+            self.meshes[sample].append(stop[sample].item())
+        return accept, size
+
+
+class ScriptedController:
+    """Takes the steps of a mesh [batch, points], whose shorter rows repeat their end."""
+
+    setup_calls = 0
+
+    def __init__(self, mesh):
+        self._sizes = iter(mesh.diff(dim=1, append=mesh[:, -1:]).T)
+
+    def first_size(self, rate, state, slope):
+        return next(self._sizes)
+
+    def judge(self, start, stop, error):
+        return torch.ones_like(start, dtype=torch.bool), next(self._sizes)
+
+
+def record(field, y0, times, **settings):
+    """The plain engine's outcome, and each sample's step ends from 0 on."""
+    span, options = Span.through(times), Options(**settings)
+    controller = RecordingController(span.length, options.rtol, options.atol)
+    return plain.integrate(field, y0, span, options, controller), controller.meshes
+
+
+def replay(field, y0, times, meshes):
+    """The outputs and the gradients, given each sample's step ends from 0 on."""
+    span = Span.through(times)
+    points = max(map(len, meshes))
+    rows = [mesh[:-1] + [span.length] * (points - len(mesh) + 1) for mesh in meshes]
+    field = copy.deepcopy(field).to("cpu", torch.float64)
+    y0 = y0.detach().to("cpu", torch.float64).requires_grad_()
+    outcome = plain.integrate(field, y0, span, Options(), ScriptedController(y0.new_tensor(rows)))
+    assert outcome.accepted_steps.tolist() == [len(mesh) - 1 for mesh in meshes]
+    return outcome.ys, *gradients(outcome.ys, y0, field)

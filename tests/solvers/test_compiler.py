@@ -1,0 +1,88 @@
+"""NVRTC needs no GPU, so these run wherever CUDA's Python packages exist."""
+
+import shutil
+import sys
+
+import pytest
+
+from bnode.solvers.dense import ACTIVATIONS
+from bnode.solvers.fused import compiler
+from bnode.solvers.fused.plan import plan_field
+from tests.solvers.fields import SHAPES
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
+
+KERNELS = (b"pack_weights", b"solve_forward", b"solve_backward", b"weight_gradients")
+SMALL = plan_field(*SHAPES["scalar"])
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("BNODE_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def sources(tmp_path, monkeypatch):
+    folder = shutil.copytree(compiler.SOURCE_FOLDER, tmp_path / "sources")
+    monkeypatch.setattr(compiler, "SOURCE_FOLDER", folder)
+    return folder
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """Replaces the compiler with one whose every image differs, and lists them."""
+    images = []
+
+    def compile_quickly(files, architecture):
+        images.append(f"image {len(images)}".encode())
+        return images[-1]
+
+    monkeypatch.setattr(compiler, "_compile", compile_quickly)
+    return images
+
+
+def test_the_shapes_cover_every_depth_and_activation():
+    assert {len(names) for _, names, _ in SHAPES.values()} == {1, 2, 3, 4}
+    assert {name for _, names, _ in SHAPES.values() for name in names} == set(ACTIVATIONS)
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_kernel_compiles(shape, architecture):
+    image = compiler.kernel_image(plan_field(*SHAPES[shape]), architecture)
+    assert image.startswith(b"\x7fELF")
+    assert all(name in image for name in KERNELS)
+
+
+def test_a_gpu_newer_than_nvrtc_gets_ptx():
+    image = compiler.kernel_image(SMALL, 990)
+    assert all(b".entry " + name in image for name in KERNELS)
+    assert image.endswith(b"\0")
+
+
+def test_a_compile_error_shows_the_log_and_is_not_cached(home, sources):
+    (sources / "pack.cu").write_text("#error a broken kernel")
+    with pytest.raises(compiler.CompileError, match="a broken kernel"):
+        compiler.kernel_image(SMALL, 90)
+    assert not home.exists()
+
+
+def test_the_second_request_is_read_from_disk(home, compilations):
+    assert compiler.kernel_image(SMALL, 90) == compiler.kernel_image(SMALL, 90)
+    assert [path.read_bytes() for path in (home / "kernels").iterdir()] == compilations
+
+
+def test_another_field_gpu_or_source_is_compiled_anew(home, sources, compilations):
+    compiler.kernel_image(SMALL, 90)
+    compiler.kernel_image(SMALL, 75)
+    compiler.kernel_image(plan_field((1, 1), ("relu",), False), 90)
+    (sources / "tape.cuh").write_text("// edited")
+    compiler.kernel_image(SMALL, 90)
+    assert len(compilations) == 4
+
+
+def test_an_unwritable_cache_is_only_a_warning(home, compilations):
+    home.write_text("a file, where a folder should be")
+    with pytest.warns(UserWarning, match="BNODE_HOME"):
+        assert compiler.kernel_image(SMALL, 90) == compilations[0]
