@@ -31,9 +31,12 @@ PRESETS: dict[str, Document] = {
         "name": "digits-sgld",
         "data": {"dataset": "digits", "batch_size": 64},
         "model": REFERENCE_MODEL,
-        "prior": {"type": "normal", "scale": 0.1},
-        "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.05}},
-        "run": {"epochs": 30, "seed": 1},
+        "prior": {"type": "normal", "scale": 0.2},
+        "sampler": {
+            "type": "sgld",
+            "step_size": {"type": "cosine", "initial": 0.06, "final_fraction": 0.05},
+        },
+        "run": {"epochs": 30, "thin": 12, "seed": 1},
     },
     "mnist-sgld": {
         "name": "mnist-sgld",
