@@ -41,6 +41,14 @@ class Section(BaseModel):
                 raise FieldError(name, f"Unknown key.{guess} The keys here are: {keys}.")
         return values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_whole_numbers(cls, values: Any) -> Any:
+        """`2e4` steps, and `128.0` from a language with one kind of number, are integers."""
+        if not isinstance(values, dict):
+            return values
+        return {key: int(value) if _is_whole(value) else value for key, value in values.items()}
+
 
 @dataclass(frozen=True)
 class Mistake:
@@ -58,6 +66,10 @@ class SpecError(ValueError):
     @classmethod
     def from_validation(cls, error: ValidationError, document: object) -> "SpecError":
         return cls(*(_mistake(details, document) for details in error.errors()))
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
 
 
 def _mistake(details: ErrorDetails, document: object) -> Mistake:

@@ -27,6 +27,11 @@ def test_shapes_are_inferred_through_the_reference_model():
     assert shapes[6:] == [(32, 3, 3), (288,), (288,), (288,), (10,)]
 
 
+def test_a_whole_number_may_be_written_with_a_point():
+    assert resolved(with_run(steps=2e4, thin=10.0)) == resolved(with_run(steps=20_000, thin=10))
+    assert only_mistake(with_run(steps=2.5)).field == "run.steps"
+
+
 def test_steps_win_over_epochs():
     assert resolved(with_run(epochs=5, steps=7)).run.steps == 7
 
