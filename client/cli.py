@@ -1,8 +1,10 @@
 """The `bnode` command."""
 
+import io
 import json
 import os
 import signal
+import sys
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -139,6 +141,8 @@ def download(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's code.
     try:
         app()
     except (ClientError, StartupError) as error:

@@ -31,9 +31,8 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.cons
 def read_spec(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Each override is `key.key=value`, with the value in YAML."""
     path = Path(source)
-    if source in PRESETS and not path.is_file():
-        document: Any = {"preset": source}
-    else:
+    document: dict[str, Any] = {"preset": source}
+    if source not in PRESETS or path.is_file():
         document = _parse(_read_text(path), source)
     if not isinstance(document, dict):
         raise ClientError(f"{source} should hold keys and values, such as `preset: digits-sgld`.")
