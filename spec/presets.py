@@ -43,7 +43,7 @@ PRESETS: dict[str, Document] = {
         "data": {"dataset": "mnist", "batch_size": 128},
         "model": REFERENCE_MODEL,
         "prior": {"type": "normal", "scale": 0.2},
-        "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.1}},
+        "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.2}},
         "run": {"epochs": 5, "seed": 1},
     },
 }

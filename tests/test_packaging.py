@@ -1,0 +1,31 @@
+"""What users install is whole: it runs a job far from the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.serving import SMALL_JOB
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+def python(*arguments, **options):
+    return subprocess.check_output([sys.executable, *arguments], text=True, **options)
+
+
+def test_a_wheel_built_from_the_sdist_runs_a_job(tmp_path):
+    python("-m", "build", "--no-isolation", "--outdir", tmp_path, CHECKOUT)
+    (wheel,), site = tmp_path.glob("*.whl"), tmp_path / "site"
+    python("-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel)
+
+    installed = {path.relative_to(site / "bnode") for path in (site / "bnode").rglob("*")}
+    for folder in (CHECKOUT / ".dev" / "bnode").iterdir():
+        files = {path.relative_to(folder.parent) for path in folder.rglob("*.*")}
+        assert {path for path in files if path.suffix != ".pyc"} <= installed
+
+    (tmp_path / "job.json").write_text(json.dumps(SMALL_JOB))
+    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    assert str(site) in python("-c", "import bnode.service as s; print(s.__file__)", **elsewhere)
+    assert "test       accuracy" in python(site / "bin" / "bnode", "run", "job.json", **elsewhere)
