@@ -14,13 +14,15 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from bnode.client import Client
+from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
 from bnode.service.server import Server
 from bnode.service.settings import Settings
-from bnode.spec.job import Data
+from bnode.spec.dataset import Data
 
 Document = dict[str, Any]
 
+BATCH_SIZE = 128
 STEP_SIZE = 0.1
 PRIOR_SCALE = 1.0
 
@@ -34,6 +36,7 @@ class Bench:
         """The reference model on MNIST at a constant step size, submitted over HTTP."""
         spec = {
             "preset": "mnist-sgld",
+            "data": {"batch_size": BATCH_SIZE},
             "prior": {"scale": PRIOR_SCALE},
             "sampler": {"step_size": STEP_SIZE},
             "run": {"steps": steps, "burn_in": 0, "thin": thin, "device": self._device},
@@ -51,13 +54,14 @@ class Bench:
         """The job's scaled training data and one of its draws, for a peer to go on from."""
         saved = self.client.download(job["id"], self.folder / "draw", start=draw, stop=draw + 1)
         weights = {name: array[0, 0] for name, array in load_file(saved).items()}
-        splits = load_splits(Data(**job["spec"]["data"]), self._settings.data_folder)
+        catalog = Catalog(self._settings.data_folder, self._settings.uploads_folder)
+        splits = load_splits(Data(**job["spec"]["data"]), catalog)
         images = (splits.train.inputs - splits.scaling.mean[0]) / splits.scaling.deviation[0]
         np.savez(
             path := self.folder / "problem.npz",
             images=images.astype(np.float32),
             labels=splits.train.labels,
-            settings=[job["spec"]["data"]["batch_size"], STEP_SIZE, PRIOR_SCALE],
+            settings=[BATCH_SIZE, STEP_SIZE, PRIOR_SCALE],
             **weights,
         )
         return path

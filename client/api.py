@@ -41,12 +41,12 @@ class Client:
         self._transport.close()
 
     def submit(self, spec: Mapping[str, Any], *, idempotency_key: str | None = None) -> Document:
-        headers = {"Content-Type": "application/json"}
-        if idempotency_key is not None:
-            headers["Idempotency-Key"] = idempotency_key
-        # Unlike httpx, json.dumps lets NaN through, for the server to say which field holds it.
-        body = json.dumps(dict(spec))
-        return self._transport.json("POST", "/v1/jobs", content=body, headers=headers)
+        headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
+        return self._post_spec("/v1/jobs", spec, headers)
+
+    def validate(self, spec: Mapping[str, Any]) -> Document:
+        """What the job would be and need. Nothing is queued."""
+        return self._post_spec("/v1/jobs/validate", spec, {})
 
     def jobs(self, *, state: str | None = None) -> Iterator[Document]:
         """Newest first, fetched a page at a time."""
@@ -135,6 +135,11 @@ class Client:
         finally:
             if partial.exists():
                 partial.unlink()
+
+    def _post_spec(self, path: str, spec: Mapping[str, Any], headers: dict[str, str]) -> Document:
+        # Unlike httpx, json.dumps lets NaN through, for the server to say which field holds it.
+        body, headers = json.dumps(dict(spec)), headers | {"Content-Type": "application/json"}
+        return self._transport.json("POST", path, content=body, headers=headers)
 
 
 def _path(job_id: str, suffix: str = "") -> str:

@@ -1,6 +1,7 @@
 """What the command prints. Results go to standard output; progress and warnings to the other."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -8,7 +9,8 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from bnode.client.api import Client, Document
+from bnode.client.api import ACTIVE_STATES, Client, Document
+from bnode.client.errors import ClientError
 
 # Without a terminal there is no bar to redraw, so progress is printed this many times.
 PROGRESS_LINES = 10
@@ -51,7 +53,20 @@ def follow(client: Client, job_id: str) -> Document:
     return client.job(job_id)
 
 
-def show_result(job: Document, report: Document) -> None:
+def conclude(client: Client, job: Document) -> None:
+    """Shows the scores of a job whose events have ended, or raises why it has none."""
+    if job["state"] in ACTIVE_STATES:
+        raise ClientError("The server stopped. The job goes on: watch it when the server is back.")
+    if job["state"] != "succeeded":
+        raise ClientError(job["error"] or f"The job was cancelled at step {job['step']}.")
+    _show_result(job, client.report(job["id"]))
+
+
+def announce_download(path: Path) -> None:
+    console().print(f"Saved the draws to {path} ({decimal(path.stat().st_size)}).")
+
+
+def _show_result(job: Document, report: Document) -> None:
     screen = console()
     engine = f" with the {job['engine']} engine" if job["engine"] else ""
     screen.print(f"Took {job['step']} steps on {job['device']}{engine}; kept {job['draws']} draws.")

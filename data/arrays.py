@@ -1,36 +1,99 @@
-"""Examples in memory."""
+"""Examples, in memory or in a mapped file."""
 
+import mmap
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+CHUNK_BYTES = 4 << 20
+
+Indices = NDArray[np.int64]
 
 
 class DataError(ValueError):
     """Data that cannot be used. The message names the file or data set, and the mend."""
 
 
-class Examples(NamedTuple):
-    inputs: NDArray[Any]
-    """Shaped [example, channel, ...], as stored: not scaled."""
-    labels: NDArray[np.int64]
-    """Indices into the data set's classes."""
+@dataclass(frozen=True)
+class MappedRows:
+    """Some rows of an array on disk. They take memory only while they are being read."""
 
-    def take(self, indices: NDArray[np.int64]) -> "Examples":
+    mapped: np.memmap[Any, Any]
+    indices: Indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, rows: slice | Indices) -> NDArray[Any]:
+        values = np.asarray(self.mapped[self.indices[rows]])
+        if isinstance(self.mapped.base, mmap.mmap):
+            # The pages stay in the system's cache, but no longer count against this process.
+            self.mapped.base.madvise(mmap.MADV_DONTNEED)
+        return values
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.mapped.shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.mapped.view(np.ndarray).dtype
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.mapped[:1].nbytes
+
+
+Inputs = NDArray[Any] | MappedRows
+
+
+class Examples(NamedTuple):
+    inputs: Inputs
+    """uint8 or float32, shaped [example, channel, ...], as stored: not scaled."""
+    labels: NDArray[Any]
+    """int64 indices into the data set's classes, or float64 values shaped [example, target]."""
+
+    def take(self, indices: Indices) -> "Examples":
+        if isinstance(self.inputs, np.memmap):
+            return Examples(MappedRows(self.inputs, indices), self.labels[indices])
         return Examples(self.inputs[indices], self.labels[indices])
 
-    def hold_out(self, count: int) -> tuple["Examples", "Examples"]:
-        """The rest, and `count` examples with each class in proportion. Always the same ones."""
-        from sklearn.model_selection import train_test_split  # Slow to import, and rarely needed.
 
-        everything = np.arange(len(self.labels))
-        try:
-            rest, held = train_test_split(
-                everything, test_size=count, stratify=self.labels, random_state=0
-            )
-        except ValueError as error:
-            raise DataError(
-                f"Cannot hold out {count} of {len(everything)} examples class by class ({error}): "
-                "add examples, or set data.validation to 0."
-            ) from None
-        return self.take(rest), self.take(held)
+class Loaded(NamedTuple):
+    """A whole data set. Its inputs may be a `numpy.memmap`, which is then never read whole."""
+
+    examples: Examples
+    splits: dict[str, Indices]
+    """The examples of `train`, and of `validation` and `test` if it brings those."""
+
+    @classmethod
+    def joining(cls, **parts: Examples) -> "Loaded":
+        stops = np.cumsum([len(part.labels) for part in parts.values()])
+        splits = np.split(np.arange(stops[-1]), stops[:-1])
+        joined = Examples(*map(np.concatenate, zip(*parts.values(), strict=True)))
+        return cls(joined, dict(zip(parts, splits, strict=True)))
+
+
+def chunks(inputs: Inputs) -> Iterator[NDArray[Any]]:
+    """All rows in order, a few megabytes at a time."""
+    rows = max(1, CHUNK_BYTES * len(inputs) // max(1, inputs.nbytes))
+    return (inputs[start : start + rows] for start in range(0, len(inputs), rows))
+
+
+def hold_out(
+    indices: Indices, labels: NDArray[Any], count: int, seed: int
+) -> tuple[Indices, Indices]:
+    """The rest of `indices`, and `count` of them at random with each class in proportion.
+
+    Picking at even intervals from the examples grouped by class is exact to one example a class,
+    and copes with a class of one, which scikit-learn's stratified split refuses.
+    """
+    random = np.random.default_rng(seed)
+    order = random.permutation(indices)
+    if labels.ndim == 1:
+        order = order[np.argsort(labels[order], kind="stable")]
+    picked = (np.arange(count) * len(order) + random.integers(len(order))) // count
+    return np.sort(np.delete(order, picked)), np.sort(order[picked])

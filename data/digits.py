@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bnode.data.arrays import Examples
+from bnode.data.arrays import Examples, Loaded, hold_out
 from bnode.spec.dataset import DatasetInfo
 
 SIDE = 28
@@ -17,11 +17,10 @@ class Digits:
     """8 × 8 images resized to MNIST's size and range, with a fixed fifth set aside for testing."""
 
     def describe(self, root: Path) -> DatasetInfo:
-        return DatasetInfo(
-            input_shape=(1, SIDE, SIDE), classes=tuple(range(10)), examples=EXAMPLES - TEST_EXAMPLES
-        )
+        splits = {"train": EXAMPLES - TEST_EXAMPLES, "test": TEST_EXAMPLES}
+        return DatasetInfo(input_shape=(1, SIDE, SIDE), classes=tuple(range(10)), splits=splits)
 
-    def load(self, root: Path) -> tuple[Examples, Examples]:
+    def load(self, root: Path) -> Loaded:
         # Not at the top: the API process only describes, and would carry these for nothing.
         from PIL import Image
         from sklearn.datasets import load_digits
@@ -32,4 +31,5 @@ class Digits:
             Image.fromarray(i).resize((SIDE, SIDE), Image.Resampling.BILINEAR) for i in small
         ]
         examples = Examples(np.array(resized)[:, None], digits.target.astype(np.int64))
-        return examples.hold_out(TEST_EXAMPLES)
+        train, test = hold_out(np.arange(EXAMPLES), examples.labels, TEST_EXAMPLES, seed=0)
+        return Loaded(examples, {"train": train, "test": test})

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from bnode.data.arrays import DataError, Examples
+from bnode.data.arrays import DataError, Examples, Loaded
 from bnode.data.idx import read_idx, read_idx_shape
 from bnode.spec.dataset import DatasetInfo
 
 CLASSES = tuple(range(10))
-PUBLISHED = DatasetInfo(input_shape=(1, 28, 28), classes=CLASSES, examples=60_000)
+PUBLISHED = DatasetInfo(
+    input_shape=(1, 28, 28), classes=CLASSES, splits={"train": 60_000, "test": 10_000}
+)
 FILES = (
     "train-images-idx3-ubyte",
     "train-labels-idx1-ubyte",
@@ -30,14 +32,16 @@ class MnistLike:
         if paths is None:
             return PUBLISHED
         count, *sides = _checked_shape(*paths[:2])
-        if list(_checked_shape(*paths[2:])[1:]) != sides:
+        test_count, *test_sides = _checked_shape(*paths[2:])
+        if test_sides != sides:
             raise DataError(f"The images in {paths[2]} and {paths[0]} differ in size: replace one.")
-        return DatasetInfo(input_shape=(1, *sides), classes=CLASSES, examples=count)
+        splits = {"train": count, "test": test_count}
+        return DatasetInfo(input_shape=(1, *sides), classes=CLASSES, splits=splits)
 
-    def load(self, root: Path) -> tuple[Examples, Examples]:
+    def load(self, root: Path) -> Loaded:
         """The training and test examples, downloaded first if they are not in `root`."""
         paths = self._find(root) or self._download(root)
-        return _read(*paths[:2]), _read(*paths[2:])
+        return Loaded.joining(train=_read(*paths[:2]), test=_read(*paths[2:]))
 
     def _find(self, root: Path) -> list[Path] | None:
         for folder in (root / self.name, root / self.torchvision_name / "raw"):

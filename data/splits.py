@@ -1,43 +1,58 @@
 """A job's data: its splits, and the scaling learnt on the training one."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from bnode.data.arrays import Examples
-from bnode.data.catalog import SOURCES, describe
-from bnode.spec.dataset import DatasetInfo, Scaling
-from bnode.spec.job import Data
-
-CHUNK_EXAMPLES = 1024
+from bnode.data.arrays import Examples, Inputs, chunks, hold_out
+from bnode.data.catalog import Catalog
+from bnode.spec.dataset import Data, DatasetInfo, Scaling, TargetKind
 
 
 @dataclass(frozen=True)
 class Splits:
     info: DatasetInfo
-    scaling: Scaling
     train: Examples
     held_out: dict[str, Examples]
-    """`test`, and `validation` unless the job trains on everything."""
+    """Those of `validation` and `test` that the job has."""
+    scaling: Scaling
+    input_range: tuple[float, float]
+    target_scaling: Scaling | None
+    """None if the labels are classes."""
 
 
-def load_splits(data: Data, root: Path) -> Splits:
-    info = describe(data.dataset, root)
-    train, test = SOURCES[data.dataset].load(root)
-    held_out = {"test": test}
-    if count := data.validation_examples(info.examples):
-        train, held_out["validation"] = train.hold_out(count)
-    channels = info.input_shape[0]
-    unscaled = Scaling(mean=(0.0,) * channels, deviation=(1.0,) * channels)
-    return Splits(info, standardise(train) if data.scale == "auto" else unscaled, train, held_out)
+def load_splits(data: Data, catalog: Catalog, kind: TargetKind = "auto") -> Splits:
+    info, (examples, given) = catalog.describe(data, kind), catalog.load(data, kind)
+    sizes, indices = data.split_sizes(info), dict(given)
+    if "validation" in indices and "validation" not in sizes:
+        indices["train"] = np.concatenate([indices["train"], indices.pop("validation")])
+    for name in ("test", "validation"):
+        if name in sizes and name not in indices:
+            split = hold_out(indices["train"], examples.labels, sizes[name], data.split_seed)
+            indices["train"], indices[name] = split
+    train = examples.take(indices.pop("train"))
+    held_out = {name: examples.take(rows) for name, rows in indices.items()}
+
+    scaling, input_range = summarise(train.inputs)
+    target_scaling = None if info.classes else summarise(train.labels)[0]
+    if data.scale == "none":
+        scaling = Scaling.none(info.input_shape[0])
+        target_scaling = target_scaling and Scaling.none(info.target_size)
+    return Splits(info, train, held_out, scaling, input_range, target_scaling)
 
 
-def standardise(examples: Examples) -> Scaling:
-    """Each channel's mean and deviation, in chunks so that no float copy of the data is made."""
-    inputs = examples.inputs.reshape(*examples.inputs.shape[:2], -1)
-    chunks = [inputs[at : at + CHUNK_EXAMPLES] for at in range(0, len(inputs), CHUNK_EXAMPLES)]
-    mean = inputs.mean(axis=(0, 2), dtype=np.float64)
-    squares = sum(np.square(chunk - mean[:, None]).sum(axis=(0, 2)) for chunk in chunks)
-    deviation = np.sqrt(squares / inputs[:, 0].size)
-    return Scaling(mean=mean.tolist(), deviation=np.where(deviation > 0, deviation, 1).tolist())
+def summarise(values: Inputs) -> tuple[Scaling, tuple[float, float]]:
+    """Each channel's mean and deviation, and the least and greatest value, in one pass."""
+    channels = values.shape[1]
+    # Sums about a typical value stay exact where the mean dwarfs the deviation.
+    origin = values[:1].reshape(channels, -1)[:, :1].astype(np.float64)
+    sums, squares, count, low, high = np.zeros(channels), np.zeros(channels), 0, np.inf, -np.inf
+    for chunk in chunks(values):
+        offsets = chunk.reshape(len(chunk), channels, -1) - origin
+        sums += offsets.sum(axis=(0, 2))
+        squares += np.einsum("ecp,ecp->c", offsets, offsets)
+        count += offsets[:, 0].size
+        low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
+    deviation = np.sqrt((squares / count - (sums / count) ** 2).clip(min=0))
+    mean, deviation = origin[:, 0] + sums / count, np.where(deviation > 0, deviation, 1)
+    return Scaling(mean=mean.tolist(), deviation=deviation.tolist()), (low, high)

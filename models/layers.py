@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from bnode.models.ode import OdeBlock
 from bnode.solvers.dense import ACTIVATIONS, Dense, DenseField, LayeredField
 from bnode.spec import layers as spec
-from bnode.spec.layers import Shape
+from bnode.spec.dataset import Shape
 
 
 class Conv(nn.Conv2d):

@@ -6,9 +6,8 @@ from torch import Generator, Tensor, nn
 from bnode.models.layers import build_layers
 from bnode.models.ode import OdeBlock
 from bnode.solvers import SolverError
-from bnode.spec.dataset import Scaling
+from bnode.spec.dataset import Scaling, Shape
 from bnode.spec.job import Model
-from bnode.spec.layers import Shape
 
 
 class Network(nn.Module):

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from bnode.solvers import solve
 from bnode.solvers.engines import choose_engine
 from bnode.solvers.options import Options
-from bnode.spec.layers import Ode, Shape
+from bnode.spec.dataset import Shape
+from bnode.spec.layers import Ode
 
 
 class OdeBlock(nn.Module):

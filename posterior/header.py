@@ -7,7 +7,7 @@ import json
 import math
 import struct
 
-from bnode.spec.layers import Shape
+from bnode.spec.dataset import Shape
 
 VALUE_BYTES = 4
 ALIGNMENT = 8

@@ -4,8 +4,7 @@ import math
 
 from pydantic import BaseModel, ConfigDict
 
-from bnode.spec.dataset import Scaling
-from bnode.spec.layers import Shape
+from bnode.spec.dataset import Scaling, Shape
 
 
 class Manifest(BaseModel):

@@ -33,6 +33,10 @@ class Settings:
     def token_file(self) -> Path:
         return self.home / "token"
 
+    @property
+    def uploads_folder(self) -> Path:
+        return self.home / "uploads"
+
     def job_folder(self, job_id: str) -> Path:
         return self.home / "jobs" / job_id
 

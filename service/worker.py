@@ -7,6 +7,7 @@ import sys
 import torch
 
 from bnode.data.arrays import DataError
+from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
 from bnode.posterior.scores import Evaluation
 from bnode.service.database.connection import Database
@@ -47,7 +48,7 @@ def _run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
     spec = JobSpec.model_validate(job.spec)
     # The executor shows this process one GPU, whatever its number on the server.
     device = open_device(CPU if job.device == CPU else "cuda")
-    splits = load_splits(spec.data, settings.data_folder)
+    splits = load_splits(spec.data, Catalog(settings.data_folder, settings.uploads_folder))
     logger.info("Sampling %d steps on %d examples", spec.run.steps, len(splits.train.labels))
     stored = draw_samples(spec, splits, device, settings.draws_folder(job.id), recorder)
     if recorder.should_stop():

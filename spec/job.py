@@ -1,28 +1,15 @@
 """A job as it is asked for, and as it is stored once every default is filled in."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
+from bnode.spec.dataset import Data
 from bnode.spec.layers import Layer
 from bnode.spec.sampling import NormalPrior, Sampler
-from bnode.spec.section import FieldError, Section
+from bnode.spec.section import MAX_STEPS, Count, FieldError, Section
 
-MAX_STEPS = 2**31 - 1
-Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Steps = Annotated[int, Field(ge=0, le=MAX_STEPS)]
-
-
-class Data(Section):
-    dataset: str
-    batch_size: Count = 128
-    validation: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    """The share of the training examples held out, class by class. 0 trains on everything."""
-    scale: Literal["auto", "none"] = "auto"
-    """`auto` standardises each channel by the training split; `none` leaves inputs as they are."""
-
-    def validation_examples(self, examples: int) -> int:
-        return round(self.validation * examples)
 
 
 class Model(Section):

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from bnode.spec.dataset import Shape
 from bnode.spec.section import FieldError, Section
 from bnode.spec.solver import Solver
 
-Shape = tuple[int, ...]
 Activation = Literal["none", "relu", "tanh", "softplus", "silu"]
 Size = Annotated[int, Field(ge=1, le=65536)]
 

@@ -6,16 +6,18 @@ from typing import Any, cast
 
 from pydantic import ValidationError
 
-from bnode.spec.dataset import DatasetInfo
-from bnode.spec.job import MAX_STEPS, Data, JobRequest, JobSpec, Model, Run, RunRequest
+from bnode.spec.dataset import Data, DatasetInfo, TargetKind
+from bnode.spec.job import JobRequest, JobSpec, Model, Run, RunRequest
 from bnode.spec.layers import Conv, Dense, Ode, infer_shapes
 from bnode.spec.presets import PRESETS, Document
-from bnode.spec.section import FieldError, Mistake, SpecError
+from bnode.spec.section import MAX_STEPS, FieldError, Mistake, SpecError
 
 DEFAULT_DRAWS = 100
 
+Describe = Callable[[Data, TargetKind], DatasetInfo]
 
-def resolve(document: object, describe: Callable[[str], DatasetInfo]) -> JobSpec:
+
+def resolve(document: object, describe: Describe) -> JobSpec:
     """Raises a SpecError that names the field. `describe` raises a ValueError for a bad name."""
     try:
         merged = _apply_preset(document)
@@ -51,16 +53,18 @@ def _apply_preset(document: object) -> object:
     return merge(PRESETS[name], document)
 
 
-def _describe(data: Data, describe: Callable[[str], DatasetInfo]) -> DatasetInfo:
+def _describe(data: Data, describe: Describe) -> DatasetInfo:
     try:
-        return describe(data.dataset)
+        return describe(data, "auto")
+    except FieldError:
+        raise
     except ValueError as error:
         raise FieldError("data.dataset", str(error)) from None
 
 
 def _check_model(model: Model, dataset: DatasetInfo) -> None:
     output = infer_shapes(model.layers, dataset.input_shape, "model.layers")[-1]
-    classes = len(dataset.classes)
+    classes = len(dataset.classes or ())
     if output != (classes,):
         raise FieldError(
             f"model.layers[{len(model.layers) - 1}]",
@@ -72,14 +76,7 @@ def _check_model(model: Model, dataset: DatasetInfo) -> None:
 
 
 def _steps_per_epoch(data: Data, dataset: DatasetInfo) -> int:
-    held_out, classes = data.validation_examples(dataset.examples), len(dataset.classes)
-    training = dataset.examples - held_out
-    if data.validation and min(held_out, training) < classes:
-        raise FieldError(
-            "data.validation",
-            f"This holds out {held_out} of {dataset.examples} examples, but each side of the split "
-            f"needs at least {classes}, one for each class: choose a share nearer 0.1, or 0.",
-        )
+    training = data.split_sizes(dataset)["train"]
     if data.batch_size > training:
         raise FieldError(
             "data.batch_size", f"The training split has {training} examples: use at most that many."

@@ -7,7 +7,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+MAX_STEPS = 2**31 - 1
+
 Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 # The union tag of a step size that is a mapping. Every other mapping is tagged by its `type`.
 SCHEDULE_TAG = "schedule"
 

@@ -54,7 +54,7 @@ def _manifest(spec: JobSpec, splits: Splits, network: Network) -> Manifest:
         chains=spec.sampler.chains,
         parameters={name: tuple(weight.shape) for name, weight in network.named_parameters()},
         input_shape=splits.info.input_shape,
-        input_range=(splits.train.inputs.min(), splits.train.inputs.max()),
+        input_range=splits.input_range,
         scaling=splits.scaling,
         classes=splits.info.classes,
     )

@@ -11,6 +11,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 from sqlalchemy.orm import Session
 
+from bnode.data.catalog import Catalog
 from bnode.service.database import jobs
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import Job
@@ -26,6 +27,10 @@ class Service:
     token: str = field(repr=False)
     stopping: threading.Event = field(default_factory=threading.Event)
     """Set at shutdown, which open event streams would otherwise hold up."""
+
+    @property
+    def catalog(self) -> Catalog:
+        return Catalog(self.settings.data_folder, self.settings.uploads_folder)
 
 
 async def _service(request: Request) -> Service:

@@ -4,14 +4,12 @@ import hashlib
 import json
 import shutil
 from datetime import datetime
-from functools import partial
 from http import HTTPStatus
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 from pydantic import BaseModel, Field
 
-from bnode.data.catalog import describe
 from bnode.service.database import jobs
 from bnode.service.database.tables import Job, State
 from bnode.service.devices import NoSuchDeviceError
@@ -74,7 +72,7 @@ def submit_job(
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> JobView:
     """Queues a job. Sent again with the same Idempotency-Key, it returns the same job."""
-    spec = resolve(document, partial(describe, root=service.settings.data_folder))
+    spec = resolve(document, service.catalog.describe)
     try:
         service.hardware.candidates(spec.run.device)
     except NoSuchDeviceError as error:

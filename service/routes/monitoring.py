@@ -17,7 +17,7 @@ from bnode.service.database.tables import FINISHED, Event, State
 from bnode.service.routes.context import CommaSeparated, Parameters, Service, TheJob, TheService
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.series import Series, to_series
-from bnode.spec.job import MAX_STEPS
+from bnode.spec.section import MAX_STEPS
 
 EVENT_POLL_SECONDS = 0.2
 LOG_CHUNK_BYTES = 1 << 16

@@ -13,8 +13,8 @@ from bnode.service.database.tables import FINISHED, Job
 from bnode.service.routes.context import CommaSeparated, Parameters, Service, TheJob, TheService
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.ranges import ranged_response
-from bnode.spec.job import MAX_STEPS
-from bnode.spec.layers import Shape
+from bnode.spec.dataset import Shape
+from bnode.spec.section import MAX_STEPS
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["samples"])
 

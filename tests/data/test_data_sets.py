@@ -4,12 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from bnode.data.arrays import DataError, Examples
-from bnode.data.catalog import describe
+from bnode.data.arrays import DataError, hold_out
+from bnode.data.catalog import Catalog
 from bnode.data.mnist import FILES
-from bnode.data.splits import load_splits, standardise
-from bnode.spec.job import Data
+from bnode.data.splits import load_splits, summarise
+from bnode.spec.dataset import Data
 from tests.data.idx_files import idx_bytes, write_mnist
 
 ALL_OF_MNIST = Data(dataset="mnist", validation=0)
@@ -23,24 +25,33 @@ def torchvision_datasets(monkeypatch):
     return datasets
 
 
+def catalog(folder):
+    return Catalog(folder, folder / "uploads")
+
+
 def test_holding_out_keeps_each_class_in_proportion_and_every_example_once():
-    labels = np.repeat([0, 1, 2], [700, 250, 50])
-    examples = Examples(np.arange(1000), labels)
-    rest, held = examples.hold_out(100)
-    assert np.bincount(held.labels).tolist() == [70, 25, 5]
-    assert sorted([*rest.inputs, *held.inputs]) == list(range(1000))
-    assert (labels[held.inputs] == held.labels).all()
-    assert (examples.hold_out(100)[1].inputs == held.inputs).all()
+    everything, labels = np.arange(1000), np.repeat([0, 1, 2], [700, 250, 50])
+    rest, held = hold_out(everything, labels, 100, seed=0)
+    assert np.bincount(labels[held]).tolist() == [70, 25, 5]
+    assert sorted([*rest, *held]) == list(range(1000))
+    assert (hold_out(everything, labels, 100, seed=0)[1] == held).all()
+    assert (hold_out(everything, labels, 100, seed=1)[1] != held).any()
 
 
-def test_a_class_too_small_to_split_is_a_data_error():
-    with pytest.raises(DataError, match=r"data\.validation"):
-        Examples(np.arange(21), np.repeat([0, 1], [20, 1])).hold_out(5)
+@given(st.lists(st.integers(0, 4), min_size=2), st.data())
+def test_any_classes_are_held_out_in_proportion_to_within_one_example(labels, data):
+    labels, count = np.array(labels), data.draw(st.integers(1, len(labels) - 1))
+    rest, held = hold_out(np.arange(len(labels)), labels, count, data.draw(st.integers(0, 99)))
+    assert (len(set(held)), len(rest)) == (count, len(labels) - count)
+    fair = np.bincount(labels, minlength=5) * count / len(labels)
+    assert np.abs(np.bincount(labels[held], minlength=5) - fair).max() < 1
 
 
 def test_digits_are_as_described_with_one_test_split_for_every_job(tmp_path):
-    split, whole = (load_splits(Data(dataset="digits", validation=v), tmp_path) for v in (0.1, 0))
-    assert whole.train.inputs.shape == (whole.info.examples, *whole.info.input_shape)
+    split, whole = (
+        load_splits(Data(dataset="digits", validation=v), catalog(tmp_path)) for v in (0.1, 0)
+    )
+    assert whole.train.inputs.shape == (whole.info.splits["train"], *whole.info.input_shape)
     assert len(split.train.labels) + len(split.held_out["validation"].labels) == 1437
     assert list(whole.held_out) == ["test"]
     assert (split.held_out["test"].inputs == whole.held_out["test"].inputs).all()
@@ -49,15 +60,15 @@ def test_digits_are_as_described_with_one_test_split_for_every_job(tmp_path):
 
 
 def test_scaling_is_learnt_on_the_training_split_or_not_at_all(tmp_path):
-    splits = load_splits(Data(dataset="digits"), tmp_path)
+    splits = load_splits(Data(dataset="digits"), catalog(tmp_path))
     assert splits.scaling.mean == pytest.approx([splits.train.inputs.mean()])
     assert splits.scaling.deviation == pytest.approx([splits.train.inputs.std()])
-    unscaled = load_splits(Data(dataset="digits", scale="none"), tmp_path).scaling
+    unscaled = load_splits(Data(dataset="digits", scale="none"), catalog(tmp_path)).scaling
     assert (unscaled.mean, unscaled.deviation) == ((0,), (1,))
 
 
 def test_a_constant_channel_is_not_divided_by_zero():
-    scaling = standardise(Examples(np.array([[[7], [0]], [[7], [4]]]), np.arange(2)))
+    scaling, _ = summarise(np.array([[[7], [0]], [[7], [4]]]))
     assert (scaling.mean, scaling.deviation) == ((7, 2), (1, 2))
 
 
@@ -73,8 +84,8 @@ def test_a_constant_channel_is_not_divided_by_zero():
 )
 def test_idx_files_are_found_in_each_usual_layout(tmp_path, dataset, folder, spell):
     images, _, _, test_labels = write_mnist(tmp_path / folder, spell)
-    splits = load_splits(Data(dataset=dataset, validation=0), tmp_path)
-    assert (splits.info.input_shape, splits.info.examples) == ((1, 6, 5), 100)
+    splits = load_splits(Data(dataset=dataset, validation=0), catalog(tmp_path))
+    assert (splits.info.input_shape, splits.info.splits["train"]) == ((1, 6, 5), 100)
     assert (splits.train.inputs[:, 0] == images).all()
     assert (splits.held_out["test"].labels == test_labels).all()
 
@@ -91,12 +102,12 @@ def test_files_that_do_not_belong_together_are_named(tmp_path, name, values, wor
     write_mnist(tmp_path / "mnist")
     (tmp_path / "mnist" / name).write_bytes(idx_bytes(values))
     with pytest.raises(DataError, match=words) as caught:
-        load_splits(ALL_OF_MNIST, tmp_path)
+        load_splits(ALL_OF_MNIST, catalog(tmp_path))
     assert name in str(caught.value)
 
 
 def test_describing_missing_data_downloads_nothing(tmp_path):
-    assert describe("mnist", tmp_path).examples == 60_000
+    assert catalog(tmp_path).describe(ALL_OF_MNIST).splits["train"] == 60_000
     assert not list(tmp_path.iterdir())
 
 
@@ -108,7 +119,7 @@ def test_missing_data_is_downloaded_once(tmp_path, torchvision_datasets):
 
     torchvision_datasets.MNIST = fetch
     for _ in range(2):
-        assert len(load_splits(ALL_OF_MNIST, tmp_path).train.labels) == 100
+        assert len(load_splits(ALL_OF_MNIST, catalog(tmp_path)).train.labels) == 100
     assert [path.name for path in tmp_path.iterdir()] == ["MNIST"]
 
 
@@ -121,12 +132,12 @@ def test_a_failed_download_leaves_no_file_and_says_where_to_put_them(
 
     torchvision_datasets.MNIST = fetch
     with pytest.raises(DataError, match=r"no route.*BNODE_DATA_DIR"):
-        load_splits(ALL_OF_MNIST, tmp_path)
+        load_splits(ALL_OF_MNIST, catalog(tmp_path))
     assert not any(path.is_file() for path in tmp_path.rglob("*"))
 
 
 def test_the_real_mnist_has_its_published_counts_and_moments(test_data):
-    splits = load_splits(Data(dataset="mnist"), test_data)
+    splits = load_splits(Data(dataset="mnist"), catalog(test_data))
     assert splits.train.inputs.shape == (54_000, 1, 28, 28)
     test_counts = np.bincount(splits.held_out["test"].labels).tolist()
     assert test_counts == [980, 1135, 1032, 1010, 982, 892, 958, 1028, 974, 1009]

@@ -1,9 +1,7 @@
 from contextlib import closing
-from functools import partial
 
 import pytest
 
-from bnode.data.catalog import describe
 from bnode.service.database import jobs
 from bnode.service.server import open_service
 from bnode.service.settings import Settings
@@ -23,7 +21,7 @@ def service(tmp_path):
 def enqueue(service):
     def enqueue(device="cpu"):
         document = SMALL_JOB | {"run": SMALL_JOB["run"] | {"device": device}}
-        spec = resolve(document, partial(describe, root=service.settings.data_folder))
+        spec = resolve(document, service.catalog.describe)
         with service.database.writing() as session:
             return jobs.submit(session, spec, "", None).id
 

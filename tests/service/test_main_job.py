@@ -6,15 +6,16 @@ import pytest
 from safetensors.numpy import load_file
 
 from bnode import posterior
+from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
-from bnode.spec.job import Data
+from bnode.spec.dataset import Data
 from tests.serving import SMALL_JOB, LiveServer
 
 
 def check_scores_reproduce(server, job, path):
     report = server.client.report(job["id"])
     loaded = posterior.load(server.client.download(job["id"], path))
-    held_out = load_splits(Data(**job["spec"]["data"]), server.home).held_out
+    held_out = load_splits(Data(**job["spec"]["data"]), Catalog(server.home, server.home)).held_out
     assert report["scores"].keys() == {"validation", "test"}
     for split, (inputs, labels) in held_out.items():
         prediction, scores = loaded.predict(inputs), report["scores"][split]

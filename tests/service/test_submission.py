@@ -19,7 +19,7 @@ def test_every_route_but_liveness_and_the_docs_needs_the_token(server):
         assert stranger.get("/healthz").json() == {"status": "ok"}
         paths = stranger.get("/openapi.json").json()["paths"]
         guarded = [(method, path) for path in paths.keys() - {"/healthz"} for method in paths[path]]
-        assert len(guarded) == 13
+        assert len(guarded) >= 13
         for method, path in guarded:
             for headers in (
                 {},

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from bnode.data.catalog import describe
+from bnode.data.catalog import Catalog
 from bnode.spec.resolve import resolve
 from bnode.spec.section import SpecError
 
@@ -37,12 +37,12 @@ sampler: {type: sgld, step_size: 0.1, temperature: 1.0, chains: 1}
 run: {epochs: 5, seed: 1, device: auto}
 """
 REFERENCE = YAML(typ="safe").load(REFERENCE_YAML)
-NO_DATA = Path(__file__).with_name("no-data")
+BUILT_IN = Catalog(*[Path(__file__).with_name("no-data")] * 2)
 REMOVED = object()
 
 
 def resolved(document):
-    return resolve(document, lambda name: describe(name, NO_DATA))
+    return resolve(document, BUILT_IN.describe)
 
 
 def changed(document, path, value):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bnode.data.catalog import describe
+from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
 from bnode.models.network import Network
 from bnode.posterior.export import Export, Selection
@@ -18,7 +18,7 @@ from bnode.training.environment import open_device
 from bnode.training.randomness import Stream, torch_generator
 from bnode.training.sampling import draw_samples
 
-NO_DATA = Path(__file__).with_name("no-data")
+BUILT_IN = Catalog(*[Path(__file__).with_name("no-data")] * 2)
 POOLED = [{"type": "max_pool", "size": 4}, {"type": "flatten"}]
 LOGITS = {"type": "dense", "units": 10}
 LINEAR_MODEL = {"layers": [*POOLED, LOGITS]}
@@ -37,12 +37,12 @@ def small_spec(**overrides):
         "sampler": {"type": "sgld", "step_size": 0.05},
         "run": {"steps": 12, "burn_in": 0, "thin": 1},
     }
-    return resolve(merge(document, overrides), lambda name: describe(name, NO_DATA))
+    return resolve(merge(document, overrides), BUILT_IN.describe)
 
 
 @cache
 def splits_for(data):
-    return load_splits(data, NO_DATA)
+    return load_splits(data, BUILT_IN)
 
 
 def new_chain(spec, device="cpu", train=None):

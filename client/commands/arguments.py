@@ -1,0 +1,17 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+JobId = Annotated[str, typer.Argument(help="As `submit` and `jobs` print it.")]
+Spec = Annotated[str, typer.Argument(help="A YAML or JSON file, or a preset such as mnist-sgld.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", help="Override one key, as in --set run.epochs=3.")
+]
+Home = Annotated[Path | None, typer.Option(help="Holds all state. Default: BNODE_HOME, ~/.bnode.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", dir_okay=False, help="Default: JOB_ID.safetensors."),
+]

@@ -1,0 +1,5 @@
+"""The commands for uploaded data sets."""
+
+import typer
+
+app = typer.Typer()

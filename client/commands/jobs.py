@@ -1,0 +1,76 @@
+"""The commands that act on a running server's jobs."""
+
+import json
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from bnode.client import display
+from bnode.client.api import Client
+from bnode.client.commands.arguments import JobId, Output, Overrides, Spec
+from bnode.client.spec_file import read_spec
+
+app = typer.Typer()
+
+
+@app.command()
+def submit(spec: Spec, overrides: Overrides = None) -> None:
+    """Queue a job on the server, and print its id."""
+    with Client() as client:
+        job = client.submit(read_spec(spec, overrides or ()))
+    for warning in job["warnings"]:
+        display.console(stderr=True).print(f"Warning: {warning}", style="yellow")
+    print(job["id"])
+
+
+@app.command()
+def jobs(
+    state: Annotated[str | None, typer.Option(help="Only those in this state.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9)] = 50,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the jobs as JSON.")] = False,
+) -> None:
+    """List the server's jobs, newest first."""
+    with Client() as client:
+        found = list(islice(client.jobs(state=state), limit))
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        display.show_jobs(found)
+
+
+@app.command()
+def watch(job_id: JobId) -> None:
+    """Show a job's progress, then its scores. Interrupting this leaves the job running."""
+    with Client() as client:
+        display.conclude(client, display.follow(client, job_id))
+
+
+@app.command()
+def cancel(job_id: JobId) -> None:
+    """Stop a job, and keep the draws that it has."""
+    with Client() as client:
+        client.cancel(job_id)
+        job = client.wait(job_id)
+    print(f"Job {job_id} ended as {job['state']} at step {job['step']}, with {job['draws']} draws.")
+
+
+@app.command()
+def download(
+    job_id: JobId,
+    output: Output = None,
+    chain: Annotated[list[int] | None, typer.Option(help="Only this chain. Repeatable.")] = None,
+    start: Annotated[int | None, typer.Option(help="The first draw, counting from 0.")] = None,
+    stop: Annotated[int | None, typer.Option(help="The draw to stop before.")] = None,
+    thin: Annotated[int | None, typer.Option(help="Take every this-many-th draw.")] = None,
+    parameter: Annotated[
+        list[str] | None, typer.Option(help="Only this one, or layer (layers.7). Repeatable.")
+    ] = None,
+) -> None:
+    """Save a job's draws as one safetensors file, also while it runs."""
+    with Client() as client:
+        path = output or f"{client.job(job_id)['id']}.safetensors"
+        saved = client.download(
+            job_id, path, chains=chain, start=start, stop=stop, thin=thin, parameters=parameter
+        )
+    display.announce_download(saved)

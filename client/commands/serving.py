@@ -1,0 +1,59 @@
+"""The commands that start a server."""
+
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+from bnode.client import display
+from bnode.client.api import Client
+from bnode.client.commands.arguments import Home, Output, Overrides, Spec
+from bnode.client.errors import ClientError
+from bnode.client.spec_file import read_spec
+from bnode.service.settings import Settings, token_from_environment
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    host: str = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    home: Home = None,
+) -> None:
+    """Run the server. Jobs that are running when it stops go on without it."""
+    from bnode.service.server import Server  # Slow to import, and most commands have no use for it.
+
+    settings = Settings.from_environment(home)
+    server = Server(settings, host, port)
+    token = "BNODE_TOKEN" if token_from_environment() else settings.token_file
+    display.console().print(f"Serving on {server.url} with the token in {token}")
+    server.run_until_stopped()
+
+
+@app.command()
+def run(spec: Spec, overrides: Overrides = None, output: Output = None, home: Home = None) -> None:
+    """Run one job on a server of its own, show its progress and scores, and save its draws."""
+    from bnode.service.server import Server
+
+    document = read_spec(spec, overrides or ())
+    if output and not os.access(output.parent, os.W_OK):
+        raise ClientError(f"Cannot write to the folder {output.parent}: choose another --output.")
+    server = Server(Settings.from_environment(home), "127.0.0.1", 0)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with server.in_background(), Client(server.url, server.token) as client:
+        job_id = client.submit(document)["id"]
+        try:
+            job = display.follow(client, job_id)
+        except KeyboardInterrupt:
+            display.console(stderr=True).print("Cancelling the job.")
+            client.cancel(job_id)
+            job = client.wait(job_id)
+        try:
+            display.conclude(client, job)
+        finally:
+            if job["draws"]:
+                display.announce_download(
+                    client.download(job_id, output or f"{job_id}.safetensors")
+                )
