@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
 from bnode.client.errors import ClientError
-from bnode.client.transport import Transport
+from bnode.client.file_parts import AnyPath, file_parts
+from bnode.client.transport import UPLOAD_TIMEOUT, Transport
 
 Document = dict[str, Any]
 
@@ -136,6 +137,30 @@ class Client:
             if partial.exists():
                 partial.unlink()
 
+    def upload(
+        self,
+        path: AnyPath | Sequence[AnyPath],
+        *,
+        name: str | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Document:
+        """Sends a file, a folder or several of them as one data set. Look at its `guesses`."""
+        fields = _query(name=name, options=json.dumps(dict(options)) if options else None)
+        with file_parts(path) as files:
+            return self._transport.json(
+                "POST", "/v1/datasets", data=fields, files=files, timeout=UPLOAD_TIMEOUT
+            )
+
+    def datasets(self) -> list[Document]:
+        """The built-in ones, then the uploads."""
+        return list(self._transport.json("GET", "/v1/datasets")["items"])
+
+    def dataset(self, name: str) -> Document:
+        return self._transport.json("GET", _dataset_path(name))
+
+    def delete_dataset(self, name: str) -> None:
+        self._transport.text("DELETE", _dataset_path(name))
+
     def _post_spec(self, path: str, spec: Mapping[str, Any], headers: dict[str, str]) -> Document:
         # Unlike httpx, json.dumps lets NaN through, for the server to say which field holds it.
         body, headers = json.dumps(dict(spec)), headers | {"Content-Type": "application/json"}
@@ -146,6 +171,12 @@ def _path(job_id: str, suffix: str = "") -> str:
     if not job_id.strip("."):
         raise ClientError(f"{job_id!r} is not a job's id: `bnode jobs` lists them.")
     return f"/v1/jobs/{quote(job_id, safe='')}{suffix}"
+
+
+def _dataset_path(name: str) -> str:
+    if "/" in name or not name.strip("."):
+        raise ClientError(f"{name!r} is not a data set's name: `bnode datasets` lists them.")
+    return f"/v1/datasets/{quote(name, safe='', errors='replace')}"
 
 
 def _query(**values: Any) -> Document:

@@ -14,6 +14,8 @@ from bnode.service.settings import Settings, is_sendable, token_from_environment
 DEFAULT_URL = "http://127.0.0.1:8000"
 # Longer than the pause between an event stream's keep-alive comments.
 TIMEOUT = httpx.Timeout(90, connect=10)
+# The answer to an upload comes once all of it has been read, however long that takes.
+UPLOAD_TIMEOUT = httpx.Timeout(90, connect=10, read=None)
 
 
 class Transport:

@@ -71,10 +71,14 @@ class Loaded(NamedTuple):
 
     @classmethod
     def joining(cls, **parts: Examples) -> "Loaded":
-        stops = np.cumsum([len(part.labels) for part in parts.values()])
-        splits = np.split(np.arange(stops[-1]), stops[:-1])
         joined = Examples(*map(np.concatenate, zip(*parts.values(), strict=True)))
-        return cls(joined, dict(zip(parts, splits, strict=True)))
+        sizes = {name: len(part.labels) for name, part in parts.items()}
+        return cls(joined, consecutive_splits(sizes))
+
+
+def consecutive_splits(sizes: dict[str, int]) -> dict[str, Indices]:
+    stops = np.cumsum(list(sizes.values()))
+    return dict(zip(sizes, np.split(np.arange(stops[-1]), stops[:-1]), strict=True))
 
 
 def chunks(inputs: Inputs) -> Iterator[NDArray[Any]]:

@@ -1,12 +1,16 @@
 """The data sets that a job can name."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Protocol
 
 from bnode.data.arrays import DataError, Loaded
 from bnode.data.digits import Digits
 from bnode.data.mnist import MnistLike
+from bnode.data.uploads.description import Description
+from bnode.data.uploads.store import Store
+from bnode.data.uploads.view import ArraysView, TableView, open_view, refuse_roles
 from bnode.spec.dataset import Data, DatasetInfo, TargetKind
 from bnode.spec.section import FieldError
 
@@ -23,6 +27,7 @@ BUILT_IN: dict[str, BuiltIn] = {
     "digits": Digits(),
     "mnist": MnistLike("mnist", "MNIST"),
     "fashion-mnist": MnistLike("fashion-mnist", "FashionMNIST"),
+    "kmnist": MnistLike("kmnist", "KMNIST"),
 }
 
 
@@ -31,21 +36,39 @@ class Catalog:
     built_in_folder: Path
     uploads_folder: Path
 
+    @property
+    def uploads(self) -> Store:
+        return Store(self.uploads_folder)
+
     def describe(self, data: Data, kind: TargetKind = "auto") -> DatasetInfo:
         """Raises a FieldError for the key of the job that is at fault, or else a DataError."""
-        return self._built_in(data, kind).describe(self.built_in_folder)
+        if data.dataset in BUILT_IN:
+            return _built_in(data, kind).describe(self.built_in_folder)
+        return self._uploaded(data, kind).info
 
     def load(self, data: Data, kind: TargetKind = "auto") -> Loaded:
-        return self._built_in(data, kind).load(self.built_in_folder)
+        if data.dataset in BUILT_IN:
+            return _built_in(data, kind).load(self.built_in_folder)
+        return self._uploaded(data, kind).load()
 
-    def _built_in(self, data: Data, kind: TargetKind) -> BuiltIn:
-        name = data.dataset
-        if name not in BUILT_IN:
-            raise DataError(f"Unknown data set {name!r:.60}: choose from {', '.join(BUILT_IN)}.")
-        if data.target is not None or data.features is not None:
-            key = "data.features" if data.target is None else "data.target"
-            raise FieldError(key, f"Only a table has columns, and {name} is none: remove this.")
-        if kind == "values":
-            message = f"The labels of {name} are classes: use categorical, or leave this out."
-            raise FieldError("likelihood.type", message)
-        return BUILT_IN[name]
+    def explain_unknown(self, name: str) -> str:
+        names = [*BUILT_IN, *(upload.submission.name for upload in self.uploads.readable())]
+        close = get_close_matches(name, names, n=1)
+        guess = f" Did you mean {close[0]!r}?" if close else ""
+        return (
+            f"Unknown data set {name!r:.60}: choose from {', '.join(BUILT_IN)} and the uploads "
+            f"that `bnode datasets` lists, or send a file with `bnode upload`.{guess}"
+        )
+
+    def _uploaded(self, data: Data, kind: TargetKind) -> ArraysView | TableView:
+        if (folder := self.uploads.find(data.dataset)) is None:
+            raise DataError(self.explain_unknown(data.dataset))
+        return open_view(folder, Description.read(folder), data, kind)
+
+
+def _built_in(data: Data, kind: TargetKind) -> BuiltIn:
+    refuse_roles(data)
+    if kind == "values":
+        message = f"The labels of {data.dataset} are classes: use categorical, or leave this out."
+        raise FieldError("likelihood.type", message)
+    return BUILT_IN[data.dataset]

@@ -4,7 +4,7 @@ from importlib import metadata
 
 from fastapi import Depends, FastAPI
 
-from bnode.service.routes import jobs, monitoring, samples, system
+from bnode.service.routes import datasets, jobs, monitoring, samples, system
 from bnode.service.routes.context import Service, require_token
 from bnode.service.routes.problems import handle_errors
 
@@ -12,8 +12,9 @@ from bnode.service.routes.problems import handle_errors
 def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="bnode", version=metadata.version("bnode"), redoc_url=None)
     app.state.service = service
+    service.catalog.uploads.sweep()
     handle_errors(app)
-    for routes in (jobs, monitoring, samples, system):
+    for routes in (datasets, jobs, monitoring, samples, system):
         app.include_router(routes.router, prefix="/v1", dependencies=[Depends(require_token)])
 
     @app.get("/healthz", tags=["system"])

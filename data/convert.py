@@ -1,0 +1,109 @@
+"""Turns the files of an upload into a stored data set. Not for the API process: it is heavy."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from bnode.data.arrays import DataError
+from bnode.data.formats import FORMATS
+from bnode.data.reading.archives import Unpacker
+from bnode.data.reading.context import Entry, Format, Reading, some
+from bnode.data.uploads.description import Arrays, Description, Preview, Submission
+from bnode.data.uploads.options import Options
+from bnode.data.uploads.view import open_view
+from bnode.spec.dataset import Data
+from bnode.spec.section import FieldError
+
+# Files that people do bring, by how they start, and what to do about each.
+UNREADABLE = {
+    rb"\Z": "is empty: check that it was saved",
+    rb"\x80[\x02-\x05]": "is a pickle, which is never read: save the arrays with numpy.savez",
+    rb"MATLAB 5": "is in MATLAB's older format: save it with -v7.3",
+    rb"\xd0\xcf\x11\xe0": "is an .xls workbook, or has a password: save it as plain .xlsx or CSV",
+    rb"PK.{28}mimetype": "is an OpenDocument file: save it as .xlsx or CSV",
+    rb"PAR1|ARROW1": "is a Parquet or Arrow file: save it as CSV",
+    rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd": "is a 7z, RAR or Zstandard archive: use zip or tar",
+    rb"(?i:\s*<(!doctype|html|\?xml))": "is a web page or XML: download the data file itself",
+    rb'\s*(\[\s*[\[{]|\{\s*")': "is JSON: save it as CSV",
+}
+
+
+def convert(submission: Submission, paths: Sequence[Path], scratch: Path, folder: Path) -> None:
+    """Fills `folder` from the submission's files, which lie at `paths` and are used up."""
+    reading = Reading(Options.model_validate(submission.options), folder)
+    files = [Entry(file.name, path) for file, path in zip(submission.files, paths, strict=True)]
+    entries = Unpacker(scratch, reading).unpack(files)
+    if not entries:
+        raise DataError(f"There are no data files in {files[0].name}: check what was packed.")
+    if twice := [name for name, n in Counter(entry.name for entry in entries).items() if n > 1]:
+        raise DataError(f"The upload holds {some(twice)} more than once: keep one of each name.")
+    chosen, entries = _choose_format(entries, reading)
+    if idle := submission.options.keys() - {"format", *chosen.options}:
+        raise DataError(
+            f"The option `{min(idle)}` does not apply to {chosen.name} files: remove it. They "
+            f"take {', '.join(chosen.options)}."
+        )
+    contents = chosen.read(entries, reading)
+    description = Description(
+        submission=submission,
+        uploaded_at=datetime.now(UTC),
+        read_as=chosen.name,
+        contents=contents,
+        guesses=tuple(reading.guesses),
+    )
+    description.model_copy(update={"preview": _preview(folder, description)}).write(folder)
+
+
+def _choose_format(entries: list[Entry], reading: Reading) -> tuple[Format, list[Entry]]:
+    """The format that most of the bytes are in, and its files."""
+    groups: dict[Format | None, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(_recognise(entry), []).append(entry)
+    names = [group.name for group in groups if group]
+    if (wanted := reading.options.format) and wanted not in names and names:
+        raise DataError(f"The option `format` is {wanted!r:.60}, but the files are {some(names)}.")
+    candidates = [g for g in groups if not wanted or g is None or g.name == wanted]
+    sizes = {g: sum(entry.path.stat().st_size for entry in groups[g]) for g in candidates}
+    chosen = max(candidates, key=lambda g: (bool(g and wanted), sizes[g]))
+    if chosen is None:
+        culprit = max(groups[None], key=lambda entry: entry.path.stat().st_size)
+        known = ", ".join(known.name for known in FORMATS)
+        reason = _why_unreadable(culprit.head()) or f"is in none of the formats {known}: convert it"
+        raise DataError(f"{culprit.name} {reason}.")
+    ours = groups.pop(chosen)
+    others = [entry for group in groups.values() for entry in group]
+    # A file that is named like the ones that are read, and is unlike them, is one of them gone bad.
+    suffixes = {Path(entry.name).suffix.lower() for entry in ours} - {""}
+    for entry in others:
+        if Path(entry.name).suffix.lower() in suffixes:
+            raise DataError(f"{entry.name} is empty or damaged: replace it, or remove it.")
+    if others:
+        reading.guess(
+            f"Only the {chosen.name} files are read, and not {some(e.name for e in others)}. "
+            "The option `format` changes that."
+        )
+    return chosen, ours
+
+
+def _recognise(entry: Entry) -> Format | None:
+    head = entry.head()
+    return None if _why_unreadable(head) else next((f for f in FORMATS if f.recognises(head)), None)
+
+
+def _why_unreadable(head: bytes) -> str | None:
+    return next((why for start, why in UNREADABLE.items() if re.match(start, head, re.S)), None)
+
+
+def _preview(folder: Path, description: Description) -> Preview:
+    try:
+        view = open_view(folder, description, Data(dataset=description.submission.name), "auto")
+    except (FieldError, DataError) as error:
+        if isinstance(description.contents, Arrays):
+            raise
+        # A job can still use a table, by giving its columns other roles.
+        where = f"{error.key}: " if isinstance(error, FieldError) else ""
+        return Preview(problem=f"{where}{error}")
+    counts = view.target.counts
+    return Preview(info=view.info, class_counts=tuple(counts.values()) if counts else None)

@@ -1,0 +1,139 @@
+"""CSV, TSV and their relatives."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from bnode.data.arrays import CHUNK_BYTES, DataError
+from bnode.data.reading.context import Entry, Format, Reading
+from bnode.data.tables.grid import SAMPLE_ROWS, Sheet
+from bnode.data.tables.storing import TABLE_OPTIONS, store_table
+from bnode.data.uploads.description import Table
+
+# The mark of UTF-32 starts with that of UTF-16.
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+# In order of preference: commas may be decimal marks, and spaces part of any text.
+SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
+EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
+MAX_LINE_CHARACTERS = 1 << 24
+
+
+def _recognises(head: bytes) -> bool:
+    text = head.decode(_evident_encoding(head) or "latin-1", errors="ignore")
+    return not re.search(r"[\x00-\x08\x0e-\x19]", text)
+
+
+def _read(entries: Sequence[Entry], reading: Reading) -> Table:
+    return store_table([_sheet(entry, reading) for entry in entries], reading)
+
+
+def _sheet(entry: Entry, reading: Reading) -> Sheet:
+    encoding = _encoding(entry, reading)
+    separator: str | None = reading.options.separator
+    if separator is None:
+        separator = _guess_separator(list(islice(_lines(entry, encoding), SAMPLE_ROWS)))
+        reading.guess(
+            f"The separator in {entry.name} is taken to be {separator!r}. The option `separator` "
+            "changes that."
+        )
+    character = SEPARATORS[separator]
+    return Sheet(
+        entry.name,
+        lambda: _rows(_lines(entry, encoding), character, entry.name),
+        hints_decimal_comma=character == ";",
+    )
+
+
+def _evident_encoding(head: bytes) -> str | None:
+    for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
+        if not head.startswith(tuple(MARKS)) and high_bytes.count(0) > 0.4 * len(head):
+            return name
+    return next((name for mark, name in MARKS.items() if head.startswith(mark)), None)
+
+
+def _encoding(entry: Entry, reading: Reading) -> str:
+    known = reading.options.encoding or _evident_encoding(entry.head())
+    for encoding in [known] if known else ["utf-8", "cp1252"]:
+        try:
+            "".encode(encoding)
+        except (LookupError, ValueError):
+            raise DataError(f"Unknown `encoding` {known!r:.60}: try utf-8 or cp1252.") from None
+        if (line := _first_undecodable_line(entry, encoding)) is None:
+            if encoding == "cp1252" and not known:
+                reading.guess(
+                    f"{entry.name} is not UTF-8, and is read as Windows-1252. If its names look "
+                    "wrong, set the option `encoding`."
+                )
+            return encoding
+    raise DataError(
+        f"Row {line} of {entry.name} is not {known or 'UTF-8 or Windows-1252'} text: save the "
+        "file as UTF-8, or set the option `encoding`."
+    )
+
+
+def _first_undecodable_line(entry: Entry, encoding: str) -> int | None:
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    with entry.path.open("rb") as file:
+        try:
+            while chunk := file.read(CHUNK_BYTES):
+                line += decoder.decode(chunk).count("\n")
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError as error:
+            return line + error.object.count(b"\n", 0, error.start)
+        except UnicodeError:
+            return line
+    return None
+
+
+def _lines(entry: Entry, encoding: str) -> Iterator[str]:
+    with entry.path.open(encoding=encoding) as file:
+        while line := file.readline(MAX_LINE_CHARACTERS):
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise DataError(f"{entry.name} has a line of over 16 MB: is it a table?")
+            yield line.lstrip("\ufeff").rstrip("\x1a")  # DOS ends a file with Ctrl-Z.
+
+
+def _guess_separator(lines: list[str]) -> str:
+    """The one that cuts the most lines into the same number of cells."""
+    if lines and (hint := EXCEL_HINT.fullmatch(lines[0])):
+        return next((name for name, c in SEPARATORS.items() if c == hint[1]), ",")
+    lines = [line for line in lines if line.strip() and not line.startswith("# ")]
+    scores = {}
+    for name, character in SEPARATORS.items():
+        widths: Counter[int] = Counter()
+        with suppress(DataError):  # The wrong separator, or the sample's end, can break a quote.
+            widths.update(len(cells) for _, cells in _rows(lines, character, "") if len(cells) > 1)
+        scores[name] = max(widths.values(), default=0)
+    scores["space"] //= 2
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+
+
+def _rows(lines: Iterable[str], separator: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    # Strict, since a stray quote would otherwise swallow the rows that follow it.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    number = 1
+    try:
+        for cells in reader:
+            if number > 1 or not EXCEL_HINT.fullmatch(separator.join(cells)):
+                yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(
+            f"Row {number} of {name} has a quote that does not end with its cell ({error}): close "
+            'it, and write a quote within a quoted cell as "".'
+        ) from None
+
+
+DELIMITED = Format("csv", _recognises, _read, ("encoding", "separator", *TABLE_OPTIONS))

@@ -1,0 +1,84 @@
+"""HDF5, which includes MATLAB's -v7.3 files and Julia's JLD2."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import PurePosixPath
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from bnode.data.arrays import DataError
+from bnode.data.reading.arrays import ARRAY_OPTIONS, store_arrays
+from bnode.data.reading.context import Entry, Format, Reading
+from bnode.data.uploads.description import Arrays
+from bnode.spec.dataset import Shape
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# A writer may put a block of its own first.
+SIGNATURE_OFFSETS = (0, 512, 1024, 2048)
+
+
+class _Dataset:
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self._dataset = dataset
+        self.shape: Shape = dataset.shape or ()
+        self.dtype: np.dtype[Any] = dataset.dtype
+
+    def read(self, axis: int, start: int, stop: int) -> NDArray[Any]:
+        return np.asarray(self._dataset[(slice(None),) * axis + (slice(start, stop),)])
+
+
+def _recognises(head: bytes) -> bool:
+    return any(head.startswith(SIGNATURE, offset) for offset in SIGNATURE_OFFSETS)
+
+
+def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
+    arrays = {}
+    with ExitStack() as files:
+        for entry in entries:
+            folder = f"{PurePosixPath(entry.name).with_suffix('')}/" if len(entries) > 1 else ""
+            try:
+                found = _datasets(files.enter_context(_open(entry)), entry.name)
+                arrays |= {folder + key: _Dataset(dataset) for key, dataset in found.items()}
+            except (OSError, KeyError, RuntimeError, TypeError, UnicodeError) as error:
+                raise DataError(
+                    f"{entry.name} is damaged or cut short ({error}): close it in the program "
+                    "that writes it, and copy it again."
+                ) from None
+        from_matlab = entries[0].head().startswith(b"MATLAB")
+        return store_arrays(arrays, reading, column_major=from_matlab)
+
+
+def _open(entry: Entry) -> h5py.File:
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    # With the examples last, reads are short and far apart, and each would fill this buffer.
+    access.set_sieve_buf_size(0)
+    return h5py.File(h5py.h5f.open(os.fsencode(entry.path), h5py.h5f.ACC_RDONLY, access))
+
+
+def _datasets(file: h5py.File, name: str) -> dict[str, h5py.Dataset]:
+    links: dict[str, object] = {}
+    file.visititems_links(links.__setitem__)
+    # All are checked before any is followed, since a soft link can lead through an external one.
+    for key, link in links.items():
+        if isinstance(link, h5py.ExternalLink):
+            raise _reaches_outside(key, name)
+    # MATLAB keeps the parts of its cell arrays under #refs#.
+    nodes = {key: file.get(key) for key in links if not key.startswith("#")}
+    datasets = {key: node for key, node in nodes.items() if isinstance(node, h5py.Dataset)}
+    for key, dataset in datasets.items():
+        if dataset.is_virtual or dataset.external:
+            raise _reaches_outside(key, name)
+    return datasets
+
+
+def _reaches_outside(key: str, name: str) -> DataError:
+    return DataError(
+        f"{key!r} in {name} refers to another file, which is never followed: copy its values in."
+    )
+
+
+HDF5 = Format("hdf5", _recognises, _read, ARRAY_OPTIONS)

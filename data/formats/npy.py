@@ -1,0 +1,31 @@
+"""NumPy's .npy files. An .npz is a zip of them, and has been unpacked by now."""
+
+from collections.abc import Sequence
+from tokenize import TokenError
+
+from bnode.data.arrays import DataError
+from bnode.data.reading.arrays import ARRAY_OPTIONS, store_arrays
+from bnode.data.reading.context import Entry, Format, Reading
+from bnode.data.uploads.description import Arrays
+from bnode.data.uploads.raw import RawArray
+
+
+def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
+    return store_arrays({e.name.removesuffix(".npy"): _array(e) for e in entries}, reading)
+
+
+def _array(entry: Entry) -> RawArray:
+    try:
+        array = RawArray.from_npy(entry.path)
+    except (ValueError, SyntaxError, TokenError) as error:
+        raise DataError(f"{entry.name} is damaged ({error}): save it again.") from None
+    if array.dtype.hasobject:
+        raise DataError(
+            f"{entry.name} holds pickled Python objects, which are never read: convert it with "
+            "astype(str) or astype(float), and save it again."
+        )
+    array.check_length(entry.name)
+    return array
+
+
+NPY = Format("npy", lambda head: head.startswith(b"\x93NUMPY"), _read, ARRAY_OPTIONS)

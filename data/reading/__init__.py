@@ -1,0 +1,1 @@
+"""What the file formats share in turning an upload into arrays."""

@@ -1,0 +1,105 @@
+"""Stores arrays of labels: numbers, booleans, text, one-hot rows or several values each."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnode.data.arrays import DataError
+from bnode.data.reading.context import Reading
+from bnode.data.reading.keys import Named
+from bnode.data.uploads.description import LABELS_FILE, Column
+from bnode.data.uploads.limits import CLASSES
+from bnode.data.uploads.options import ColumnType
+from bnode.data.uploads.raw import writing_npy
+
+TYPES: dict[str, ColumnType] = {
+    "b": "boolean",
+    **dict.fromkeys("iuf", "number"),
+    **dict.fromkeys("SUO", "text"),
+}
+
+
+def store_labels(parts: Sequence[Named], axis: int, reading: Reading) -> Column:
+    """`parts` has one array for each split, and `axis` counts their examples."""
+    first, (kind, width) = parts[0], _form(parts[0], axis)
+    for part in parts:
+        if _form(part, axis) != (kind, width):
+            raise DataError(f"The labels in {part} and {first} differ in kind: save them alike.")
+    total, path = sum(part.array.shape[axis] for part in parts), reading.folder / LABELS_FILE
+    if kind == "text":
+        return _store_text(parts, axis, total, reading)
+    one_hot = width > 1 and _is_one_hot(parts, axis, reading)
+    with writing_npy(path, (total, 1 if one_hot else width), np.float64) as writer:
+        for part, start, block in _rows(parts, axis):
+            check_finite(block, part.key, start)
+            writer.append(block.argmax(axis=1) if one_hot else block)
+    return Column(name=first.key, type="number" if width > 1 else kind)
+
+
+def check_finite(block: NDArray[Any], key: str, start: int) -> None:
+    """Networks compute in float32, so a value beyond its range is as bad as infinity."""
+    if block.dtype.kind == "f" and not (fine := np.abs(block) <= np.finfo(np.float32).max).all():
+        example, *place = map(int, np.unravel_index(fine.argmin(), block.shape))
+        within = f", at {place}" if block[0].size > 1 else ""
+        raise DataError(
+            f"{key!r} holds {str(block[example, *place]).replace('nan', 'NaN')} in example "
+            f"{start + example} (counting from 0){within}: mend or remove that example."
+        )
+
+
+def _form(part: Named, axis: int) -> tuple[ColumnType, int]:
+    shape, dtype = part.array.shape, part.array.dtype
+    width = math.prod(shape) // shape[axis]
+    if dtype.kind not in TYPES or (TYPES[dtype.kind] == "text" and width > 1):
+        raise DataError(f"{part} holds {dtype}: a label is numbers, a boolean or one string.")
+    if sum(size > 1 for size in shape) > 2:
+        raise DataError(f"{part} has too many axes for labels: give each example one, or a row.")
+    return TYPES[dtype.kind], width
+
+
+def _rows(parts: Sequence[Named], axis: int) -> Iterator[tuple[Named, int, NDArray[Any]]]:
+    for part in parts:
+        for start, block in part.blocks(axis):
+            yield part, start, block.reshape(len(block), -1)
+
+
+def _is_one_hot(parts: Sequence[Named], axis: int, reading: Reading) -> bool:
+    exception = None
+    for part, start, block in _rows(parts, axis):
+        if not ((block == 0) | (block == 1)).all():
+            return False
+        if exception is None and (odd := block.sum(axis=1) != 1).any():
+            exception = f"example {start + odd.argmax()} of {part.key!r}"
+    if exception:
+        raise DataError(
+            f"The labels look one-hot, but {exception} (counting from 0) does not have exactly "
+            "one 1: give each example one class."
+        )
+    reading.guess(f"The labels in {parts[0]} are taken for one-hot, with classes counted from 0.")
+    return True
+
+
+def _store_text(parts: Sequence[Named], axis: int, total: int, reading: Reading) -> Column:
+    codes: dict[str, int] = {}
+    with writing_npy(reading.folder / LABELS_FILE, (total, 1), np.float64) as writer:
+        for part, start, block in _rows(parts, axis):
+            names = [_text(label, part, start + i) for i, label in enumerate(block[:, 0].tolist())]
+            writer.append(np.array([codes.setdefault(name, len(codes)) for name in names]))
+            CLASSES.check(len(codes), str(part))
+    return Column(name=parts[0].key, type="text", values=tuple(codes))
+
+
+def _text(label: object, part: Named, index: int) -> str:
+    try:
+        text = label.decode() if isinstance(label, bytes) else label
+        if isinstance(text, str) and text.strip().encode():
+            return text.strip()  # Arrays of fixed width pad their strings.
+    except UnicodeError:
+        pass
+    raise DataError(
+        f"The label of example {index} (counting from 0) in {part.key!r} is {label!r:.60}: "
+        "save it as a number, or as a name in UTF-8."
+    )

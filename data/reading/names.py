@@ -1,0 +1,44 @@
+"""The usual names of splits, inputs and labels, in keys, files and folders."""
+
+import re
+from typing import Literal
+
+Role = Literal["inputs", "labels"]
+
+SPLIT_WORDS = {
+    "train": ("train", "training", "tr", "trn"),
+    "validation": ("validation", "valid", "val", "va", "dev"),
+    "test": ("test", "testing", "te", "tst", "t10k"),
+}
+SPLITS = tuple(SPLIT_WORDS)
+ROLE_WORDS: dict[Role, tuple[str, ...]] = {
+    "labels": ("y", "ys", "label", "labels", "lbl", "lbls", "target", "targets"),
+    "inputs": ("x", "xs", "image", "images", "img", "imgs", "input", "inputs", "features", "data"),
+}
+
+_SPLIT = "|".join(word for words in SPLIT_WORDS.values() for word in words)
+_ROLE = "|".join(word for words in ROLE_WORDS.values() for word in words)
+_GLUED = re.compile(f"({_SPLIT})({_ROLE}|set)|({_ROLE})({_SPLIT})")
+
+
+def split_of(name: str) -> str | None:
+    found = (s for word in _words(name) for s, usual in SPLIT_WORDS.items() if word in usual)
+    return next(found, None)
+
+
+def role_of(name: str) -> Role | None:
+    """The innermost part of a path decides. Within it labels win, as in `image_labels`."""
+    for part in reversed(name.split("/")):
+        for role, usual in ROLE_WORDS.items():
+            if any(word in usual for word in _words(part)):
+                return role
+    return None
+
+
+def _words(name: str) -> list[str]:
+    """Last first. `x_train`, `trainX`, `Xtrain` and `train/x` have the same two."""
+    words: list[str] = []
+    for word in re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()):
+        glued = _GLUED.fullmatch(word)
+        words += filter(None, glued.groups()) if glued else [word]
+    return words[::-1]

@@ -1,0 +1,1 @@
+"""From rows of text, as people save them, to typed columns."""

@@ -1,0 +1,86 @@
+"""Turns a column's cells into stored numbers, and describes the column."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnode.data.reading.context import Reading, some
+from bnode.data.tables.notations import MISSING, Notation
+from bnode.data.tables.profile import Profile
+from bnode.data.uploads.description import Column
+from bnode.data.uploads.limits import CLASSES
+
+ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|uuid)|id[ _.-].*|index|idx|row( ?names?)?|nr\.?|no\.|#|unnamed: 0)"
+    r"|.*[a-z](Id|ID)"
+)
+# Fewer rows than this can count up, or all differ, by chance.
+FEW_ROWS = 4
+
+
+class Encoder:
+    """One column's second pass."""
+
+    def __init__(self, name: str, notation: Notation | None, reading: Reading) -> None:
+        self._name, self._notation, self._reading = name, notation, reading
+        self._declared_missing = {"", *reading.options.missing}
+        self._codes: dict[str, int] = {}
+        """Of texts, in order of appearance."""
+        self._next_count: float | None = None
+        self._counts_rows = notation is not None and notation.type == "number"
+
+    def encode(self, cells: Sequence[str]) -> NDArray[np.float64]:
+        known = {cell: self._value(cell) for cell in dict.fromkeys(cells)}
+        values = np.fromiter(map(known.__getitem__, cells), np.float64, len(cells))
+        if self._counts_rows:
+            start = min(values[0], 1) if self._next_count is None else self._next_count
+            self._counts_rows = start >= 0 and bool((values == start + np.arange(len(cells))).all())
+            self._next_count = start + len(cells)
+        return values
+
+    def describe(self, profile: Profile, *, leads: bool, unnamed: bool) -> Column:
+        """`leads` says that this is the first column, and `unnamed` that the header skips it."""
+        gaps, first_gap = profile.missing, profile.examples.get("missing")
+        identifies = bool(ID_NAME.fullmatch(self._name)) or (leads and unnamed)
+        if self._notation is None:
+            gaps, first_gap = profile.blanks, profile.examples.get("blank")
+            filled = profile.cells - gaps
+            identifies |= filled >= FEW_ROWS and len(self._codes) > max(0.9 * filled, FEW_ROWS - 1)
+            self._remark_on_texts()
+        else:
+            identifies |= leads and self._counts_rows and profile.cells >= FEW_ROWS
+        keeps_texts = self._notation is None and len(self._codes) <= CLASSES.most
+        return Column(
+            name=self._name,
+            type=self._notation.type if self._notation else "text",
+            values=tuple(self._codes) if keeps_texts else None,
+            missing=gaps,
+            first_missing=first_gap.place if first_gap else None,
+            identifies=identifies,
+        )
+
+    def _value(self, cell: str) -> float:
+        if cell in self._declared_missing:
+            return math.nan
+        if self._notation is not None:
+            return math.nan if cell.lower() in MISSING else self._notation.parse(cell)
+        if len(self._codes) > CLASSES.most:
+            return -1
+        return self._codes.setdefault(cell, len(self._codes))
+
+    def _remark_on_texts(self) -> None:
+        if doubtful := [text for text in self._codes if text.lower() in MISSING]:
+            self._reading.guess(
+                f"In column {self._name!r}, {some(doubtful)} is kept as text. If it stands for no "
+                "value, give it as the option `missing`."
+            )
+        spellings = Counter(text.casefold() for text in self._codes)
+        if alike := sorted(text for text in self._codes if spellings[text.casefold()] > 1):
+            self._reading.guess(
+                f"In column {self._name!r}, texts that differ only in letter case are kept "
+                f"apart: {some(alike)}."
+            )

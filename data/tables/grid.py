@@ -1,0 +1,132 @@
+"""The rectangle of data among a sheet's rows, without its titles, comments, totals and notes."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from bnode.data.arrays import DataError
+from bnode.data.reading.context import Reading, some
+from bnode.data.tables.header import Row, find_header
+from bnode.data.tables.notations import is_value
+from bnode.data.uploads.limits import COLUMNS
+
+SAMPLE_ROWS = 200
+MAX_FOOTER_ROWS = 20
+UNITS = re.compile(r"(\(\D.*\)|\[.*\]|-)?")
+TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    rows: Callable[[], Iterable[tuple[int, list[str]]]]
+    """Each row's number and cells. A table is read more than once."""
+    pads_rows: bool = False
+    """Whether a short row merely ends in empty cells, and is not cut short."""
+    hints_decimal_comma: bool = False
+
+
+class Grid:
+    def __init__(self, sheet: Sheet, reading: Reading) -> None:
+        self.sheet, self._reading, number = sheet, reading, reading.options.header
+        sample = list(islice((r for r in self._filled() if r.number >= (number or 0)), SAMPLE_ROWS))
+        if not sample or (number and sample[0].number != number):
+            where = f"in row {number}, which the option `header` names" if number else "at all"
+            raise DataError(f"{sheet.name} has no cells {where}: check the file.")
+        COLUMNS.check(max(len(row.cells) for row in sample), sheet.name)
+        if number is None:
+            self._header, self._start = find_header(sample)
+            self._explain_header(sample)
+        else:
+            self._header, self._start = sample[0] if number else None, number + 1
+        self.names = self._name_columns([row for row in sample if row.number >= self._start])
+        """Empty for a column that the header does not name."""
+
+    def rows(self) -> Iterator[Row]:
+        """The data, with one cell for each name."""
+        asides: dict[str, list[int]] = {}
+        pending: list[Row] = []  # Rows that are a footer, unless more data follows.
+        for row in self._filled():
+            if row.number < self._start:
+                continue
+            if kind := self._aside(row):
+                asides.setdefault(kind, []).append(row.number)
+            elif self._may_end(row) and len(pending) < MAX_FOOTER_ROWS:
+                pending.append(row)
+            else:
+                yield from map(self._fit, (*pending, row))
+                pending.clear()
+        if pending:
+            asides["totals or notes below the table"] = [row.number for row in pending]
+        for kind, numbers in asides.items():
+            self._reading.guess(f"Rows of {self.sheet.name} left out as {kind}: {some(numbers)}.")
+
+    def _filled(self) -> Iterator[Row]:
+        skipped = set(self._reading.options.skip)
+        for number, cells in self.sheet.rows():
+            if not "".join(cells).isascii():
+                cells = [unicodedata.normalize("NFC", c).strip("\ufeff\u200b") for c in cells]
+            cells = list(map(str.strip, cells))
+            if any(cells) and number not in skipped:
+                yield Row(number, cells)
+
+    def _explain_header(self, sample: list[Row]) -> None:
+        name, top = self.sheet.name, self._header.number if self._header else self._start
+        if above := [row.number for row in sample if row.number < top]:
+            self._reading.guess(f"Rows of {name} left out as titles or comments: {some(above)}.")
+        found = f"Row {top}" if self._header else "No row"
+        self._reading.guess(
+            f"{found} of {name} is taken to name the columns. The option `header` changes that."
+        )
+
+    def _name_columns(self, body: list[Row]) -> list[str]:
+        lengths = Counter(len(row.cells) for row in body if not row.is_comment)
+        usual = max(lengths, key=lengths.__getitem__, default=0)
+        if self._header is None:
+            return [""] * (max(lengths, default=0) if self.sheet.pads_rows else usual)
+        names = [" ".join(cell.split()) for cell in self._header.cells]
+        if self.sheet.pads_rows:
+            return names + [""] * (max(lengths, default=0) - len(names))
+        full = [row.cells for row in body if len(row.cells) == usual]
+        unique = len({cells[0] for cells in full}) == len(full)
+        if usual == len(names) + 1 and unique and any(cells[-1] for cells in full):
+            self._reading.guess(
+                f"The header of {self.sheet.name} is one name short, so the first column is "
+                "taken for row names, as R writes them."
+            )
+            return ["", *names]
+        while len(names) > usual and not names[-1]:
+            names.pop()
+        return names
+
+    def _aside(self, row: Row) -> str | None:
+        if row.is_comment:
+            return "comments"
+        if self._header and row.cells == self._header.cells and not all(map(is_value, row.cells)):
+            return "repeats of the header"
+        if self._header and row.number == self._start and all(map(UNITS.fullmatch, row.cells)):
+            return "units"
+        return None
+
+    def _may_end(self, row: Row) -> bool:
+        label = next(filter(None, row.cells))
+        if TOTAL.fullmatch(label):
+            # A class may be called "average", but then its row names its other texts too.
+            others = [cell for cell in row.cells if cell and cell != label]
+            return label.lower() not in ("mean", "average") and all(map(is_value, others))
+        return row.filled == 1 and " " in label and not is_value(label)
+
+    def _fit(self, row: Row) -> Row:
+        width, count = len(self.names), len(row.cells)
+        if count == width:
+            return row
+        if any(row.cells[width:]) or (count < width and not self.sheet.pads_rows):
+            cause = "is cut short" if count < width else "has a separator in an unquoted cell"
+            raise DataError(
+                f"Row {row.number} of {self.sheet.name} has {count} cells where the table has "
+                f"{width}. Perhaps it {cause}: mend it, or leave it out with the option `skip`."
+            )
+        return Row(row.number, (row.cells + [""] * width)[:width])

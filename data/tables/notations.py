@@ -1,0 +1,116 @@
+"""The ways in which a cell can spell a number, a truth value, a date or nothing."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+
+from bnode.data.uploads.options import ColumnType
+
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil"}
+    | {"missing", "\\n", "?", ".", "-", "--", "–", "—"}
+)
+"""In lower case. In a column of text only the empty one counts, as `NA` may be Namibia."""
+
+FLOAT32_MAX = 3.4e38
+CURRENCY = re.compile(r"[$€£¥₹]")
+_SIGNS = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
+
+
+@dataclass(frozen=True)
+class Notation:
+    type: ColumnType
+    setting: str | None
+    """The value of the option `decimal` or `dates` that selects it, if it has a rival."""
+    parse: Callable[[str], float]
+    """Raises ValueError for a cell that is not in this notation."""
+
+    def read(self, cell: str) -> float | None:
+        try:
+            return self.parse(cell)
+        except ValueError:
+            return None
+
+
+def _numbers(decimal: str, grouping: str) -> Notation:
+    mark, exponent = re.escape(decimal), r"(?:[eE][+-]?\d+)?"
+    plain = re.compile(rf"[+-]?(?:\d+{mark}?\d*|{mark}\d+){exponent}", re.ASCII)
+    grouped = re.compile(
+        rf"[+-]?[1-9]\d{{0,2}}([{grouping} '])(?:\d{{2,3}}\1)*\d{{3}}(?:{mark}\d*)?"
+    )
+
+    def parse(cell: str) -> float:
+        divisor = 1
+        if not plain.fullmatch(cell):
+            cell = re.sub(r" ?[$€£¥₹] ?", "", cell.translate(_SIGNS), count=1)
+            if cell.startswith("(") and cell.endswith(")"):  # An accountant's minus.
+                cell = f"-{cell[1:-1]}"
+            if cell.endswith("%"):
+                cell, divisor = cell[:-1].rstrip(), 100
+            if match := grouped.fullmatch(cell):
+                cell = cell.replace(match[1], "")
+            if not plain.fullmatch(cell):
+                raise ValueError(cell)
+        if abs(value := float(cell.replace(decimal, ".")) / divisor) > FLOAT32_MAX:
+            raise ValueError(cell)
+        return value
+
+    return Notation("number", decimal, parse)
+
+
+def _boolean(cell: str) -> float:
+    return float(("false", "true").index(cell.lower()))
+
+
+_DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})[-/. ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{2,4}|\d)", re.I)
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    name[:length]: str(number)
+    for number, name in enumerate(_MONTHS.split(), start=1)
+    for length in (3, 4, 9)
+}
+
+
+def _date(cell: str, *, day_first: bool) -> float:
+    if (match := _DATE.match(cell)) is None:
+        raise ValueError(cell)
+    (first, second, third), clock = match.groups(), cell[match.end() :].lstrip("T, ")
+    if len(first) == 4 and first.isdigit():
+        year, month, day = first, second, third
+    elif second.isalpha() or (day_first and first.isdigit()):
+        day, month, year = first, second, third
+    else:
+        month, day, year = first, second, third
+    if len(year) == 2:
+        year = str(datetime.strptime(year, "%y").year)
+    date = f"{year}-{_MONTH_NUMBERS.get(month.lower(), month):0>2}-{day:0>2}"
+    moment = datetime.fromisoformat(f"{date}T{_iso_clock(clock or '00:00')}")
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _iso_clock(clock: str) -> str:
+    if re.fullmatch(r"\d\d:[\d:.,+Z-]+", clock):
+        return clock
+    for pattern in _CLOCKS:
+        try:
+            return datetime.strptime(clock, pattern).time().isoformat()
+        except ValueError:
+            continue
+    raise ValueError(clock)
+
+
+NOTATIONS = (
+    _numbers(".", ","),
+    _numbers(",", "."),
+    Notation("boolean", None, _boolean),
+    Notation("date", "day_first", partial(_date, day_first=True)),
+    Notation("date", "month_first", partial(_date, day_first=False)),
+)
+
+
+def is_value(cell: str) -> bool:
+    """Whether the cell is anything but text."""
+    return any(notation.read(cell) is not None for notation in NOTATIONS)

@@ -1,0 +1,100 @@
+"""Stores sheets as one table, in two passes: the first learns the columns, the second writes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from bnode.data.arrays import DataError
+from bnode.data.reading.context import Reading, some
+from bnode.data.reading.names import SPLITS, split_of
+from bnode.data.tables.columns import Encoder
+from bnode.data.tables.grid import Grid, Sheet
+from bnode.data.tables.profile import Block, Profile
+from bnode.data.tables.types import settle_notations
+from bnode.data.uploads.description import CELLS_FILE, Table
+from bnode.data.uploads.raw import writing_npy
+
+TABLE_OPTIONS = ("decimal", "dates", "header", "skip", "missing", "types")
+BLOCK_CELLS = 100_000
+
+
+def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
+    grids = {split: Grid(sheet, reading) for split, sheet in _by_split(sheets, reading).items()}
+    header = grids["train"].names
+    profiles, splits = [Profile(reading.options) for _ in header], dict.fromkeys(grids, 0)
+    for split, grid in grids.items():
+        if grid.names != header:
+            raise DataError(
+                f"{grid.sheet.name} has the columns {some(grid.names, 30)}, and "
+                f"{grids['train'].sheet.name} has {some(header, 30)}: give them the same ones, "
+                "or upload one file alone."
+            )
+        for blocks in _blocks(grid):
+            splits[split] += len(blocks[0].cells)
+            for profile, block in zip(profiles, blocks, strict=True):
+                profile.add(block)
+        if not splits[split]:
+            raise DataError(
+                f"{grid.sheet.name} has no rows of data: check the file, or the option `header`."
+            )
+
+    kept = [i for i, profile in enumerate(profiles) if header[i] or profile.blanks < profile.cells]
+    if len(kept) < 2:
+        raise DataError(
+            f"{sheets[0].name} has one column, and a table needs a target and a feature: check "
+            "that it is a table, or set the option `separator`."
+        )
+    names = _distinct_names([header[i] for i in kept], reading)
+    notations = settle_notations(
+        {name: profiles[i] for name, i in zip(names, kept, strict=True)},
+        reading,
+        hints_decimal_comma=sheets[0].hints_decimal_comma,
+    )
+    encoders = {i: Encoder(n, notations[n], reading) for n, i in zip(names, kept, strict=True)}
+    shape = sum(splits.values()), len(kept)
+    reading.check_room(8 * shape[0] * shape[1], sheets[0].name)
+    with writing_npy(reading.folder / CELLS_FILE, shape, np.float64) as writer:
+        for blocks in (blocks for grid in grids.values() for blocks in _blocks(grid)):
+            writer.append(np.column_stack([e.encode(blocks[i].cells) for i, e in encoders.items()]))
+    columns = (
+        encoder.describe(profiles[i], leads=i == kept[0], unnamed=any(header) and not header[i])
+        for i, encoder in encoders.items()
+    )
+    return Table(splits=splits, columns=tuple(columns))
+
+
+def _by_split(sheets: Sequence[Sheet], reading: Reading) -> dict[str, Sheet]:
+    if len(sheets) == 1:
+        return {"train": sheets[0]}
+    named = {split_of(sheet.name): sheet for sheet in sheets}
+    if None in named or "train" not in named or len(named) < len(sheets):
+        raise DataError(
+            f"The upload holds several tables, {some(sheet.name for sheet in sheets)}: upload one, "
+            "or put train, validation and test in their names."
+        )
+    found = {split: named[split] for split in SPLITS if split in named}
+    taken = ", ".join(f"{sheet.name} for {split}" for split, sheet in found.items())
+    reading.guess(f"The tables are taken for splits: {taken}.")
+    return found
+
+
+def _blocks(grid: Grid) -> Iterator[list[Block]]:
+    """Runs of rows, as one block for each column."""
+    rows, count = grid.rows(), max(16, BLOCK_CELLS // max(1, len(grid.names)))
+    while run := list(islice(rows, count)):
+        numbers = [row.number for row in run]
+        columns = zip(*(row.cells for row in run), strict=True)
+        yield [Block(grid.sheet.name, numbers, cells) for cells in columns]
+
+
+def _distinct_names(header: list[str], reading: Reading) -> list[str]:
+    names: dict[str, None] = {}
+    for number, given in enumerate(header, start=1):
+        name = given or f"column_{number}"
+        while name in names:
+            name = f"{name}_{number}"
+        if given and name != given:
+            reading.guess(f"Column {number} repeats the name {given!r}, and is called {name!r}.")
+        names[name] = None
+    return list(names)

@@ -1,0 +1,130 @@
+"""The JSON that says what an upload's folder holds."""
+
+import hashlib
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bnode.data.arrays import DataError
+from bnode.data.uploads.options import ColumnType
+from bnode.spec.dataset import DatasetInfo, Shape
+
+FORMAT = "bnode-dataset"
+VERSION = 1
+
+DESCRIPTION_FILE = "dataset.json"
+INPUTS_FILE = "inputs.npy"
+LABELS_FILE = "labels.npy"
+CELLS_FILE = "cells.npy"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Column(Record):
+    """Cells are stored as float64: a date as seconds since 1970, and a missing one as NaN."""
+
+    name: str
+    type: ColumnType
+    values: tuple[str, ...] | None = None
+    """A cell of text is stored as its index here. None if there are too many to keep."""
+    missing: int = 0
+    first_missing: str | None = None
+    """Where, in the user's file."""
+    identifies: bool = False
+    """Whether it holds row names or ids."""
+
+
+class Arrays(Record):
+    """Examples in INPUTS_FILE, and their labels, shaped [example, target], in LABELS_FILE."""
+
+    layout: Literal["arrays"] = "arrays"
+    splits: dict[str, int]
+    """How many examples each split has, in the order in which they are stored."""
+    input_shape: Shape
+    input_dtype: Literal["uint8", "float32"]
+    labels: Column
+
+
+class Table(Record):
+    """Rows in CELLS_FILE. A job gives the columns their roles."""
+
+    layout: Literal["table"] = "table"
+    splits: dict[str, int]
+    columns: tuple[Column, ...]
+
+
+class SourceFile(Record):
+    name: str
+    bytes: int
+    sha256: str
+
+
+class Submission(Record):
+    """What was sent."""
+
+    name: str
+    files: tuple[SourceFile, ...]
+    options: dict[str, Any]
+
+    @property
+    def sha256(self) -> str:
+        """The file's own checksum, or for several the checksum of theirs, sorted and joined."""
+        digests = sorted(file.sha256 for file in self.files)
+        return digests[0] if len(digests) == 1 else _digest("".join(digests))
+
+    @property
+    def id(self) -> str:
+        # Among several files, the names say which is which.
+        names = sorted((f.name, f.sha256) for f in self.files) if len(self.files) > 1 else None
+        sent = json.dumps([self.name, self.sha256, names, self.options], sort_keys=True)
+        return f"ds-{_digest(sent)[:12]}"
+
+
+class Preview(Record):
+    """What a job gets if it names the data set and says no more."""
+
+    info: DatasetInfo | None = None
+    class_counts: tuple[int, ...] | None = None
+    problem: str | None = None
+    """Why such a job is refused, if it is."""
+
+
+class Description(Record):
+    format: str = FORMAT
+    version: int = VERSION
+    submission: Submission
+    uploaded_at: datetime
+    read_as: str
+    contents: Annotated[Arrays | Table, Field(discriminator="layout")]
+    guesses: tuple[str, ...]
+    preview: Preview = Preview()
+
+    @classmethod
+    def read(cls, folder: Path) -> "Description":
+        try:
+            document = json.loads((folder / DESCRIPTION_FILE).read_bytes())
+            if document["format"] != FORMAT:
+                raise ValueError(f"its format is not {FORMAT}")
+            if document["version"] <= VERSION:
+                return cls.model_validate(document)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise DataError(
+                f"The data set in {folder} is damaged ({str(error).splitlines()[0]}): delete it, "
+                "and upload it again."
+            ) from None
+        raise DataError(
+            f"The data set in {folder} has version {document['version']} of the format, and this "
+            f"bnode reads up to {VERSION}: upgrade bnode, or delete it and upload it again."
+        )
+
+    def write(self, folder: Path) -> None:
+        (folder / DESCRIPTION_FILE).write_text(self.model_dump_json(indent=1), "utf-8")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,135 @@
+"""Which of a table's columns a job predicts, and from which."""
+
+from collections import Counter
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnode.data.uploads.description import Column, Table
+from bnode.spec.dataset import Data
+from bnode.spec.section import FieldError
+
+CLASS_NAMES = ("label", "labels", "class")
+TARGET_NAMES = ("label", "labels", "target", "class", "y")
+# Text of more kinds than this is a feature only for a job that asks for it.
+MAX_DEFAULT_KINDS = 1000
+
+
+@dataclass(frozen=True)
+class Roles:
+    table: Table
+    target: Column
+    features: tuple[Column, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(
+            name
+            for column in self.features
+            for name in [f"{column.name}={value}" for value in column.values or ()] or [column.name]
+        )
+
+    def encode(self, cells: NDArray[np.float64]) -> NDArray[np.float32]:
+        """Rows of the table as rows of features, with text one-hot."""
+        by_name = dict(zip((column.name for column in self.table.columns), cells.T, strict=True))
+        parts = [
+            by_name[c.name][:, None] == np.arange(len(c.values)) if c.values else by_name[c.name]
+            for c in self.features
+        ]
+        return np.column_stack(parts).astype(np.float32)
+
+
+def assign_roles(table: Table, data: Data) -> Roles:
+    notes: list[str] = []
+    if data.target is None:
+        target = _default_target(table, notes)
+    else:
+        (target,) = _named(table, [data.target], "data.target")
+    _check_usable(target, "data.target", "name another column")
+    if data.features is None:
+        features = _default_features(table, target, notes)
+    else:
+        features = _named(table, data.features, "data.features")
+    for column in features:
+        if column is target:
+            message = f"{target.name!r} is the target: remove it here, or set data.target."
+            raise FieldError("data.features", message)
+        _check_usable(column, "data.features", "list the features without it")
+    if text := [column.name for column in features if column.values]:
+        notes.append(f"Columns of text become one feature for each value: {_listed(text)}.")
+    return Roles(table, target, tuple(features), tuple(notes))
+
+
+def _default_target(table: Table, notes: list[str]) -> Column:
+    usual = [c for name in TARGET_NAMES for c in table.columns if c.name.lower() == name]
+    target = usual[0] if usual else table.columns[-1]
+    if not usual and target.identifies:
+        message = f"The last column, {target.name!r}, holds row names or ids: name the target here."
+        raise FieldError("data.target", message)
+    if len(usual) != 1:
+        reason = "the likeliest by its name" if usual else "the last column"
+        notes.append(f"The target is {target.name!r}, {reason}. Set data.target for another.")
+    return target
+
+
+def _default_features(table: Table, target: Column, notes: list[str]) -> list[Column]:
+    features, left_out, rows = [], [], sum(table.splits.values())
+    for column in table.columns:
+        if column is target:
+            continue
+        if reason := _reason_to_leave_out(column, rows):
+            left_out.append(f"{column.name!r} ({reason})")
+        else:
+            features.append(column)
+    unused = f" Not used as features: {', '.join(left_out)}." if left_out else ""
+    if not features:
+        raise FieldError("data.features", f"No column is left as a feature: list some.{unused}")
+    if left_out:
+        notes.append(f"{unused.strip()} Set data.features to choose the columns yourself.")
+    return features
+
+
+def _reason_to_leave_out(column: Column, rows: int) -> str | None:
+    if column.identifies:
+        return "row names or ids"
+    if column.type == "date":
+        return "dates"
+    if column.missing == rows:
+        return "empty"
+    if column.type == "text" and len(column.values or range(rows)) > MAX_DEFAULT_KINDS:
+        return "text of too many kinds"
+    return None
+
+
+def _named(table: Table, names: list[str], key: str) -> list[Column]:
+    columns = {column.name: column for column in table.columns}
+    for name, count in Counter(names).items():
+        if name not in columns:
+            close = get_close_matches(name, columns, n=1)
+            guess = f" Did you mean {close[0]!r}?" if close else ""
+            known = _listed(list(columns))
+            raise FieldError(key, f"There is no column {name!r:.60}.{guess} There are: {known}.")
+        if count > 1:
+            raise FieldError(key, f"{name!r} is listed {count} times: list it once.")
+    return [columns[name] for name in names]
+
+
+def _check_usable(column: Column, key: str, mend: str) -> None:
+    if column.type == "date":
+        raise FieldError(key, f"Column {column.name!r} holds dates, not numbers or text: {mend}.")
+    if column.missing:
+        raise FieldError(
+            key,
+            f"Column {column.name!r} has no value in {column.first_missing} ({column.missing} "
+            f"missing in all): {mend}, or fill or remove those rows and upload the table again.",
+        )
+    if column.type == "text" and column.values is None:
+        raise FieldError(key, f"Column {column.name!r} has too many different texts: {mend}.")
+
+
+def _listed(names: list[str], most: int = 30) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest

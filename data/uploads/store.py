@@ -1,0 +1,113 @@
+"""The folder of uploads. A data set enters and leaves it by one rename, so it is whole or absent.
+
+A data set's folder is named by a hash of its name. Any text can then be a name, and the file
+system itself refuses a second one, however many servers share the home.
+"""
+
+import errno
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import unicodedata
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bnode.data.arrays import DataError
+from bnode.data.uploads.description import Description
+
+ID_PATTERN = re.compile(r"ds-[0-9a-f]{12}")
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def find(self, name_or_id: str) -> Path | None:
+        if ID_PATTERN.fullmatch(name_or_id):
+            found = (d.submission.name for d in self.readable() if d.submission.id == name_or_id)
+            name_or_id = next(found, name_or_id)
+        # A data set whose description cannot be read goes by the name of its folder.
+        by_folder = (folder for folder in self.folders() if folder.name == name_or_id)
+        folder = self._folder(name_or_id)
+        return folder if folder.is_dir() else next(by_folder, None)
+
+    def folders(self) -> list[Path]:
+        return sorted(self.root.glob("[0-9a-f]" * 32))
+
+    def readable(self) -> Iterator[Description]:
+        for folder in self.folders():
+            # One damaged data set must not stand in the way of the others.
+            with suppress(DataError):
+                yield Description.read(folder)
+
+    def publish(self, made: Path, name: str) -> None:
+        """Moves a finished folder into place, unless another has taken the name meanwhile."""
+        for path in (*made.iterdir(), made):
+            _sync(path)
+        try:
+            made.rename(self._folder(name))
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+        _sync(self.root)
+
+    def withdraw(self, folder: Path, scratch: Path) -> None:
+        """Instant. The files go when the scratch folder does."""
+        folder.rename(scratch / folder.name)
+        _sync(self.root)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder to work in. Its lock tells it from one that a killed server left behind."""
+        self._scratch_root.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            with _locked(self._scratch_root):
+                folder = Path(tempfile.mkdtemp(dir=self._scratch_root))
+                stack.enter_context(_locked(folder))
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            yield folder
+
+    def sweep(self) -> None:
+        """Removes the scratch folders that nobody works in."""
+        if not self._scratch_root.is_dir():
+            return
+        with _locked(self._scratch_root):
+            folders = list(self._scratch_root.iterdir())
+        for folder in folders:
+            with suppress(BlockingIOError, FileNotFoundError), _locked(folder, fcntl.LOCK_NB):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    @property
+    def _scratch_root(self) -> Path:
+        return self.root / "scratch"
+
+    def _folder(self, name: str) -> Path:
+        # macOS spells the accents in a file's name differently from a keyboard.
+        spelling = unicodedata.normalize("NFC", name).encode(errors="backslashreplace")
+        return self.root / hashlib.sha256(spelling).hexdigest()[:32]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    with _opened(folder) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+
+
+def _sync(path: Path) -> None:
+    with _opened(path) as descriptor:
+        os.fsync(descriptor)

@@ -1,0 +1,107 @@
+"""An upload as one job sees it."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bnode.data.arrays import CHUNK_BYTES, DataError, Examples, Loaded, consecutive_splits
+from bnode.data.uploads.description import (
+    CELLS_FILE,
+    INPUTS_FILE,
+    LABELS_FILE,
+    Arrays,
+    Description,
+    Table,
+)
+from bnode.data.uploads.raw import RawArray
+from bnode.data.uploads.roles import CLASS_NAMES, assign_roles
+from bnode.data.uploads.targets import StoredLabels, choose_target
+from bnode.spec.dataset import Data, DatasetInfo, TargetKind
+from bnode.spec.section import FieldError
+
+
+class ArraysView:
+    def __init__(self, folder: Path, arrays: Arrays, sha256: str, kind: TargetKind) -> None:
+        self._inputs = _stored(folder / INPUTS_FILE)
+        of_classes = len(arrays.input_shape) == 3 or "label" in arrays.labels.name.lower()
+        labels = StoredLabels(_stored(folder / LABELS_FILE), slice(None), arrays.labels, of_classes)
+        self.target = choose_target(labels, kind)
+        self.info = DatasetInfo(
+            input_shape=arrays.input_shape,
+            input_dtype=arrays.input_dtype,
+            classes=self.target.classes,
+            target_size=labels.size,
+            splits=arrays.splits,
+            sha256=sha256,
+            notes=self.target.notes,
+        )
+
+    def load(self) -> Loaded:
+        inputs = np.load(self._inputs.path, mmap_mode="r", allow_pickle=False)
+        return Loaded(Examples(inputs, self.target.load()), consecutive_splits(self.info.splits))
+
+
+class TableView:
+    def __init__(
+        self, folder: Path, table: Table, sha256: str, data: Data, kind: TargetKind
+    ) -> None:
+        self._cells, self._roles = _stored(folder / CELLS_FILE), assign_roles(table, data)
+        column = self._roles.target
+        position, of_classes = table.columns.index(column), column.name.lower() in CLASS_NAMES
+        labels = StoredLabels(self._cells, slice(position, position + 1), column, of_classes)
+        self.target = choose_target(labels, kind)
+        self.info = DatasetInfo(
+            input_shape=(len(self._roles.input_names),),
+            input_dtype="float32",
+            classes=self.target.classes,
+            splits=table.splits,
+            target=column.name,
+            input_names=self._roles.input_names,
+            sha256=sha256,
+            notes=self._roles.notes + self.target.notes,
+        )
+
+    def load(self) -> Loaded:
+        examples = Examples(self._map_features(), self.target.load())
+        return Loaded(examples, consecutive_splits(self.info.splits))
+
+    def _map_features(self) -> np.memmap[Any, Any]:
+        """In a file with no name, which goes when the job does. /tmp may be held in memory."""
+        total, (width,) = self._cells.shape[0], self.info.input_shape
+        rows = max(1, CHUNK_BYTES // (8 * max(width, self._cells.shape[1])))
+        with tempfile.TemporaryFile(dir=self._cells.path.parents[1]) as file:
+            for start in range(0, total, rows):
+                cells = self._cells.read(0, start, min(start + rows, total))
+                file.write(self._roles.encode(cells).tobytes())
+            file.flush()
+            return np.memmap(file, np.float32, "r", shape=(total, width))
+
+
+def open_view(
+    folder: Path, description: Description, data: Data, kind: TargetKind
+) -> ArraysView | TableView:
+    contents, sha256 = description.contents, description.submission.sha256
+    if isinstance(contents, Table):
+        return TableView(folder, contents, sha256, data, kind)
+    refuse_roles(data)
+    return ArraysView(folder, contents, sha256, kind)
+
+
+def refuse_roles(data: Data) -> None:
+    """For a data set that is not a table."""
+    if data.target is not None or data.features is not None:
+        key = "data.features" if data.target is None else "data.target"
+        raise FieldError(key, f"Only a table has columns, and {data.dataset} is none: remove this.")
+
+
+def _stored(path: Path) -> RawArray:
+    try:
+        array = RawArray.from_npy(path)
+        array.check_length(path.name)
+    except (OSError, ValueError) as error:
+        raise DataError(
+            f"The data set in {path.parent} is damaged: delete it, and upload it again. ({error})"
+        ) from None
+    return array

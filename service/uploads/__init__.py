@@ -1,0 +1,1 @@
+"""Taking in an upload: its body, and the process that reads it."""
