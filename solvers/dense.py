@@ -13,6 +13,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "softplus": functional.softplus,
     "silu": functional.silu,
+    "sigmoid": torch.sigmoid,
+    "leaky_relu": functional.leaky_relu,
+    "elu": functional.elu,
+    "gelu": functional.gelu,
 }
 
 
@@ -31,23 +35,13 @@ class Dense(nn.Linear):
         return ACTIVATIONS[self.activation](super().forward(values))
 
 
-class LayeredField(nn.ModuleList):
-    """A field that passes the state through layers, with time as one more feature or channel."""
-
-    def __init__(self, layers: Sequence[nn.Module], *, time_input: bool = False) -> None:
-        super().__init__(layers)
-        self.time_input = time_input
-
-    def forward(self, time: Tensor, state: Tensor) -> Tensor:
-        if self.time_input:
-            column = time.reshape(-1, *[1] * (state.ndim - 1)).expand_as(state[:, :1])
-            state = torch.cat([state, column], dim=1)
-        for layer in self:
-            state = layer(state)
-        return state
+def append_time(time: Tensor, state: Tensor) -> Tensor:
+    """Each sample's time as one more feature or channel."""
+    column = time.reshape(-1, *[1] * (state.ndim - 1)).expand_as(state[:, :1])
+    return torch.cat([state, column], dim=1)
 
 
-class DenseField(LayeredField):
+class DenseField(nn.ModuleList):
     """A multilayer perceptron as a field. On a GPU, `solve` runs it in one fused kernel.
 
     `DenseField([288, 64, 288], ["tanh", "none"])` has a state of 288 values and one hidden layer.
@@ -68,6 +62,14 @@ class DenseField(LayeredField):
             )
         sizes = pairwise([widths[0] + time_input, *widths[1:]])
         layers = [Dense(*size, name) for size, name in zip(sizes, activations, strict=True)]
-        super().__init__(layers, time_input=time_input)
+        super().__init__(layers)
+        self.time_input = time_input
         self.widths = tuple(widths)
         self.activations = tuple(activations)
+
+    def forward(self, time: Tensor, state: Tensor) -> Tensor:
+        if self.time_input:
+            state = append_time(time, state)
+        for layer in self:
+            state = layer(state)
+        return state

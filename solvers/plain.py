@@ -2,8 +2,13 @@
 
 The whole batch goes through the field together, but each sample has its own time and step size.
 A sample that has finished takes steps of length zero until the others have too.
+
+While a CUDA graph is being captured nothing can be read back, so the loop runs for exactly
+`max_steps`. A sample that has not arrived by then comes out as NaN, as does the gradient after a
+trial step that was not finite. The same call outside the graph gives the result or the error.
 """
 
+import math
 from functools import partial
 from typing import NoReturn
 
@@ -12,6 +17,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from bnode.solvers import control
+from bnode.solvers.capture import is_capturing
 from bnode.solvers.errors import Status, failure
 from bnode.solvers.options import Options
 from bnode.solvers.pinning import pin_weights
@@ -51,14 +57,14 @@ def integrate(
     size = controller.first_size(rate, state, slope)
     accepted = rejected = torch.zeros_like(elapsed, dtype=torch.int32)
     interior = _InteriorOutputs(span, y0)
-    active = elapsed < end
+    active, blind = elapsed < end, is_capturing(y0)
 
     for _ in range(options.max_steps):
         stop = torch.where(active & (elapsed + control.STRETCH * size < end), elapsed + size, end)
         step = advance(elapsed, stop, state, slope)
         error = control.error_norm(step.error(), state, step.after, options.rtol, options.atol)
         accept, size = controller.judge(elapsed, stop, error)
-        if step.after.requires_grad and error.isnan().any():
+        if not blind and step.after.requires_grad and error.isnan().any():
             # Masking is not enough: backward would multiply the discarded NaN by zero.
             step = advance(elapsed, torch.where(accept, stop, elapsed), state, slope)
 
@@ -69,13 +75,17 @@ def integrate(
         slope = torch.where(control.per_sample(accept, state), step.slopes[-1], slope)
 
         active = elapsed < end
+        if blind:
+            continue
         if not active.any():
             break
         if (stalled := active & (size < control.min_step(elapsed, span.length))).any():
             sample = _first(stalled)
             fail(Status.NON_FINITE if error[sample].isnan() else Status.STEP_UNDERFLOW, sample)
     else:
-        fail(Status.STEP_LIMIT, _first(active))
+        if not blind:
+            fail(Status.STEP_LIMIT, _first(active))
+        state = state.masked_fill(control.per_sample(active, state), math.nan)
 
     ys = torch.cat([y0[None], interior.states(), state[None]])
     nfe = 1 + controller.setup_calls + TSIT5.calls_per_step * (accepted + rejected)
@@ -87,7 +97,9 @@ class _InteriorOutputs:
 
     def __init__(self, span: Span, y0: Tensor) -> None:
         self._y0 = y0
-        self._times = y0.new_tensor(span.interior)[:, None]
+        if span.interior and is_capturing(y0):
+            raise ValueError("In a CUDA graph the torch engine takes only a start and an end time.")
+        self._times = y0.new_tensor(span.interior)[:, None] if span.interior else y0.new_empty(0)
         self._pieces: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def collect(self, step: Step, accept: Tensor) -> None:

@@ -31,10 +31,14 @@ def nvrtc_problem() -> str | None:
     return None
 
 
+def nvrtc_version() -> str:
+    return ".".join(map(str, _call("nvrtcVersion")))
+
+
 def kernel_image(plan: Plan, architecture: int) -> bytes:
     """The kernels of `plan` for a GPU of, say, `architecture` 90, from the disk cache if there."""
     files = _sources(plan)
-    key = repr((files, architecture, _call("nvrtcVersion")))
+    key = repr((files, architecture, nvrtc_version()))
     path = _cache_folder() / hashlib.sha256(key.encode()).hexdigest()
     if path.is_file():
         return path.read_bytes()

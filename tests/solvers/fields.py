@@ -14,6 +14,7 @@ SHAPES = {
     "narrow": ((2, 50, 2), ("tanh", "none"), True),
     "reference": ((288, 64, 64, 288), ("relu", "relu", "relu"), False),
     "ragged": ((7, 129, 1, 65, 7), ("softplus", "silu", "none", "tanh"), True),
+    "assorted": ((9, 33, 9, 20, 9), ("leaky_relu", "elu", "gelu", "sigmoid"), False),
     "widest": ((512, 512, 512, 512, 512), ("tanh", "softplus", "silu", "none"), True),
 }
 

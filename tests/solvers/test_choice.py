@@ -108,7 +108,7 @@ def test_a_bad_argument_is_named(arguments, message):
         ([3, 4], ["none"], "start and end with the state's"),
         ([3, 0, 3], ["none", "none"], "positive"),
         ([3, 8, 3], ["tanh"], "2 layers need as many activations"),
-        ([3, 3], ["gelu"], "Unknown activation 'gelu'"),
+        ([3, 3], ["swish"], "Unknown activation 'swish'"),
     ],
 )
 def test_a_bad_dense_field_is_refused(widths, activations, message):
