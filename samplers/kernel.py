@@ -1,6 +1,6 @@
 """What every sampler looks like."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Generator, Tensor
@@ -10,14 +10,20 @@ class State(NamedTuple):
     position: Tensor
 
 
-class Kernel(Protocol):
-    """A step makes a new state and reads nothing back, so it can run inside a CUDA graph."""
+AnyState = TypeVar("AnyState")
 
-    def init(self, position: Tensor) -> State: ...
+
+class Kernel(Protocol[AnyState]):
+    """A step makes a new state and reads nothing back, so it can run inside a CUDA graph.
+
+    A state is a named tuple of tensors, one of which is `position`.
+    """
+
+    def init(self, position: Tensor) -> AnyState: ...
 
     def step(
-        self, state: State, gradient: Tensor, step_size: float | Tensor, generator: Generator
-    ) -> State: ...
+        self, state: AnyState, gradient: Tensor, step_size: float | Tensor, generator: Generator
+    ) -> AnyState: ...
 
 
 def standard_normal(like: Tensor, generator: Generator) -> Tensor:
