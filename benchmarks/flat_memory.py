@@ -27,7 +27,7 @@ def main() -> None:
     options = parser.parse_args()
 
     with open_bench(options.device) as bench:
-        job = bench.run_reference_job(options.steps, thin=1)
+        job = bench.run_job(options.steps, thin=1)
         values = bench.client.metrics(job["id"], start=BASELINE_STEP)["values"]
         print(f"{'bytes':20} {f'step {BASELINE_STEP}':>14} {'last step':>14} {'most':>14}")
         for name, column in values.items():
@@ -45,7 +45,9 @@ def main() -> None:
         print(f"{count_sound_draws(bench, job, path):,} of {options.steps:,} draws read back")
 
         if options.device == "cuda":
-            peer = bench.run_peer("torchdiffeq", bench.write_problem(job, BASELINE_STEP), "keep")
+            peer = bench.run_peer(
+                "torchdiffeq", bench.write_problem(job, BASELINE_STEP), "mnist-sgld", "keep"
+            )
             steps, peak = peer["steps"], peer["gpu_peak_bytes"]
             print(
                 f"A torchdiffeq script that keeps its draws on the GPU grows by "

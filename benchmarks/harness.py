@@ -32,10 +32,10 @@ class Bench:
         self.client, self.folder, self._settings = client, settings.home, settings
         self._device = device
 
-    def run_reference_job(self, steps: int, thin: int) -> Document:
-        """The reference model on MNIST at a constant step size, submitted over HTTP."""
+    def run_job(self, steps: int, thin: int, preset: str = "mnist-sgld") -> Document:
+        """A preset's model on MNIST at a constant step size, submitted over HTTP."""
         spec = {
-            "preset": "mnist-sgld",
+            "preset": preset,
             "data": {"batch_size": BATCH_SIZE},
             "prior": {"scale": PRIOR_SCALE},
             "sampler": {"step_size": STEP_SIZE},

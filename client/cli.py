@@ -6,7 +6,7 @@ import sys
 import typer
 
 from bnode.client import display
-from bnode.client.commands import datasets, jobs, serving
+from bnode.client.commands import checks, datasets, jobs, serving
 from bnode.client.errors import ClientError
 from bnode.service.settings import StartupError
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serving, jobs, datasets):
+for commands in (serving, jobs, datasets, checks):
     app.add_typer(commands.app)
 
 

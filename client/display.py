@@ -14,6 +14,12 @@ from bnode.client.errors import ClientError
 
 # Without a terminal there is no bar to redraw, so progress is printed this many times.
 PROGRESS_LINES = 10
+SCORES = {
+    "accuracy": "accuracy {:.2%}",
+    "rmse": "RMSE {:.4g}",
+    "nll": "NLL {:.3f}",
+    "ece": "ECE {:.3f}",
+}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -71,10 +77,8 @@ def _show_result(job: Document, report: Document) -> None:
     engine = f" with the {job['engine']} engine" if job["engine"] else ""
     screen.print(f"Took {job['step']} steps on {job['device']}{engine}; kept {job['draws']} draws.")
     for split, scores in sorted(report["scores"].items(), reverse=True):
-        screen.print(
-            f"{split:<10} accuracy {scores['accuracy']:.2%}  NLL {scores['nll']:.3f}  "
-            f"ECE {scores['ece']:.3f}  ({scores['examples']} examples)"
-        )
+        shown = [form.format(scores[name]) for name, form in SCORES.items() if name in scores]
+        screen.print(f"{split:<10} {'  '.join(shown)}  ({scores['examples']} examples)")
     for warning in report["warnings"]:
         screen.print(f"Warning: {warning}", style="yellow")
 
@@ -98,4 +102,7 @@ def _readings(metrics: Mapping[str, Any]) -> str:
     if "gpu_peak_bytes" in metrics:
         place, memory = "GPU", metrics["gpu_peak_bytes"]
     speed = f"{1000 * metrics['step_seconds']:.3g} ms/step"
+    for name, form in SCORES.items():
+        if (score := metrics.get(f"validation_{name}")) is not None:
+            speed = f"validation {form.format(score)}  {speed}"
     return f"loss {metrics['loss']:.3f}  {speed}  {place} {decimal(memory)}"

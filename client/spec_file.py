@@ -40,11 +40,21 @@ def read_spec(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
         keys, equals, text = override.partition("=")
         if not equals:
             raise ClientError(f"--set {override} has no value: write it like --set run.epochs=3.")
-        value = _parse(text, f"--set {override}")
-        for key in reversed(keys.strip().split(".")):
-            value = {key: value}
-        document = merge(document, value)
+        document = _with(document, keys.strip().split("."), _parse(text, f"--set {override}"))
     return document
+
+
+def _with(node: Any, keys: Sequence[str], value: Any) -> Any:
+    """`node` with `value` at the end of `keys`, of which a number picks an item of a list."""
+    if not keys:
+        return merge(node, value)
+    key, *rest = keys
+    if not key.isdecimal():
+        node = node if isinstance(node, dict) else {}
+        return node | {key: _with(node.get(key), rest, value)}
+    if not (isinstance(node, list) and int(key) < len(node)):
+        raise ClientError(f"--set names item {key} of a list that the spec file does not have.")
+    return [_with(item, rest, value) if at == int(key) else item for at, item in enumerate(node)]
 
 
 def _read_text(path: Path) -> str:

@@ -1,13 +1,20 @@
-"""The whole network: raw inputs in, logits out."""
+"""The whole network: raw inputs in, the likelihood's arguments out."""
+
+import re
+from collections.abc import Sequence
 
 import torch
 from torch import Generator, Tensor, nn
 
-from bnode.models.layers import build_layers
-from bnode.models.ode import OdeBlock
-from bnode.solvers import SolverError
+from bnode.models.layers import build_stack
+from bnode.models.layers.dropout import Dropout
+from bnode.models.layers.ode import OdeBlock
+from bnode.models.layers.simple import Conv
+from bnode.models.likelihoods import Categorical, Likelihood, build_likelihood
+from bnode.solvers.dense import Dense
 from bnode.spec.dataset import Scaling, Shape
-from bnode.spec.job import Model
+from bnode.spec.job import JobSpec
+from bnode.spec.layers import Layer
 
 
 class Network(nn.Module):
@@ -16,42 +23,65 @@ class Network(nn.Module):
     gain: Tensor
     shift: Tensor
 
-    def __init__(self, model: Model, input_shape: Shape, scaling: Scaling) -> None:
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        input_shape: Shape,
+        scaling: Scaling,
+        likelihood: Likelihood | None = None,
+        seed: int = 0,
+    ) -> None:
         super().__init__()
-        # Layers draw first weights from the global generator, which belongs to the caller.
+        # Modules draw their first weights from the global generator, which is the caller's.
         with torch.random.fork_rng(devices=[]):
-            self.layers = nn.ModuleList(build_layers(model.layers, input_shape))
+            torch.default_generator.manual_seed(seed)
+            self.layers = build_stack(layers, input_shape)
+            self.layers.apply(_initialise)
+        self.likelihood = likelihood or Categorical()
         per_channel = (-1, *[1] * (len(input_shape) - 1))
         gain = 1 / torch.tensor(scaling.deviation).reshape(per_channel)
         shift = -gain * torch.tensor(scaling.mean).reshape(per_channel)
         self.register_buffer("gain", gain, persistent=False)
         self.register_buffer("shift", shift, persistent=False)
+        self._dropouts = [module for module in self.modules() if isinstance(module, Dropout)]
+        for place, block in self.ode_blocks().items():
+            block.place = place
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    @classmethod
+    def of_job(
+        cls,
+        spec: JobSpec,
+        input_shape: Shape,
+        scaling: Scaling,
+        target_scaling: Scaling | None,
+        seed: int = 0,
+    ) -> "Network":
+        layers = spec.model.without_folded_activation(spec.likelihood)
+        likelihood = build_likelihood(spec.likelihood, target_scaling)
+        return cls(layers, input_shape, scaling, likelihood, seed)
+
+    def forward(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
+        """Dropout acts only if there is a generator."""
         values = torch.addcmul(self.shift, inputs, self.gain)
-        for index, layer in enumerate(self.layers):
-            try:
-                values = layer(values)
-            except SolverError as error:
-                error.layer = _place_in_spec(index)
-                raise
-        return values
-
-    def initialise(self, generator: Generator) -> None:
-        """Glorot-uniform weights and zero biases."""
-        for parameter in self.parameters():
-            if parameter.ndim > 1:
-                nn.init.xavier_uniform_(parameter, generator=generator)
-            else:
-                nn.init.zeros_(parameter)
+        for dropout in self._dropouts:
+            dropout.redraw(values, generator)
+        outputs: Tensor = self.layers(values)
+        return outputs
 
     def ode_blocks(self) -> dict[str, OdeBlock]:
         return {
-            _place_in_spec(index): layer
-            for index, layer in enumerate(self.layers)
-            if isinstance(layer, OdeBlock)
+            place_in_spec(name): module
+            for name, module in self.named_modules()
+            if isinstance(module, OdeBlock)
         }
 
 
-def _place_in_spec(index: int) -> str:
-    return f"model.layers[{index}]"
+def place_in_spec(module_name: str) -> str:
+    """`layers.7.field.0` is `model.layers[7].field[0]`."""
+    return "model." + re.sub(r"\.(\d+)", r"[\1]", module_name)
+
+
+def _initialise(module: nn.Module) -> None:
+    if isinstance(module, Conv | Dense) and module.bias is not None:
+        nn.init.xavier_uniform_(module.weight)
+        nn.init.zeros_(module.bias)

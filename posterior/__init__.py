@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bnode.posterior.loading import Posterior, Prediction, load
+    from bnode.posterior.averages import Prediction, RegressionPrediction
+    from bnode.posterior.loading import Posterior, load
 
-__all__ = ["Posterior", "Prediction", "load"]
+__all__ = ["Posterior", "Prediction", "RegressionPrediction", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ import math
 
 from pydantic import BaseModel, ConfigDict
 
-from bnode.spec.dataset import Scaling, Shape
+from bnode.spec.dataset import Label, Scaling, Shape
 
 
 class Manifest(BaseModel):
@@ -17,7 +17,12 @@ class Manifest(BaseModel):
     input_range: tuple[float, float]
     """The smallest and largest value in the training inputs, before scaling."""
     scaling: Scaling
-    classes: tuple[int | str, ...]
+    classes: tuple[Label, ...] | None
+    """None for a regression."""
+    target_scaling: Scaling | None = None
+    """For a regression."""
+    input_names: tuple[str, ...] | None = None
+    """For a table: what each input feature is."""
 
     @property
     def parameter_count(self) -> int:

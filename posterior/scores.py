@@ -1,4 +1,4 @@
-"""How well predicted probabilities match the true labels."""
+"""How well predictions match the true labels."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ from pydantic import BaseModel
 CALIBRATION_BINS = 15
 
 
-class Scores(BaseModel):
+class ClassScores(BaseModel):
     examples: int
     accuracy: float
     """In 0..1."""
@@ -15,6 +15,17 @@ class Scores(BaseModel):
     """The mean negative log probability of the true class, in nats."""
     ece: float
     """Expected calibration error, over 15 equal-width bins of confidence."""
+
+
+class ValueScores(BaseModel):
+    examples: int
+    rmse: float
+    """Of the draws' mean, in the target's units."""
+    nll: float
+    """The mean negative log density of the true values, in nats."""
+
+
+Scores = ClassScores | ValueScores
 
 
 class Evaluation(BaseModel):
@@ -26,13 +37,13 @@ class Evaluation(BaseModel):
     """They are every this-many-th, from the first."""
 
 
-def score(log_probabilities: NDArray[np.float64], labels: NDArray[np.int64]) -> Scores:
+def score_classes(log_probabilities: NDArray[np.float64], labels: NDArray[np.int64]) -> ClassScores:
     correct = log_probabilities.argmax(axis=1) == labels
     confidence = np.exp(log_probabilities.max(axis=1))
     gaps, _ = np.histogram(
         confidence.clip(max=1), CALIBRATION_BINS, range=(0, 1), weights=confidence - correct
     )
-    return Scores(
+    return ClassScores(
         examples=len(labels),
         accuracy=correct.mean(),
         nll=-log_probabilities[np.arange(len(labels)), labels].mean(),

@@ -99,5 +99,7 @@ class Recorder:
                 columns = {name: np.concatenate([r[name] for r in rounds]) for name in rounds[0]}
                 metrics.append(session, job.id, job.step + 1, columns)
                 job.step += len(columns["loss"])
-                self._latest = {name: json_numbers(name, c[-1:])[0] for name, c in columns.items()}
+                for name, column in columns.items():
+                    known = json_numbers(name, column[np.isfinite(column)][-1:])
+                    self._latest[name] = known[0] if known else self._latest.get(name)
                 jobs.announce_progress(session, job, self._latest)

@@ -4,7 +4,8 @@ import fcntl
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 
 import uvicorn
 from sqlalchemy.exc import DatabaseError
@@ -36,16 +37,20 @@ class Server(uvicorn.Server):
             uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
         )
 
-    def run_until_stopped(self) -> None:
+    def run_until_stopped(self, *, scheduling: bool = True) -> None:
         """Running jobs go on after it returns, and the next server finds them."""
         service = self._service
         scheduler = Scheduler(service.database, Executor(service.settings), service.hardware)
-        with closing(service.database), scheduler.running():
+        with closing(service.database), scheduler.running() if scheduling else nullcontext():
             self.run(sockets=[self._listener])
 
     @contextmanager
-    def in_background(self) -> Iterator[None]:
-        thread = threading.Thread(target=self.run_until_stopped, name="server", daemon=True)
+    def in_background(self, *, scheduling: bool = True) -> Iterator[None]:
+        thread = threading.Thread(
+            target=partial(self.run_until_stopped, scheduling=scheduling),
+            name="server",
+            daemon=True,
+        )
         thread.start()
         try:
             yield

@@ -17,10 +17,12 @@ from bnode.service.recorder import Recorder
 from bnode.service.settings import Settings
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
+from bnode.spec.section import FieldError
 from bnode.training.environment import open_device
 from bnode.training.evaluation import evaluate
 from bnode.training.failures import JobError
 from bnode.training.sampling import draw_samples
+from bnode.training.trial import trial_step
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +50,9 @@ def _run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
     spec = JobSpec.model_validate(job.spec)
     # The executor shows this process one GPU, whatever its number on the server.
     device = open_device(CPU if job.device == CPU else "cuda")
-    splits = load_splits(spec.data, Catalog(settings.data_folder, settings.uploads_folder))
+    catalog = Catalog(settings.data_folder, settings.uploads_folder)
+    trial_step(spec, catalog.describe(spec.data, spec.likelihood.target_kind), device)
+    splits = load_splits(spec.data, catalog, spec.likelihood.target_kind)
     logger.info("Sampling %d steps on %d examples", spec.run.steps, len(splits.train.labels))
     stored = draw_samples(spec, splits, device, settings.draws_folder(job.id), recorder)
     if recorder.should_stop():
@@ -59,7 +63,7 @@ def _run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
 
 def _explain(error: Exception) -> str:
     match error:
-        case JobError() | DataError():
+        case JobError() | DataError() | FieldError():
             return str(error)
         case SolverError():
             return f"The draws are stored, but could not be scored. {error}"

@@ -1,1 +1,5 @@
 """The job spec: what may be asked for, its defaults, and whether its shapes fit."""
+
+from bnode.spec.layers import CustomLayer
+
+__all__ = ["CustomLayer"]

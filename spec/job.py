@@ -5,15 +5,11 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from bnode.spec.dataset import Data
-from bnode.spec.layers import Layer
-from bnode.spec.sampling import NormalPrior, Sampler
+from bnode.spec.model import Likelihood, Model, Prior
+from bnode.spec.sampling import Sampler
 from bnode.spec.section import MAX_STEPS, Count, FieldError, Section
 
 Steps = Annotated[int, Field(ge=0, le=MAX_STEPS)]
-
-
-class Model(Section):
-    layers: Annotated[list[Layer], Field(min_length=1)]
 
 
 class _Run(Section):
@@ -22,6 +18,10 @@ class _Run(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     device: str = "auto"
     """`auto` (a GPU if there is one), `cpu`, `cuda` or `cuda:N`."""
+    deterministic: bool = True
+    """Use only those of cuDNN's algorithms that give the same result at every run."""
+    evaluate_every: Count | None = None
+    """Steps between scores of the present weights on the validation split."""
 
     @field_validator("device")
     @classmethod
@@ -36,7 +36,7 @@ class _Run(Section):
 class RunRequest(_Run):
     steps: Count | None = None
     burn_in: Steps | None = None
-    """Steps before the first draw may be kept. By default half of the run."""
+    """Steps before the first draw may be kept. By default half; for an optimiser, all but one."""
     thin: Count | None = None
     """Steps between kept draws. By default what keeps at most 100."""
 
@@ -56,7 +56,7 @@ class _Job(Section):
     name: Annotated[str, Field(min_length=1, max_length=200)] = "unnamed"
     data: Data
     model: Model
-    prior: NormalPrior = NormalPrior()
+    prior: Prior = Prior()
     sampler: Sampler
 
     @field_validator("name")
@@ -70,8 +70,11 @@ class _Job(Section):
 class JobRequest(_Job):
     preset: str | None = None
     """Supplies defaults that the other keys override."""
+    likelihood: Likelihood | None = None
+    """By default the one that the labels and the last layer imply."""
     run: RunRequest
 
 
 class JobSpec(_Job):
+    likelihood: Likelihood = Likelihood()
     run: Run

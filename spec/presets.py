@@ -26,6 +26,23 @@ REFERENCE_MODEL: Document = {
     ]
 }
 
+_NORM = {"type": "group_norm", "groups": 32}
+_NORM_RELU = _NORM | {"activation": "relu"}
+_HALVE = {"type": "conv", "channels": 64, "kernel": 4, "stride": 2, "padding": 1}
+_TIMED_CONV = ({"type": "time"}, {"type": "conv", "channels": 64, "kernel": 3, "padding": 1})
+
+# After Chen, Rubanova, Bettencourt and Duvenaud (2018), Neural Ordinary Differential Equations.
+ODENET_MODEL: Document = {
+    "layers": [
+        {"type": "conv", "channels": 64, "kernel": 3},
+        *(_NORM_RELU, _HALVE, _NORM_RELU, _HALVE),
+        {"type": "ode", "field": [_NORM_RELU, *_TIMED_CONV, _NORM_RELU, *_TIMED_CONV, _NORM]},
+        _NORM_RELU,
+        {"type": "global_mean_pool"},
+        {"type": "dense", "units": 10},
+    ]
+}
+
 PRESETS: dict[str, Document] = {
     "digits-sgld": {
         "name": "digits-sgld",
@@ -45,5 +62,13 @@ PRESETS: dict[str, Document] = {
         "prior": {"type": "normal", "scale": 0.2},
         "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.2}},
         "run": {"epochs": 5, "seed": 1},
+    },
+    "mnist-odenet": {
+        "name": "mnist-odenet",
+        "data": {"dataset": "mnist", "batch_size": 128},
+        "model": ODENET_MODEL,
+        "prior": {"type": "normal", "scale": 0.2},
+        "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.2}},
+        "run": {"epochs": 5, "thin": 40, "seed": 1},
     },
 }

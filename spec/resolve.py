@@ -1,37 +1,68 @@
 """From the document that a user sent to a spec that is complete and known to fit its data."""
 
-import math
-from collections.abc import Callable, Container
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 from pydantic import ValidationError
 
 from bnode.spec.dataset import Data, DatasetInfo, TargetKind
-from bnode.spec.job import JobRequest, JobSpec, Model, Run, RunRequest
-from bnode.spec.layers import Conv, Dense, Ode, infer_shapes
+from bnode.spec.fit import check_model
+from bnode.spec.job import JobRequest, JobSpec
+from bnode.spec.layers import Dropout
 from bnode.spec.presets import PRESETS, Document
-from bnode.spec.section import MAX_STEPS, FieldError, Mistake, SpecError
+from bnode.spec.run_length import resolve_run
+from bnode.spec.section import FieldError, Mistake, SpecError
 
-DEFAULT_DRAWS = 100
+MAX_DEPTH = 40
 
 Describe = Callable[[Data, TargetKind], DatasetInfo]
+"""Raises a ValueError if the data set cannot be used in that way."""
+
+
+class Resolved(NamedTuple):
+    spec: JobSpec
+    dataset: DatasetInfo
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before trusting the job's results."""
+        warnings = [*self.dataset.notes, *self.spec.sampler.caveats()]
+        layers = (placed.layer for placed in self.spec.model.trace(self.dataset.input_shape))
+        if any(isinstance(layer, Dropout) and layer.rate for layer in layers):
+            warnings.append(
+                "Dropout is on while sampling and off in prediction, so the draws follow a noisy "
+                "version of the model's likelihood, not its exact posterior."
+            )
+        if self.spec.data.augment.enabled:
+            warnings.append(
+                "The training images are augmented, so the draws follow a likelihood averaged over "
+                "those changes, not the exact posterior of the data."
+            )
+        return warnings
 
 
 def resolve(document: object, describe: Describe) -> JobSpec:
-    """Raises a SpecError that names the field. `describe` raises a ValueError for a bad name."""
+    return examine(document, describe).spec
+
+
+def examine(document: object, describe: Describe) -> Resolved:
+    """Raises a SpecError that names the field."""
     try:
+        _check_depth(document, MAX_DEPTH)
         merged = _apply_preset(document)
         request = JobRequest.model_validate(merged)
-        dataset = _describe(request.data, describe)
-        _check_model(request.model, dataset)
-        steps = _total_steps(request.run, _steps_per_epoch(request.data, dataset))
-        run = _resolve_run(request.run, steps, written=cast(Document, document).get("run", ()))
+        dataset = _describe(request, describe)
+        settled = {
+            "data": _settle_data(request.data, dataset),
+            "likelihood": check_model(request.model, request.likelihood, dataset),
+            "run": resolve_run(request, dataset, written=cast(Document, document).get("run", ())),
+        }
     except ValidationError as error:
         raise SpecError.from_validation(error, merged) from None
     except FieldError as error:
         raise SpecError(Mistake(error.key, str(error))) from None
     sections = {key: value for key, value in request if key != "preset"}
-    return JobSpec.model_validate(sections | {"run": run})
+    return Resolved(JobSpec.model_validate(sections | settled), dataset)
 
 
 def merge(defaults: Any, overrides: Any) -> Any:
@@ -53,61 +84,33 @@ def _apply_preset(document: object) -> object:
     return merge(PRESETS[name], document)
 
 
-def _describe(data: Data, describe: Describe) -> DatasetInfo:
+def _check_depth(node: object, allowed: int) -> None:
+    if isinstance(node, dict | list):
+        if not allowed:
+            raise FieldError("", f"It is nested more than {MAX_DEPTH} deep: nest fewer blocks.")
+        for child in node.values() if isinstance(node, dict) else node:
+            _check_depth(child, allowed - 1)
+
+
+def _describe(request: JobRequest, describe: Describe) -> DatasetInfo:
     try:
-        return describe(data, "auto")
+        return describe(
+            request.data, request.likelihood.target_kind if request.likelihood else "auto"
+        )
     except FieldError:
         raise
     except ValueError as error:
         raise FieldError("data.dataset", str(error)) from None
 
 
-def _check_model(model: Model, dataset: DatasetInfo) -> None:
-    output = infer_shapes(model.layers, dataset.input_shape, "model.layers")[-1]
-    classes = len(dataset.classes or ())
-    if output != (classes,):
+def _settle_data(data: Data, dataset: DatasetInfo) -> Data:
+    shape = dataset.input_shape
+    if data.augment.enabled and len(shape) != 3:
         raise FieldError(
-            f"model.layers[{len(model.layers) - 1}]",
-            f"The last layer returns {list(output)}, but the data set has {classes} classes: "
-            f"end the model with {{type: dense, units: {classes}}}.",
+            "data.augment", f"This is for images, and an example here is {list(shape)}."
         )
-    if not any(isinstance(layer, Conv | Dense | Ode) for layer in model.layers):
-        raise FieldError("model.layers", "No layer has weights to sample: add a dense layer.")
-
-
-def _steps_per_epoch(data: Data, dataset: DatasetInfo) -> int:
-    training = data.split_sizes(dataset)["train"]
-    if data.batch_size > training:
+    if data.augment.enabled and data.augment.shift >= min(shape[1:]):
         raise FieldError(
-            "data.batch_size", f"The training split has {training} examples: use at most that many."
+            "data.augment.shift", f"This would move {list(shape)} out of view: lower it."
         )
-    return training // data.batch_size
-
-
-def _total_steps(request: RunRequest, steps_per_epoch: int) -> int:
-    steps = request.steps or (request.epochs or 0) * steps_per_epoch
-    if not steps:
-        raise FieldError("run", "Say how long to run: give epochs or steps.")
-    if steps > MAX_STEPS:
-        raise FieldError("run.epochs", f"This makes more than {MAX_STEPS} steps: use fewer.")
-    return steps
-
-
-def _resolve_run(request: RunRequest, steps: int, written: Container[str]) -> Run:
-    """A preset's burn_in and thin give way in a run too short for them. `written` ones do not."""
-    burn_in, thin = request.burn_in, request.thin
-    needed = thin if thin and "thin" in written else 1
-    if burn_in is None or ("burn_in" not in written and burn_in + needed > steps):
-        burn_in = steps // 2
-    if burn_in >= steps:
-        raise FieldError(
-            "run.burn_in", f"No draw would be kept: make this less than the run's {steps} steps."
-        )
-    if thin is None or ("thin" not in written and burn_in + thin > steps):
-        thin = math.ceil((steps - burn_in) / DEFAULT_DRAWS)
-    if burn_in + thin > steps:
-        raise FieldError(
-            "run.thin",
-            f"No draw would be kept: make this at most the {steps - burn_in} steps after burn-in.",
-        )
-    return Run.model_validate(dict(request) | {"steps": steps, "burn_in": burn_in, "thin": thin})
+    return data.model_copy(update={"target": dataset.target})

@@ -1,16 +1,10 @@
-"""The prior, the sampler and its step sizes."""
+"""The sampler and its step sizes."""
 
 from typing import Annotated, Literal
 
 from pydantic import Discriminator, Field, Tag, field_validator
 
 from bnode.spec.section import SCHEDULE_TAG, FieldError, Positive, Section
-
-
-class NormalPrior(Section):
-    type: Literal["normal"] = "normal"
-    scale: Annotated[float, Field(ge=1e-10, le=1e10)] = 1.0
-    """The standard deviation of every weight and bias."""
 
 
 class Constant(Section):
@@ -89,4 +83,30 @@ class SgldLegacy(_Sampler):
         ]
 
 
-Sampler = Annotated[Sgld | SgldLegacy, Field(discriminator="type")]
+class Optimiser(_Sampler):
+    """Finds one mode of the posterior, as a baseline."""
+
+    step_size: StepSize
+
+    @property
+    def temperature(self) -> float:
+        return 0.0
+
+    def caveats(self) -> list[str]:
+        return [
+            "This is a point estimate, not a posterior: its predictions carry no uncertainty about "
+            "the weights. Use sgld for that."
+        ]
+
+
+class Sgd(Optimiser):
+    type: Literal["sgd"]
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+
+class Adam(Optimiser):
+    type: Literal["adam"]
+    step_size: StepSize = 1e-3
+
+
+Sampler = Annotated[Sgld | SgldLegacy | Sgd | Adam, Field(discriminator="type")]

@@ -13,32 +13,33 @@ import torch
 from torch import Tensor
 
 from bnode.data.arrays import Examples
-from bnode.models.densities import categorical_loss
 from bnode.models.network import Network
 from bnode.samplers import FlatWeights
 from bnode.spec.job import JobSpec
+from bnode.training.augmentation import augment
 from bnode.training.dynamics import build_dynamics
+from bnode.training.feed import MAX_ROUND_STEPS, open_feed
 from bnode.training.observer import Columns
-from bnode.training.randomness import BatchOrder, Stream, torch_generator
+from bnode.training.randomness import Stream, stream_seed
 
-MAX_ROUND_STEPS = 128
 ROW = ("loss", "grad_norm", "nfe", "rejected_steps")
 
 
 class Chain:
     def __init__(self, spec: JobSpec, network: Network, train: Examples) -> None:
-        examples, batch_size = len(train.labels), spec.data.batch_size
-        self._network, self._blocks = network, list(network.ode_blocks().values())
+        self._data, self._network = spec.data, network
+        self.blocks = list(network.ode_blocks().values())
         self._weights = FlatWeights(network)
         self.device = device = self._weights.values.device
-        self._dynamics = build_dynamics(spec, examples)
+        self._dynamics = build_dynamics(spec, network, len(train.labels))
         self._state = self._dynamics.kernel.init(self._weights.values)
-        self.generator = torch_generator(spec.run.seed, Stream.NOISE, device)
-        self._order = BatchOrder(examples, batch_size, spec.run.seed)
-        self._inputs, self._labels = (torch.as_tensor(part, device=device) for part in train)
+        self.generator = torch.Generator(device).manual_seed(
+            stream_seed(spec.run.seed, Stream.NOISE)
+        )
+        self._feed = open_feed(spec, train, device)
+        self.max_round_steps = self._feed.max_round_steps
 
         self._planned_sizes = np.empty(0)
-        self._batches = torch.zeros(MAX_ROUND_STEPS, batch_size, dtype=torch.int64, device=device)
         self._step_sizes = torch.zeros(MAX_ROUND_STEPS, device=device)
         self._metrics = torch.zeros(MAX_ROUND_STEPS, len(ROW), device=device)
         self._row = torch.zeros(1, dtype=torch.int64, device=device)
@@ -49,18 +50,18 @@ class Chain:
         return self._weights.values
 
     def begin_round(self, steps: range) -> None:
-        batches = np.stack([self._order.batch(step) for step in steps])
+        self._feed.begin_round(steps)
         self._planned_sizes = np.array([self._dynamics.step_size(step) for step in steps])
-        self._batches[: len(steps)].copy_(torch.from_numpy(batches))
         self._step_sizes[: len(steps)].copy_(torch.from_numpy(self._planned_sizes))
         self._row.zero_()
         self._healthy.fill_(True)
 
     def step(self) -> None:
         """A step that is not finite changes nothing, and nor does any after it in the round."""
-        batch = self._batches.index_select(0, self._row)[0]
-        logits = self._network(self._inputs.index_select(0, batch))
-        loss = categorical_loss(logits, self._labels.index_select(0, batch))
+        inputs, labels = self._feed.batch(self._row)
+        if self._data.augment.enabled:
+            inputs = augment(inputs, self._data.augment, self.generator)
+        loss = self._network.likelihood.mean_loss(self._network(inputs, self.generator), labels)
         gradient = self._dynamics.gradient(self._weights.gradient(loss), self.position)
         step_size = self._step_sizes.index_select(0, self._row)
         proposal = self._dynamics.kernel.step(self._state, gradient, step_size, self.generator)
@@ -78,12 +79,12 @@ class Chain:
         applied = int(self._row)
         rows = self._metrics[:applied].cpu().numpy().astype(np.float64)
         columns = dict(zip(ROW, rows.T, strict=True))
-        columns["nfe"] /= self._batches.shape[1]
+        columns["nfe"] /= self._data.batch_size
         return columns | {"step_size": self._planned_sizes[:applied]}
 
     def _solver_counts(self) -> Tensor:
         """Field calls and rejected steps, summed over the batch and the ODE blocks."""
-        if not self._blocks:
+        if not self.blocks:
             return self.position.new_zeros(2)
-        counts = torch.stack([count for block in self._blocks for count in block.last_counts])
-        return counts.view(len(self._blocks), 2, -1).sum(dim=(0, 2), dtype=torch.float32)
+        counts = torch.stack([count for block in self.blocks for count in block.last_counts])
+        return counts.view(len(self.blocks), 2, -1).sum(dim=(0, 2), dtype=torch.float32)

@@ -1,33 +1,39 @@
 """From a spec's sampler to the kernel, the gradient it follows and its step sizes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from bnode import samplers
-from bnode.models.densities import log_prior_gradient
+from bnode.models.priors import log_prior_gradient
 from bnode.samplers.kernel import Kernel
 from bnode.spec import sampling
 from bnode.spec.job import JobSpec
 
 
 class Dynamics(NamedTuple):
-    kernel: Kernel
+    kernel: Kernel[Any]
     gradient: Callable[[Tensor, Tensor], Tensor]
     """From the gradient of a batch's mean loss, and the weights, to what the kernel follows."""
     step_size: Callable[[int], float]
 
 
-def build_dynamics(spec: JobSpec, num_examples: int) -> Dynamics:
+def build_dynamics(spec: JobSpec, network: nn.Module, num_examples: int) -> Dynamics:
     schedule = _schedule(spec.sampler.step_size, spec.run.steps)
     if isinstance(spec.sampler, sampling.SgldLegacy):
         return Dynamics(samplers.LegacySGLD(), lambda loss_gradient, _: loss_gradient, schedule)
     target = samplers.Target(num_examples, spec.sampler.temperature)
+    prior_gradient = log_prior_gradient(spec.prior, network)
 
     def gradient(loss_gradient: Tensor, weights: Tensor) -> Tensor:
-        return target.gradient(loss_gradient, log_prior_gradient(spec.prior, weights))
+        return target.gradient(loss_gradient, prior_gradient(weights))
 
+    match spec.sampler:
+        case sampling.Sgd(momentum=momentum):
+            return Dynamics(samplers.SGD(momentum), gradient, schedule)
+        case sampling.Adam():
+            return Dynamics(samplers.Adam(), gradient, schedule)
     return Dynamics(samplers.SGLD(target), gradient, schedule)
 
 

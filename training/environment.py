@@ -1,10 +1,14 @@
 """The device that a job runs on, and the software around it."""
 
+import contextlib
 import platform
 from importlib import metadata
 
+import pynvml
 import torch
 
+from bnode.models.network import Network
+from bnode.solvers.fused.compiler import nvrtc_problem, nvrtc_version
 from bnode.training.failures import JobError
 
 
@@ -30,11 +34,31 @@ def _missing_gpu(index: int, gpus: int) -> str:
     return f"torch {torch.__version__} is built without CUDA: install a CUDA build"
 
 
+def choose_engines(network: Network) -> dict[str, tuple[str, str]]:
+    """The engine of each ODE block on the network's device, and the reason for it."""
+    engines = {}
+    for place, block in network.ode_blocks().items():
+        try:
+            engines[place] = block.engine()
+        except ValueError as error:
+            raise JobError(f"{place}.solver.engine: {error}") from None
+    return engines
+
+
+def driver_version() -> str:
+    """Raises an NVMLError if NVIDIA's driver is absent or broken."""
+    pynvml.nvmlInit()
+    return str(pynvml.nvmlSystemGetDriverVersion())
+
+
 def describe_environment(device: torch.device) -> dict[str, object]:
     environment: dict[str, object] = {
         "bnode": metadata.version("bnode"),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
+        "torchdiffeq": metadata.version("torchdiffeq"),
+        "numpy": metadata.version("numpy"),
+        "device": device.type,
         "platform": platform.platform(),
         "cpu_threads": torch.get_num_threads(),
     }
@@ -42,4 +66,7 @@ def describe_environment(device: torch.device) -> dict[str, object]:
         environment["gpu"] = torch.cuda.get_device_name(device)
         environment["cuda"] = torch.version.cuda
         environment["cudnn"] = torch.backends.cudnn.version()
+        environment["nvrtc"] = None if nvrtc_problem() else nvrtc_version()
+        with contextlib.suppress(pynvml.NVMLError):
+            environment["driver"] = driver_version()
     return environment

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import torch
 
 from bnode.data.splits import Splits
-from bnode.posterior.ensemble import average_predictions
-from bnode.posterior.scores import Evaluation, score
+from bnode.posterior.ensemble import average_draws
+from bnode.posterior.scores import Evaluation, Scores
 from bnode.posterior.shards import Draw, StoredDraws
 from bnode.spec.job import JobSpec
 from bnode.training.observer import Observer
@@ -37,11 +37,11 @@ def evaluate(
                 raise _StoppedError
             yield draw
 
-    scores = {}
+    scores: dict[str, Scores] = {}
     for name, (inputs, labels) in splits.held_out.items():
         try:
-            predictive = average_predictions(spec, stored.manifest, draws(), inputs, device)
+            average = average_draws(spec, stored.manifest, draws(), inputs, device, labels)
         except _StoppedError:
             return None
-        scores[name] = score(predictive.log_probabilities, labels)
+        scores[name] = average.scores()
     return Evaluation(scores=scores, draws=len(selected), thin=selected.step)

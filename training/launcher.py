@@ -5,7 +5,10 @@ from typing import Protocol
 
 import torch
 
-from bnode.training.chain import MAX_ROUND_STEPS, Chain
+from bnode.training.chain import Chain
+
+# How often to see whether the graph takes more solver steps than any batch still needs.
+REVIEW_STEPS = 500
 
 
 class NonFiniteStepError(RuntimeError):
@@ -49,8 +52,9 @@ class GraphLauncher:
     """Replays the whole step as one CUDA graph.
 
     The first step runs eagerly, which also warms up what the capture needs. So does a step whose
-    replay was not applied: run eagerly, it either raises the true error or lengthens a solver's
-    tape. It gets the batch and noise that the replay had, so the chain shows no trace of it.
+    replay was not applied: run eagerly, it either raises the true error or shows that a solve needs
+    more steps than the graph had room for. It gets the batch and noise that the replay had, so the
+    chain shows no trace of it.
     """
 
     def __init__(self, chain: Chain) -> None:
@@ -59,10 +63,12 @@ class GraphLauncher:
         self._graph: torch.cuda.CUDAGraph | None = None
         self._working_set_bytes = 0
         self._noise_offsets: list[int] = []
+        self._unrolled = [block for block in chain.blocks if block.engine()[0] == "torch"]
+        self._steps_unreviewed = 0
 
     @property
     def max_round_steps(self) -> int:
-        return self._eager.max_round_steps if self._graph is None else MAX_ROUND_STEPS
+        return (self._eager if self._graph is None else self._chain).max_round_steps
 
     def launch(self) -> None:
         if self._graph is not None:
@@ -78,14 +84,29 @@ class GraphLauncher:
     def settle(self, applied: int) -> None:
         if self._graph is None:
             self._eager.settle(applied)
+            self._fit_unrolling()
             self._graph = self._capture()
         elif applied < len(self._noise_offsets):
             self._chain.generator.set_offset(self._noise_offsets[applied])
             self._graph = None
+        else:
+            self._steps_unreviewed += applied
+            if self._steps_unreviewed >= REVIEW_STEPS and self._fit_unrolling():
+                self._graph = None  # Freed first, so that two graphs never hold memory at once.
+                self._graph = self._capture()
         self._noise_offsets.clear()
 
     def hidden_bytes(self) -> int:
         return 0 if self._graph is None else self._working_set_bytes
+
+    def _fit_unrolling(self) -> bool:
+        """Unrolls each solve to the most steps that it has lately needed. Whether any changed."""
+        before = [block.unrolled_steps for block in self._unrolled]
+        for block in self._unrolled:
+            block.unrolled_steps = int(block.most_attempts)
+            block.most_attempts.zero_()
+        self._steps_unreviewed = 0
+        return before != [block.unrolled_steps for block in self._unrolled]
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()

@@ -8,6 +8,7 @@ from bnode.training.chain import Chain
 from bnode.training.failures import explain_failed_step
 from bnode.training.launcher import Launcher, NonFiniteStepError
 from bnode.training.meter import Meter
+from bnode.training.monitor import Monitor
 from bnode.training.observer import Observer
 from bnode.training.outbox import Outbox
 
@@ -20,6 +21,7 @@ def sample(
     chain: Chain,
     launcher: Launcher,
     meter: Meter,
+    monitor: Monitor,
     outbox: Outbox,
     observer: Observer,
 ) -> None:
@@ -36,16 +38,17 @@ def sample(
                 launcher.launch()
                 if step in kept:
                     outbox.stage(step, chain.position)
+                monitor.after(step)
                 meter.read()
             meter.read_round()
             metrics = chain.end_round()
 
             applied = len(metrics["loss"])
-            metrics |= meter.collect(applied)
+            metrics |= meter.collect(applied) | monitor.collect(steps[:applied])
             done += applied
             if applied:
                 observer.steps_taken(metrics)
-                step_seconds = metrics["step_seconds"][-1]
+                step_seconds = metrics["step_seconds"].mean()
             outbox.release(done)
             launcher.settle(applied)
     except (SolverError, NonFiniteStepError) as error:

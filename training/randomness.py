@@ -3,7 +3,6 @@
 from enum import IntEnum
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 
@@ -11,26 +10,27 @@ class Stream(IntEnum):
     INITIAL_WEIGHTS = 0
     BATCHES = 1
     NOISE = 2
+    """The sampler's, and that of dropout and augmentation."""
 
 
-def torch_generator(seed: int, stream: Stream, device: torch.device | str) -> torch.Generator:
+def stream_seed(seed: int, stream: Stream) -> int:
     (state,) = np.random.SeedSequence(seed, spawn_key=[stream]).generate_state(1, np.uint64)
-    return torch.Generator(device).manual_seed(int(state))
+    return int(state)
 
 
 class BatchOrder:
     """Shuffles anew each epoch. The few examples that do not fill a batch sit that epoch out."""
 
     def __init__(self, examples: int, batch_size: int, seed: int) -> None:
-        self._examples, self._batch_size, self._seed = examples, batch_size, seed
+        self._examples, self.batch_size, self._seed = examples, batch_size, seed
         self._epoch, self._order = -1, np.arange(examples)
 
     def batch(self, step: int) -> NDArray[np.int64]:
-        epoch, index = divmod(step - 1, self._examples // self._batch_size)
+        epoch, index = divmod(step - 1, self._examples // self.batch_size)
         if epoch != self._epoch:
             seed = np.random.SeedSequence(self._seed, spawn_key=[Stream.BATCHES, epoch])
             self._epoch, self._order = (
                 epoch,
                 np.random.default_rng(seed).permutation(self._examples),
             )
-        return self._order[index * self._batch_size :][: self._batch_size]
+        return self._order[index * self.batch_size :][: self.batch_size]

@@ -95,7 +95,11 @@ for key in list(jax.random.split(jax.random.key(0), 1 + REPEATS)):
     started = time.perf_counter()
     position, loss = jax.block_until_ready(take_steps(position, key, *data))
     seconds.append((time.perf_counter() - started) / STEPS)
-    losses.append(float(loss.mean()))
+    losses.append(np.asarray(loss))
 version = f"{diffrax.__version__} on JAX {jax.__version__}"
 # The first call compiles.
-print(json.dumps({"step_seconds": seconds[1:], "loss": np.mean(losses[1:]), "version": version}))
+print(
+    json.dumps(
+        {"step_seconds": seconds[1:], "loss": float(np.median(losses[1:])), "version": version}
+    )
+)

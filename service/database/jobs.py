@@ -8,7 +8,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.tables import FINISHED, Event, Job, State
-from bnode.spec.job import JobSpec
+from bnode.spec.resolve import Resolved
 
 
 def find(session: Session, job_id: str) -> Job | None:
@@ -38,7 +38,8 @@ def events_after(session: Session, job_id: str, event_id: int) -> Sequence[Event
     return session.scalars(query).all()
 
 
-def submit(session: Session, spec: JobSpec, request_sha256: str, key: str | None) -> Job:
+def submit(session: Session, resolved: Resolved, request_sha256: str, key: str | None) -> Job:
+    spec = resolved.spec
     job = Job(
         id=secrets.token_hex(6),
         name=spec.name,
@@ -53,8 +54,8 @@ def submit(session: Session, spec: JobSpec, request_sha256: str, key: str | None
     session.add(job)
     session.flush()
     _enter(session, job, State.QUEUED)
-    for caveat in spec.sampler.caveats():
-        warn(session, job, caveat)
+    for warning in resolved.warnings:
+        warn(session, job, warning)
     return job
 
 

@@ -12,11 +12,10 @@ from pydantic import BaseModel, Field
 
 from bnode.service.database import jobs
 from bnode.service.database.tables import Job, State
-from bnode.service.devices import NoSuchDeviceError
 from bnode.service.routes.body import JSON_BODY, Document
 from bnode.service.routes.context import Parameters, TheJob, TheService, existing_job
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.spec.resolve import resolve
+from bnode.service.routes.validation import Validation, examine_for, validate
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -72,20 +71,22 @@ def submit_job(
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> JobView:
     """Queues a job. Sent again with the same Idempotency-Key, it returns the same job."""
-    spec = resolve(document, service.catalog.describe)
-    try:
-        service.hardware.candidates(spec.run.device)
-    except NoSuchDeviceError as error:
-        raise InvalidRequestError("run.device", str(error)) from None
+    resolved, _ = examine_for(service, document)
     digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
     with service.database.writing() as session:
         job = jobs.find_by_key(session, idempotency_key) if idempotency_key else None
-        job = job or jobs.submit(session, spec, digest, idempotency_key)
+        job = job or jobs.submit(session, resolved, digest, idempotency_key)
     if job.request_sha256 != digest:
         message = f"Job {job.id} was submitted with this key and another spec: use a new key."
         raise InvalidRequestError("Idempotency-Key", message)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return JobView.of(job)
+
+
+@router.post("/validate", openapi_extra=JSON_BODY)
+def validate_job(service: TheService, document: Document) -> Validation:
+    """Refuses what submitting would refuse, or says what the job would need. Queues nothing."""
+    return validate(service, document)
 
 
 @router.get("")

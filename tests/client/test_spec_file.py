@@ -43,6 +43,16 @@ def test_words_and_dates_stay_text_and_aliases_are_copies(read):
     assert document == {"name": "2027-01-05", "scale": "no", "a": {"units": 4}, "b": {"units": 3}}
 
 
+def test_an_override_changes_one_key_also_within_a_list(read):
+    text = "sampler: {type: sgd, step_size: 1}\nlayers: [{units: 1}, {units: 2}]"
+    assert read(text, "sampler.type=sgld", "layers.1.units=5") == {
+        "sampler": {"type": "sgld", "step_size": 1},
+        "layers": [{"units": 1}, {"units": 5}],
+    }
+    with pytest.raises(ClientError, match="item 2 of a list"):
+        read(text, "layers.2.units=5")
+
+
 def test_a_preset_is_named_and_overridden():
     document = read_spec("mnist-sgld", ["run.epochs=1", "run.device=cuda:1"])
     assert document == {"preset": "mnist-sgld", "run": {"epochs": 1, "device": "cuda:1"}}

@@ -3,14 +3,12 @@ import math
 import pytest
 import torch
 
-from bnode.models.densities import categorical_loss, log_prior_gradient
 from bnode.models.network import Network
 from bnode.solvers import StepLimitError
 from bnode.spec.dataset import Scaling
-from bnode.spec.job import Model
 from bnode.spec.layers import infer_shapes
-from bnode.spec.presets import REFERENCE_MODEL
-from bnode.spec.sampling import NormalPrior
+from bnode.spec.model import Model
+from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
 
 SHAPE = (1, 28, 28)
 UNSCALED = Scaling(mean=(0.0,), deviation=(1.0,))
@@ -20,9 +18,7 @@ DENSE_FIELD = [{"type": "dense", "units": 16, "activation": "tanh"}]
 
 
 def built(model, scaling=UNSCALED):
-    network = Network(Model.model_validate(model), SHAPE, scaling)
-    network.initialise(torch.Generator().manual_seed(0))
-    return network
+    return Network(Model.model_validate(model).layers, SHAPE, scaling)
 
 
 def with_block(field, **options):
@@ -33,6 +29,7 @@ def with_block(field, **options):
 
 MODELS = {
     "reference": REFERENCE_MODEL,
+    "odenet": ODENET_MODEL,
     "conv field with time": with_block(CONV_FIELD, time_input=True),
     "dense field with time": with_block(DENSE_FIELD, time_input=True),
     "backward in time": with_block(DENSE_FIELD, time_span=[1, 0]),
@@ -63,7 +60,7 @@ def test_weights_start_glorot_uniform_and_biases_at_zero():
 @pytest.mark.parametrize("name", MODELS)
 def test_every_weight_gets_a_gradient(name):
     network = built(MODELS[name])
-    categorical_loss(network(IMAGES), torch.arange(4)).backward()
+    network.likelihood.mean_loss(network(IMAGES), torch.arange(4)).backward()
     for weight_name, weight in network.named_parameters():
         assert 0 < weight.grad.norm() < math.inf, weight_name
 
@@ -97,9 +94,3 @@ def test_building_a_network_leaves_the_global_generator_alone():
 def test_a_failed_solve_names_its_layer():
     with pytest.raises(StepLimitError, match=r"model\.layers\[2\]"):
         built(with_block(DENSE_FIELD, solver={"max_steps": 1}))(IMAGES)
-
-
-def test_the_priors_gradient_is_that_of_a_normal_log_density():
-    weights = torch.linspace(-2, 2, 7, requires_grad=True)
-    torch.distributions.Normal(0, 0.3).log_prob(weights).sum().backward()
-    torch.testing.assert_close(log_prior_gradient(NormalPrior(scale=0.3), weights), weights.grad)

@@ -5,7 +5,7 @@ import pytest
 from bnode.service.database import jobs
 from bnode.service.server import open_service
 from bnode.service.settings import Settings
-from bnode.spec.resolve import resolve
+from bnode.spec.resolve import examine
 from tests.serving import SMALL_JOB
 
 
@@ -21,8 +21,8 @@ def service(tmp_path):
 def enqueue(service):
     def enqueue(device="cpu"):
         document = SMALL_JOB | {"run": SMALL_JOB["run"] | {"device": device}}
-        spec = resolve(document, service.catalog.describe)
+        resolved = examine(document, service.catalog.describe)
         with service.database.writing() as session:
-            return jobs.submit(session, spec, "", None).id
+            return jobs.submit(session, resolved, "", None).id
 
     return enqueue

@@ -52,9 +52,9 @@ def test_a_step_is_kept_when_it_is_a_multiple_of_thin_past_burn_in(steps, burn_i
 
 
 @pytest.mark.parametrize("name", PRESETS)
-def test_a_preset_samples_the_reference_model_at_temperature_one(name):
+def test_a_preset_samples_its_model_at_temperature_one(name):
     spec = resolved({"preset": name})
-    assert spec.model == resolved(REFERENCE).model
+    assert (spec.model == resolved(REFERENCE).model) == name.endswith("-sgld")
     assert spec.sampler.temperature == 1
     assert spec.sampler.caveats() == []
 

@@ -8,15 +8,13 @@ import torch
 
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
-from bnode.models.network import Network
 from bnode.posterior.export import Export, Selection
 from bnode.posterior.shards import StoredDraws
 from bnode.spec.resolve import merge, resolve
 from bnode.training import outbox
 from bnode.training.chain import Chain
 from bnode.training.environment import open_device
-from bnode.training.randomness import Stream, torch_generator
-from bnode.training.sampling import draw_samples
+from bnode.training.sampling import draw_samples, first_network
 
 BUILT_IN = Catalog(*[Path(__file__).with_name("no-data")] * 2)
 POOLED = [{"type": "max_pool", "size": 4}, {"type": "flatten"}]
@@ -30,14 +28,14 @@ def ode_model(depth=1, **solver):
     return {"layers": [*POOLED, hidden, block, LOGITS]}
 
 
-def small_spec(**overrides):
+def small_spec(describe=BUILT_IN.describe, **overrides):
     document = {
         "data": {"dataset": "digits", "batch_size": 16},
         "model": ode_model(),
         "sampler": {"type": "sgld", "step_size": 0.05},
         "run": {"steps": 12, "burn_in": 0, "thin": 1},
     }
-    return resolve(merge(document, overrides), BUILT_IN.describe)
+    return resolve(merge(document, overrides), describe)
 
 
 @cache
@@ -45,11 +43,10 @@ def splits_for(data):
     return load_splits(data, BUILT_IN)
 
 
-def new_chain(spec, device="cpu", train=None):
+def new_chain(spec, device="cpu", train=None, splits=None):
     """The chain that the job would start with, and its network."""
-    splits = splits_for(spec.data)
-    network = Network(spec.model, splits.info.input_shape, splits.scaling)
-    network.initialise(torch_generator(spec.run.seed, Stream.INITIAL_WEIGHTS, "cpu"))
+    splits = splits or splits_for(spec.data)
+    network = first_network(spec, splits)
     return Chain(spec, network.to(open_device(device)), train or splits.train), network
 
 
@@ -70,9 +67,9 @@ def limit_slabs(monkeypatch, spec, draws):
 
 
 class Job:
-    def __init__(self, spec, folder, device="cpu", stop_after=float("inf")):
+    def __init__(self, spec, folder, device="cpu", stop_after=float("inf"), splits=None):
         self.spec, self.folder, self.device, self.stop_after = spec, folder, device, stop_after
-        self.splits = splits_for(spec.data)
+        self.splits = splits or splits_for(spec.data)
         self.warnings, self.rounds, self.shards, self.steps_done = [], [], [], 0
 
     def run(self):

@@ -8,6 +8,7 @@ import pytest
 
 from bnode.training import loop
 from bnode.training.meter import CpuMeter
+from bnode.training.monitor import Monitor
 from bnode.training.outbox import Outbox
 from tests.training.jobs import Job, limit_slabs, new_chain, small_spec
 
@@ -46,7 +47,15 @@ def test_long_rounds_and_lost_launches_leave_no_trace(
     monkeypatch.setattr(loop, "ROUND_SECONDS", 1e6)
     chain, network = new_chain(spec)
     with closing(Outbox(job.folder, job.setup.manifest, chain.device, job.shard_written)) as box:
-        loop.sample(spec, chain, LossyLauncher(chain, network, lost), CpuMeter(), box, job)
+        loop.sample(
+            spec,
+            chain,
+            LossyLauncher(chain, network, lost),
+            CpuMeter(),
+            Monitor(spec, network, None, job.warn),
+            box,
+            job,
+        )
 
     assert len(job.rounds) < 25 or slab_draws == 1
     assert all(len(column) == 25 for column in job.metrics.values())

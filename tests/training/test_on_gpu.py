@@ -4,7 +4,8 @@ import torch
 
 from bnode.posterior import load
 from bnode.solvers.fused import engine as fused
-from bnode.spec.presets import REFERENCE_MODEL
+from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
+from bnode.training import feed, launcher
 from bnode.training.evaluation import evaluate
 from bnode.training.failures import JobError
 from bnode.training.launcher import GraphLauncher
@@ -12,6 +13,7 @@ from bnode.training.meter import CudaMeter
 from bnode.training.outbox import Outbox
 from tests.training.jobs import (
     LINEAR_MODEL,
+    LOGITS,
     Job,
     eager_positions,
     limit_slabs,
@@ -21,11 +23,6 @@ from tests.training.jobs import (
 )
 
 pytestmark = pytest.mark.gpu
-
-
-@pytest.fixture(autouse=True)
-def _repeatable_convolutions(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
 
 
 @pytest.fixture
@@ -62,18 +59,18 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
     spec = small_spec(model=REFERENCE_MODEL, run={"steps": 1})
     manifest = Job(spec, tmp_path / "first", "cuda").run().setup.manifest
     chain, _ = new_chain(spec, "cuda")
-    launcher = GraphLauncher(chain)
+    graphed = GraphLauncher(chain)
     chain.begin_round(range(1, 2))
-    launcher.launch()
-    launcher.settle(len(chain.end_round()["loss"]))
+    graphed.launch()
+    graphed.settle(len(chain.end_round()["loss"]))
     outbox = Outbox(tmp_path, manifest, chain.device, lambda shard: None)
-    meter = CudaMeter(launcher.hidden_bytes, lambda message: None)
+    meter = CudaMeter(graphed.hidden_bytes, lambda message: None)
 
     chain.begin_round(range(2, 10))
     torch.cuda.set_sync_debug_mode("error")
     try:
         for step in range(2, 10):
-            launcher.launch()
+            graphed.launch()
             outbox.stage(step, chain.position)
             meter.read()
         meter.read_round()
@@ -125,10 +122,65 @@ def test_divergence_under_the_graph_is_named_and_not_applied(tmp_path, captures,
     assert_draws_are_those_of_eager_steps(job)
 
 
-def test_a_field_that_cannot_be_fused_runs_on_the_torch_engine_with_a_warning(tmp_path, captures):
-    job = Job(small_spec(model=ode_model(depth=5), run={"steps": 3}), tmp_path, "cuda").run()
-    assert (job.setup.engine, captures) == ("torch", [])
-    assert any("5 layers" in warning for warning in job.warnings)
+CONV_FIELD = [{"type": "time"}, {"type": "conv", "channels": 4, "kernel": 3, "padding": 1}]
+NOISY_FIELD = [{"type": "group_norm", "groups": 2}, {"type": "dropout", "rate": 0.2}, *CONV_FIELD]
+
+
+def conv_ode_model(field, **solver):
+    stem = {"type": "conv", "channels": 4, "kernel": 4, "stride": 4}
+    block = {"type": "ode", "field": field, "solver": solver}
+    return {"layers": [stem, block, {"type": "flatten"}, LOGITS]}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model": ode_model(depth=5)},
+        {"model": conv_ode_model(CONV_FIELD, step_size=0.5)},
+        {"model": conv_ode_model(NOISY_FIELD), "data": {"augment": {"shift": 2, "flip": True}}},
+        {"model": ODENET_MODEL, "run": {"evaluate_every": 5}},
+        {"data": {"stream": True}, "sampler": {"type": "adam"}},
+        {
+            "prior": {"type": "student_t", "degrees_of_freedom": 3},
+            "sampler": {"type": "sgd", "step_size": 0.1},
+        },
+    ],
+    ids=["deep", "fixed-steps", "dropout-and-shifts", "odenet", "streamed-adam", "sgd"],
+)
+def test_other_fields_feeds_and_samplers_run_from_a_graph_too(tmp_path, captures, changes):
+    job = Job(small_spec(**changes), tmp_path, "cuda").run()
+    assert 1 <= len(captures) <= 4
+    assert not any("graph" in warning for warning in job.warnings)
+    assert_draws_are_those_of_eager_steps(job)
+
+
+def test_an_unrolled_solve_grows_and_shrinks_and_loses_no_step(tmp_path, monkeypatch):
+    lengths, capture = [], GraphLauncher._capture
+
+    def noting_length(self):
+        lengths.append(self._unrolled[0].unrolled_steps)
+        return capture(self)
+
+    monkeypatch.setattr(GraphLauncher, "_capture", noting_length)
+    monkeypatch.setattr(launcher, "REVIEW_STEPS", 1)
+    monkeypatch.setattr(feed, "MAX_ROUND_STEPS", 2)
+    spec = small_spec(
+        data={"batch_size": 1},
+        model=ode_model(engine="torch"),
+        sampler={"temperature": 2000},
+        prior={"scale": 10},
+        run={"steps": 60},
+    )
+    job = Job(spec, tmp_path, "cuda").run()
+    assert np.diff(lengths).min() < 0 < np.diff(lengths).max()
+    assert_draws_are_those_of_eager_steps(job)
+
+
+@pytest.mark.parametrize("solver", [{"method": "dopri5"}, {"checkpoint": True}], ids=str)
+def test_a_solver_that_no_graph_can_hold_runs_eagerly_with_a_warning(tmp_path, captures, solver):
+    job = Job(small_spec(model=ode_model(**solver), run={"steps": 3}), tmp_path, "cuda").run()
+    assert captures == []
+    assert any("graph, as model.layers[3]" in warning for warning in job.warnings)
     assert_draws_are_those_of_eager_steps(job)
 
 

@@ -1,0 +1,81 @@
+"""The commands that find mistakes before anything runs."""
+
+import json
+import subprocess
+import sys
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+from rich.table import Column, Table
+
+from bnode.client import display
+from bnode.client.api import Document
+from bnode.client.commands.arguments import Home, Overrides, Spec
+from bnode.client.commands.connection import connect
+from bnode.client.errors import ClientError
+from bnode.client.spec_file import read_spec
+
+STYLES = {"ok": "green", "note": "yellow", "fault": "red"}
+
+app = typer.Typer()
+
+
+@app.command()
+def check(
+    spec: Spec,
+    overrides: Overrides = None,
+    home: Home = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")] = False,
+) -> None:
+    """Show a job's shapes, parameters and needs, without running it."""
+    document = read_spec(spec, overrides or ())
+    with connect(home) as client:
+        validation = client.validate(document)
+    if as_json:
+        print(json.dumps(validation, indent=2))
+    else:
+        _show_validation(validation)
+
+
+@app.command()
+def doctor() -> None:
+    """Check this machine's driver, CUDA, cuDNN and NVRTC, and try every layer on every device."""
+    screen, faults = display.console(), 0
+    # In a process of its own, since a broken installation may crash whatever loads it.
+    command = [sys.executable, "-P", "-m", "bnode.training.doctor"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as examiner:
+        for line in examiner.stdout or ():
+            if line.startswith('{"subject"'):
+                subject, status, detail = json.loads(line).values()
+                screen.print(f"{status:<6}", style=STYLES[status], end="")
+                screen.print(f"{subject}: {detail}")
+                faults += status == "fault"
+    if examiner.returncode:
+        raise ClientError("The check itself crashed, so jobs would too: reinstall torch.")
+    if faults:
+        raise ClientError(f"Found {faults} fault{'s' * (faults > 1)}, each with its mend above.")
+
+
+def _show_validation(job: Document) -> None:
+    table = Table(
+        "layer", "type", "output", Column("parameters", justify="right"), box=None, pad_edge=False
+    )
+    table.add_row("input", "", str(job["layers"][0]["input_shape"]))
+    for layer in job["layers"]:
+        count = f"{layer['parameter_count']:,}" if layer["parameter_count"] else ""
+        table.add_row(layer["place"], layer["type"], str(layer["output_shape"]), count)
+    splits = ", ".join(f"{count:,} {name}" for name, count in job["splits"].items())
+    labels = f"{len(job['classes'])} classes" if job["classes"] else "real values"
+    screen = display.console()
+    screen.print(table, soft_wrap=False)
+    screen.print(
+        f"\nexamples    {splits}"
+        f"\nlikelihood  {job['spec']['likelihood']['type']}, for {labels}"
+        f"\nparameters  {job['parameter_count']:,}"
+        f"\nsteps       {job['total_steps']:,} on {' or '.join(job['devices'])}"
+        f"\ndraws       {job['draws']:,}, about {decimal(job['disk_bytes'])} of disk"
+        f"\nGPU memory  about {decimal(job['gpu_memory_bytes'])}, beside CUDA's own"
+    )
+    for warning in job["warnings"]:
+        screen.print(f"Warning: {warning}", style="yellow")

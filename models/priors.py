@@ -1,0 +1,32 @@
+"""The prior over a network's flat weights."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from bnode.spec.model import Prior
+
+# The log of a regression's noise is in units of the target's deviation, so it has its own scale.
+LOG_NOISE_SCALE = 2.0
+
+
+def log_prior_gradient(prior: Prior, network: nn.Module) -> Callable[[Tensor], Tensor]:
+    """From the trainable weights of `network`, flat, to the gradient of their log density."""
+    trainable = (item for item in network.named_parameters() if item[1].requires_grad)
+    scale = torch.cat([_scales(prior, name, weight) for name, weight in trainable])
+    if prior.type == "laplace":
+        slope = -1 / scale
+        return lambda weights: weights.sign() * slope
+    if degrees := prior.degrees_of_freedom:
+        spread = degrees * scale.square()
+        return lambda weights: -(degrees + 1) * weights / spread.addcmul(weights, weights)
+    curvature = -1 / scale.square()
+    return lambda weights: weights * curvature
+
+
+def _scales(prior: Prior, name: str, weight: Tensor) -> Tensor:
+    scale = LOG_NOISE_SCALE if name == "likelihood.log_noise" else prior.scale
+    if prior.fan_in and weight.ndim > 1:
+        scale /= weight[0].numel() ** 0.5
+    return weight.new_full([weight.numel()], scale)

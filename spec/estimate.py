@@ -1,0 +1,65 @@
+"""What a job will need, worked out from its spec alone."""
+
+import math
+
+from bnode.spec.dataset import Data, DatasetInfo
+from bnode.spec.job import JobSpec
+from bnode.spec.layers import Dropout, Ode, Placed
+
+VALUE_BYTES = 4
+# The weights, their gradient, the proposal, the noise and the sampler's own state.
+WEIGHT_COPIES = 8
+# cuBLAS's workspaces, the draws on their way out, and a round of streamed batches.
+FIXED_BYTES = 96 << 20
+# An adaptive solve's cost is not known beforehand. This is usual at a tolerance of 1e-3.
+TYPICAL_SOLVER_STEPS = 4
+CALLS_PER_SOLVER_STEP = 6
+METRIC_BYTES_PER_STEP = 100
+# The share of a device's memory that the training inputs may take before they are streamed.
+RESIDENT_SHARE = 0.25
+
+
+def parameter_count(spec: JobSpec, dataset: DatasetInfo) -> int:
+    layers = spec.model.trace(dataset.input_shape)
+    weights = sum(placed.layer.parameter_count(placed.input_shape) for placed in layers)
+    return weights + spec.likelihood.parameter_count(dataset)
+
+
+def disk_bytes(spec: JobSpec, dataset: DatasetInfo) -> int:
+    draws = spec.sampler.chains * len(spec.run.kept_steps)
+    draw_bytes = VALUE_BYTES * parameter_count(spec, dataset)
+    return draws * draw_bytes + METRIC_BYTES_PER_STEP * spec.run.steps
+
+
+def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -> int:
+    """An estimate of the metric `gpu_peak_bytes`, on a GPU that has `device_bytes`."""
+    layers = spec.model.trace(dataset.input_shape)
+    # Backward holds every layer's saved values, and two gradients of the largest.
+    largest = max(math.prod(placed.output_shape) for placed in layers)
+    per_example = math.prod(dataset.input_shape) + sum(map(_saved_values, layers)) + 2 * largest
+    values = spec.data.batch_size * per_example + WEIGHT_COPIES * parameter_count(spec, dataset)
+    input_bytes = spec.data.split_sizes(dataset)["train"] * dataset.example_bytes
+    resident = 0 if is_streamed(spec.data, input_bytes, device_bytes) else input_bytes
+    return FIXED_BYTES + VALUE_BYTES * values + resident
+
+
+def is_streamed(data: Data, input_bytes: int, device_bytes: float) -> bool:
+    return input_bytes > RESIDENT_SHARE * device_bytes if data.stream is None else data.stream
+
+
+def _saved_values(placed: Placed) -> int:
+    """What a layer keeps for backward, for one example."""
+    layer = placed.layer
+    # A max pool keeps 64-bit indices beside its output, and dropout a mask.
+    copies = 3 if layer.type == "max_pool" else 2 if isinstance(layer, Dropout | Ode) else 1
+    blocks = [block for block in (*placed.inside, layer) if isinstance(block, Ode)]
+    return copies * math.prod(placed.output_shape) * math.prod(map(_saved_calls, blocks))
+
+
+def _saved_calls(block: Ode) -> int:
+    solver, steps = block.solver, TYPICAL_SOLVER_STEPS
+    if solver.checkpoint or solver.adjoint == "backsolve":
+        steps = 1
+    elif solver.step_size is not None:
+        steps = math.ceil(abs(block.time_span[1] - block.time_span[0]) / solver.step_size)
+    return 1 + CALLS_PER_SOLVER_STEP * steps

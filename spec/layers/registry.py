@@ -1,0 +1,71 @@
+"""From a layer's `type` to its class: a built-in one, or one that an installed package offers."""
+
+from difflib import get_close_matches
+from importlib import metadata
+from typing import Annotated, TypeVar, get_args
+
+from pydantic import BeforeValidator, Field, SerializeAsAny
+
+from bnode.spec.layers.base import CustomLayer, Layer
+from bnode.spec.section import FieldError
+
+ENTRY_POINT_GROUP = "bnode.layers"
+
+BUILT_IN: dict[str, type[Layer]] = {}
+
+AnyLayer = TypeVar("AnyLayer", bound=Layer)
+
+
+def built_in(layer: type[AnyLayer]) -> type[AnyLayer]:
+    BUILT_IN.update(dict.fromkeys(get_args(layer.model_fields["type"].annotation), layer))
+    return layer
+
+
+def layer_types() -> list[str]:
+    offered = metadata.entry_points(group=ENTRY_POINT_GROUP).names
+    return [*BUILT_IN, *sorted(offered - BUILT_IN.keys())]
+
+
+def layer_class(name: object) -> type[Layer]:
+    if isinstance(name, str):
+        if name in BUILT_IN:
+            return BUILT_IN[name]
+        for entry in metadata.entry_points(group=ENTRY_POINT_GROUP, name=name):
+            return _load(entry)
+    known = layer_types()
+    hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), known, 1))
+    if str(name).lower().replace("_", "").startswith("batchnorm"):
+        hint = " Batch norm would tie each example's density to its batch: use group_norm."
+    raise FieldError(
+        "type",
+        f"Unknown type {name!r:.60}.{hint} Choose from {', '.join(known)}, or install the package "
+        "that offers it.",
+    )
+
+
+def _load(entry: metadata.EntryPoint) -> type[Layer]:
+    try:
+        layer = entry.load()
+    except Exception as error:
+        message = f"{entry.value} could not be imported ({error!r}): repair its package."
+        raise FieldError("type", message) from error
+    if (
+        not (isinstance(layer, type) and issubclass(layer, CustomLayer))
+        or layer.__abstractmethods__
+    ):
+        message = f"{entry.value} must be a subclass of bnode.spec.CustomLayer with a build method."
+        raise FieldError("type", message)
+    return layer
+
+
+def _parse(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    if "type" not in value:
+        raise FieldError("type", "This is required: say which type is meant.")
+    return layer_class(value["type"]).model_validate(value)
+
+
+Layers = Annotated[
+    list[Annotated[SerializeAsAny[Layer], BeforeValidator(_parse)]], Field(min_length=1)
+]

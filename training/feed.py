@@ -1,0 +1,101 @@
+"""Brings a step its batch, from a copy of the data on the device or from the disk.
+
+A round's batches are made ready before it is launched. A step finds its own by a row number that
+is on the device, so that it waits for nothing and can be replayed as a CUDA graph.
+"""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bnode.data.arrays import Examples, Inputs, chunks
+from bnode.spec.estimate import is_streamed
+from bnode.spec.job import JobSpec
+from bnode.training.randomness import BatchOrder
+
+MAX_ROUND_STEPS = 128
+STREAMED_ROUND_BYTES = 16 << 20
+# The CPU's memory is shared with the server, so jobs on it act as if it had only this much.
+CPU_BYTES = 1 << 30
+
+
+class Feed(Protocol):
+    max_round_steps: int
+
+    def begin_round(self, steps: range) -> None: ...
+
+    def batch(self, row: Tensor) -> tuple[Tensor, Tensor]:
+        """The inputs and labels of the round's step number `row`, a tensor of one index."""
+        ...
+
+
+class ResidentFeed:
+    max_round_steps = MAX_ROUND_STEPS
+
+    def __init__(self, train: Examples, order: BatchOrder, device: torch.device) -> None:
+        self._order = order
+        self._inputs = _upload(train.inputs, device)
+        self._labels = torch.as_tensor(train.labels, device=device)
+        shape = MAX_ROUND_STEPS, order.batch_size
+        self._indices = torch.zeros(shape, dtype=torch.int64, device=device)
+
+    def begin_round(self, steps: range) -> None:
+        indices = np.stack([self._order.batch(step) for step in steps])
+        self._indices[: len(steps)].copy_(torch.from_numpy(indices))
+
+    def batch(self, row: Tensor) -> tuple[Tensor, Tensor]:
+        indices = self._indices.index_select(0, row)[0]
+        return self._inputs.index_select(0, indices), self._labels.index_select(0, indices)
+
+
+class StreamedFeed:
+    """A thread reads the next round's batches while the device works on this one's."""
+
+    def __init__(self, train: Examples, order: BatchOrder, device: torch.device) -> None:
+        self._train, self._order = train, order
+        first = self._read(order.batch(1))
+        self.max_round_steps = min(MAX_ROUND_STEPS, 1 + STREAMED_ROUND_BYTES // first[0].nbytes)
+        self._tables = [
+            torch.empty(self.max_round_steps, *part.shape, dtype=part.dtype, device=device)
+            for part in first
+        ]
+        self._reader = ThreadPoolExecutor(max_workers=1, thread_name_prefix="batch-reader")
+        self._ahead: dict[int, Future[list[Tensor]]] = {}
+
+    def begin_round(self, steps: range) -> None:
+        self._ahead = {
+            step: self._ahead.get(step) or self._reader.submit(self._read, self._order.batch(step))
+            for step in range(steps.start, steps.stop + self.max_round_steps)
+        }
+        for row, step in enumerate(steps):
+            for table, part in zip(self._tables, self._ahead[step].result(), strict=True):
+                table[row].copy_(part)
+
+    def batch(self, row: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, labels = (table.index_select(0, row)[0] for table in self._tables)
+        return inputs, labels
+
+    def _read(self, indices: np.typing.NDArray[np.int64]) -> list[Tensor]:
+        return [torch.from_numpy(part[indices]) for part in self._train]
+
+
+def open_feed(spec: JobSpec, train: Examples, device: torch.device) -> Feed:
+    order = BatchOrder(len(train.labels), spec.data.batch_size, spec.run.seed)
+    device_bytes = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else CPU_BYTES
+    streamed = is_streamed(spec.data, train.inputs.nbytes, device_bytes)
+    return (StreamedFeed if streamed else ResidentFeed)(train, order, device)
+
+
+def _upload(inputs: Inputs, device: torch.device) -> Tensor:
+    """A piece at a time, so that the host never holds a copy of a mapped file."""
+    if isinstance(inputs, np.ndarray):
+        return torch.as_tensor(inputs, device=device)
+    whole = torch.empty(inputs.shape, dtype=torch.from_numpy(inputs[:1]).dtype, device=device)
+    start = 0
+    for chunk in chunks(inputs):
+        whole[start : start + len(chunk)] = torch.from_numpy(chunk)
+        start += len(chunk)
+    return whole

@@ -1,0 +1,52 @@
+"""Scores the chain's present weights on the validation split, every so many steps."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from bnode.data.arrays import Examples
+from bnode.models.network import Network
+from bnode.posterior.ensemble import new_average, outputs_in_batches
+from bnode.solvers import SolverError
+from bnode.spec.job import JobSpec
+from bnode.training.observer import Columns
+
+
+class Monitor:
+    def __init__(
+        self,
+        spec: JobSpec,
+        network: Network,
+        validation: Examples | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._spec, self._network, self._validation, self._warn = spec, network, validation, warn
+        headline = "rmse" if spec.likelihood.type == "gaussian" else "accuracy"
+        self._names = {"validation_loss": "nll", f"validation_{headline}": headline}
+        self._scores: dict[int, dict[str, float]] = {}
+
+    @torch.no_grad()
+    def after(self, step: int) -> None:
+        every, last = self._spec.run.evaluate_every, self._spec.run.steps
+        if self._validation is None or not every or (step % every and step != last):
+            return
+        inputs, labels = self._validation
+        average = new_average(self._network, labels)
+        try:
+            average.add(outputs_in_batches(self._network, inputs, self._spec.data.batch_size))
+        except SolverError as error:
+            self._warn(f"Some validation metrics are null, as a solve in {error.layer} failed.")
+        else:
+            self._scores[step] = average.scores().model_dump()
+
+    def collect(self, steps: range) -> Columns:
+        """NaN at the steps that were not scored."""
+        if not self._spec.run.evaluate_every:
+            return {}
+        rows, self._scores = [self._scores.get(step, {}) for step in steps], {}
+        return {
+            name: np.array([row.get(score, math.nan) for row in rows])
+            for name, score in self._names.items()
+        }

@@ -1,0 +1,79 @@
+"""One step on made-up data, so that a job that cannot work says so before it reads any."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from bnode.models.network import Network, place_in_spec
+from bnode.solvers import SolverError
+from bnode.spec.dataset import DatasetInfo, Scaling
+from bnode.spec.job import JobSpec
+from bnode.training.environment import choose_engines
+from bnode.training.failures import JobError
+
+
+def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> None:
+    """Takes a full batch forward and backward on `device`. Raises a JobError with the layer."""
+    shape, batch_size = dataset.input_shape, spec.data.batch_size
+    targets = None if dataset.classes else Scaling.none(dataset.target_size)
+    with _blaming(["building the model"]):
+        network = Network.of_job(spec, shape, Scaling.none(shape[0]), targets).to(device)
+    running = _watch_layers(spec, dataset, network)
+    generator = torch.Generator(device).manual_seed(0)
+    # Noise is not the data, so a solve that fails on it proves nothing.
+    with _blaming(running), contextlib.suppress(SolverError):
+        inputs = torch.randn(batch_size, *shape, generator=generator, device=device)
+        outputs = network(inputs, generator)
+        running.append("the backward pass")
+        outputs.sum().backward()
+        for name, weight in network.layers.named_parameters(prefix="layers"):
+            if weight.grad is None:
+                raise JobError(
+                    f"{place_in_spec(name)} gets no gradient: use it, or make it a buffer."
+                )
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+
+
+def _watch_layers(spec: JobSpec, dataset: DatasetInfo, network: Network) -> list[str]:
+    """Checks what each layer returns. The list's last entry is always the one that is running."""
+    running = ["the model's input"]
+    expected = {layer.place: layer for layer in spec.model.trace(dataset.input_shape)}
+
+    def leave(place: str, _module: nn.Module, _inputs: object, output: Tensor) -> None:
+        if output.shape[1:] != (promised := expected[place].output_shape):
+            raise JobError(
+                f"{place} returned {list(output.shape[1:])} for each example, but its output_shape "
+                f"says {list(promised)}: correct the layer's package."
+            )
+        running.pop()
+
+    # Hooks on a dense field's own layers would keep it from the fused engine.
+    engines = choose_engines(network)
+    fused = tuple(f"{place}." for place, (engine, _) in engines.items() if engine == "fused")
+    for name, module in network.named_modules():
+        if (place := place_in_spec(name)) in expected and not place.startswith(fused):
+            module.register_forward_pre_hook(lambda *_, place=place: running.append(place))
+            module.register_forward_hook(partial(leave, place))
+    return running
+
+
+@contextlib.contextmanager
+def _blaming(running: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except JobError:
+        raise
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise JobError(
+            f"A trial step ran out of memory in {running[-1]}: lower data.batch_size, or shrink "
+            "the model. `bnode check` estimates what a job needs."
+        ) from error
+    except Exception as error:
+        raise JobError(
+            f"A trial step failed in {running[-1]}, with {type(error).__name__}: {error}\n"
+            "`bnode doctor` tells whether the layer or the installation is at fault."
+        ) from error
