@@ -40,7 +40,7 @@ class MappedRows:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.mapped.view(np.ndarray).dtype
+        return np.asarray(self.mapped).dtype
 
     @property
     def nbytes(self) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bnode.data.arrays import DataError, Loaded
+from bnode.data.cifar import Cifar10
 from bnode.data.digits import Digits
 from bnode.data.mnist import MnistLike
 from bnode.data.uploads.description import Description
@@ -28,6 +29,7 @@ BUILT_IN: dict[str, BuiltIn] = {
     "mnist": MnistLike("mnist", "MNIST"),
     "fashion-mnist": MnistLike("fashion-mnist", "FashionMNIST"),
     "kmnist": MnistLike("kmnist", "KMNIST"),
+    "cifar-10": Cifar10(),
 }
 
 

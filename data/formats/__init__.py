@@ -3,6 +3,7 @@
 from bnode.data.formats.delimited import DELIMITED
 from bnode.data.formats.hdf5 import HDF5
 from bnode.data.formats.idx import IDX
+from bnode.data.formats.images import IMAGES
 from bnode.data.formats.npy import NPY
 from bnode.data.formats.xlsx import XLSX
 
@@ -11,6 +12,7 @@ FORMATS = (
     HDF5,
     NPY,
     IDX,
+    IMAGES,
     XLSX,
     DELIMITED,
 )

@@ -30,7 +30,7 @@ MAX_LINE_CHARACTERS = 1 << 24
 
 def _recognises(head: bytes) -> bool:
     text = head.decode(_evident_encoding(head) or "latin-1", errors="ignore")
-    return not re.search(r"[\x00-\x08\x0e-\x19]", text)
+    return len(re.findall(r"[\x00-\x08\x0e-\x19]", text)) <= len(text) // 50
 
 
 def _read(entries: Sequence[Entry], reading: Reading) -> Table:
@@ -97,9 +97,10 @@ def _first_undecodable_line(entry: Entry, encoding: str) -> int | None:
 
 def _lines(entry: Entry, encoding: str) -> Iterator[str]:
     with entry.path.open(encoding=encoding) as file:
-        while line := file.readline(MAX_LINE_CHARACTERS):
-            if len(line) == MAX_LINE_CHARACTERS:
-                raise DataError(f"{entry.name} has a line of over 16 MB: is it a table?")
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+            if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
+                fault = "holds a NUL character" if "\0" in line else "is over 16 MB long"
+                raise DataError(f"Row {number} of {entry.name} {fault}: export the table again.")
             yield line.lstrip("\ufeff").rstrip("\x1a")  # DOS ends a file with Ctrl-Z.
 
 
@@ -126,6 +127,8 @@ def _rows(lines: Iterable[str], separator: str, name: str) -> Iterator[tuple[int
     number = 1
     try:
         for cells in reader:
+            if separator == " " and cells[:1] == ["#"]:  # That space is the comment's own.
+                cells[:2] = [" ".join(cells[:2])]
             if number > 1 or not EXCEL_HINT.fullmatch(separator.join(cells)):
                 yield number, cells
             number = reader.line_num + 1

@@ -36,7 +36,7 @@ def _recognises(head: bytes) -> bool:
 
 
 def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
-    arrays = {}
+    arrays: dict[str, _Dataset] = {}
     with ExitStack() as files:
         for entry in entries:
             folder = f"{PurePosixPath(entry.name).with_suffix('')}/" if len(entries) > 1 else ""

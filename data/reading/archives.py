@@ -20,17 +20,22 @@ from bnode.data.uploads.limits import ENTRIES, UNPACKED_BYTES
 
 COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
-    b"BZh91AY&SY": bz2.open,
+    b"BZh": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
 }
+TAR_MAGIC, TAR_MAGIC_OFFSET = (b"ustar\0", b"ustar  \0"), 257
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 ZIP_ENCRYPTED, ZIP_UTF8 = 0x1, 0x800
 MAX_DEPTH = 4
 LITTER = re.compile(
-    r"(^|/)(\.|__MACOSX/|@eaDir/|~\$)|(^|/)(thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.txt|\.md)?)$",
+    r"(^|/)(\.|__MACOSX/|@eaDir/|~\$"
+    r"|(thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.txt|\.md)?)$)",
     re.IGNORECASE,
 )
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
+DAMAGE = (
+    *(zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error),
+    *(EOFError, NotImplementedError, UnicodeError),
+)
 
 
 class Unpacker:
@@ -57,14 +62,14 @@ class Unpacker:
             if decompress:
                 with decompress(file.path) as stream:
                     inner = [self._save(re.sub(r"\.(gz|bz2|xz)$", "", file.name), stream)]
-            elif head[257:262] == b"ustar":
+            elif head.startswith(TAR_MAGIC, TAR_MAGIC_OFFSET):
                 inner = list(self._untar(file, folder))
             elif head.startswith(ZIP_MAGIC) and not self._is_document(file):
                 inner = list(self._unzip(file, folder))
             else:
                 yield file
                 return
-        except (*DAMAGE, EOFError, NotImplementedError) as error:
+        except DAMAGE as error:
             raise _damaged(file.name, error) from None
         file.path.unlink()
         for entry in inner:
@@ -122,13 +127,17 @@ class Unpacker:
         ENTRIES.check(self._entries, "The upload")
         entry = Entry(name, self._folder / str(self._entries))
         with entry.path.open("wb") as file:
-            try:
-                while chunk := stream.read(CHUNK_BYTES):
-                    self._bytes += file.write(chunk)
-                    UNPACKED_BYTES.check(self._bytes, f"With {name}, the upload")
-            except (*DAMAGE, EOFError) as error:
-                raise _damaged(name, error) from None
+            while chunk := _read(stream, name):
+                self._bytes += file.write(chunk)
+                UNPACKED_BYTES.check(self._bytes, f"With {name}, the upload")
         return entry
+
+
+def _read(stream: IO[bytes], name: str) -> bytes:
+    try:
+        return stream.read(CHUNK_BYTES)
+    except (*DAMAGE, OSError) as error:
+        raise _damaged(name, error) from None
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:

@@ -36,9 +36,9 @@ class Named(NamedTuple):
     def blocks(self, axis: int) -> Iterator[tuple[int, NDArray[Any]]]:
         """Runs of examples, with `axis` first, and the index at which each starts."""
         shape = self.array.shape
-        rows = max(
-            1, BLOCK_BYTES // (max(4, self.array.dtype.itemsize) * math.prod(shape) // shape[axis])
-        )
+        # An example counts for no less than it takes as float32.
+        example_bytes = max(4, self.array.dtype.itemsize) * math.prod(shape) // shape[axis]
+        rows = max(1, BLOCK_BYTES // example_bytes)
         for start in range(0, shape[axis], rows):
             try:
                 block = self.array.read(axis, start, min(start + rows, shape[axis]))
@@ -90,11 +90,8 @@ def _choose_keys(arrays: Mapping[str, Array], reading: Reading) -> dict[tuple[st
                 f"from {_inventory(arrays)}."
             )
     free = {key: (split_of(key), role_of(key)) for key in arrays if key not in given.values()}
-    if len(arrays) == 2:  # Whatever their names, these can only be the training split.
-        by_size = sorted(free, key=lambda key: -math.prod(arrays[key].shape))
-        free = {key: ("train", role) for key, (_, role) in free.items()}
-        if len(free) == 2 and not any(role for _, role in free.values()):
-            free = {by_size[0]: ("train", "inputs"), by_size[1]: ("train", "labels")}
+    if len(arrays) == len(free) == 2:  # Whatever their names, these are the training split.
+        free = {key: ("train", role) for key, role in _roles_of_two(arrays).items()}
     guessed = {}
     for split, role in (slot for slot in slots if slot not in given):
         found = [key for key, meaning in free.items() if meaning == (split, role)]
@@ -111,6 +108,13 @@ def _choose_keys(arrays: Mapping[str, Array], reading: Reading) -> dict[tuple[st
         taken = ", ".join(f"{_option(*slot)}={key}" for slot, key in guessed.items())
         reading.guess(f"The arrays' roles are taken to be: {taken}. These options change them.")
     return given | guessed
+
+
+def _roles_of_two(arrays: Mapping[str, Array]) -> dict[str, Role]:
+    """By their names if those tell, and otherwise the larger holds the inputs."""
+    rank = {"inputs": 0, None: 1, "labels": 2}
+    inputs, labels = sorted(arrays, key=lambda k: (rank[role_of(k)], -math.prod(arrays[k].shape)))
+    return {inputs: role_of(inputs) or "inputs", labels: role_of(labels) or "labels"}
 
 
 def _option(split: str, role: Role) -> str:

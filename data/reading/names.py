@@ -15,19 +15,26 @@ ROLE_WORDS: dict[Role, tuple[str, ...]] = {
     "labels": ("y", "ys", "label", "labels", "lbl", "lbls", "target", "targets"),
     "inputs": ("x", "xs", "image", "images", "img", "imgs", "input", "inputs", "features", "data"),
 }
+SIDE_WORDS = ("names", "mean", "std")
+"""As in `target_names`, which is about the labels and is not them."""
 
 _SPLIT = "|".join(word for words in SPLIT_WORDS.values() for word in words)
 _ROLE = "|".join(word for words in ROLE_WORDS.values() for word in words)
 _GLUED = re.compile(f"({_SPLIT})({_ROLE}|set)|({_ROLE})({_SPLIT})")
 
 
+def split_named(word: str) -> str | None:
+    return next((split for split, usual in SPLIT_WORDS.items() if word.lower() in usual), None)
+
+
 def split_of(name: str) -> str | None:
-    found = (s for word in _words(name) for s, usual in SPLIT_WORDS.items() if word in usual)
-    return next(found, None)
+    return next(filter(None, map(split_named, _words(name))), None)
 
 
 def role_of(name: str) -> Role | None:
     """The innermost part of a path decides. Within it labels win, as in `image_labels`."""
+    if any(word in SIDE_WORDS for word in _words(name.rpartition("/")[2])):
+        return None
     for part in reversed(name.split("/")):
         for role, usual in ROLE_WORDS.items():
             if any(word in usual for word in _words(part)):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -49,7 +50,7 @@ class Encoder:
         if self._notation is None:
             gaps, first_gap = profile.blanks, profile.examples.get("blank")
             filled = profile.cells - gaps
-            identifies |= filled >= FEW_ROWS and len(self._codes) > max(0.9 * filled, FEW_ROWS - 1)
+            identifies |= filled >= FEW_ROWS and len(self._codes) > 0.9 * filled
             self._remark_on_texts()
         else:
             identifies |= leads and self._counts_rows and profile.cells >= FEW_ROWS
@@ -78,9 +79,13 @@ class Encoder:
                 f"In column {self._name!r}, {some(doubtful)} is kept as text. If it stands for no "
                 "value, give it as the option `missing`."
             )
-        spellings = Counter(text.casefold() for text in self._codes)
-        if alike := sorted(text for text in self._codes if spellings[text.casefold()] > 1):
+        spellings = Counter(map(_folded, self._codes))
+        if alike := sorted((t for t in self._codes if spellings[_folded(t)] > 1), key=_folded):
             self._reading.guess(
-                f"In column {self._name!r}, texts that differ only in letter case are kept "
-                f"apart: {some(alike)}."
+                f"In column {self._name!r}, texts that differ only in how they were typed are "
+                f"kept apart: {some(alike)}. If they mean the same, spell them alike."
             )
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")

@@ -14,9 +14,9 @@ from bnode.data.tables.notations import is_value
 from bnode.data.uploads.limits import COLUMNS
 
 SAMPLE_ROWS = 200
-MAX_FOOTER_ROWS = 20
+MAX_FOOTER = 20
 UNITS = re.compile(r"(\(\D.*\)|\[.*\]|-)?")
-TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|median):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,19 +48,24 @@ class Grid:
     def rows(self) -> Iterator[Row]:
         """The data, with one cell for each name."""
         asides: dict[str, list[int]] = {}
-        pending: list[Row] = []  # Rows that are a footer, unless more data follows.
+        footer: dict[str, Row] = {}  # By label. They are data after all, if more data follows.
+        in_data: set[str] = set()
         for row in self._filled():
             if row.number < self._start:
                 continue
             if kind := self._aside(row):
                 asides.setdefault(kind, []).append(row.number)
-            elif self._may_end(row) and len(pending) < MAX_FOOTER_ROWS:
-                pending.append(row)
+                continue
+            label = _footer_label(row)
+            # A label that recurs is that of a class, even if it is "total" or "average".
+            if label and label not in footer and label not in in_data and len(footer) < MAX_FOOTER:
+                footer[label] = row
             else:
-                yield from map(self._fit, (*pending, row))
-                pending.clear()
-        if pending:
-            asides["totals or notes below the table"] = [row.number for row in pending]
+                yield from map(self._fit, (*footer.values(), row))
+                in_data.update(filter(TOTAL.fullmatch, footer))
+                footer.clear()
+        if footer:
+            asides["totals or notes below the table"] = [row.number for row in footer.values()]
         for kind, numbers in asides.items():
             self._reading.guess(f"Rows of {self.sheet.name} left out as {kind}: {some(numbers)}.")
 
@@ -111,14 +116,6 @@ class Grid:
             return "units"
         return None
 
-    def _may_end(self, row: Row) -> bool:
-        label = next(filter(None, row.cells))
-        if TOTAL.fullmatch(label):
-            # A class may be called "average", but then its row names its other texts too.
-            others = [cell for cell in row.cells if cell and cell != label]
-            return label.lower() not in ("mean", "average") and all(map(is_value, others))
-        return row.filled == 1 and " " in label and not is_value(label)
-
     def _fit(self, row: Row) -> Row:
         width, count = len(self.names), len(row.cells)
         if count == width:
@@ -130,3 +127,10 @@ class Grid:
                 f"{width}. Perhaps it {cause}: mend it, or leave it out with the option `skip`."
             )
         return Row(row.number, (row.cells + [""] * width)[:width])
+
+
+def _footer_label(row: Row) -> str | None:
+    """The first text of a row that may be a total or a note."""
+    label = next(filter(None, row.cells))
+    is_note = row.filled == 1 and " " in label and not is_value(label)
+    return label if is_note or TOTAL.fullmatch(label) else None

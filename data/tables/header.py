@@ -22,7 +22,7 @@ class Row(NamedTuple):
     def is_comment(self) -> bool:
         """`#1` and `#ff0000` may be data, and `#` alone a column's name."""
         first = self.cells[0]
-        marked = first.startswith(("#", "//", "%")) and self.filled == 1
+        marked = first.startswith(("#", "//", "%", "```")) and self.filled == 1
         return marked or first.startswith(("# ", "##", "// "))
 
 
@@ -43,7 +43,7 @@ def find_header(sample: Sequence[Row]) -> tuple[Row | None, int]:
 
     first = next((row for row in rows if typed and _is_data(row, typed, len(columns))), None)
     above = [row for row in rows if first is None or row.number < first.number]
-    widest = max((row for row in above), key=lambda row: row.filled, default=None)
+    widest = max(above, key=lambda row: row.filled, default=None)
     if first is None:
         widest = next((row for row in rows if row.filled >= least), rows[0])
     if widest and (first is None or widest.filled >= min(least, max(2, len(columns) // 2 + 1))):

@@ -15,8 +15,9 @@ MISSING = frozenset(
 """In lower case. In a column of text only the empty one counts, as `NA` may be Namibia."""
 
 FLOAT32_MAX = 3.4e38
-CURRENCY = re.compile(r"[$€£¥₹]")
-_SIGNS = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
+CURRENCY = re.compile(r" ?[$€£¥₹] ?")
+_PLAIN = str.maketrans("−–’\u00a0\u202f\u2009０１２３４５６７８９．，－％", "--'   0123456789.,-%")
+_ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.*\d)-")
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ def _numbers(decimal: str, grouping: str) -> Notation:
     def parse(cell: str) -> float:
         divisor = 1
         if not plain.fullmatch(cell):
-            cell = re.sub(r" ?[$€£¥₹] ?", "", cell.translate(_SIGNS), count=1)
-            if cell.startswith("(") and cell.endswith(")"):  # An accountant's minus.
-                cell = f"-{cell[1:-1]}"
+            cell = CURRENCY.sub("", cell.translate(_PLAIN), count=1)
+            if negative := _ACCOUNTANTS_MINUS.fullmatch(cell):
+                cell = f"-{negative[1] or negative[2]}"
             if cell.endswith("%"):
                 cell, divisor = cell[:-1].rstrip(), 100
             if match := grouped.fullmatch(cell):

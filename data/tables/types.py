@@ -31,10 +31,9 @@ def settle_notations(
         if len(notations) > 1 and profiles[name].ambiguous:
             notations = [_resolve(name, profiles[name], shown, hints_decimal_comma, reading)]
         settled[name] = notations[0] if notations else None
-        given = (reading.options.decimal, reading.options.dates)
-        if len(notations) == 1 and (setting := notations[0].setting) not in given:
-            if setting in MEANINGS:
-                reading.guess(MEANINGS[setting])
+        setting = notations[0].setting if len(notations) == 1 else None
+        if setting in MEANINGS and setting not in (reading.options.decimal, reading.options.dates):
+            reading.guess(MEANINGS[setting])
     return settled
 
 
@@ -66,8 +65,9 @@ def _mixed(name: str, profile: Profile, wanted: str | None) -> DataError:
             f"Column {name!r} mixes notations, as with {spellings[0]} and {spellings[1]}: write "
             f"it in one way, or keep it as text with the option `types.{name}=text`."
         )
+    kind = f"should hold {wanted}s" if wanted else "mostly holds numbers, dates or truth values"
     return DataError(
-        f"Column {name!r} holds {wanted or 'value'}s, but {stray or misfits[0]} cannot be read as "
+        f"Column {name!r} {kind}, but {stray or misfits[0]} cannot be read as "
         "one: mend that cell, or use one of the options `missing` (if it stands for no value), "
         f"`skip` or `header` (if the row is not data), `decimal`, or `types.{name}=text`."
     )

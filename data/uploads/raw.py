@@ -36,10 +36,10 @@ class RawArray:
     def check_length(self, name: str) -> None:
         promised = math.prod(self.shape) * self.dtype.itemsize
         if (held := self.path.stat().st_size - self.offset) < promised:
+            row = held * self.shape[0] // promised if self.shape else 0
             raise DataError(
-                f"{name} is cut short in row {held * self.shape[0] // promised if self.shape else 0}"
-                f": its shape {list(self.shape)} needs {promised:,} bytes and it has {held:,}. "
-                "Copy or save it again."
+                f"{name} is cut short in row {row}: its shape {list(self.shape)} needs "
+                f"{promised:,} bytes and it has {held:,}. Copy or save it again."
             )
         if held > promised:
             raise DataError(

@@ -1,5 +1,6 @@
 """Which of a table's columns a job predicts, and from which."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,6 +14,8 @@ from bnode.spec.section import FieldError
 
 CLASS_NAMES = ("label", "labels", "class")
 TARGET_NAMES = ("label", "labels", "target", "class", "y")
+# A spreadsheet saves an unformatted date as a count of days, and a program as one of seconds.
+DATE_NAME = re.compile(r"(.*[ _.-])?(date|datetime|timestamp)", re.IGNORECASE)
 # Text of more kinds than this is a feature only for a job that asks for it.
 MAX_DEFAULT_KINDS = 1000
 
@@ -95,7 +98,7 @@ def _default_features(table: Table, target: Column, notes: list[str]) -> list[Co
 def _reason_to_leave_out(column: Column, rows: int) -> str | None:
     if column.identifies:
         return "row names or ids"
-    if column.type == "date":
+    if column.type == "date" or DATE_NAME.fullmatch(column.name):
         return "dates"
     if column.missing == rows:
         return "empty"

@@ -80,6 +80,7 @@ def test_a_constant_channel_is_not_divided_by_zero():
         ("mnist", "MNIST/raw", str),
         ("fashion-mnist", "fashion-mnist", str),
         ("fashion-mnist", "FashionMNIST/raw", str),
+        ("kmnist", "KMNIST/raw", str),
     ],
 )
 def test_idx_files_are_found_in_each_usual_layout(tmp_path, dataset, folder, spell):

@@ -1,0 +1,72 @@
+"""How the command prints data sets."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.filesize import decimal
+from rich.table import Column, Table
+
+from bnode.client.api import Document
+from bnode.client.display import console
+
+MOST_LISTED = 30
+
+
+def show_datasets(datasets: Iterable[Document]) -> None:
+    name = Column("name", overflow="fold")
+    table = Table(name, "id", "examples", "input", "labels", box=None, pad_edge=False)
+    for dataset in datasets:
+        labels = f"{len(dataset['classes'])} classes" if dataset["classes"] else "values"
+        table.add_row(
+            dataset["name"],
+            "built in" if dataset["built_in"] else dataset["id"],
+            f"{sum(dataset['splits'].values()):,}",
+            *(
+                ("", "has a problem")
+                if dataset["problem"]
+                else (str(dataset["input_shape"]), labels)
+            ),
+        )
+    console().print(table, soft_wrap=False)
+
+
+def show_dataset(dataset: Document) -> None:
+    files = [f"{file['name']} ({decimal(file['bytes'])})" for file in dataset["files"]]
+    columns = dataset["columns"] or ()
+    gaps = [
+        f"{c['missing']:,} in {c['name']} from {c['first_missing']}"
+        for c in columns
+        if c["missing"]
+    ]
+    facts = {
+        "name": dataset["name"],
+        "id": dataset["id"],
+        "read from": files and f"{_listed(files)}, as {dataset['format']}",
+        "sha256": dataset["sha256"],
+        "examples": ", ".join(f"{count:,} {split}" for split, count in dataset["splits"].items()),
+        "columns": _listed([f"{column['name']} ({column['type']})" for column in columns]),
+        "missing": _listed(gaps),
+        "input": dataset["input_shape"] and f"{dataset['input_shape']} {dataset['input_dtype']}",
+        "target": dataset["target"],
+        "classes": _classes(dataset),
+        "values": not dataset["classes"] and dataset["target_size"],
+    }
+    screen = console()
+    for title, fact in facts.items():
+        if fact:
+            screen.print(f"{title:<10} {fact}")
+    for guess in dataset["guesses"]:
+        screen.print(f"Guess: {guess}", style="yellow")
+    if dataset["problem"]:
+        screen.print(f"A job will be refused as it stands: {dataset['problem']}", style="red")
+
+
+def _classes(dataset: Document) -> str:
+    names, counts = dataset["classes"] or (), dataset["class_counts"]
+    if counts is None:
+        return _listed([str(name) for name in names])
+    return _listed([f"{name} ({count:,})" for name, count in zip(names, counts, strict=True)])
+
+
+def _listed(items: Sequence[str]) -> str:
+    rest = f" and {len(items) - MOST_LISTED:,} more" if len(items) > MOST_LISTED else ""
+    return ", ".join(items[:MOST_LISTED]) + rest

@@ -1,0 +1,90 @@
+"""Images in one folder for each class."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median_low
+from typing import Literal
+
+import numpy as np
+
+from bnode.data.arrays import DataError
+from bnode.data.reading.context import Entry, Format, Reading
+from bnode.data.reading.folders import label_by_folder
+from bnode.data.reading.pixels import Traits, decode, inspect
+from bnode.data.uploads.description import INPUTS_FILE, LABELS_FILE, Arrays, Column
+from bnode.data.uploads.limits import CLASSES, PIXELS
+from bnode.data.uploads.raw import writing_npy
+from bnode.spec.dataset import Shape
+
+SIGNATURE = re.compile(
+    rb"\x89PNG|\xff\xd8\xff|BM.{4}\0{4}|GIF8[79]a|II\*\0|MM\0\*|RIFF.{4}WEBP"
+    rb"|P[2356]\r?\n[#\d]|P[56] \d+ \d+ 255\s",
+    re.DOTALL,
+)
+# Images of mixed sizes are mostly photographs, far larger than a network wants them.
+LONGEST_GUESSED_SIDE = 256
+
+
+def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
+    splits = label_by_folder(entries, reading)
+    examples = [example for split in splits.values() for example in split]
+    codes = {name: code for code, name in enumerate(sorted({e.label for e in examples}))}
+    CLASSES.check(len(codes), "The upload")
+    traits = Counter(inspect(example.entry) for example in examples)
+    shape = _choose_shape(traits, reading)
+    _list_conversions(traits, shape, reading)
+
+    all_deep = all(kind.deep for kind in traits)
+    dtype: Literal["uint8", "float32"] = "float32" if all_deep else "uint8"
+    size_bytes = len(examples) * math.prod(shape) * np.dtype(dtype).itemsize
+    reading.check_room(size_bytes, f"At {list(shape)} each (see the option `shape`), the upload")
+    with writing_npy(reading.folder / INPUTS_FILE, (len(examples), *shape), dtype) as writer:
+        for example in examples:
+            pixels = decode(example.entry, shape)
+            writer.append(pixels if all_deep else pixels.round())
+    with writing_npy(reading.folder / LABELS_FILE, (len(examples), 1), np.float64) as writer:
+        writer.append(np.array([codes[example.label] for example in examples]))
+    return Arrays(
+        splits={name: len(split) for name, split in splits.items()},
+        input_shape=shape,
+        input_dtype=dtype,
+        labels=Column(name="the folders' names", type="text", values=tuple(codes)),
+    )
+
+
+def _choose_shape(traits: Counter[Traits], reading: Reading) -> Shape:
+    channels = 1 if all(kind.grey for kind in traits) else 3
+    if given := reading.options.shape:
+        shape = (channels, *given * (2 // len(given))) if len(given) < 3 else tuple(given)
+        if shape[0] not in (1, 3):
+            raise DataError("For images, the option `shape` is [1 or 3 channels,] height, width.")
+        PIXELS.check(shape[1] * shape[2], "The option `shape`")
+        return shape
+    sizes = Counter((kind.height, kind.width) for kind in traits.elements())
+    ((height, width), count), *others = sizes.most_common()
+    if others:
+        if 2 * count <= sizes.total():
+            height, width = map(median_low, zip(*sizes.elements(), strict=True))
+        scale = min(1, LONGEST_GUESSED_SIDE / max(height, width))
+        height, width = max(1, round(height * scale)), max(1, round(width * scale))
+        reading.guess(
+            f"The images have {len(sizes):,} sizes, and are all stretched to height {height} and "
+            f"width {width}. The option `shape` changes that."
+        )
+    return channels, height, width
+
+
+def _list_conversions(traits: Counter[Traits], shape: Shape, reading: Reading) -> None:
+    changes: Counter[str] = Counter()
+    for kind, count in traits.items():
+        changes["are turned upright, as their EXIF data says"] += count * kind.turned
+        changes["have transparency, and are laid on white"] += count * kind.transparent
+        changes["have 16 bits, and are scaled to 0..255"] += count * kind.deep
+        changes["are grey, and are made colour"] += count * (kind.grey and shape[0] == 3)
+    for change, count in (+changes).items():
+        reading.guess(f"{count:,} of the {traits.total():,} images {change}.")
+
+
+IMAGES = Format("image", lambda head: bool(SIGNATURE.match(head)), _read, ("shape",))
