@@ -4,5 +4,6 @@
 # Its draws take 840 MB of disk. The metric gpu_peak_bytes shows what it takes of the GPU.
 preset: mnist-sgld
 name: keep-every-step
+data: {batch_size: 128}
 sampler: {type: sgld_legacy}
 run: {epochs: 5, burn_in: 0, thin: 1, evaluate_every: 10}

@@ -57,7 +57,7 @@ PRESETS: dict[str, Document] = {
     },
     "mnist-sgld": {
         "name": "mnist-sgld",
-        "data": {"dataset": "mnist", "batch_size": 128},
+        "data": {"dataset": "mnist", "batch_size": 64},
         "model": REFERENCE_MODEL,
         "prior": {"type": "normal", "scale": 0.2},
         "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.2}},
