@@ -1,11 +1,12 @@
 """What the benchmarks share: a real server, the reference job, and the peers' processes."""
 
+import contextlib
 import json
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from bnode.client import Client
+from bnode.client import ApiError, Client
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
 from bnode.service.server import Server
@@ -33,7 +34,7 @@ class Bench:
         self._device = device
 
     def run_job(self, steps: int, thin: int, preset: str = "mnist-sgld") -> Document:
-        """A preset's model on MNIST at a constant step size, submitted over HTTP."""
+        """A preset's model on MNIST at a constant step size, submitted over HTTP, not scored."""
         spec = {
             "preset": preset,
             "data": {"batch_size": BATCH_SIZE},
@@ -41,8 +42,13 @@ class Bench:
             "sampler": {"step_size": STEP_SIZE},
             "run": {"steps": steps, "burn_in": 0, "thin": thin, "device": self._device},
         }
-        job = self.client.wait(self.client.submit(spec)["id"])
-        if job["state"] != "succeeded":
+        job_id = self.client.submit(spec)["id"]
+        while (job := self.client.job(job_id))["state"] in ("queued", "running"):
+            if job["step"] == steps:
+                with contextlib.suppress(ApiError):  # It may have ended meanwhile.
+                    self.client.cancel(job_id)
+            time.sleep(0.25)
+        if job["step"] < steps:
             raise SystemExit(f"{job['error']}\n{self.client.logs(job['id'])}")
         environment = self.client.report(job["id"])["environment"]
         print(
@@ -75,7 +81,7 @@ class Bench:
         return json.loads(output.splitlines()[-1])
 
 
-@contextmanager
+@contextlib.contextmanager
 def open_bench(device: str) -> Iterator[Bench]:
     """The home is temporary, under TMPDIR. The data comes from where bnode usually finds it."""
     with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 
 from bnode.training.chain import Chain
+from bnode.training.streams import on_work_stream, work_stream
 
 # How often to see whether the graph takes more solver steps than any batch still needs.
 REVIEW_STEPS = 500
@@ -59,7 +60,6 @@ class GraphLauncher:
 
     def __init__(self, chain: Chain) -> None:
         self._chain, self._eager = chain, EagerLauncher(chain)
-        self._stream = torch.cuda.Stream(chain.device)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._working_set_bytes = 0
         self._noise_offsets: list[int] = []
@@ -75,11 +75,8 @@ class GraphLauncher:
             self._noise_offsets.append(self._chain.generator.get_offset())
             self._graph.replay()
             return
-        # On the capture's stream, because libraries set up a workspace for each stream.
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        with on_work_stream(self._chain.device):
             self._eager.launch()
-        torch.cuda.current_stream().wait_stream(self._stream)
 
     def settle(self, applied: int) -> None:
         if self._graph is None:
@@ -109,14 +106,14 @@ class GraphLauncher:
         return before != [block.unrolled_steps for block in self._unrolled]
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        graph = torch.cuda.CUDAGraph()
+        graph, stream = torch.cuda.CUDAGraph(), work_stream(self._chain.device)
         # Older releases of torch need this; newer ones find the generator and deprecate the call.
         if hasattr(graph, "register_generator_state"):
             with warnings.catch_warnings(action="ignore"):
                 graph.register_generator_state(self._chain.generator)
         torch.cuda.reset_peak_memory_stats()
         # The draw writer's thread may wait on an event meanwhile, which global mode forbids.
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             self._chain.step()
         self._working_set_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()

@@ -12,6 +12,7 @@ from bnode.posterior.ensemble import new_average, outputs_in_batches
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.training.observer import Columns
+from bnode.training.streams import on_work_stream
 
 
 class Monitor:
@@ -35,7 +36,8 @@ class Monitor:
         inputs, labels = self._validation
         average = new_average(self._network, labels)
         try:
-            average.add(outputs_in_batches(self._network, inputs, self._spec.data.batch_size))
+            with on_work_stream(self._network.gain.device):
+                average.add(outputs_in_batches(self._network, inputs, self._spec.data.batch_size))
         except SolverError as error:
             self._warn(f"Some validation metrics are null, as a solve in {error.layer} failed.")
         else:

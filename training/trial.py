@@ -13,6 +13,7 @@ from bnode.spec.dataset import DatasetInfo, Scaling
 from bnode.spec.job import JobSpec
 from bnode.training.environment import choose_engines
 from bnode.training.failures import JobError
+from bnode.training.streams import on_work_stream
 
 
 def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> None:
@@ -24,7 +25,7 @@ def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> Non
     running = _watch_layers(spec, dataset, network)
     generator = torch.Generator(device).manual_seed(0)
     # Noise is not the data, so a solve that fails on it proves nothing.
-    with _blaming(running), contextlib.suppress(SolverError):
+    with _blaming(running), on_work_stream(device), contextlib.suppress(SolverError):
         inputs = torch.randn(batch_size, *shape, generator=generator, device=device)
         outputs = network(inputs, generator)
         running.append("the backward pass")

@@ -7,8 +7,9 @@ from torch import nn
 
 from bnode.models.layers.blocks import Field, Residual, Stack, Time
 from bnode.models.layers.dropout import Dropout
+from bnode.models.layers.norm import Norm
 from bnode.models.layers.ode import OdeBlock
-from bnode.models.layers.simple import Activation, Augment, Conv, GlobalMeanPool, Norm, SliceNorm
+from bnode.models.layers.simple import Activation, Augment, Conv, GlobalMeanPool, SliceNorm
 from bnode.solvers.dense import Dense, DenseField
 from bnode.spec import layers as spec
 from bnode.spec.dataset import Shape

@@ -19,21 +19,15 @@ class Conv(nn.Conv2d):
         self.activation = layer.activation
 
     def forward(self, images: Tensor) -> Tensor:
-        return ACTIVATIONS[self.activation](super().forward(images))
-
-
-class Norm(nn.Module):
-    """Group or layer norm. It stores its gain less 1, since every prior is centred on zero."""
-
-    def __init__(self, layer: spec.GroupNorm | spec.LayerNorm, shape: Shape) -> None:
-        super().__init__()
-        self.groups, self.activation = layer.groups, layer.activation
-        self.extra_gain = nn.Parameter(torch.zeros(shape[0]))
-        self.bias = nn.Parameter(torch.zeros(shape[0]))
-
-    def forward(self, values: Tensor) -> Tensor:
-        normalised = functional.group_norm(values, self.groups, 1 + self.extra_gain, self.bias)
-        return ACTIVATIONS[self.activation](normalised)
+        if images.is_cuda and self.bias is not None:
+            window = self.stride, self.padding, self.dilation
+            outputs = functional.conv2d(images, self.weight, None, *window, self.groups)
+            # Expanded, its gradient is summed over the batch and then the pixels. Summing over both
+            # at once leaves most of a GPU idle, and takes longer than the convolution.
+            outputs += self.bias[:, None, None].expand(outputs.shape[1:])
+        else:
+            outputs = super().forward(images)
+        return ACTIVATIONS[self.activation](outputs)
 
 
 class Activation(nn.Module):

@@ -6,12 +6,17 @@ import tempfile
 import warnings
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from bnode.solvers.fused.plan import Plan
-
-SOURCE_FOLDER = Path(__file__).parent / "kernels"
 MIN_ARCHITECTURE = 75
+
+
+class Program(Protocol):
+    def __hash__(self) -> int: ...
+
+    def sources(self) -> dict[str, str]:
+        """The text of each file by its name. The `.cu` files are compiled together."""
+        ...
 
 
 class CompileError(RuntimeError):
@@ -35,9 +40,9 @@ def nvrtc_version() -> str:
     return ".".join(map(str, _call("nvrtcVersion")))
 
 
-def kernel_image(plan: Plan, architecture: int) -> bytes:
-    """The kernels of `plan` for a GPU of, say, `architecture` 90, from the disk cache if there."""
-    files = _sources(plan)
+def kernel_image(program: Program, architecture: int) -> bytes:
+    """`program` for a GPU of, say, `architecture` 90, from the disk cache if it is there."""
+    files = program.sources()
     key = repr((files, architecture, nvrtc_version()))
     path = _cache_folder() / hashlib.sha256(key.encode()).hexdigest()
     if path.is_file():
@@ -54,11 +59,6 @@ def kernel_image(plan: Plan, architecture: int) -> bytes:
         message = f"Compiled kernels are not cached ({error}): set BNODE_HOME to a writable folder."
         warnings.warn(message, stacklevel=2)
     return image
-
-
-def _sources(plan: Plan) -> dict[str, str]:
-    files = {path.name: path.read_text("utf-8") for path in sorted(SOURCE_FOLDER.glob("*.cu*"))}
-    return files | {"constants.cuh": plan.constants()}
 
 
 def _compile(files: dict[str, str], architecture: int) -> bytes:

@@ -9,32 +9,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bnode.solvers.fused.compiler import kernel_image
-from bnode.solvers.fused.plan import Plan
+from bnode.solvers.fused.compiler import MIN_ARCHITECTURE, Program, kernel_image, nvrtc_problem
 
 Argument = Tensor | int | float | None
 
 
 class Kernels:
-    """The kernels of one plan on one device."""
+    """The kernels of one program on one device."""
 
-    def __init__(self, plan: Plan, device: torch.device) -> None:
+    def __init__(self, program: Program, device: torch.device) -> None:
         self._device = device
         torch.cuda.init()
         _call("cuInit", 0)
         (self._context,) = _call("cuDevicePrimaryCtxRetain", *_call("cuDeviceGet", device.index))
-        image = kernel_image(plan, architecture(device))
+        image = kernel_image(program, architecture(device))
         with self._current():
             (self._module,) = _call("cuModuleLoadData", image)
-            (blocks_per_multiprocessor,) = _call(
-                "cuOccupancyMaxActiveBlocksPerMultiprocessor",
-                self._function("solve_forward"),
-                plan.threads,
-                0,
-            )
-        multiprocessors = torch.cuda.get_device_properties(device).multi_processor_count
-        self.resident_blocks: int = multiprocessors * blocks_per_multiprocessor
-        """The most solver blocks that the device runs at once."""
+
+    def resident_blocks(self, name: str, threads: int) -> int:
+        """The most blocks of a kernel that the device runs at once."""
+        with self._current():
+            query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+            (each,) = _call(query, self._function(name), threads, 0)
+        return int(each * torch.cuda.get_device_properties(self._device).multi_processor_count)
 
     def launch(self, name: str, grid: tuple[int, int], threads: int, *arguments: Argument) -> None:
         """Tensors and None are passed as pointers, numbers as 32-bit `int` and `float`."""
@@ -60,8 +57,18 @@ class Kernels:
 
 
 @cache
-def load_kernels(plan: Plan, device: torch.device) -> Kernels:
-    return Kernels(plan, device)
+def load_kernels(program: Program, device: torch.device) -> Kernels:
+    return Kernels(program, device)
+
+
+@cache
+def device_obstacle(device: torch.device) -> str | None:
+    """Why no kernel can run on `device`, or None if they can."""
+    if device.type != "cuda" or torch.version.hip:
+        return "the fused kernels need an NVIDIA GPU"
+    if architecture(device) < MIN_ARCHITECTURE:
+        return f"the fused kernels need compute capability {MIN_ARCHITECTURE / 10}"
+    return nvrtc_problem()
 
 
 def architecture(device: torch.device) -> int:

@@ -9,8 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from bnode.solvers.dense import Dense, DenseField
 from bnode.solvers.errors import Status, failure
-from bnode.solvers.fused.compiler import MIN_ARCHITECTURE, nvrtc_problem
-from bnode.solvers.fused.driver import architecture
+from bnode.solvers.fused.driver import device_obstacle
 from bnode.solvers.fused.launches import Problem, Record
 from bnode.solvers.fused.plan import MAX_LAYERS, MAX_WIDTH, plan_field
 from bnode.solvers.options import Options
@@ -39,13 +38,9 @@ def obstacle(field: Field, y0: Tensor, options: Options) -> str | None:
         return f"the state's shape is not [batch, {field.widths[0]}]"
     if any(tensor.dtype != torch.float32 for tensor in (y0, *field.parameters())):
         return "the fused kernels compute in float32"
-    if not y0.is_cuda or torch.version.hip:
-        return "the fused kernels need an NVIDIA GPU"
     if any(parameter.device != y0.device for parameter in field.parameters()):
         return "the field and the state are on different devices"
-    if architecture(y0.device) < MIN_ARCHITECTURE:
-        return f"the fused kernels need compute capability {MIN_ARCHITECTURE / 10}"
-    return nvrtc_problem()
+    return device_obstacle(y0.device)
 
 
 def solve(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcome:

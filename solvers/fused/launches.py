@@ -1,12 +1,13 @@
 """The buffers and launches of one fused solve and its adjoint. The kernels say what they hold."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from bnode.solvers.fused.driver import load_kernels
+from bnode.solvers.fused.driver import Kernels, load_kernels
 from bnode.solvers.fused.plan import GRADIENT_THREADS, Plan, ceil_div
 from bnode.solvers.options import Options
 from bnode.solvers.span import Span, equal_steps
@@ -55,7 +56,7 @@ class Problem:
         kernels.launch("pack_weights", pack_grid, plan.threads, parameters, record.packed)
         kernels.launch(
             "solve_forward",
-            (min(batch, kernels.resident_blocks), 1),
+            (min(batch, _solver_blocks(plan, kernels)), 1),
             plan.threads,
             *(parameters, record.packed, y0, batch),
             *(span.start, span.end, span.length, span.direction),
@@ -74,7 +75,7 @@ class Problem:
         deltas = ys_gradient.new_empty(batch, self._tape_rows, plan.output_width)
         kernels.launch(
             "solve_backward",
-            (min(batch, kernels.resident_blocks), 1),
+            (min(batch, _solver_blocks(plan, kernels)), 1),
             plan.threads,
             *(record.packed, ys_gradient, batch, self.span.direction),
             *(record.interior, len(record.interior)),
@@ -93,6 +94,11 @@ class Problem:
     @property
     def _tape_rows(self) -> int:
         return 1 + TSIT5.calls_per_step * self.tape_steps if self.tape_steps else 0
+
+
+@cache
+def _solver_blocks(plan: Plan, kernels: Kernels) -> int:
+    return kernels.resident_blocks("solve_forward", plan.threads)
 
 
 def _to_device(values: list[float], like: Tensor) -> Tensor:

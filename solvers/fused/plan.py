@@ -1,14 +1,19 @@
 """Lays a dense field out over one thread block, and writes that down as constants for CUDA."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
 from functools import cache
 from itertools import accumulate
+from pathlib import Path
 
 from bnode.solvers import control
 from bnode.solvers.dense import ACTIVATIONS
 from bnode.solvers.errors import Status
 from bnode.solvers.tableau import TSIT5
+
+SOURCE_FOLDER = Path(__file__).parent / "kernels"
+ACTIVATION_SOURCE = SOURCE_FOLDER / "activation.cuh"
+ACTIVATION_CODES = {name.upper(): code for code, name in enumerate(ACTIVATIONS)}
 
 MAX_LAYERS = 4
 MAX_WIDTH = 512
@@ -73,8 +78,11 @@ class Plan:
     output_width: int
     tiles: int
 
+    def sources(self) -> dict[str, str]:
+        files = {path.name: path.read_text("utf-8") for path in sorted(SOURCE_FOLDER.glob("*.cu*"))}
+        return files | {"constants.cuh": self.constants()}
+
     def constants(self) -> str:
-        """The text of constants.cuh."""
         integers = {
             "LAYERS": len(self.layers),
             "TIME_INPUT": int(self.time_input),
@@ -86,7 +94,7 @@ class Plan:
             "GRADIENT_THREADS": GRADIENT_THREADS,
             "ORDER": TSIT5.order,
             "STAGES": len(TSIT5.nodes),
-            **{name.upper(): code for code, name in enumerate(ACTIVATIONS)},
+            **ACTIVATION_CODES,
             **{status.name: status.value for status in Status},
         }
         floats = {name: getattr(control, name) for name in CONTROL_CONSTANTS}
@@ -97,8 +105,7 @@ class Plan:
             "DENSE[STAGES][4]": TSIT5.dense,
         }
         lines = [
-            *(f"constexpr int {name} = {value};" for name, value in integers.items()),
-            *(f"constexpr float {name} = {_literal(value)};" for name, value in floats.items()),
+            declare(integers, floats),
             *(
                 f"__device__ const float {name} = {_literal(rows)};"
                 for name, rows in tables.items()
@@ -122,7 +129,7 @@ def plan_field(widths: tuple[int, ...], activations: tuple[str, ...], time_input
     tile_at = _offsets(
         ceil_div(rows, GRADIENT_TILE) * ceil_div(columns, GRADIENT_TILE) for rows, columns in sizes
     )
-    codes = [list(ACTIVATIONS).index(name) for name in activations]
+    codes = [ACTIVATION_CODES[name.upper()] for name in activations]
     table = inputs, outputs, codes, weight_at, input_at, output_at, tile_at, forward, transposed
     return Plan(
         layers=tuple(map(LayerPlan, *table)),
@@ -134,6 +141,13 @@ def plan_field(widths: tuple[int, ...], activations: tuple[str, ...], time_input
         output_width=output_at[-1],
         tiles=tile_at[-1],
     )
+
+
+def declare(integers: Mapping[str, int], floats: Mapping[str, float]) -> str:
+    """Constants in CUDA."""
+    lines = [f"constexpr int {name} = {value};" for name, value in integers.items()]
+    lines += [f"constexpr float {name} = {_literal(value)};" for name, value in floats.items()]
+    return "\n".join(lines)
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

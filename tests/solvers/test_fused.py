@@ -84,7 +84,8 @@ def test_the_kernels_controller_is_the_plain_engines():
 def test_any_batch_size_works(shape, crowded):
     field = random_field(*SHAPES[shape])
     kernels = load_kernels(plan_of(field), torch.zeros(1, device=GPU).device)
-    y0 = noise(kernels.resident_blocks + 3 if crowded else 1, field.widths[0]).requires_grad_()
+    resident = kernels.resident_blocks("solve_forward", plan_of(field).threads)
+    y0 = noise(resident + 3 if crowded else 1, field.widths[0]).requires_grad_()
     times = [0, 0.2, 0.5]
     expected = results(field.double(), y0.double(), times, step_size=0.5, engine="torch")
     actual = results(field.to(GPU, torch.float32), y0.to(GPU), times, step_size=0.5, engine="fused")

@@ -163,7 +163,7 @@ def test_an_unrolled_solve_grows_and_shrinks_and_loses_no_step(tmp_path, monkeyp
 
     monkeypatch.setattr(GraphLauncher, "_capture", noting_length)
     monkeypatch.setattr(launcher, "REVIEW_STEPS", 1)
-    monkeypatch.setattr(feed, "MAX_ROUND_STEPS", 2)
+    monkeypatch.setattr(feed.ResidentFeed, "max_round_steps", 2)
     spec = small_spec(
         data={"batch_size": 1},
         model=ode_model(engine="torch"),
