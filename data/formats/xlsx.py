@@ -23,12 +23,12 @@ DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, OSError, Typ
 
 
 def _read(entries: Sequence[Entry], reading: Reading) -> Table:
-    sheets = []
+    sheets, decimal = [], reading.options.decimal or "."
     for entry in entries:
         titles = _choose_sheets(entry, reading)
         for title in titles:
             name = entry.name if len(titles) == 1 else f"{entry.name}, sheet {title}"
-            sheets.append(Sheet(name, partial(_rows, entry, title), pads_rows=True))
+            sheets.append(Sheet(name, partial(_rows, entry, title, decimal), pads_rows=True))
     return store_table(sheets, reading)
 
 
@@ -58,21 +58,23 @@ def _holds_table(entry: Entry, title: str) -> bool:
     return sum(sum(map(bool, cells)) > 1 for _, cells in rows) > 1
 
 
-def _rows(entry: Entry, title: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(entry: Entry, title: str, decimal: str = ".") -> Iterator[tuple[int, list[str]]]:
     with _opened(entry) as workbook:
         sheet = workbook[title]
         sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the table.
         for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-            cells = [_text(value) for value in values]
+            cells = [_text(value, decimal) for value in values]
             while cells and not cells[-1]:
                 cells.pop()
             yield number, cells
 
 
-def _text(value: object) -> str:
+def _text(value: object, decimal: str) -> str:
     if isinstance(value, float):
         # A fourth decimal keeps 1.234 from looking like a thousand with a separator.
-        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value).removesuffix(".0"))
+        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value).removesuffix(".0")).replace(
+            ".", decimal
+        )
     return "" if value is None else str(value)
 
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,12 +32,21 @@ class Encoder:
         self._declared_missing = {"", *reading.options.missing}
         self._codes: dict[str, int] = {}
         """Of texts, in order of appearance."""
+        self._lone_last = ""
+        """The last cell so far, if no other has its text."""
         self._next_count: float | None = None
         self._counts_rows = notation is not None and notation.type == "number"
 
     def encode(self, cells: Sequence[str]) -> NDArray[np.float64]:
-        known = {cell: self._value(cell) for cell in dict.fromkeys(cells)}
-        values = np.fromiter(map(known.__getitem__, cells), np.float64, len(cells))
+        present = [cell for cell in dict.fromkeys(cells) if cell not in self._declared_missing]
+        if self._notation is None:
+            ends_in_new_text = cells[-1] not in self._codes and cells.count(cells[-1]) == 1
+            self._lone_last = cells[-1] if ends_in_new_text else ""
+            known = {cell: self._code(cell) for cell in present}
+        else:
+            present = [cell for cell in present if cell.lower() not in MISSING]
+            known = dict(zip(present, self._notation.parse_all(present), strict=True))
+        values = np.fromiter(map(known.get, cells, repeat(math.nan)), np.float64, len(cells))
         if self._counts_rows:
             start = min(values[0], 1) if self._next_count is None else self._next_count
             self._counts_rows = start >= 0 and bool((values == start + np.arange(len(cells))).all())
@@ -64,11 +74,7 @@ class Encoder:
             identifies=identifies,
         )
 
-    def _value(self, cell: str) -> float:
-        if cell in self._declared_missing:
-            return math.nan
-        if self._notation is not None:
-            return math.nan if cell.lower() in MISSING else self._notation.parse(cell)
+    def _code(self, cell: str) -> float:
         if len(self._codes) > CLASSES.most:
             return -1
         return self._codes.setdefault(cell, len(self._codes))
@@ -78,6 +84,11 @@ class Encoder:
             self._reading.guess(
                 f"In column {self._name!r}, {some(doubtful)} is kept as text. If it stands for no "
                 "value, give it as the option `missing`."
+            )
+        if (last := self._lone_last) and any(t != last and t.startswith(last) for t in self._codes):
+            self._reading.guess(
+                f"Column {self._name!r} ends in {last!r}, which only begins another of its texts. "
+                "It is kept: check that the file is not cut short."
             )
         spellings = Counter(map(_folded, self._codes))
         if alike := sorted((t for t in self._codes if spellings[_folded(t)] > 1), key=_folded):

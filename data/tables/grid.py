@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from bnode.data.arrays import DataError
 from bnode.data.reading.context import Reading, some
@@ -82,10 +82,12 @@ class Grid:
         name, top = self.sheet.name, self._header.number if self._header else self._start
         if above := [row.number for row in sample if row.number < top]:
             self._reading.guess(f"Rows of {name} left out as titles or comments: {some(above)}.")
-        found = f"Row {top}" if self._header else "No row"
-        self._reading.guess(
-            f"{found} of {name} is taken to name the columns. The option `header` changes that."
-        )
+        found = f"No row of {name} is taken to name the columns."
+        if self._header:
+            found = (
+                f"Row {top} of {name} is taken to name the columns: {some(self._header.cells, 3)}."
+            )
+        self._reading.guess(f"{found} The option `header` changes that.")
 
     def _name_columns(self, body: list[Row]) -> list[str]:
         lengths = Counter(len(row.cells) for row in body if not row.is_comment)
@@ -96,8 +98,7 @@ class Grid:
         if self.sheet.pads_rows:
             return names + [""] * (max(lengths, default=0) - len(names))
         full = [row.cells for row in body if len(row.cells) == usual]
-        unique = len({cells[0] for cells in full}) == len(full)
-        if usual == len(names) + 1 and unique and any(cells[-1] for cells in full):
+        if usual == len(names) + 1 and any(cells[-1] for cells in full) and _has_row_names(full):
             self._reading.guess(
                 f"The header of {self.sheet.name} is one name short, so the first column is "
                 "taken for row names, as R writes them."
@@ -127,6 +128,14 @@ class Grid:
                 f"{width}. Perhaps it {cause}: mend it, or leave it out with the option `skip`."
             )
         return Row(row.number, (row.cells + [""] * width)[:width])
+
+
+def _has_row_names(rows: list[list[str]]) -> bool:
+    """Strict about numbers, since a decimal comma between commas also makes a row one longer."""
+    names = [cells[0] for cells in rows]
+    if all(name.isdecimal() and len(name) < 20 for name in names):
+        return all(0 < int(before) < int(after) for before, after in pairwise(names))
+    return len(set(names)) == len(names) and not any(map(is_value, names))
 
 
 def _footer_label(row: Row) -> str | None:

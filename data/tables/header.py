@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
 from bnode.data.tables.notations import MISSING, is_value
@@ -28,29 +28,23 @@ class Row(NamedTuple):
 
 def find_header(sample: Sequence[Row]) -> tuple[Row | None, int]:
     """The header among the first rows that are not blank, and the number of the row to start at."""
-    rows = [row for row in sample if not row.is_comment] or sample
-    body = [row for row in rows[len(rows) // 2 :] if row.filled > 1] or rows
-    columns: dict[int, list[str]] = {}
-    for row in body:
-        for position, cell in enumerate(row.cells):
-            if cell.lower() not in MISSING:
-                columns.setdefault(position, []).append(cell)
-    typed = [
-        p for p, cells in columns.items() if 2 * sum(map(is_value, cells[:20])) > len(cells[:20])
-    ]
-    # One name may be absent: that of the row names.
-    least = max(min(2, len(columns)), len(columns) - 1)
+    rows = [row for row in sample if not row.is_comment] or list(sample)
+    columns = _columns([row for row in rows[len(rows) // 2 :] if row.filled > 1] or rows)
+    typed = [position for position, cells in columns.items() if _mostly_values(cells[:20])]
+    # A title fills a cell or two. A header may lack a name, such as that of the row names.
+    most = max(row.filled for row in rows)
+    least = min(most, max(2, len(columns) // 2 + 1 if typed else len(columns) - 1))
+    first, *rest = dropwhile(lambda row: row.filled < least, rows)
 
-    first = next((row for row in rows if typed and _is_data(row, typed, len(columns))), None)
-    above = [row for row in rows if first is None or row.number < first.number]
-    widest = max(above, key=lambda row: row.filled, default=None)
-    if first is None:
-        widest = next((row for row in rows if row.filled >= least), rows[0])
-    if widest and (first is None or widest.filled >= min(least, max(2, len(columns) // 2 + 1))):
+    above = [first, *takewhile(lambda row: not _is_data(row, typed), rest)] if typed else [first]
+    named = [row for row in above if not all(map(_may_be_value, _typed_cells(row, typed)))]
+    widest = max(named or [first], key=lambda row: row.filled + (not row.cells[0]))
+    if _is_data(first, typed) and (widest is first or any(map(is_value, widest.cells))):
+        has_header, widest = _names_columns(first, rest, typed), first
+    else:
+        has_header = not _recurs(widest, rest, typed)
+    if has_header:
         return widest, widest.number + 1
-    assert first is not None
-    if _names_columns(first, [row for row in rows if row.number > first.number], typed):
-        return first, first.number + 1
     # numpy.savetxt writes its header as a comment.
     for row in sample:
         if row.is_comment and row.number == first.number - 1 and row.filled == len(columns):
@@ -58,10 +52,39 @@ def find_header(sample: Sequence[Row]) -> tuple[Row | None, int]:
     return None, first.number
 
 
-def _is_data(row: Row, typed: list[int], width: int) -> bool:
-    cells = [row.cells[p] for p in typed if p < len(row.cells)]
-    present = [cell for cell in cells if cell.lower() not in MISSING]
-    return bool(present) and 2 * row.filled >= min(width + 1, 4) and all(map(is_value, present))
+def _columns(rows: Sequence[Row]) -> dict[int, list[str]]:
+    """The cells that are not missing, by position."""
+    columns: dict[int, list[str]] = {}
+    for row in rows:
+        for position, cell in enumerate(row.cells):
+            if cell.lower() not in MISSING:
+                columns.setdefault(position, []).append(cell)
+    return columns
+
+
+def _mostly_values(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(is_value, cells)) > len(cells)
+
+
+def _typed_cells(row: Row, typed: list[int]) -> list[str]:
+    return [row.cells[position] for position in typed if position < len(row.cells)]
+
+
+def _may_be_value(cell: str) -> bool:
+    return cell.lower() in MISSING or is_value(cell)
+
+
+def _is_data(row: Row, typed: list[int]) -> bool:
+    cells = _typed_cells(row, typed)
+    return any(map(is_value, cells)) and all(map(_may_be_value, cells))
+
+
+def _recurs(row: Row, rest: list[Row], typed: list[int]) -> bool:
+    """Whether a row with text where a header has it is data still, since its texts come again."""
+    below = _columns([other for other in rest if other.cells != row.cells])
+    texts = [(p, cell) for p, cell in enumerate(row.cells) if cell and p not in typed]
+    could_be_data = not typed or any(map(is_value, row.cells))
+    return could_be_data and bool(texts) and all(cell in below.get(p, ()) for p, cell in texts)
 
 
 def _names_columns(first: Row, rest: list[Row], typed: list[int]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -27,6 +28,17 @@ class Notation:
     """The value of the option `decimal` or `dates` that selects it, if it has a rival."""
     parse: Callable[[str], float]
     """Raises ValueError for a cell that is not in this notation."""
+
+    def parse_all(self, cells: list[str]) -> list[float]:
+        """Several times quicker than `parse` for plain numbers, which most cells are."""
+        if self.type == "number" and self.setting:
+            joined = "\0".join(cells)
+            if not re.search(rf"[^0-9eE\0+{self.setting}-]", joined):
+                with suppress(ValueError):
+                    values = list(map(float, joined.replace(",", ".").split("\0")))
+                    if max(map(abs, values)) <= FLOAT32_MAX:
+                        return values
+        return list(map(self.parse, cells))
 
     def read(self, cell: str) -> float | None:
         try:

@@ -51,26 +51,25 @@ class Profile:
         self.polled_values = self.polled_texts = 0
 
     def add(self, block: Block) -> None:
-        present = []
-        for text, count in Counter(block.cells).items():
+        counts = Counter(block.cells)
+        for text in [t for t in counts if t in self._declared_missing or t.lower() in MISSING]:
             if text in self._declared_missing:
-                self.blanks += count
+                self.blanks += counts[text]
                 self._note("blank", block, text)
-            elif text.lower() not in MISSING:
-                present.append(text)
-                self._poll(text, count)
-                continue
-            self.missing += count
+            self.missing += counts.pop(text)
             self._note("missing", block, text)
         self.cells += len(block.cells)
-        self._try_notations(block, present)
+        self._poll(counts)
+        self._try_notations(block, list(counts))
 
     def _note(self, kind: str, block: Block, text: str | None) -> None:
         if text is not None and kind not in self.examples:
             self.examples[kind] = block.first(text)
 
-    def _poll(self, text: str, count: int) -> None:
-        if self.polled_values + self.polled_texts < POLLED_CELLS:
+    def _poll(self, counts: Counter[str]) -> None:
+        for text, count in counts.items():
+            if self.polled_values + self.polled_texts >= POLLED_CELLS:
+                return
             if is_value(text) or QUANTITY.fullmatch(text):
                 self.polled_values += count
             else:
@@ -79,14 +78,12 @@ class Profile:
     def _try_notations(self, block: Block, texts: list[str]) -> None:
         readings = []
         for notation in list(self.candidates):
-            values = []
             try:
-                for text in texts:
-                    values.append(notation.parse(text))
-                readings.append(values)
+                readings.append(notation.parse_all(texts))
             except ValueError:
                 self.candidates.remove(notation)
-                self.misfits[notation] = block.first(texts[len(values)])
+                misfit = next(text for text in texts if notation.read(text) is None)
+                self.misfits[notation] = block.first(misfit)
         if len(readings) == 2 and not self.ambiguous and readings[0] != readings[1]:
             differing = (t for t, a, b in zip(texts, *readings, strict=True) if a != b)
             self.ambiguous = block.first(next(differing))

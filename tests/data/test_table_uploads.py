@@ -35,6 +35,7 @@ SAVINGS = {
     "unmarked utf-16": CLEAN.encode("utf-16-be"),
     "excel's hint": f"sep=;\n{GERMAN}",
     "titles": f"Survey of 2024,,\nBy,Ada\n\n{CLEAN}",
+    "title with a number": f"Rows,3\n{CLEAN}",
     "comments": f"# One, two, three\n{HEADER}\n# Checked\n{BODY}",
     "blank rows": CLEAN.replace("\n", "\n,,\n\n"),
     "blank columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
@@ -89,6 +90,8 @@ def test_a_doubt_is_named_with_the_option_that_settles_it(content, words, option
 REFUSALS = {
     "Row 2 .* has a quote": 'a,b\n1,"x\n2,y\n',
     "Row 3 .* has 3 cells": "a,b\n1,x\n2,y,z\n3,x\n",
+    "Row 2 .* has 3 cells": "a,b\n5,1,x\n4,9,y\n",
+    "'lost' in row 1": "1,lost,x\n2,3,x\n4,5,y\n",
     "mixes notations": "a;b\n1.5;x\n2,5;y\n",
     "'5.1 cm' in row 2": "a,b\n5.1 cm,x\n2.5 cm,y\n",
     "'inf' in row 4": "a,b\n1,x\n2,y\ninf,y\n",
@@ -116,12 +119,27 @@ def test_text_stays_text():
     assert all(words in upload.guesses for words in ("types.zip=number", "'NA'", "'A', 'a.'"))
 
 
+def test_a_last_text_that_may_be_cut_short_is_pointed_out():
+    assert "ends in 'Zü'" in read(CLEAN[:-5]).guesses
+
+
+def test_a_sheets_own_numbers_mix_with_typed_ones():
+    upload = read(xlsx(A=[["a", "b"], [1.234, "x"], ["2,5", "y"]]), decimal=",")
+    assert upload.columns()["a"] == [1.234, 2.5]
+
+
+@pytest.mark.parametrize("header", [",a,b", "a,b"])
+def test_a_header_with_no_name_for_row_names_outranks_a_fuller_row(header):
+    assert read(f"{header}\nr1,NA,x\nr2,1,y\nr3,2,z\n").columns()["a"] == [None, 1, 2]
+
+
 def test_a_class_called_average_is_not_a_footer():
     assert read("k,a\ngood,1\naverage,2\naverage,3\n").columns()["a"] == [1, 2, 3]
 
 
 def test_a_header_may_be_absent_or_made_of_numbers():
     assert read(BODY).columns()["column_1"] == COLUMNS["length"]
+    assert read("red,u\nred,v\nblue,u\n").columns()["column_2"] == ["u", "v", "u"]
     assert read("0,1\n0.5,7\n0.2,3\n").columns() == {"0": [0.5, 0.2], "1": [7, 3]}
     assert list(read("label,400,450\nx,1,2\ny,3,4\n").columns()) == ["label", "400", "450"]
 
