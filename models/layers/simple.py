@@ -20,8 +20,9 @@ class Conv(nn.Conv2d):
 
     def forward(self, images: Tensor) -> Tensor:
         if images.is_cuda and self.bias is not None:
-            window = self.stride, self.padding, self.dilation
-            outputs = functional.conv2d(images, self.weight, None, *window, self.groups)
+            outputs = functional.conv2d(
+                images, self.weight, None, self.stride, self.padding, self.dilation, self.groups
+            )
             # Expanded, its gradient is summed over the batch and then the pixels. Summing over both
             # at once leaves most of a GPU idle, and takes longer than the convolution.
             outputs += self.bias[:, None, None].expand(outputs.shape[1:])
