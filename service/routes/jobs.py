@@ -71,11 +71,13 @@ def submit_job(
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> JobView:
     """Queues a job. Sent again with the same Idempotency-Key, it returns the same job."""
-    resolved, _ = examine_for(service, document)
     digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
     with service.database.writing() as session:
         job = jobs.find_by_key(session, idempotency_key) if idempotency_key else None
-        job = job or jobs.submit(session, resolved, digest, idempotency_key)
+        if job is None:
+            # As the only writer, so that its data set cannot be deleted before it is queued.
+            resolved, _ = examine_for(service, document)
+            job = jobs.submit(session, resolved, digest, idempotency_key)
     if job.request_sha256 != digest:
         message = f"Job {job.id} was submitted with this key and another spec: use a new key."
         raise InvalidRequestError("Idempotency-Key", message)
