@@ -3,8 +3,7 @@
     python -m benchmarks.upload_scaling [CASE ...]
 
 Each upload goes over HTTP to a server process of its own. Times are the least of three, since the
-system's cache of the disk is cold at first, and memory is the most. CPU time is the server's and
-its reader's. That of a tiny upload, which is mostly the reader's start, is taken off in the ratio.
+system's cache of the disk is cold at first, and memory is the most.
 """
 
 import argparse
@@ -29,14 +28,12 @@ from PIL import Image
 
 from bnode.client import Client
 
-TINY = 20
 REPEATS = 3
 SAMPLING_SECONDS = 0.01
 
 
 class Reading(NamedTuple):
     seconds: float
-    cpu_seconds: float
     server_bytes: int
     reader_bytes: int
 
@@ -97,14 +94,13 @@ def measure(write: Callable[[Path, int], None], count: int) -> tuple[int, Readin
                     runs = [watch(client, path, psutil.Process(server.pid)) for _ in range(REPEATS)]
             finally:
                 server.terminate()
-        wall, cpu, server_bytes, reader_bytes = zip(*runs, strict=True)
-        reading = Reading(min(wall), min(cpu), max(server_bytes), max(reader_bytes))
+        wall, server_bytes, reader_bytes = zip(*runs, strict=True)
+        reading = Reading(min(wall), max(server_bytes), max(reader_bytes))
         return path.stat().st_size, reading
 
 
 def watch(client: Client, path: Path, server: psutil.Process) -> Reading:
     started, server_bytes, reader_bytes = time.perf_counter(), 0, 0
-    cpu_before = sum(server.cpu_times()[:4])
     with ThreadPoolExecutor() as pool:
         upload = pool.submit(client.upload, path)
         while not upload.done():
@@ -114,8 +110,7 @@ def watch(client: Client, path: Path, server: psutil.Process) -> Reading:
                 for child in (c for c in server.children() if c.cmdline() != server.cmdline()):
                     reader_bytes = max(reader_bytes, child.memory_info().rss)
             time.sleep(SAMPLING_SECONDS)
-    seconds, cpu_seconds = time.perf_counter() - started, sum(server.cpu_times()[:4]) - cpu_before
-    reading = Reading(seconds, cpu_seconds, server_bytes, reader_bytes)
+    reading = Reading(time.perf_counter() - started, server_bytes, reader_bytes)
     client.delete_dataset(upload.result()["id"])
     return reading
 
@@ -123,10 +118,9 @@ def watch(client: Client, path: Path, server: psutil.Process) -> Reading:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    print("| case | examples | MB | seconds | CPU seconds | CPU ratio | server MB | reader MB |")
+    print("| case | examples | MB | seconds | ratio | server MB | reader MB |")
     for case in parser.parse_args().cases:
         write, count = CASES[case]
-        overhead = measure(write, TINY)[1].cpu_seconds
         (small_bytes, small), (large_bytes, large) = (
             measure(write, count),
             measure(write, 10 * count),
@@ -135,8 +129,7 @@ def main() -> None:
             f"| {case} | {count:,} → {10 * count:,} "
             f"| {small_bytes / 1e6:,.0f} → {large_bytes / 1e6:,.0f} "
             f"| {small.seconds:.1f} → {large.seconds:.1f} "
-            f"| {small.cpu_seconds:.1f} → {large.cpu_seconds:.1f} "
-            f"| {(large.cpu_seconds - overhead) / (small.cpu_seconds - overhead):.1f} "
+            f"| {large.seconds / small.seconds:.1f} "
             f"| {small.server_bytes / 1e6:.0f} → {large.server_bytes / 1e6:.0f} "
             f"| {small.reader_bytes / 1e6:.0f} → {large.reader_bytes / 1e6:.0f} |",
             flush=True,
