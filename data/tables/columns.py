@@ -22,6 +22,10 @@ ID_NAME = re.compile(
 )
 # Fewer rows than this can count up, or all differ, by chance.
 FEW_ROWS = 4
+# Serial numbers may start anywhere, be shuffled and have gaps, so it takes more rows to tell them.
+MIN_SERIAL_ROWS = 20
+POLLED_SERIAL_ROWS = 1000
+SERIAL_SPAN = 1.25
 
 
 class Encoder:
@@ -36,6 +40,8 @@ class Encoder:
         """The last cell so far, if no other has its text."""
         self._next_count: float | None = None
         self._counts_rows = notation is not None and notation.type == "number"
+        self._first_values = np.empty(0)
+        self._least, self._most = math.inf, -math.inf
 
     def encode(self, cells: Sequence[str]) -> NDArray[np.float64]:
         present = [cell for cell in dict.fromkeys(cells) if cell not in self._declared_missing]
@@ -47,6 +53,8 @@ class Encoder:
             present = [cell for cell in present if cell.lower() not in MISSING]
             known = dict(zip(present, self._notation.parse_all(present), strict=True))
         values = np.fromiter(map(known.get, cells, repeat(math.nan)), np.float64, len(cells))
+        self._first_values = np.append(self._first_values, values)[:POLLED_SERIAL_ROWS]
+        self._least, self._most = min(self._least, values.min()), max(self._most, values.max())
         if self._counts_rows:
             start = min(values[0], 1) if self._next_count is None else self._next_count
             self._counts_rows = start >= 0 and bool((values == start + np.arange(len(cells))).all())
@@ -64,6 +72,7 @@ class Encoder:
             self._remark_on_texts()
         else:
             identifies |= leads and self._counts_rows and profile.cells >= FEW_ROWS
+            identifies |= leads and self._holds_serial_numbers(profile.cells)
         keeps_texts = self._notation is None and len(self._codes) <= CLASSES.most
         return Column(
             name=self._name,
@@ -73,6 +82,13 @@ class Encoder:
             first_missing=first_gap.place if first_gap else None,
             identifies=identifies,
         )
+
+    def _holds_serial_numbers(self, rows: int) -> bool:
+        """Whole numbers that never repeat, and all but fill their range."""
+        seen = self._first_values
+        whole_and_distinct = (seen % 1 == 0).all() and len(np.unique(seen)) == len(seen)
+        dense = self._most - self._least < SERIAL_SPAN * rows
+        return bool(rows >= MIN_SERIAL_ROWS and whole_and_distinct and dense)
 
     def _code(self, cell: str) -> float:
         if len(self._codes) > CLASSES.most:

@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from bnode.spec.section import Count, Section
+from bnode.spec.section import Count, FieldError, Section
 
 ColumnType = Literal["number", "boolean", "date", "text"]
 
@@ -57,6 +57,16 @@ class Options(Section):
     """Further spellings of a missing cell."""
     types: dict[str, ColumnType] = Field(default_factory=dict)
     """What some columns hold, by name."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_roles(cls, values: Any) -> Any:
+        for key in ("target", "features"):
+            if isinstance(values, dict) and key in values:
+                raise FieldError(
+                    key, f"A table is stored whole: set data.{key} in the job instead."
+                )
+        return values
 
     @field_validator("separator", mode="before")
     @classmethod

@@ -56,6 +56,21 @@ def test_a_wrong_role_is_named_by_its_key(table, roles, key, words):
     assert caught.value.key == key
 
 
+@pytest.mark.parametrize(
+    ("numbers", "left_out"),
+    [
+        ([*range(140, 120, -1), *range(101, 118)], True),
+        (range(0, 400, 10), False),
+        ([*range(30)] * 2, False),
+    ],
+    ids=["serial", "sparse", "repeating"],
+)
+def test_serial_numbers_are_no_feature_even_if_shuffled_or_with_gaps(numbers, left_out):
+    rows = [f"{number},{number % 7 / 4},{number / 8}" for number in numbers]
+    info = Uploaded("\n".join(["Sample,dose,y", *rows]).encode()).info()
+    assert ("Sample" not in info.input_names) == left_out
+
+
 def test_a_regression_is_split_and_scaled(table):
     data = Data(dataset="mine", target="dose", features=["patient_id"], validation=0.25)
     splits = load_splits(data, table.catalog)
