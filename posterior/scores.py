@@ -1,5 +1,7 @@
 """How well predictions match the true labels."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
@@ -35,6 +37,16 @@ class Evaluation(BaseModel):
     """How many draws of each chain were scored."""
     thin: int
     """They are every this-many-th, from the first."""
+
+
+def blind_nll(training_labels: NDArray[Any], labels: NDArray[Any]) -> float:
+    """The NLL of ignoring the inputs: of the classes' frequencies, or of one normal a target."""
+    if labels.ndim == 1:
+        counts = 1 + np.bincount(training_labels, minlength=labels.max() + 1)
+        return float(-np.log(counts / counts.sum())[labels].mean())
+    variance = training_labels.var(axis=0).clip(min=np.finfo(np.float32).tiny)
+    squares = np.square(labels - training_labels.mean(axis=0)).mean(axis=0)
+    return float((squares / variance + np.log(2 * np.pi * variance)).sum() / 2)
 
 
 def score_classes(log_probabilities: NDArray[np.float64], labels: NDArray[np.int64]) -> ClassScores:

@@ -1,20 +1,21 @@
 """Whether a model's layers make sense together, and its head suits the labels."""
 
 from bnode.spec.dataset import DatasetInfo, Shape
+from bnode.spec.job import JobRequest
 from bnode.spec.layers import Ode, Placed, Time
-from bnode.spec.model import FOLDED, Likelihood, Model, activation_of
+from bnode.spec.model import FOLDED, Likelihood, activation_of
 from bnode.spec.section import FieldError
 
 
-def check_model(model: Model, asked: Likelihood | None, dataset: DatasetInfo) -> Likelihood:
+def check_model(job: JobRequest, dataset: DatasetInfo) -> Likelihood:
     """Returns the likelihood: the one asked for, or else the one that labels and head imply."""
-    layers = model.trace(dataset.input_shape)
+    layers = job.model.trace(dataset.input_shape)
     outermost = [placed for placed in layers if not placed.inside]
     head = outermost[-1]
-    likelihood = asked or _implied_likelihood(head.output_shape, dataset)
+    likelihood = job.likelihood or _implied_likelihood(head.output_shape, dataset)
     check_places(layers, head)
     _check_width(head, likelihood, dataset)
-    _check_activation(outermost, likelihood)
+    _check_activation(outermost, likelihood, scaled=job.data.scale != "none")
     if not any(placed.layer.parameter_count(placed.input_shape) for placed in layers):
         raise FieldError("model.layers", "No layer has weights to sample: add a dense layer.")
     return likelihood
@@ -55,26 +56,40 @@ def _check_width(head: Placed, likelihood: Likelihood, dataset: DatasetInfo) -> 
         mend = f"end the model with {{type: dense, units: {width}}}"
         if head.output_shape == (1,) and classes > 2:
             mend += ", or set likelihood.type to gaussian if the labels are quantities"
+        if dataset.target is not None:
+            mend += f". The labels are the column {dataset.target!r}: data.target names another"
         message = f"The last layer returns {list(head.output_shape)}, but {need}: {mend}."
         raise FieldError(head.place, message)
 
 
-def _check_activation(outermost: list[Placed], likelihood: Likelihood) -> None:
-    """Probabilities taken for logits would train, badly, with no sign of why."""
-    squashing = ("softmax",) if likelihood.type == "gaussian" else ("softmax", "sigmoid")
+def _check_activation(outermost: list[Placed], likelihood: Likelihood, scaled: bool) -> None:
+    """An activation after the last weights can train, badly, with no sign of why."""
     for placed in reversed(outermost):
         name = activation_of(placed.layer)
-        if name in squashing and (
-            placed is not outermost[-1] or name != FOLDED.get(likelihood.type)
-        ):
-            raise FieldError(
-                placed.place,
-                f"A {likelihood.type} likelihood would take this {name}'s probabilities for raw "
-                "outputs: remove the activation. Only a sigmoid that ends a model of one output, "
-                "or a softmax that ends one of several, is understood.",
-            )
+        folded = placed is outermost[-1] and name == FOLDED.get(likelihood.type)
+        if name != "none" and not folded and (harm := _harm(name, likelihood, scaled)):
+            raise FieldError(placed.place, f"This {name} {harm}: remove the activation.")
         if _has_weights(placed):
             return
+
+
+def _harm(activation: str, likelihood: Likelihood, scaled: bool) -> str | None:
+    if likelihood.type == "gaussian":
+        if activation == "softmax":
+            return "makes probabilities, and the labels are real values"
+        return (
+            "would bound the standardised target, which is negative below its mean"
+            if scaled
+            else None
+        )
+    if activation in FOLDED.values():
+        return (
+            f"makes probabilities that would be taken for logits, as a {likelihood.type} model may "
+            f"only have a {FOLDED[likelihood.type]}, as its very last step"
+        )
+    return (
+        "would bound the logit, and so the probability" if likelihood.type == "bernoulli" else None
+    )
 
 
 def _has_weights(placed: Placed) -> bool:

@@ -11,6 +11,7 @@ from bnode.spec.job import JobRequest, JobSpec
 from bnode.spec.layers import Dropout
 from bnode.spec.presets import PRESETS, Document
 from bnode.spec.run_length import resolve_run
+from bnode.spec.sampling import Optimiser
 from bnode.spec.section import FieldError, Mistake, SpecError
 
 MAX_DEPTH = 40
@@ -33,6 +34,13 @@ class Resolved(NamedTuple):
                 "Dropout is on while sampling and off in prediction, so the draws follow a noisy "
                 "version of the model's likelihood, not its exact posterior."
             )
+        if self.spec.data.test and "test" in self.dataset.splits:
+            warnings.append("data.test has no effect, as the data set brings its own test split.")
+        if len(self.spec.run.kept_steps) == 1 and not isinstance(self.spec.sampler, Optimiser):
+            warnings.append(
+                "Only one draw is kept, so predictions will show no uncertainty about the weights: "
+                "lower run.thin or run.burn_in."
+            )
         if self.spec.data.augment.enabled:
             warnings.append(
                 "The training images are augmented, so the draws follow a likelihood averaged over "
@@ -54,7 +62,7 @@ def examine(document: object, describe: Describe) -> Resolved:
         dataset = _describe(request, describe)
         settled = {
             "data": _settle_data(request.data, dataset),
-            "likelihood": check_model(request.model, request.likelihood, dataset),
+            "likelihood": check_model(request, dataset),
             "run": resolve_run(request, dataset, written=cast(Document, document).get("run", ())),
         }
     except ValidationError as error:

@@ -91,6 +91,8 @@ def _mistake(details: ErrorDetails, document: object) -> Mistake:
             return Mistake(f"{path}.type", message)
         case "model_type" | "model_attributes_type":
             expectation = "This should be a mapping of keys to values"
+        case "list_type":
+            expectation = "This should be a list, written like [a, b]"
         case _:
             expectation = details["msg"].replace("Input should", "This should")
     return Mistake(path, f"{expectation}; it is {details['input']!r:.60}.")

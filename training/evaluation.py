@@ -7,7 +7,7 @@ import torch
 
 from bnode.data.splits import Splits
 from bnode.posterior.ensemble import average_draws
-from bnode.posterior.scores import Evaluation, Scores
+from bnode.posterior.scores import Evaluation, Scores, blind_nll
 from bnode.posterior.shards import Draw, StoredDraws
 from bnode.spec.job import JobSpec
 from bnode.training.observer import Observer
@@ -44,4 +44,10 @@ def evaluate(
         except _StoppedError:
             return None
         scores[name] = average.scores()
+        if not scores[name].nll < (blind := blind_nll(splits.train.labels, labels)):
+            observer.warn(
+                f"On the {name} split the draws predict worse (NLL {scores[name].nll:.3g}) than "
+                f"ignoring the inputs would ({blind:.3g}). If the loss jumps about, lower "
+                "sampler.step_size; if it is still falling, run for longer."
+            )
     return Evaluation(scores=scores, draws=len(selected), thin=selected.step)

@@ -32,7 +32,8 @@ def examined(classes, layers, shape=(4,), **sections):
         (TWO, [dense(1), {"type": "sigmoid"}], "bernoulli", "none"),
         (TWO, [dense(5, "sigmoid"), dense(2)], "categorical", "none"),
         (THREE, [dense(3, "softmax")], "categorical", "none"),
-        (VALUES, [dense(1, "sigmoid")], "gaussian", "sigmoid"),
+        (VALUES, [dense(5, "relu"), dense(1)], "gaussian", "none"),
+        (THREE, [dense(3, "relu")], "categorical", "relu"),
     ],
 )
 def test_labels_and_head_choose_the_likelihood(classes, head, likelihood, built_activation):
@@ -46,6 +47,8 @@ def test_labels_and_head_choose_the_likelihood(classes, head, likelihood, built_
     [
         (THREE, [dense(1)], {}, "model.layers[0]", "gaussian if the labels are quantities"),
         (VALUES, [dense(2)], {}, "model.layers[0]", "units: 1"),
+        (VALUES, [dense(1, "relu")], {}, "model.layers[0]", "standardised target"),
+        (TWO, [dense(1, "tanh")], {}, "model.layers[0]", "bound the logit"),
         (TWO, [dense(2, "sigmoid")], {}, "model.layers[0]", "remove the activation"),
         (TWO, [dense(1, "softmax")], {}, "model.layers[0]", "remove the activation"),
         (TWO, [dense(1, "sigmoid"), {"type": "sigmoid"}], {}, "model.layers[0]", "remove"),
@@ -112,6 +115,17 @@ def test_an_optimiser_keeps_its_last_weights_unless_told_otherwise():
     assert "point estimate" in resolved.warnings[0]
     told = examined(TWO, [dense(2)], run={"steps": 10, "burn_in": 7}, **adam)
     assert list(told.spec.run.kept_steps) == [8, 9, 10]
+
+
+def test_an_unscaled_target_may_be_bounded():
+    data = {"dataset": "mine", "batch_size": 8, "scale": "none"}
+    spec = examined(VALUES, [dense(1, "sigmoid")], data=data).spec
+    assert spec.model.without_folded_activation(spec.likelihood)[-1].activation == "sigmoid"
+
+
+def test_a_single_draw_is_warned_of():
+    (warning,) = examined(TWO, [dense(2)], run={"steps": 10, "thin": 5}).warnings
+    assert "Only one draw" in warning
 
 
 def test_dropout_and_augmentation_are_owned_up_to():

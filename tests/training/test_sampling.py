@@ -75,12 +75,21 @@ def test_a_job_says_which_engine_it_got(tmp_path, model, engine):
 
 def test_a_chain_learns_the_digits(tmp_path):
     spec = small_spec(sampler={"step_size": 0.1}, run={"steps": 300, "burn_in": 200, "thin": 20})
-    scores = scored(Job(spec, tmp_path).run()).scores
+    scores = scored(job := Job(spec, tmp_path).run()).scores
+    assert job.warnings == []
     assert {name: part.examples for name, part in scores.items()} == {
         "validation": 144,
         "test": 360,
     }
     assert scores["validation"].accuracy > 0.8
+
+
+def test_draws_that_predict_worse_than_a_blind_guess_are_warned_of(tmp_path):
+    job = Job(
+        small_spec(model=LINEAR_MODEL, sampler={"step_size": 50}, run={"thin": 6}), tmp_path
+    ).run()
+    scored(job)
+    assert "than ignoring the inputs would (2.3)" in job.warnings[0]
 
 
 def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch):
