@@ -11,9 +11,11 @@ from urllib.parse import quote
 
 from bnode.client.errors import ClientError
 from bnode.client.file_parts import AnyPath, file_parts
+from bnode.client.spec_file import read_spec
 from bnode.client.transport import UPLOAD_TIMEOUT, Transport
 
 Document = dict[str, Any]
+Spec = Mapping[str, Any] | AnyPath
 
 ACTIVE_STATES = ("queued", "running")
 POLL_SECONDS = 0.25
@@ -41,11 +43,12 @@ class Client:
     def close(self) -> None:
         self._transport.close()
 
-    def submit(self, spec: Mapping[str, Any], *, idempotency_key: str | None = None) -> Document:
+    def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> Document:
+        """`spec` is the document itself, the path of a file that holds it, or a preset's name."""
         headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
         return self._post_spec("/v1/jobs", spec, headers)
 
-    def validate(self, spec: Mapping[str, Any]) -> Document:
+    def validate(self, spec: Spec) -> Document:
         """What the job would be and need. Nothing is queued."""
         return self._post_spec("/v1/jobs/validate", spec, {})
 
@@ -161,13 +164,16 @@ class Client:
     def delete_dataset(self, name: str) -> None:
         self._transport.text("DELETE", _dataset_path(name))
 
-    def _post_spec(self, path: str, spec: Mapping[str, Any], headers: dict[str, str]) -> Document:
+    def _post_spec(self, path: str, spec: Spec, headers: dict[str, str]) -> Document:
+        document = dict(spec) if isinstance(spec, Mapping) else read_spec(os.fspath(spec))
         # Unlike httpx, json.dumps lets NaN through, for the server to say which field holds it.
-        body, headers = json.dumps(dict(spec)), headers | {"Content-Type": "application/json"}
+        body, headers = json.dumps(document), headers | {"Content-Type": "application/json"}
         return self._transport.json("POST", path, content=body, headers=headers)
 
 
 def _path(job_id: str, suffix: str = "") -> str:
+    if not isinstance(job_id, str):
+        raise TypeError(f"Give a job's id, as in job['id'], not a {type(job_id).__name__}.")
     if not job_id.strip("."):
         raise ClientError(f"{job_id!r} is not a job's id: `bnode jobs` lists them.")
     return f"/v1/jobs/{quote(job_id, safe='')}{suffix}"

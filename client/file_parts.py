@@ -18,6 +18,8 @@ Part = tuple[str, tuple[str, IO[bytes]]]
 @contextmanager
 def file_parts(paths: AnyPath | Sequence[AnyPath]) -> Iterator[list[Part]]:
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if not isinstance(listed, Sequence):
+        raise TypeError(f"Give a path, not a {type(paths).__name__}: save it as CSV or npz first.")
     if not listed:
         raise ClientError("There is nothing to upload: name a file or a folder.")
     with ExitStack() as stack:

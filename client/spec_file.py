@@ -40,6 +40,10 @@ def read_spec(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
         keys, equals, text = override.partition("=")
         if not equals:
             raise ClientError(f"--set {override} has no value: write it like --set run.epochs=3.")
+        if keys.startswith("model.layers.") and (
+            preset := PRESETS.get(str(document.get("preset")))
+        ):
+            document = merge({"model": preset["model"]}, document)
         document = _with(document, keys.strip().split("."), _parse(text, f"--set {override}"))
     return document
 
@@ -49,12 +53,16 @@ def _with(node: Any, keys: Sequence[str], value: Any) -> Any:
     if not keys:
         return merge(node, value)
     key, *rest = keys
-    if not key.isdecimal():
+    if not key.removeprefix("-").isdecimal():
         node = node if isinstance(node, dict) else {}
         return node | {key: _with(node.get(key), rest, value)}
-    if not (isinstance(node, list) and int(key) < len(node)):
-        raise ClientError(f"--set names item {key} of a list that the spec file does not have.")
-    return [_with(item, rest, value) if at == int(key) else item for at, item in enumerate(node)]
+    if not (isinstance(node, list) and -len(node) <= int(key) < len(node)):
+        raise ClientError(
+            f"--set names item {key} of a list that has none: `bnode check` numbers the layers."
+        )
+    items = list(node)
+    items[int(key)] = _with(node[int(key)], rest, value)
+    return items
 
 
 def _read_text(path: Path) -> str:

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
+from sklearn.datasets import load_diabetes
 
 from bnode import models, posterior
 from bnode.client.spec_file import read_spec
@@ -57,6 +59,20 @@ def test_the_hdf5_classifier_trains_and_then_samples(own_server, tmp_path, devic
     assert (len(draws.steps), draws.classes) == (2, (0, 1))
     assert prediction.probabilities.sum(axis=1) == pytest.approx([1, 1])
     assert (prediction.mutual_information > 0).all()
+
+
+def test_the_table_regression_beats_the_targets_spread(server, tmp_path):
+    table = load_diabetes(as_frame=True).frame
+    table.to_csv(tmp_path / "diabetes.csv")
+    uploaded = server.client.upload(tmp_path / "diabetes.csv")
+    job = server.run(example("table_regression.yaml", run={"steps": 300}))
+    server.client.delete_dataset(uploaded["id"])
+    assert server.client.report(job["id"])["scores"]["test"]["rmse"] < 0.85 * table.target.std()
+    with warnings.catch_warnings(action="ignore"):
+        draws = posterior.load(server.client.download(job["id"], tmp_path / "posterior"))
+    prediction = draws.predict(table)
+    surprise = (table.target - prediction.mean[:, 0]) / prediction.deviation[:, 0]
+    assert surprise.std() == pytest.approx(1, abs=0.15)
 
 
 @ON_EACH_DEVICE

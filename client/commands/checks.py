@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import textwrap
 from typing import Annotated
 
 import typer
@@ -69,8 +70,12 @@ def _show_validation(job: Document) -> None:
     labels = f"{len(job['classes'])} classes" if job["classes"] else "real values"
     screen = display.console()
     screen.print(table, soft_wrap=False)
+    screen.print()
+    if job["input_names"]:
+        screen.print(f"features    {textwrap.shorten(', '.join(job['input_names']), 2000)}")
+        screen.print(f"target      {job['spec']['data']['target']}")
     screen.print(
-        f"\nexamples    {splits}"
+        f"examples    {splits}"
         f"\nlikelihood  {job['spec']['likelihood']['type']}, for {labels}"
         f"\nparameters  {job['parameter_count']:,}"
         f"\nsteps       {job['total_steps']:,} on {' or '.join(job['devices'])}"

@@ -28,6 +28,7 @@ class Validation(BaseModel):
     spec: dict[str, Any]
     splits: dict[str, int]
     classes: tuple[Label, ...] | None
+    input_names: tuple[str, ...] | None
     layers: list[LayerView]
     parameter_count: int
     total_steps: int
@@ -82,6 +83,7 @@ def validate(service: Service, document: object) -> Validation:
         spec=spec.model_dump(mode="json"),
         splits=spec.data.split_sizes(dataset),
         classes=dataset.classes,
+        input_names=dataset.input_names,
         layers=layers,
         parameter_count=estimate.parameter_count(spec, dataset),
         total_steps=spec.run.steps,

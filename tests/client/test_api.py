@@ -15,6 +15,11 @@ def test_a_refusal_carries_its_status_and_fields(server):
     assert [error["field"] for error in caught.value.errors] == ["prior.scale"]
 
 
+def test_a_spec_may_be_a_file_or_a_presets_name(server, tmp_path):
+    (path := tmp_path / "job.yaml").write_text("preset: digits-sgld")
+    assert server.client.validate(path) == server.client.validate("digits-sgld")
+
+
 def test_an_absent_server_is_explained():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))

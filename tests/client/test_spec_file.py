@@ -53,6 +53,11 @@ def test_an_override_changes_one_key_also_within_a_list(read):
         read(text, "layers.2.units=5")
 
 
+def test_one_layer_of_a_preset_is_overridden_and_its_twin_is_not():
+    layers = read_spec("mnist-sgld", ["model.layers.-2.time_input=true"])["model"]["layers"]
+    assert ["time_input" in layer for layer in layers[-3:]] == [False, True, False]
+
+
 def test_a_preset_is_named_and_overridden():
     document = read_spec("mnist-sgld", ["run.epochs=1", "run.device=cuda:1"])
     assert document == {"preset": "mnist-sgld", "run": {"epochs": 1, "device": "cuda:1"}}

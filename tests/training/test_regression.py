@@ -1,4 +1,5 @@
 import numpy as np
+import pandas
 import pytest
 import torch
 
@@ -64,11 +65,13 @@ def test_a_regression_infers_its_noise_and_is_calibrated(tmp_path, device):
     scores = evaluate(job.spec, job.splits, torch.device(device), job.stored, job).scores["test"]
     assert scores.rmse == pytest.approx(np.sqrt(np.mean((prices - prediction.mean) ** 2)), rel=1e-4)
     assert scores.nll == pytest.approx(np.log(NOISE * np.sqrt(2 * np.pi * np.e)), abs=0.12)
+    assert not any("ignoring the inputs" in warning for warning in job.warnings)
     assert job.metrics["validation_rmse"][-1] == pytest.approx(NOISE, rel=0.4)
 
 
 def test_the_model_is_less_sure_far_from_the_data(posterior):
-    near, far = posterior.predict([[5, 1, 0], [100, 1, 0]]).model_deviation[:, 0]
+    with pytest.warns(UserWarning, match="'size' is typically 52.5 here"):
+        near, far = posterior.predict([[5, 1, 0], [100, 1, 0]]).model_deviation[:, 0]
     assert near < NOISE / 5 < far
 
 
@@ -77,5 +80,17 @@ def test_columns_are_taken_by_name_and_text_is_encoded(posterior):
     np.testing.assert_array_equal(by_name.mean, posterior.predict([[2, 0, 1], [3, 1, 0]]).mean)
     with pytest.raises(ValueError, match="Example 1 has the colour 'green'"):
         posterior.predict({"colour": ["red", "green"], "size": [2, 3]})
-    with pytest.raises(ValueError, match="lack the column for 'size'"):
+    with pytest.raises(ValueError, match=r"lack the column 'size'\. Give: size, colour"):
         posterior.predict({"colour": ["red"]})
+    with pytest.raises(ValueError, match=r"'size' must hold numbers.*39%"):
+        posterior.predict({"colour": ["red"], "size": ["2%"]})
+    with pytest.raises(ValueError, match="read the file first"):
+        posterior.predict("prices.csv")
+
+
+def test_rows_may_come_as_a_frame_a_series_or_records(posterior):
+    frame = pandas.DataFrame({"size ": [2, 3], "colour": ["red", " blue"]}, index=[7, 4])
+    expected = posterior.predict([[2, 0, 1], [3, 1, 0]]).mean
+    np.testing.assert_array_equal(posterior.predict(frame).mean, expected)
+    np.testing.assert_array_equal(posterior.predict(frame.to_dict("records")).mean, expected)
+    np.testing.assert_allclose(posterior.predict(frame.iloc[0]).mean, expected[:1])
