@@ -20,5 +20,8 @@ model:
     - {type: dense, units: 64, activation: relu}
     - {type: dropout, rate: 0.5}
     - {type: dense, units: 1, activation: sigmoid}  # folded into the Bernoulli likelihood
+# For sgld; sgd ignores it. A few hundred images constrain few of the weights, so the rest drift out
+# to the prior's scale, and at the default of 1 this network diverges.
+prior: {type: normal, scale: 0.05}
 sampler: {type: sgd, step_size: 0.1}
 run: {epochs: 10, evaluate_every: 25}

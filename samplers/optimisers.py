@@ -1,4 +1,4 @@
-"""Point estimates, as baselines: they follow the samplers' gradient to a mode, with no noise."""
+"""Point estimates, as baselines: they follow a gradient to a minimum, with no noise."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

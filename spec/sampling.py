@@ -1,6 +1,6 @@
 """The sampler and its step sizes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Discriminator, Field, Tag, field_validator
 
@@ -52,6 +52,7 @@ class Sgld(_Sampler):
     step_size: StepSize
     """Reads like an SGD learning rate on the mean loss."""
     temperature: Annotated[float, Field(ge=0)] = 1.0
+    with_prior: ClassVar[bool] = True
 
     def caveats(self) -> list[str]:
         if self.temperature == 1:
@@ -68,6 +69,7 @@ class SgldLegacy(_Sampler):
     type: Literal["sgld_legacy"]
     step_size: StepSize = Polynomial(type="polynomial", a=0.05, b=0.5, gamma=0.5)
     temperature: float = 1.0
+    with_prior: ClassVar[bool] = False
 
     @field_validator("temperature")
     @classmethod
@@ -84,9 +86,11 @@ class SgldLegacy(_Sampler):
 
 
 class Optimiser(_Sampler):
-    """Finds one mode of the posterior, as a baseline."""
+    """Minimises the loss, as a baseline."""
 
     step_size: StepSize
+    with_prior: bool = False
+    """Follow the prior too, as a weight decay, and so find a mode of the posterior."""
 
     @property
     def temperature(self) -> float:

@@ -61,6 +61,17 @@ def test_the_hdf5_classifier_trains_and_then_samples(own_server, tmp_path, devic
     assert (prediction.mutual_information > 0).all()
 
 
+@pytest.mark.gpu
+def test_the_hdf5_classifier_learns_at_full_length_with_either_sampler(own_server, tmp_path):
+    client = own_server.client
+    client.upload(hdf5_classifier.write_images(tmp_path / "a.h5", 800, 200), name="my-images")
+    for sampler in ("sgd", "sgld"):
+        job = hdf5_classifier.fit(
+            client, read_spec(str(EXAMPLES / "hdf5_classifier.yaml"), [f"sampler.type={sampler}"])
+        )
+        assert client.report(job["id"])["scores"]["validation"]["accuracy"] > 0.95
+
+
 def test_the_table_regression_beats_the_targets_spread(server, tmp_path):
     table = load_diabetes(as_frame=True).frame
     table.to_csv(tmp_path / "diabetes.csv")

@@ -20,21 +20,28 @@ class Dynamics(NamedTuple):
 
 
 def build_dynamics(spec: JobSpec, network: nn.Module, num_examples: int) -> Dynamics:
-    schedule = _schedule(spec.sampler.step_size, spec.run.steps)
-    if isinstance(spec.sampler, sampling.SgldLegacy):
-        return Dynamics(samplers.LegacySGLD(), lambda loss_gradient, _: loss_gradient, schedule)
-    target = samplers.Target(num_examples, spec.sampler.temperature)
-    prior_gradient = log_prior_gradient(spec.prior, network)
+    sampler, target = spec.sampler, samplers.Target(num_examples, spec.sampler.temperature)
+    prior_gradient = log_prior_gradient(spec.prior, network) if sampler.with_prior else None
 
     def gradient(loss_gradient: Tensor, weights: Tensor) -> Tensor:
+        if prior_gradient is None:
+            return loss_gradient
         return target.gradient(loss_gradient, prior_gradient(weights))
 
-    match spec.sampler:
+    return Dynamics(
+        _kernel(sampler, target), gradient, _schedule(sampler.step_size, spec.run.steps)
+    )
+
+
+def _kernel(sampler: sampling.Sampler, target: samplers.Target) -> Kernel[Any]:
+    match sampler:
+        case sampling.SgldLegacy():
+            return samplers.LegacySGLD()
         case sampling.Sgd(momentum=momentum):
-            return Dynamics(samplers.SGD(momentum), gradient, schedule)
+            return samplers.SGD(momentum)
         case sampling.Adam():
-            return Dynamics(samplers.Adam(), gradient, schedule)
-    return Dynamics(samplers.SGLD(target), gradient, schedule)
+            return samplers.Adam()
+    return samplers.SGLD(target)
 
 
 def _schedule(step_size: sampling.StepSize, steps: int) -> Callable[[int], float]:

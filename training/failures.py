@@ -23,11 +23,13 @@ def explain_failed_step(spec: JobSpec, step: int, weights: Tensor, error: Except
             "sampler.step_size."
         )
     else:
-        unscaled = ", or set data.scale to auto" if spec.data.scale == "none" else ""
+        mends = ["Lower sampler.step_size"]
+        mends += ["narrow the prior"] * spec.sampler.with_prior
+        mends += ["set data.scale to auto"] * (spec.data.scale == "none")
         symptom = f"the solve in {error.layer} failed" if isinstance(error, SolverError) else error
         cause = (
             f"The chain diverged at step {step}: {symptom}, and the largest weight had reached "
-            f"{largest:.3g}. Lower sampler.step_size{unscaled}."
+            f"{largest:.3g}. {', or '.join(mends)}."
         )
     return JobError(f"{cause} That step was not applied, and any draws before it are kept.")
 

@@ -47,6 +47,16 @@ def test_a_legacy_job_steps_by_the_scripts_rule_and_ignores_the_prior():
     torch.testing.assert_close(end - start, -size / 2 * loss_gradient + size * noise)
 
 
+@pytest.mark.parametrize("with_prior", [False, True])
+def test_sgd_is_plain_unless_it_is_asked_to_follow_the_prior(with_prior):
+    sampler = {"type": "sgd", "step_size": STEP_SIZE, "with_prior": with_prior}
+    start, loss_gradient, _, end = first_step(
+        small_spec(prior={"scale": PRIOR_SCALE}, sampler=sampler)
+    )
+    decay = with_prior * start / PRIOR_SCALE**2 / (1437 - 144)
+    torch.testing.assert_close(end - start, -STEP_SIZE * (loss_gradient + decay), rtol=0, atol=2e-7)
+
+
 @pytest.mark.parametrize("temperature", [1.0, 0.25])
 def test_weights_that_the_data_says_nothing_of_settle_into_the_tempered_prior(temperature):
     spec = small_spec(

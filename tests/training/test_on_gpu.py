@@ -142,7 +142,7 @@ def conv_ode_model(field, **solver):
         {"data": {"stream": True}, "sampler": {"type": "adam"}},
         {
             "prior": {"type": "student_t", "degrees_of_freedom": 3},
-            "sampler": {"type": "sgd", "step_size": 0.1},
+            "sampler": {"type": "sgd", "step_size": 0.1, "with_prior": True},
         },
     ],
     ids=["deep", "fixed-steps", "dropout-and-shifts", "odenet", "streamed-adam", "sgd"],
