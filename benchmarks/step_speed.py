@@ -45,9 +45,10 @@ def main() -> None:
     )
     for name, result in results.items():
         least, median, most = 1000 * np.quantile(result["step_seconds"], [0, 0.5, 1])
+        calls = f"{result['nfe']:.1f}" if "nfe" in result else ""
         print(
             f"{name:28} {median:9.3f} {least:8.3f} {most:8.3f} {median / 1000 / ours:7.1f} "
-            f"{result['loss']:6.3f} {result.get('nfe', np.nan):6.1f}  {result.get('version', '')}"
+            f"{result['loss']:6.3f} {calls:>6}  {result.get('version', '')}"
         )
 
 

@@ -46,11 +46,8 @@ def follow(client: Client, job_id: str) -> Document:
             elif kind == "state":
                 bar.update(task, description=data["state"])
             elif kind == "progress":
-                step, total, readings = (
-                    data["step"],
-                    data["total_steps"],
-                    _readings(data["metrics"]),
-                )
+                step, total = data["step"], data["total_steps"]
+                readings = _readings(data["metrics"])
                 phase = "scoring" if step == total else "sampling"
                 bar.update(task, description=phase, completed=step, readings=readings)
                 if not screen.is_terminal and PROGRESS_LINES * step // total > printed:
@@ -101,8 +98,12 @@ def _readings(metrics: Mapping[str, Any]) -> str:
     place, memory = "RAM", metrics["host_rss_bytes"]
     if "gpu_peak_bytes" in metrics:
         place, memory = "GPU", metrics["gpu_peak_bytes"]
-    speed = f"{1000 * metrics['step_seconds']:.3g} ms/step"
-    for name, form in SCORES.items():
-        if (score := metrics.get(f"validation_{name}")) is not None:
-            speed = f"validation {form.format(score)}  {speed}"
-    return f"loss {metrics['loss']:.3f}  {speed}  {place} {decimal(memory)}"
+    seconds = metrics["step_seconds"]
+    speed = f"{seconds:.1f} s" if round(seconds, 3) >= 1 else f"{1000 * seconds:.3g} ms"
+    scores = [
+        f"validation {form.format(score)}"
+        for name, form in SCORES.items()
+        if (score := metrics.get(f"validation_{name}")) is not None
+    ]
+    loss = f"loss {metrics['loss']:.3f}"
+    return "  ".join([loss, *scores, f"{speed}/step", f"{place} {decimal(memory)}"])
