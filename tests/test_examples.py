@@ -39,7 +39,7 @@ def test_the_reference_model_written_out_is_the_presets(server):
 
 
 @ON_EACH_DEVICE
-@pytest.mark.filterwarnings("ignore:Dropout is on", "ignore:This is a point estimate")
+@pytest.mark.filterwarnings("ignore:Dropout is on", "ignore:On the validation split")
 def test_the_hdf5_classifier_trains_and_then_samples(own_server, tmp_path, device):
     client = own_server.client
     client.upload(hdf5_classifier.write_images(tmp_path / "a.h5", 64, 8), name="my-images")
