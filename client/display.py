@@ -27,6 +27,11 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def show_warnings(screen: Console, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        screen.print(f"Warning: {warning}", style="yellow")
+
+
 def follow(client: Client, job_id: str) -> Document:
     """Shows a job's progress until its events end, and returns the job."""
     job, screen, printed = client.job(job_id), console(stderr=True), 0
@@ -42,7 +47,7 @@ def follow(client: Client, job_id: str) -> Document:
         task = bar.add_task(job["state"], total=job["total_steps"], readings="")
         for _, kind, data in client.events(job_id):
             if kind == "warning":
-                screen.print(f"Warning: {data['message']}", style="yellow")
+                show_warnings(screen, [data["message"]])
             elif kind == "state":
                 bar.update(task, description=data["state"])
             elif kind == "progress":
@@ -76,8 +81,7 @@ def _show_result(job: Document, report: Document) -> None:
     for split, scores in sorted(report["scores"].items(), reverse=True):
         shown = [form.format(scores[name]) for name, form in SCORES.items() if name in scores]
         screen.print(f"{split:<10} {'  '.join(shown)}  ({scores['examples']} examples)")
-    for warning in report["warnings"]:
-        screen.print(f"Warning: {warning}", style="yellow")
+    show_warnings(screen, report["warnings"])
 
 
 def show_jobs(jobs: Iterable[Document]) -> None:

@@ -1,7 +1,6 @@
 """The data sets that a job can name."""
 
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Protocol
 
@@ -13,7 +12,7 @@ from bnode.data.uploads.description import Description
 from bnode.data.uploads.store import Store
 from bnode.data.uploads.view import ArraysView, TableView, open_view, refuse_roles
 from bnode.spec.dataset import Data, DatasetInfo, TargetKind
-from bnode.spec.section import FieldError
+from bnode.spec.section import FieldError, did_you_mean
 
 
 class BuiltIn(Protocol):
@@ -55,8 +54,7 @@ class Catalog:
 
     def explain_unknown(self, name: str) -> str:
         names = [*BUILT_IN, *(upload.submission.name for upload in self.uploads.readable())]
-        close = get_close_matches(name, names, n=1)
-        guess = f" Did you mean {close[0]!r}?" if close else ""
+        guess = did_you_mean(name, names)
         return (
             f"Unknown data set {name!r:.60}: choose from {', '.join(BUILT_IN)} and the uploads "
             f"that `bnode datasets` lists, or send a file with `bnode upload`.{guess}"

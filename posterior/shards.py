@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
+from bnode.data.durability import sync
 from bnode.posterior.header import VALUE_BYTES, safetensors_header
 from bnode.posterior.manifest import Manifest
 
@@ -64,7 +65,7 @@ def write_shard(
         partial.replace(folder / shard.file_name)
     finally:
         partial.unlink(missing_ok=True)
-    _sync_folder(folder)
+    sync(folder)
     return shard
 
 
@@ -108,11 +109,3 @@ def read_draws(file: Any, chains: int, indices: range) -> Iterator[Draw]:
         for index in indices:
             place = slice(chain, chain + 1), slice(index, index + 1)
             yield {name: tensor[place][0, 0] for name, tensor in tensors.items()}
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

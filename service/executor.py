@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 
-from bnode.service.settings import Settings
+from bnode.service.settings import Settings, environment_without_token
 
 
 class Executor:
@@ -21,7 +21,7 @@ class Executor:
 
     def start(self, job_id: str, gpu_uuid: str | None) -> int:
         """Returns the worker's process id. It sees its own GPU and no other."""
-        environment = {name: value for name, value in os.environ.items() if name != "BNODE_TOKEN"}
+        environment = environment_without_token()
         environment |= self._settings.environment() | {"CUDA_VISIBLE_DEVICES": gpu_uuid or ""}
         self._settings.job_folder(job_id).mkdir(parents=True, exist_ok=True)
         with self._settings.log_file(job_id).open("ab") as log:

@@ -72,5 +72,10 @@ def token_from_environment() -> str | None:
     return os.environ.get("BNODE_TOKEN", "").strip() or None
 
 
+def environment_without_token() -> dict[str, str]:
+    """For a child process, which has no use for the token and must not be able to leak it."""
+    return {name: value for name, value in os.environ.items() if name != "BNODE_TOKEN"}
+
+
 def is_sendable(token: str) -> bool:
     return token.isascii() and token.isprintable()

@@ -1,5 +1,6 @@
 """The base of every part of a spec, and the errors that name a field."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Annotated, Any
@@ -36,8 +37,7 @@ class Section(BaseModel):
     def _name_unknown_key(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
-                close = get_close_matches(str(key), cls.model_fields, n=1)
-                guess = f" Did you mean {close[0]!r}?" if close else ""
+                guess = did_you_mean(str(key), cls.model_fields)
                 keys = ", ".join(cls.model_fields)
                 # JSON can spell half a surrogate pair, which no reply could then encode.
                 name = str(key)[:60].encode(errors="backslashreplace").decode()
@@ -69,6 +69,12 @@ class SpecError(ValueError):
     @classmethod
     def from_validation(cls, error: ValidationError, document: object) -> "SpecError":
         return cls(*(_mistake(details, document) for details in error.errors()))
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence with a space before it, or nothing if no known name is close."""
+    close = get_close_matches(name, known, n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def _is_whole(value: object) -> bool:

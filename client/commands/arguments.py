@@ -11,6 +11,7 @@ Overrides = Annotated[
     list[str] | None, typer.Option("--set", help="Override one key, as in --set run.epochs=3.")
 ]
 Home = Annotated[Path | None, typer.Option(help="Holds all state. Default: BNODE_HOME, ~/.bnode.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")]
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", dir_okay=False, help="Default: JOB_ID.safetensors."),

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import textwrap
-from typing import Annotated
 
 import typer
 from rich.filesize import decimal
@@ -12,7 +11,7 @@ from rich.table import Column, Table
 
 from bnode.client import display
 from bnode.client.api import Document
-from bnode.client.commands.arguments import Home, Overrides, Spec
+from bnode.client.commands.arguments import AsJson, Home, Overrides, Spec
 from bnode.client.commands.connection import connect
 from bnode.client.errors import ClientError
 from bnode.client.spec_file import read_spec
@@ -27,7 +26,7 @@ def check(
     spec: Spec,
     overrides: Overrides = None,
     home: Home = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show a job's shapes, parameters and needs, without running it."""
     document = read_spec(spec, overrides or ())
@@ -82,5 +81,4 @@ def _show_validation(job: Document) -> None:
         f"\ndraws       {job['draws']:,}, about {decimal(job['disk_bytes'])} of disk"
         f"\nGPU memory  about {decimal(job['gpu_memory_bytes'])}, beside CUDA's own"
     )
-    for warning in job["warnings"]:
-        screen.print(f"Warning: {warning}", style="yellow")
+    display.show_warnings(screen, job["warnings"])

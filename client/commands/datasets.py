@@ -7,11 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from bnode.client import dataset_display, display
-from bnode.client.commands.arguments import Home
+from bnode.client.commands.arguments import AsJson, Home
 from bnode.client.commands.connection import connect
 from bnode.client.errors import ClientError
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")]
 
 app = typer.Typer()
 

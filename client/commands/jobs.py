@@ -19,8 +19,7 @@ def submit(spec: Spec, overrides: Overrides = None) -> None:
     """Queue a job on the server, and print its id."""
     with Client() as client:
         job = client.submit(read_spec(spec, overrides or ()))
-    for warning in job["warnings"]:
-        display.console(stderr=True).print(f"Warning: {warning}", style="yellow")
+    display.show_warnings(display.console(stderr=True), job["warnings"])
     print(job["id"])
 
 

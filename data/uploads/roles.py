@@ -3,14 +3,13 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bnode.data.uploads.description import Column, Table
 from bnode.spec.dataset import Data
-from bnode.spec.section import FieldError
+from bnode.spec.section import FieldError, did_you_mean
 
 CLASS_NAMES = ("label", "labels", "class")
 TARGET_NAMES = ("label", "labels", "target", "class", "y")
@@ -111,8 +110,7 @@ def _named(table: Table, names: list[str], key: str) -> list[Column]:
     columns = {column.name: column for column in table.columns}
     for name, count in Counter(names).items():
         if name not in columns:
-            close = get_close_matches(name, columns, n=1)
-            guess = f" Did you mean {close[0]!r}?" if close else ""
+            guess = did_you_mean(name, columns)
             known = _listed(list(columns))
             raise FieldError(key, f"There is no column {name!r:.60}.{guess} There are: {known}.")
         if count > 1:

@@ -7,7 +7,6 @@ system itself refuses a second one, however many servers share the home.
 import errno
 import fcntl
 import hashlib
-import os
 import re
 import shutil
 import tempfile
@@ -18,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bnode.data.arrays import DataError
+from bnode.data.durability import opened, sync
 from bnode.data.uploads.description import Description
 
 ID_PATTERN = re.compile(r"ds-[0-9a-f]{12}")
@@ -48,18 +48,18 @@ class Store:
     def publish(self, made: Path, name: str) -> None:
         """Moves a finished folder into place, unless another has taken the name meanwhile."""
         for path in (*made.iterdir(), made):
-            _sync(path)
+            sync(path)
         try:
             made.rename(self._folder(name))
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
-        _sync(self.root)
+        sync(self.root)
 
     def withdraw(self, folder: Path, scratch: Path) -> None:
         """Instant. The files go when the scratch folder does."""
         folder.rename(scratch / folder.name)
-        _sync(self.root)
+        sync(self.root)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -93,21 +93,7 @@ class Store:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
 def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
-    with _opened(folder) as descriptor:
+    with opened(folder) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
         yield
-
-
-def _sync(path: Path) -> None:
-    with _opened(path) as descriptor:
-        os.fsync(descriptor)

@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Annotated
@@ -16,6 +17,7 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import Job
 from bnode.service.devices import Hardware
+from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.settings import Settings
 
 
@@ -65,6 +67,12 @@ def _job(service: TheService, job_id: str) -> Job:
 
 
 TheJob = Annotated[Job, Depends(_job)]
+
+
+def check_chains(job: Job, asked: Iterable[int]) -> None:
+    chains = job.spec["sampler"]["chains"]
+    if any(chain >= chains for chain in asked):
+        raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {chains - 1}.")
 
 
 class Parameters(BaseModel):

@@ -14,7 +14,14 @@ from pydantic import BaseModel, Field
 from bnode.posterior.scores import Scores
 from bnode.service.database import jobs, metrics
 from bnode.service.database.tables import FINISHED, Event, State
-from bnode.service.routes.context import CommaSeparated, Parameters, Service, TheJob, TheService
+from bnode.service.routes.context import (
+    CommaSeparated,
+    Parameters,
+    Service,
+    TheJob,
+    TheService,
+    check_chains,
+)
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.series import Series, to_series
 from bnode.spec.section import MAX_STEPS
@@ -53,8 +60,7 @@ class Report(BaseModel):
 def read_metrics(
     service: TheService, job: TheJob, query: Annotated[MetricsQuery, Query()]
 ) -> Series:
-    if query.chain >= (chains := job.spec["sampler"]["chains"]):
-        raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {chains - 1}.")
+    check_chains(job, [query.chain])
     steps = range(1, job.step + 1)[max(query.start - 1, 0) :]
     if query.stop is not None:
         steps = steps[: max(query.stop - steps.start, 0)]

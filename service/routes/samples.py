@@ -10,7 +10,14 @@ from bnode.posterior.export import Export, Selection
 from bnode.posterior.shards import StoredDraws
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
-from bnode.service.routes.context import CommaSeparated, Parameters, Service, TheJob, TheService
+from bnode.service.routes.context import (
+    CommaSeparated,
+    Parameters,
+    Service,
+    TheJob,
+    TheService,
+    check_chains,
+)
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.ranges import ranged_response
 from bnode.spec.dataset import Shape
@@ -66,6 +73,7 @@ def download_samples(
         outlook = "it ended too soon" if job.state in FINISHED else "try again later"
         message = f"The job has stored no draw, and keeps its first at step {first}: {outlook}."
         raise HTTPException(HTTPStatus.CONFLICT, message)
+    check_chains(job, query.chain)
     export = Export(stored, _select(stored, query), job.spec, job.warnings)
     name = f"{job.id}.safetensors"
     return ranged_response(request, export.read, export.size_bytes, export.fingerprint, name)
@@ -78,8 +86,6 @@ def _stored(service: Service, job: Job) -> StoredDraws | None:
 
 def _select(stored: StoredDraws, query: SamplesQuery) -> Selection:
     chains, names = stored.manifest.chains, list(stored.manifest.parameters)
-    if any(chain >= chains for chain in query.chain):
-        raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {chains - 1}.")
     draws = range(stored.count)[query.start : query.stop : query.thin]
     if not draws:
         message = f"This selects no draw: start must be below stop, and below {stored.count}."

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bnode.data.arrays import DataError
 from bnode.data.uploads.description import Submission
+from bnode.service.settings import environment_without_token
 from bnode.service.uploads import child_main
 
 
@@ -16,7 +17,7 @@ async def read_upload(submission: Submission, scratch: Path) -> Path:
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", child_main.__name__, scratch),
         stdin=asyncio.subprocess.PIPE,
-        env={name: value for name, value in os.environ.items() if name != "BNODE_TOKEN"},
+        env=environment_without_token(),
     )
     try:
         await child.communicate(submission.model_dump_json().encode())

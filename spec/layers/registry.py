@@ -1,13 +1,12 @@
 """From a layer's `type` to its class: a built-in one, or one that an installed package offers."""
 
-from difflib import get_close_matches
 from importlib import metadata
 from typing import Annotated, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from bnode.spec.layers.base import CustomLayer, Layer
-from bnode.spec.section import FieldError
+from bnode.spec.section import FieldError, did_you_mean
 
 ENTRY_POINT_GROUP = "bnode.layers"
 
@@ -33,7 +32,7 @@ def layer_class(name: object) -> type[Layer]:
         for entry in metadata.entry_points(group=ENTRY_POINT_GROUP, name=name):
             return _load(entry)
     known = layer_types()
-    hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(str(name), known, 1))
+    hint = did_you_mean(str(name), known)
     if str(name).lower().replace("_", "").startswith("batchnorm"):
         hint = " Batch norm would tie each example's density to its batch: use group_norm."
     raise FieldError(
