@@ -67,6 +67,8 @@ class Data(Section):
     """A table's column of labels. By default one with a usual name, or else the last."""
     features: Annotated[list[str], Field(min_length=1)] | None = None
     """A table's input columns. By default all the others."""
+    out_of_distribution: str | None = None
+    """Another data set. The report says how well uncertainty tells its inputs from this one's."""
     augment: Augmentation = Augmentation()
     stream: bool | None = None
     """Read each batch from the disk, not from a copy on the device. By default, if it is large."""

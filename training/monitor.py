@@ -8,7 +8,8 @@ import torch
 
 from bnode.data.arrays import Examples
 from bnode.models.network import Network
-from bnode.posterior.ensemble import new_average, outputs_in_batches
+from bnode.posterior.drawn_network import outputs_in_batches
+from bnode.posterior.ensemble import new_average
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.training.observer import Columns

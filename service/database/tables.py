@@ -42,6 +42,8 @@ class Job(Table):
     draws: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]
     warnings: Mapped[list[str]] = mapped_column(JSON)
+    divergences: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
+    """Each has the `chain`, the `step`, the step that the job went `back_to`, and the `cause`."""
 
     device: Mapped[str | None]
     worker_host: Mapped[str | None]

@@ -22,6 +22,7 @@ def upgrade() -> None:
         sql.Column("draws", sql.Integer, nullable=False),
         sql.Column("error", sql.String),
         sql.Column("warnings", sql.JSON, nullable=False),
+        sql.Column("divergences", sql.JSON, nullable=False),
         sql.Column("device", sql.String),
         sql.Column("worker_host", sql.String),
         sql.Column("worker_pid", sql.Integer),
