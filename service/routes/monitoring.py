@@ -1,19 +1,18 @@
-"""Following a job: its metrics, events, log and report."""
+"""Following a job: its metrics, events and log."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from bnode.posterior.scores import Scores
 from bnode.service.database import jobs, metrics
-from bnode.service.database.tables import FINISHED, Event, State
+from bnode.service.database.tables import FINISHED, Event
 from bnode.service.routes.context import (
     CommaSeparated,
     Parameters,
@@ -42,18 +41,6 @@ class MetricsQuery(Parameters):
     """The step to stop before."""
     points: Annotated[int, Field(ge=1)] | None = None
     """Thin to at most this many buckets of steps."""
-
-
-class Report(BaseModel):
-    id: str
-    name: str
-    state: State
-    draws: int
-    scores: dict[str, Scores] | None
-    scored_draws: int | None
-    scored_thin: int | None
-    warnings: list[str]
-    environment: dict[str, Any] | None
 
 
 @router.get("/metrics", response_model_exclude_unset=True)
@@ -97,23 +84,6 @@ def read_log(service: TheService, job: TheJob) -> StreamingResponse:
     chunks = _read_chunks(service.settings.log_file(job.id))
     headers = {"X-Content-Type-Options": "nosniff"}
     return StreamingResponse(chunks, media_type="text/plain", headers=headers)
-
-
-@router.get("/report")
-def read_report(job: TheJob) -> Report:
-    """`scores` are those of the ensemble of draws, and null until the job has succeeded."""
-    evaluation = job.evaluation or {}
-    return Report(
-        id=job.id,
-        name=job.name,
-        state=State(job.state),
-        draws=job.draws,
-        scores=evaluation.get("scores"),
-        scored_draws=evaluation.get("draws"),
-        scored_thin=evaluation.get("thin"),
-        warnings=job.warnings,
-        environment=job.environment,
-    )
 
 
 def _poll(service: Service, job_id: str, after: int) -> tuple[Sequence[Event], bool]:

@@ -2,19 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from bnode.models.network import Network
-from bnode.training import evaluation
 from bnode.training.environment import open_device
-from bnode.training.evaluation import evaluate
 from bnode.training.failures import JobError
 from tests.training.jobs import LINEAR_MODEL, Job, eager_positions, new_chain, ode_model, small_spec
 
 METRICS = {"loss", "step_size", "grad_norm", "nfe", "rejected_steps"}
 READINGS = {"step_seconds", "host_rss_bytes"}
-
-
-def scored(job):
-    return evaluate(job.spec, job.splits, torch.device("cpu"), job.stored, job)
 
 
 def test_every_step_gets_a_row_of_metrics_whether_or_not_it_is_kept(tmp_path):
@@ -53,13 +46,6 @@ def test_the_seed_alone_fixes_the_draws(tmp_path):
 def test_stopping_keeps_the_draws_so_far(tmp_path):
     job = Job(small_spec(run={"thin": 2}), tmp_path, stop_after=7).run()
     assert (job.steps_done, job.stored.steps()) == (7, [2, 4, 6])
-    assert scored(job) is None
-
-
-def test_a_job_stopped_before_its_first_draw_has_no_scores(tmp_path):
-    job = Job(small_spec(run={"burn_in": 6}), tmp_path, stop_after=2).run()
-    assert job.returned.count == 0
-    assert scored(job) is None
 
 
 @pytest.mark.parametrize(
@@ -71,34 +57,6 @@ def test_a_job_says_which_engine_it_got(tmp_path, model, engine):
     assert job.setup.engine == engine
     assert engine is None or job.setup.engine_reason.startswith(f"model.layers[3]: {engine}, as ")
     assert (job.steps_done, job.warnings) == (2, [])
-
-
-def test_a_chain_learns_the_digits(tmp_path):
-    spec = small_spec(sampler={"step_size": 0.1}, run={"steps": 300, "burn_in": 200, "thin": 20})
-    scores = scored(job := Job(spec, tmp_path).run()).scores
-    assert job.warnings == []
-    assert {name: part.examples for name, part in scores.items()} == {
-        "validation": 144,
-        "test": 360,
-    }
-    assert scores["validation"].accuracy > 0.8
-
-
-def test_draws_that_predict_worse_than_a_blind_guess_are_warned_of(tmp_path):
-    job = Job(
-        small_spec(model=LINEAR_MODEL, sampler={"step_size": 50}, run={"thin": 6}), tmp_path
-    ).run()
-    scored(job)
-    assert "than ignoring the inputs would (2.3)" in job.warnings[0]
-
-
-def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch):
-    job, sizes, forward = Job(small_spec(), tmp_path).run(), [], Network.forward
-    monkeypatch.setattr(evaluation, "MAX_SCORED_DRAWS", 5)
-    monkeypatch.setattr(Network, "forward", lambda n, x: sizes.append(len(x)) or forward(n, x))
-    result = scored(job)
-    assert (result.draws, result.thin) == (4, 3)
-    assert (sum(sizes), max(sizes)) == (4 * (144 + 360), 64)
 
 
 def test_a_gpu_that_is_not_there_is_an_error_and_only_auto_falls_back(monkeypatch):

@@ -1,0 +1,48 @@
+import torch
+
+from bnode.models.network import Network
+from bnode.training import evaluation
+from bnode.training.evaluation import evaluate
+from tests.training.jobs import LINEAR_MODEL, Job, small_spec
+
+
+def scored(job):
+    return evaluate(job.spec, job.splits, torch.device("cpu"), job.stored, job)
+
+
+def test_a_stopped_job_is_not_scored(tmp_path):
+    assert scored(Job(small_spec(run={"thin": 2}), tmp_path, stop_after=7).run()) is None
+
+
+def test_a_job_stopped_before_its_first_draw_has_no_scores(tmp_path):
+    job = Job(small_spec(run={"burn_in": 6}), tmp_path, stop_after=2).run()
+    assert job.returned.count == 0
+    assert scored(job) is None
+
+
+def test_a_chain_learns_the_digits(tmp_path):
+    spec = small_spec(sampler={"step_size": 0.1}, run={"steps": 300, "burn_in": 200, "thin": 20})
+    scores = scored(job := Job(spec, tmp_path).run()).scores
+    assert job.warnings == []
+    assert {name: part.examples for name, part in scores.items()} == {
+        "validation": 144,
+        "test": 360,
+    }
+    assert scores["validation"].accuracy > 0.8
+
+
+def test_draws_that_predict_worse_than_a_blind_guess_are_warned_of(tmp_path):
+    job = Job(
+        small_spec(model=LINEAR_MODEL, sampler={"step_size": 50}, run={"thin": 6}), tmp_path
+    ).run()
+    scored(job)
+    assert "than ignoring the inputs would (2.3)" in job.warnings[0]
+
+
+def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch):
+    job, sizes, forward = Job(small_spec(), tmp_path).run(), [], Network.forward
+    monkeypatch.setattr(evaluation, "MAX_SCORED_DRAWS", 5)
+    monkeypatch.setattr(Network, "forward", lambda n, x: sizes.append(len(x)) or forward(n, x))
+    result = scored(job)
+    assert (result.draws, result.thin) == (4, 3)
+    assert (sum(sizes), max(sizes)) == (4 * (144 + 360), 64)
