@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributions, nn
 
 from bnode.spec.model import Prior
 
@@ -11,10 +11,23 @@ from bnode.spec.model import Prior
 LOG_NOISE_SCALE = 2.0
 
 
+def log_prior(prior: Prior, network: nn.Module) -> Callable[[Tensor], Tensor]:
+    """From the trainable weights of `network`, flat, to their log density, in float64."""
+    scale = _flat_scales(prior, network).double()
+    zero = torch.zeros_like(scale)
+    log_density: Callable[[Tensor], Tensor]
+    if prior.type == "laplace":
+        log_density = distributions.Laplace(zero, scale).log_prob
+    elif degrees := prior.degrees_of_freedom:
+        log_density = distributions.StudentT(zero + degrees, zero, scale).log_prob
+    else:
+        log_density = distributions.Normal(zero, scale).log_prob
+    return lambda weights: log_density(weights.double()).sum()
+
+
 def log_prior_gradient(prior: Prior, network: nn.Module) -> Callable[[Tensor], Tensor]:
     """From the trainable weights of `network`, flat, to the gradient of their log density."""
-    trainable = (item for item in network.named_parameters() if item[1].requires_grad)
-    scale = torch.cat([_scales(prior, name, weight) for name, weight in trainable])
+    scale = _flat_scales(prior, network)
     if prior.type == "laplace":
         slope = -1 / scale
         return lambda weights: weights.sign() * slope
@@ -23,6 +36,11 @@ def log_prior_gradient(prior: Prior, network: nn.Module) -> Callable[[Tensor], T
         return lambda weights: -(degrees + 1) * weights / spread.addcmul(weights, weights)
     curvature = -1 / scale.square()
     return lambda weights: weights * curvature
+
+
+def _flat_scales(prior: Prior, network: nn.Module) -> Tensor:
+    trainable = (item for item in network.named_parameters() if item[1].requires_grad)
+    return torch.cat([_scales(prior, name, weight) for name, weight in trainable])
 
 
 def _scales(prior: Prior, name: str, weight: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 from sqlalchemy.orm import Session
 
-from bnode.posterior.scores import Evaluation
+from bnode.posterior.report.evaluation import Evaluation
 from bnode.posterior.shards import Shard
 from bnode.service.database import draws, jobs, metrics
 from bnode.service.database.connection import Database

@@ -3,16 +3,19 @@
 import logging
 import os
 import sys
+import time
 
 import torch
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
-from bnode.posterior.scores import Evaluation
+from bnode.posterior.report.evaluation import Evaluation
+from bnode.service.circumstances import gather, load_unfamiliar
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import Job, State
 from bnode.service.devices import CPU
+from bnode.service.live.reporter import LiveReporter
 from bnode.service.recorder import Recorder
 from bnode.service.settings import Settings
 from bnode.solvers import SolverError
@@ -23,6 +26,8 @@ from bnode.training.evaluation import evaluate
 from bnode.training.failures import JobError
 from bnode.training.sampling import draw_samples
 from bnode.training.trial import trial_step
+
+FLUSH_POLL_SECONDS = 0.05
 
 logger = logging.getLogger(__name__)
 
@@ -38,11 +43,11 @@ def main(job_id: str) -> None:
             evaluation = _run(job, settings, recorder)
     except Exception as error:
         logger.exception("The job failed")
-        recorder.finish(State.FAILED, _explain(error), None)
+        recorder.finish(State.FAILED, _explain(error), _live_report(recorder))
     else:
         state = State.SUCCEEDED if evaluation else State.CANCELLED
         logger.info("The job ends as %s", state)
-        recorder.finish(state, None, evaluation)
+        recorder.finish(state, None, evaluation or _live_report(recorder))
 
 
 def _run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
@@ -53,12 +58,33 @@ def _run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
     catalog = Catalog(settings.data_folder, settings.uploads_folder)
     trial_step(spec, catalog.describe(spec.data, spec.likelihood.target_kind), device)
     splits = load_splits(spec.data, catalog, spec.likelihood.target_kind)
+    # Before the first step, so that a data set that cannot be had costs no run.
+    unfamiliar = load_unfamiliar(spec.data, splits.info, catalog)
     logger.info("Sampling %d steps on %d examples", spec.run.steps, len(splits.train.labels))
-    stored = draw_samples(spec, splits, device, settings.draws_folder(job.id), recorder)
+    with LiveReporter(settings, job.id, recorder):
+        stored = draw_samples(spec, splits, device, settings.draws_folder(job.id), recorder)
     if recorder.should_stop():
         return None
     logger.info("Stored %d draws; scoring them", stored.count)
-    return evaluate(spec, splits, device, stored, recorder)
+    _await_metrics(recorder, max(stored.steps(), default=0))
+    with recorder.job() as (session, job):
+        circumstances = gather(session, job, stored, unfamiliar)
+    return evaluate(spec, splits, device, stored, recorder, circumstances)
+
+
+def _await_metrics(recorder: Recorder, step: int) -> None:
+    """The recorder stores them in batches, and the report reads some of them back."""
+    while not recorder.should_stop():
+        with recorder.job() as (_, job):
+            if job.step >= step:
+                return
+        time.sleep(FLUSH_POLL_SECONDS)
+
+
+def _live_report(recorder: Recorder) -> Evaluation | None:
+    """The last one, which a job keeps if it gets no final report."""
+    with recorder.job() as (_, job):
+        return Evaluation.model_validate(job.evaluation) if job.evaluation else None
 
 
 def _explain(error: Exception) -> str:

@@ -9,6 +9,7 @@ from bnode.spec.dataset import Data, DatasetInfo, TargetKind
 from bnode.spec.fit import check_model
 from bnode.spec.job import JobRequest, JobSpec
 from bnode.spec.layers import Dropout
+from bnode.spec.out_of_distribution import check_out_of_distribution
 from bnode.spec.presets import PRESETS, Document
 from bnode.spec.run_length import resolve_run
 from bnode.spec.sampling import Optimiser
@@ -60,6 +61,7 @@ def examine(document: object, describe: Describe) -> Resolved:
         merged = _apply_preset(document)
         request = JobRequest.model_validate(merged)
         dataset = _describe(request, describe)
+        check_out_of_distribution(request.data, dataset, describe)
         settled = {
             "data": _settle_data(request.data, dataset),
             "likelihood": check_model(request, dataset),

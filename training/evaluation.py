@@ -1,53 +1,140 @@
-"""Scores a finished job's draws on its held-out data."""
+"""Makes a job's report from its draws: scores, diagnostics and the verdict on both."""
 
-import math
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
+from bnode.data.arrays import Examples
 from bnode.data.splits import Splits
-from bnode.posterior.ensemble import average_draws
-from bnode.posterior.scores import Evaluation, Scores, blind_nll
-from bnode.posterior.shards import Draw, StoredDraws
+from bnode.posterior.diagnosing.mixing import measure_mixing, measure_temperature
+from bnode.posterior.diagnosing.tolerance import check_tolerance
+from bnode.posterior.diagnosing.tracing import choose_probes, trace
+from bnode.posterior.judging.evidence import Evidence
+from bnode.posterior.judging.verdict import judge
+from bnode.posterior.report.diagnostics import Diagnostics, Divergence
+from bnode.posterior.report.evaluation import Evaluation, Scope
+from bnode.posterior.scoring.chosen_draws import ChosenDraws, StoppedError
+from bnode.posterior.scoring.forecasts import Floats
+from bnode.posterior.scoring.scorer import Scorer
+from bnode.posterior.scoring.subsets import Subset
+from bnode.posterior.shards import StoredDraws
 from bnode.spec.job import JobSpec
+from bnode.spec.sampling import Optimiser
 from bnode.training.observer import Observer
 
+# The findings that also become warnings of the job, and so travel with its downloaded draws.
+WARNINGS = ("worse_than_blind", "stuck_draws", "check_failed")
+
+Result = TypeVar("Result")
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Budget:
+    final: bool
+    """Only a final report sees the test split, so that nobody tunes on it by watching."""
+    draws: int
+    """Over all chains together."""
+    examples: int | None
+    """Of each held-out split."""
+    unfamiliar_examples: int
+    quantities: int
+
+
 # Neighbouring draws predict nearly alike, so scoring more would cost time and change little.
-MAX_SCORED_DRAWS = 256
+FINAL = Budget(final=True, draws=256, examples=None, unfamiliar_examples=10_000, quantities=1000)
 
 
-class _StoppedError(Exception):
-    pass
+@dataclass(frozen=True)
+class Circumstances:
+    """What a report needs beside a job's own data and draws."""
+
+    unfamiliar: Examples | None = None
+    """From `data.out_of_distribution`."""
+    kinetic_temperatures: Floats | None = None
+    """At kept steps, shaped [chain, draw]."""
+    divergences: Sequence[Divergence] = ()
 
 
 def evaluate(
-    spec: JobSpec, splits: Splits, device: torch.device, stored: StoredDraws, observer: Observer
+    spec: JobSpec,
+    splits: Splits,
+    device: torch.device,
+    stored: StoredDraws,
+    observer: Observer,
+    circumstances: Circumstances | None = None,
 ) -> Evaluation | None:
-    """Scores the ensemble of evenly spaced draws on each held-out split.
-
-    None if it is stopped, or if the chain was stopped before its first draw.
-    """
+    """The final report. None if it is stopped, or if the chain was before its first draw."""
     if not stored.count:
         return None
-    selected = range(0, stored.count, math.ceil(stored.count / MAX_SCORED_DRAWS))
+    draws = ChosenDraws(spec, stored, device, FINAL.draws, observer.should_stop)
+    try:
+        evaluation = assess(draws, splits, circumstances or Circumstances(), FINAL)
+    except StoppedError:
+        return None
+    for finding in evaluation.verdict.findings:
+        if finding.code in WARNINGS:
+            observer.warn(f"{finding.message} {finding.advice}")
+    return evaluation
 
-    def draws() -> Iterator[Draw]:
-        for draw in stored.read(selected):
-            if observer.should_stop():
-                raise _StoppedError
-            yield draw
 
-    scores: dict[str, Scores] = {}
-    for name, (inputs, labels) in splits.held_out.items():
+def assess(
+    draws: ChosenDraws, splits: Splits, circumstances: Circumstances, budget: Budget
+) -> Evaluation:
+    spec, failures = draws.spec, list[str]()
+
+    def attempt(what: str, check: Callable[[], Result]) -> Result | None:
+        """Sound draws are not lost for a check that could not be made."""
         try:
-            average = average_draws(spec, stored.manifest, draws(), inputs, device, labels)
-        except _StoppedError:
+            return check()
+        except StoppedError:
+            raise
+        except Exception as error:
+            logger.exception("The report lacks %s", what)
+            failures.append(f"The report lacks {what}: {str(error).rstrip('.') or repr(error)}.")
             return None
-        scores[name] = average.scores()
-        if not scores[name].nll < (blind := blind_nll(splits.train.labels, labels)):
-            observer.warn(
-                f"On the {name} split the draws predict worse (NLL {scores[name].nll:.3g}) than "
-                f"ignoring the inputs would ({blind:.3g}). If the loss jumps about, lower "
-                "sampler.step_size; if it is still falling, run for longer."
-            )
-    return Evaluation(scores=scores, draws=len(selected), thin=selected.step)
+
+    scorer = Scorer(draws, splits.train.labels)
+    for name, examples in splits.held_out.items():
+        if budget.final or name == "validation":
+            scorer.score(Subset.of(name, examples, budget.examples))
+    if circumstances.unfamiliar is not None and scorer.scores:
+        name, limit = str(spec.data.out_of_distribution), budget.unfamiliar_examples
+        unfamiliar = Subset.of(name, circumstances.unfamiliar, limit)
+        attempt("the out-of-distribution scores", lambda: scorer.contrast(unfamiliar))
+
+    probes, mixing, temperature = choose_probes(splits, budget.quantities), None, None
+    if not isinstance(spec.sampler, Optimiser):
+        total = len(splits.train.labels)
+        mixing = attempt("R-hat and ESS", lambda: measure_mixing(trace(draws, probes, total)))
+    if (readings := circumstances.kinetic_temperatures) is not None:
+        target = spec.sampler.temperature
+        temperature = attempt("the temperature", lambda: measure_temperature(readings, target))
+    tolerance = attempt("the tolerance check", lambda: check_tolerance(draws, probes[0].inputs))
+    diagnostics = Diagnostics(
+        mixing=mixing, kinetic_temperature=temperature, tolerance=tolerance, failures=failures
+    )
+
+    shape, divergences = splits.info.input_shape, circumstances.divergences
+    return Evaluation(
+        final=budget.final,
+        scope=_scope(draws, budget),
+        draws=len(draws.indices),
+        thin=draws.indices.step,
+        scores=scorer.scores,
+        diagnostics=diagnostics,
+        verdict=judge(Evidence(spec, shape, scorer.scores, diagnostics, divergences, budget.final)),
+    )
+
+
+def _scope(draws: ChosenDraws, budget: Budget) -> Scope:
+    stored, chains = draws.stored, draws.manifest.chains
+    step = stored.steps()[-1]
+    used = f"from {len(draws)} of the {chains * stored.count} draws kept up to step {step}"
+    description = f"Final, {used} and every held-out example."
+    if not budget.final:
+        description = f"Provisional, {used} and at most {budget.examples} validation examples."
+    return Scope(step=step, draws=stored.count, chains=chains, description=description)

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from bnode.data.arrays import Examples
 from bnode.models.network import Network
 from bnode.posterior.drawn_network import outputs_in_batches
-from bnode.posterior.ensemble import new_average
+from bnode.posterior.scoring.forecasts import ClassForecast, ValueForecast, forecast
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.training.observer import Columns
@@ -26,8 +28,8 @@ class Monitor:
     ) -> None:
         self._spec, self._network, self._validation, self._warn = spec, network, validation, warn
         headline = "rmse" if spec.likelihood.type == "gaussian" else "accuracy"
-        self._names = {"validation_loss": "nll", f"validation_{headline}": headline}
-        self._scores: dict[int, dict[str, float]] = {}
+        self._names = "validation_loss", f"validation_{headline}"
+        self._scores: dict[int, tuple[float, float]] = {}
 
     @torch.no_grad()
     def after(self, step: int) -> None:
@@ -35,21 +37,24 @@ class Monitor:
         if self._validation is None or not every or (step % every and step != last):
             return
         inputs, labels = self._validation
-        average = new_average(self._network, labels)
         try:
             with on_work_stream(self._network.gain.device):
-                average.add(outputs_in_batches(self._network, inputs, self._spec.data.batch_size))
+                outputs = outputs_in_batches(self._network, inputs, self._spec.data.batch_size)
+                predicted = forecast(self._network.likelihood, outputs)
         except SolverError as error:
             self._warn(f"Some validation metrics are null, as a solve in {error.layer} failed.")
         else:
-            self._scores[step] = average.scores().model_dump()
+            self._scores[step] = -predicted.log_density(labels).mean(), _headline(predicted, labels)
 
     def collect(self, steps: range) -> Columns:
         """NaN at the steps that were not scored."""
         if not self._spec.run.evaluate_every:
             return {}
-        rows, self._scores = [self._scores.get(step, {}) for step in steps], {}
-        return {
-            name: np.array([row.get(score, math.nan) for row in rows])
-            for name, score in self._names.items()
-        }
+        rows, self._scores = [self._scores.get(step, (math.nan, math.nan)) for step in steps], {}
+        return dict(zip(self._names, np.reshape(rows, (-1, 2)).T, strict=True))
+
+
+def _headline(predicted: ClassForecast | ValueForecast, labels: NDArray[Any]) -> float:
+    if isinstance(predicted, ValueForecast):
+        return math.sqrt(np.square(predicted.means - labels).mean())
+    return float((predicted.log_probabilities.argmax(axis=1) == labels).mean())

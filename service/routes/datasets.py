@@ -83,7 +83,8 @@ def delete_dataset(service: TheService, name_or_id: str) -> None:
     with store.scratch() as scratch, service.database.writing() as session:
         folder = _existing(service.catalog, name_or_id)
         for job in (*jobs.in_state(session, State.RUNNING), *jobs.in_state(session, State.QUEUED)):
-            if store.find(job.spec["data"]["dataset"]) == folder:
+            names = (job.spec["data"].get(key) for key in ("dataset", "out_of_distribution"))
+            if any(name and store.find(name) == folder for name in names):
                 message = f"Job {job.id} is {job.state} and uses it: cancel that, or let it finish."
                 raise HTTPException(HTTPStatus.CONFLICT, message)
         store.withdraw(folder, scratch)

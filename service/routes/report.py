@@ -3,39 +3,49 @@
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel
 
-from bnode.posterior.scores import Scores
+from bnode.posterior.report.diagnostics import Diagnostics, Divergence
+from bnode.posterior.report.evaluation import Scope
+from bnode.posterior.report.part import Part
+from bnode.posterior.report.scores import Scores
+from bnode.posterior.report.verdict import Verdict
 from bnode.service.database.tables import State
 from bnode.service.routes.context import TheJob
+
+_OF_THE_JOB = ("id", "name", "state", "draws", "divergences", "warnings", "environment")
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["monitoring"])
 
 
-class Report(BaseModel):
+class Report(Part):
     id: str
     name: str
     state: State
     draws: int
-    scores: dict[str, Scores] | None
+    final: bool
+    """False while the job runs, and for good if it is cancelled or fails."""
+    scope: Scope | None
+    verdict: Verdict | None
+    scores: dict[str, Scores | dict[str, int | float]] | None
+    """By split. A report of the first stored format has the plain numbers only."""
     scored_draws: int | None
     scored_thin: int | None
+    diagnostics: Diagnostics | None
+    divergences: list[Divergence]
     warnings: list[str]
     environment: dict[str, Any] | None
 
 
 @router.get("/report")
 def read_report(job: TheJob) -> Report:
-    """`scores` are those of the ensemble of draws, and null until the job has succeeded."""
+    """Scores of the ensemble of draws, diagnostics and a verdict: null until the first refresh."""
     evaluation = job.evaluation or {}
-    return Report(
-        id=job.id,
-        name=job.name,
-        state=State(job.state),
-        draws=job.draws,
-        scores=evaluation.get("scores"),
-        scored_draws=evaluation.get("draws"),
-        scored_thin=evaluation.get("thin"),
-        warnings=job.warnings,
-        environment=job.environment,
+    return Report.model_validate(
+        {name: getattr(job, name) for name in _OF_THE_JOB}
+        | {name: evaluation.get(name) for name in ("scope", "verdict", "scores", "diagnostics")}
+        | {
+            "final": evaluation.get("final", job.state == State.SUCCEEDED),
+            "scored_draws": evaluation.get("draws"),
+            "scored_thin": evaluation.get("thin"),
+        }
     )

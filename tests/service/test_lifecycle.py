@@ -22,7 +22,7 @@ def test_a_running_job_holds_its_device_serves_draws_and_keeps_them_when_cancell
     running = server.start_drawing()
     waiting = [client.submit(SMALL_JOB)["id"] for _ in range(3)]
     assert stored_draws(server, running, tmp_path) >= running["draws"]
-    assert client.report(running["id"])["scores"] is None
+    assert not client.report(running["id"])["final"]
     with pytest.raises(ApiError, match="cancel it first"):
         client.delete(running["id"])
     with pytest.raises(ApiError, match="first at step 110: try again later"):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import torch
 
 from bnode.models.network import Network
@@ -41,8 +43,9 @@ def test_draws_that_predict_worse_than_a_blind_guess_are_warned_of(tmp_path):
 
 def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch):
     job, sizes, forward = Job(small_spec(), tmp_path).run(), [], Network.forward
-    monkeypatch.setattr(evaluation, "MAX_SCORED_DRAWS", 5)
+    monkeypatch.setattr(evaluation, "FINAL", replace(evaluation.FINAL, draws=5, quantities=20))
     monkeypatch.setattr(Network, "forward", lambda n, x: sizes.append(len(x)) or forward(n, x))
     result = scored(job)
     assert (result.draws, result.thin) == (4, 3)
-    assert (sum(sizes), max(sizes)) == (4 * (144 + 360), 64)
+    scoring, tracing, tolerance = 144 + 360, 20, 2 * 10
+    assert (sum(sizes), max(sizes)) == (4 * (scoring + tracing + tolerance), 64)

@@ -1,0 +1,1 @@
+"""Whether the draws can be taken for a sample of the posterior."""

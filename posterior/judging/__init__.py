@@ -1,0 +1,1 @@
+"""From scores and diagnostics to a verdict in plain words."""

@@ -1,0 +1,110 @@
+"""Findings on whether the chains have settled, agree, and have moved enough."""
+
+from collections.abc import Iterator
+
+from bnode.posterior.judging.evidence import Evidence
+from bnode.posterior.report.diagnostics import Mixing
+from bnode.posterior.report.verdict import Finding, Status
+
+# The Monte Carlo error of a mean is then a tenth of the posterior's deviation.
+MIN_BULK_ESS = 100
+MIN_TAIL_ESS = 50
+# Shorter chains have too few lags for their ESS to mean anything.
+MIN_DRAWS_OF_A_CHAIN = 10
+# The worst of a thousand quantities strays further by chance than one does.
+WORST_RHAT_ALLOWANCE = 3
+MAX_STUCK_SHARE = 0.1
+
+LONGER = "raise run.epochs or run.steps"
+
+
+def convergence_findings(evidence: Evidence) -> Iterator[Finding]:
+    if (mixing := evidence.diagnostics.mixing) is None:
+        return
+    yield from _stuck(mixing)
+    yield from _disagreement(mixing)
+    if evidence.final and not mixing.stuck_chains:
+        yield from _scarcity(mixing)
+    if mixing.single_chain:
+        yield Finding(
+            code="one_chain",
+            status=Status.INCONCLUSIVE,
+            message="There is one chain, so R-hat can only compare its parts with each other. That "
+            "is the weaker test: it cannot see a mode that the chain never reached.",
+            advice="Set sampler.chains to 4.",
+        )
+
+
+def _stuck(mixing: Mixing) -> Iterator[Finding]:
+    if mixing.stuck_chains:
+        yield Finding(
+            code="stuck_draws",
+            status=Status.NOT_CONVERGED,
+            message=f"The draws of chain {', '.join(map(str, mixing.stuck_chains))} are all one "
+            "point, so they show no uncertainty about the weights.",
+            advice="Raise sampler.step_size, and see that sampler.temperature is above 0.",
+        )
+    elif mixing.stuck_quantities:
+        few = mixing.stuck_quantities <= MAX_STUCK_SHARE * mixing.quantities
+        yield Finding(
+            code="stuck_quantities",
+            status=Status.CONVERGED_WITH_CAVEATS if few else Status.NOT_CONVERGED,
+            message=f"{mixing.stuck_quantities} of {mixing.quantities} predictions never change "
+            "within a chain, and are left out of R-hat and ESS.",
+            advice="Look in model.layers for units that are dead or saturated, or raise "
+            "sampler.step_size.",
+        )
+
+
+def _disagreement(mixing: Mixing) -> Iterator[Finding]:
+    if mixing.rhat is None or (limit := mixing.rhat_limit) is None:
+        return
+    rhat, density = mixing.rhat, mixing.log_density.rhat
+    compared = "Parts of the chain" if mixing.single_chain else "The chains"
+    if rhat.worst_tenth > limit or rhat.worst - 1 > WORST_RHAT_ALLOWANCE * (limit - 1):
+        cause = "it is still drifting, or moves slowly"
+        if not mixing.single_chain:
+            cause = "they move slowly or sit in different modes, as a neural network's often do"
+        yield Finding(
+            code="rhat",
+            status=Status.NOT_CONVERGED,
+            message=f"{compared} disagree about predictions: {cause}. R-hat is {rhat.median:.2f} "
+            f"at the median, {rhat.worst_tenth:.2f} or more for a tenth of them and "
+            f"{rhat.worst:.2f} at worst, against a limit of {limit:.2f}.",
+            advice=f"To mix better, {LONGER}, or try sampler.type sghmc. If you only need good "
+            "predictions, more sampler.chains usually help more than longer ones.",
+        )
+    if density is not None and density > limit:
+        yield Finding(
+            code="log_density",
+            status=Status.NOT_CONVERGED,
+            message=f"{compared} disagree about the log density: its R-hat is {density:.2f}, "
+            f"against a limit of {limit:.2f}.",
+            advice=f"If its trace still rises or falls, raise run.burn_in, and {LONGER}.",
+        )
+
+
+def _scarcity(mixing: Mixing) -> Iterator[Finding]:
+    chains, draws = len(mixing.log_density.values), len(mixing.steps)
+    if draws < MIN_DRAWS_OF_A_CHAIN or chains * draws <= MIN_BULK_ESS:
+        yield Finding(
+            code="few_draws",
+            status=Status.INCONCLUSIVE,
+            message=f"There are too few draws to show convergence: {draws} of each chain were "
+            f"checked, and it takes {MIN_DRAWS_OF_A_CHAIN} of each and over {MIN_BULK_ESS} in all.",
+            advice=f"Lower run.thin, or {LONGER}. Keep sampler.chains to 16 or fewer.",
+        )
+    elif mixing.ess_bulk and mixing.ess_tail:
+        density = mixing.log_density
+        bulk = min(mixing.ess_bulk.worst_tenth, density.ess_bulk or 0)
+        tail = min(mixing.ess_tail.worst_tenth, density.ess_tail or 0)
+        if bulk < MIN_BULK_ESS or tail < MIN_TAIL_ESS:
+            yield Finding(
+                code="ess",
+                status=Status.INCONCLUSIVE,
+                message=f"For the log density or a tenth of the predictions, the {chains * draws} "
+                f"draws that were checked are worth {bulk:.0f} independent ones, and {tail:.0f} in "
+                f"the tails. It takes {MIN_BULK_ESS} and {MIN_TAIL_ESS}.",
+                advice=f"Space the draws further apart: {LONGER}, and run.thin with it. A larger "
+                "sampler.step_size also moves faster.",
+            )

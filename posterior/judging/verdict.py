@@ -1,0 +1,47 @@
+"""The gravest finding sets the status."""
+
+from collections.abc import Iterator
+
+from bnode.posterior.judging.convergence import convergence_findings
+from bnode.posterior.judging.evidence import Evidence
+from bnode.posterior.judging.fidelity import fidelity_findings
+from bnode.posterior.judging.fit import describe_fit, fit_findings
+from bnode.posterior.report.verdict import Finding, Status, Verdict
+
+SUMMARIES = {
+    Status.POOR_FIT: "Do not use this model: it predicts no better than ignoring its inputs.",
+    Status.NOT_A_POSTERIOR: "This job did not sample a posterior.",
+    Status.NOT_CONVERGED: "The sampling has not converged, so the draws are an ensemble of "
+    "plausible models, not a faithful sample of the posterior. Such an ensemble can still "
+    "predict well.",
+    Status.INCONCLUSIVE: "There is too little evidence to say whether the sampling has converged.",
+    Status.CONVERGED_WITH_CAVEATS: "The chains agree and have mixed, but mind the findings.",
+    Status.CONVERGED: "The chains agree and have mixed, and no check found a fault.",
+}
+
+
+def judge(evidence: Evidence) -> Verdict:
+    sources = (fit_findings, convergence_findings, fidelity_findings, _gaps)
+    findings = [finding for source in sources for finding in source(evidence)]
+    findings.sort(key=lambda finding: list(Status).index(finding.status))
+    status = findings[0].status if findings else Status.CONVERGED
+    summary = f"{SUMMARIES[status]} {describe_fit(evidence)}"
+    return Verdict(status=status, summary=summary, findings=findings)
+
+
+def _gaps(evidence: Evidence) -> Iterator[Finding]:
+    if not evidence.final:
+        yield Finding(
+            code="provisional",
+            status=Status.INCONCLUSIVE,
+            message="This report was made while the job ran, from a few draws and examples.",
+            advice="Only a job that runs to its end gets the full checks.",
+        )
+    unchecked = evidence.diagnostics.mixing is None
+    for failure in evidence.diagnostics.failures:
+        yield Finding(
+            code="check_failed",
+            status=Status.INCONCLUSIVE if unchecked else Status.CONVERGED_WITH_CAVEATS,
+            message=failure,
+            advice="The job's log has the details.",
+        )

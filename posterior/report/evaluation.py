@@ -1,0 +1,33 @@
+"""All that is worked out from a job's draws, as it is stored."""
+
+from bnode.posterior.report.diagnostics import Diagnostics
+from bnode.posterior.report.part import Part
+from bnode.posterior.report.scores import Scores
+from bnode.posterior.report.verdict import Verdict
+
+# Version 1 says no version. It has `draws`, `thin`, and `scores` that are plain numbers.
+FORMAT_VERSION = 2
+
+
+class Scope(Part):
+    step: int
+    """That of the newest draw at the time."""
+    draws: int
+    """How many each chain had stored by then."""
+    chains: int
+    description: str
+    """Which draws and examples were used, in words."""
+
+
+class Evaluation(Part):
+    format_version: int = FORMAT_VERSION
+    final: bool
+    scope: Scope
+    draws: int
+    """How many draws of each chain were scored."""
+    thin: int
+    """They are every this-many-th, from the first."""
+    scores: dict[str, Scores]
+    """By the name of the split."""
+    diagnostics: Diagnostics
+    verdict: Verdict

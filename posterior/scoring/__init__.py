@@ -1,0 +1,1 @@
+"""How well the draws predict examples that they have not seen."""

@@ -1,0 +1,50 @@
+"""Gathers what a report needs beside a job's own data and draws."""
+
+import math
+
+import numpy as np
+from sqlalchemy.orm import Session
+
+from bnode.data.arrays import Examples
+from bnode.data.catalog import Catalog
+from bnode.posterior.report.diagnostics import Divergence
+from bnode.posterior.scoring.forecasts import Floats
+from bnode.posterior.scoring.subsets import choose_rows
+from bnode.posterior.shards import StoredDraws
+from bnode.service.database import metrics
+from bnode.service.database.tables import Job
+from bnode.spec.dataset import Data, DatasetInfo
+from bnode.spec.out_of_distribution import check_out_of_distribution
+from bnode.training.evaluation import FINAL, Circumstances
+
+TEMPERATURE = "kinetic_temperature"
+MAX_READINGS = 256
+
+
+def load_unfamiliar(data: Data, dataset: DatasetInfo, catalog: Catalog) -> Examples | None:
+    """From the test split of `data.out_of_distribution`, or from all of it if it has none."""
+    if (reading := check_out_of_distribution(data, dataset, catalog.describe)) is None:
+        return None
+    examples, splits = catalog.load(*reading)
+    rows = splits.get("test", np.arange(len(examples.labels)))
+    return examples.take(rows[choose_rows(len(rows), FINAL.unfamiliar_examples)])
+
+
+def gather(
+    session: Session, job: Job, stored: StoredDraws, unfamiliar: Examples | None
+) -> Circumstances:
+    divergences = [Divergence.model_validate(record) for record in job.divergences]
+    return Circumstances(unfamiliar, _kinetic_temperatures(session, job, stored), divergences)
+
+
+def _kinetic_temperatures(session: Session, job: Job, stored: StoredDraws) -> Floats | None:
+    steps = [step for step in stored.steps() if step <= job.step]
+    if not steps or TEMPERATURE not in metrics.names(session, job.id):
+        return None
+    steps = steps[:: math.ceil(len(steps) / MAX_READINGS)]
+
+    def reading(chain: int, step: int) -> float:
+        return float(metrics.read(session, job.id, chain, TEMPERATURE, range(step, step + 1))[0])
+
+    chains = range(stored.manifest.chains)
+    return np.array([[reading(chain, step) for step in steps] for chain in chains])

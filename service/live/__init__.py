@@ -1,0 +1,1 @@
+"""The report of a job that is still running."""

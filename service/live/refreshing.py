@@ -1,0 +1,54 @@
+"""Scores a running job again and again, on one core of the CPU."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from bnode.data.catalog import Catalog
+from bnode.data.splits import load_splits
+from bnode.posterior.diagnosing.tolerance import with_solvers
+from bnode.posterior.report.evaluation import Evaluation
+from bnode.posterior.scoring.chosen_draws import ChosenDraws
+from bnode.service.circumstances import gather, load_unfamiliar
+from bnode.service.database import jobs
+from bnode.service.database.connection import Database
+from bnode.service.database.draws import stored_draws
+from bnode.service.settings import Settings
+from bnode.spec.job import JobSpec
+from bnode.training.evaluation import Budget, assess
+
+LIVE = Budget(final=False, draws=64, examples=500, unfamiliar_examples=250, quantities=200)
+# The first report comes soon, and each later one looks at twice the draws, up to the budget.
+FIRST_DRAWS = 4
+MIN_REST_SECONDS = 3.0
+
+
+def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
+    """After each it rests for at least as long as it worked."""
+    settings = Settings.from_environment()
+    database = Database(settings.database_file)
+    with database.reading() as session:
+        if (job := jobs.find(session, job_id)) is None:
+            return
+    # A job may insist on the fused engine, which needs a GPU.
+    spec = with_solvers(JobSpec.model_validate(job.spec), lambda _: {"engine": "auto"})
+    catalog = Catalog(settings.data_folder, settings.uploads_folder)
+    splits = load_splits(spec.data, catalog, spec.likelihood.target_kind)
+    unfamiliar = load_unfamiliar(spec.data, splits.info, catalog)
+
+    budget, reported = replace(LIVE, draws=FIRST_DRAWS), None
+    while True:
+        started = time.monotonic()
+        with database.reading() as session:
+            if (job := jobs.find(session, job_id)) is None:
+                return
+            stored = stored_draws(session, job, settings.draws_folder(job_id))
+            circumstances = stored and gather(session, job, stored, unfamiliar)
+        if stored and circumstances and stored.count and reported != (stored.count, budget):
+            draws = ChosenDraws(spec, stored, torch.device("cpu"), budget.draws, lambda: False)
+            yield assess(draws, splits, circumstances, budget)
+            reported = stored.count, budget
+            budget = replace(budget, draws=min(2 * budget.draws, LIVE.draws))
+        time.sleep(max(MIN_REST_SECONDS, time.monotonic() - started))
