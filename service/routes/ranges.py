@@ -1,20 +1,20 @@
-"""Conditional and partial requests (RFC 9110) for a body that is made as it is sent."""
+"""Conditional and partial requests (RFC 9110) for an export, and its digest (RFC 9530)."""
 
+import base64
 import re
-from collections.abc import Callable, Iterator
 from http import HTTPStatus
 
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 
+from bnode.posterior.export import Export
+
+WANTS_SHA256 = re.compile(r"(^|,)\s*sha-256\s*($|[,;]|=[1-9])")
 ONE_RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)
 
 
-def ranged_response(
-    request: Request, read: Callable[[int, int], Iterator[bytes]], size: int, tag: str, name: str
-) -> Response:
-    """`read(start, stop)` gives the bytes of a file of that `size`; `tag` changes with them."""
-    etag = f'"{tag}"'
+def ranged_response(request: Request, export: Export, name: str) -> Response:
+    etag, size = f'"{export.fingerprint}"', export.size_bytes
     headers = {"ETag": etag, "Accept-Ranges": "bytes", "Cache-Control": "private, no-cache"}
     cached = {
         entry.strip().removeprefix("W/")
@@ -39,7 +39,9 @@ def ranged_response(
         )
     headers["Content-Length"] = str(len(part))
     headers["Content-Disposition"] = f'attachment; filename="{name}"'
-    body = () if request.method == "HEAD" else read(part.start, part.stop)
+    if WANTS_SHA256.search(request.headers.get("Want-Repr-Digest", "")):
+        headers["Repr-Digest"] = f"sha-256=:{base64.b64encode(export.sha256()).decode()}:"
+    body = () if request.method == "HEAD" else export.read(part.start, part.stop)
     return StreamingResponse(body, status, headers, "application/octet-stream")
 
 

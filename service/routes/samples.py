@@ -6,10 +6,16 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from bnode.posterior.export import Export, Selection
+from bnode.posterior.excerpt import Excerpt, Selection
+from bnode.posterior.export import Export, Layout, Metadata, as_safetensors
+from bnode.posterior.netcdf import as_netcdf
+from bnode.posterior.npz import as_npz
+from bnode.posterior.pieces import Piece
 from bnode.posterior.shards import StoredDraws
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
+from bnode.service.downloads import skeleton
+from bnode.service.downloads.readings import KeptReadings
 from bnode.service.routes.context import (
     CommaSeparated,
     Parameters,
@@ -61,12 +67,41 @@ def index_samples(service: TheService, job: TheJob) -> SampleIndex:
     )
 
 
+Selected = Annotated[SamplesQuery, Query()]
+
+
 @router.head("/samples.safetensors", include_in_schema=False)
 @router.get("/samples.safetensors")
 def download_samples(
-    service: TheService, job: TheJob, request: Request, query: Annotated[SamplesQuery, Query()]
+    service: TheService, job: TheJob, request: Request, query: Selected
 ) -> Response:
     """One array a parameter, shaped [chain, draw, ...]. A running job gives the draws so far."""
+    export = _export(service, job, query, as_safetensors)
+    return ranged_response(request, export, f"{job.id}.safetensors")
+
+
+@router.head("/samples.npz", include_in_schema=False)
+@router.get("/samples.npz")
+def download_npz(service: TheService, job: TheJob, request: Request, query: Selected) -> Response:
+    """The same arrays for `numpy.load`, with the rest as JSON in `__metadata__`."""
+    return ranged_response(request, _export(service, job, query, as_npz), f"{job.id}.npz")
+
+
+@router.head("/samples.nc", include_in_schema=False)
+@router.get("/samples.nc")
+def download_netcdf(
+    service: TheService, job: TheJob, request: Request, query: Selected
+) -> Response:
+    """For ArviZ: the arrays in `posterior`, and their steps and metrics in `sample_stats`."""
+
+    def layout(excerpt: Excerpt, metadata: Metadata) -> list[Piece]:
+        readings = KeptReadings(service.database, job.id, excerpt)
+        return as_netcdf(excerpt, metadata, readings, skeleton.lay_out)
+
+    return ranged_response(request, _export(service, job, query, layout), f"{job.id}.nc")
+
+
+def _export(service: Service, job: Job, query: SamplesQuery, layout: Layout) -> Export:
     stored = _stored(service, job)
     if stored is None or not stored.count:
         first = job.spec["run"]["burn_in"] + job.spec["run"]["thin"]
@@ -74,9 +109,7 @@ def download_samples(
         message = f"The job has stored no draw, and keeps its first at step {first}: {outlook}."
         raise HTTPException(HTTPStatus.CONFLICT, message)
     check_chains(job, query.chain)
-    export = Export(stored, _select(stored, query), job.spec, job.warnings)
-    name = f"{job.id}.safetensors"
-    return ranged_response(request, export.read, export.size_bytes, export.fingerprint, name)
+    return Export(stored, _select(stored, query), job.spec, job.warnings, layout)
 
 
 def _stored(service: Service, job: Job) -> StoredDraws | None:

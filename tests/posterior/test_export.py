@@ -1,5 +1,7 @@
 import hashlib
+import io
 import os
+import zipfile
 from dataclasses import replace
 from unittest import mock
 
@@ -9,9 +11,11 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnode.posterior import export as export_module
-from bnode.posterior.export import Export, Selection
+from bnode.posterior import npz, pieces
+from bnode.posterior.excerpt import Selection
+from bnode.posterior.export import Export, as_safetensors
 from bnode.posterior.manifest import Manifest
+from bnode.posterior.memo import Memo
 from bnode.posterior.shards import DamagedShardError, StoredDraws, write_shard
 from bnode.spec.dataset import Scaling
 
@@ -48,8 +52,8 @@ def store(folder, draws=DRAWS):
     return StoredDraws(folder, MANIFEST, shards)
 
 
-def exported(stored, selection=EVERYTHING):
-    return Export(stored, selection, spec={"name": "é"}, warnings=[])
+def exported(stored, selection=EVERYTHING, layout=as_safetensors):
+    return Export(stored, selection, spec={"name": "é"}, warnings=[], layout=layout)
 
 
 def whole(export):
@@ -72,13 +76,27 @@ def test_any_selection_opens_in_safetensors_as_the_same_slice_of_the_draws(store
         np.testing.assert_array_equal(tensor, expected, strict=True)
 
 
+@given(SELECTIONS, st.data())
+def test_any_npz_opens_in_numpy_though_its_end_is_read_first(stored, selection, data):
+    export = exported(stored, selection, npz.as_npz)
+    cut = export.size_bytes - data.draw(st.integers(0, export.size_bytes))
+    with mock.patch.object(npz, "_checksums", Memo(capacity=2)):
+        end = b"".join(export.read(cut, export.size_bytes))
+        content = b"".join(export.read(0, cut)) + end
+    assert zipfile.ZipFile(io.BytesIO(content)).testzip() is None
+    arrays = np.load(io.BytesIO(content))
+    for name in selection.parameters:
+        expected = ARRAYS[name][selection.chains][:, list(selection.draws)]
+        np.testing.assert_array_equal(arrays[name], expected, strict=True)
+
+
 @given(SELECTIONS, st.integers(1, 64), st.data())
 def test_any_byte_range_is_the_same_slice_of_the_whole_file(stored, selection, chunk_bytes, data):
     export = exported(stored, selection)
     # Counted from the end, or most ranges would lie within the header.
     start = export.size_bytes - data.draw(st.integers(0, export.size_bytes))
     stop = data.draw(st.integers(start, export.size_bytes))
-    with mock.patch.object(export_module, "CHUNK_BYTES", chunk_bytes):
+    with mock.patch.object(pieces, "CHUNK_BYTES", chunk_bytes):
         chunks = list(export.read(start, stop))
     assert b"".join(chunks) == whole(export)[start:stop]
     assert all(len(chunk) < 2 * chunk_bytes for chunk in chunks[1:])
