@@ -1,6 +1,7 @@
 """The Python client and the `bnode` command."""
 
-from bnode.client.api import Client, Event
+from bnode.client.api import Client
+from bnode.client.documents import Dataset, Event, Job, Metrics, Validation
 from bnode.client.errors import ApiError, ClientError
 
-__all__ = ["ApiError", "Client", "ClientError", "Event"]
+__all__ = ["ApiError", "Client", "ClientError", "Dataset", "Event", "Job", "Metrics", "Validation"]

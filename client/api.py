@@ -1,31 +1,29 @@
 """The REST API as Python calls. They return the API's own JSON documents."""
 
+import io
 import json
 import os
-import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import quote
 
+from bnode.client.documents import ACTIVE_STATES, Dataset, Document, Event, Job, Metrics, Validation
+from bnode.client.download import SUFFIXES, Download
 from bnode.client.errors import ClientError
 from bnode.client.file_parts import AnyPath, file_parts
+from bnode.client.partial_file import partial_file
+from bnode.client.progress import byte_bar, progress_screen, step_bar
 from bnode.client.spec_file import read_spec
-from bnode.client.transport import UPLOAD_TIMEOUT, Transport
+from bnode.client.transport import PATIENT_TIMEOUT, Transport
 
-Document = dict[str, Any]
+if TYPE_CHECKING:
+    import pandas as pd
+
 Spec = Mapping[str, Any] | AnyPath
 
-ACTIVE_STATES = ("queued", "running")
 POLL_SECONDS = 0.25
-
-
-class Event(NamedTuple):
-    id: int
-    kind: str
-    """`state`, `warning` or `progress`. Later releases may add kinds."""
-    data: Document
 
 
 class Client:
@@ -43,16 +41,16 @@ class Client:
     def close(self) -> None:
         self._transport.close()
 
-    def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> Document:
+    def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> Job:
         """`spec` is the document itself, the path of a file that holds it, or a preset's name."""
         headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
-        return self._post_spec("/v1/jobs", spec, headers)
+        return cast(Job, self._post_spec("/v1/jobs", spec, headers))
 
-    def validate(self, spec: Spec) -> Document:
+    def validate(self, spec: Spec) -> Validation:
         """What the job would be and need. Nothing is queued."""
-        return self._post_spec("/v1/jobs/validate", spec, {})
+        return cast(Validation, self._post_spec("/v1/jobs/validate", spec, {}))
 
-    def jobs(self, *, state: str | None = None) -> Iterator[Document]:
+    def jobs(self, *, state: str | None = None) -> Iterator[Job]:
         """Newest first, fetched a page at a time."""
         cursor = None
         while True:
@@ -62,20 +60,24 @@ class Client:
             if (cursor := page["next_cursor"]) is None:
                 return
 
-    def job(self, job_id: str) -> Document:
-        return self._transport.json("GET", _path(job_id))
+    def job(self, job_id: str) -> Job:
+        return cast(Job, self._transport.json("GET", _path(job_id)))
 
-    def wait(self, job_id: str, *, timeout: float | None = None) -> Document:
+    def wait(self, job_id: str, *, timeout: float | None = None, progress: bool = False) -> Job:
         """The job once it has succeeded, failed or been cancelled. Look at its `state`."""
         started = time.monotonic()
-        while (job := self.job(job_id))["state"] in ACTIVE_STATES:
-            if timeout is not None and time.monotonic() - started > timeout:
-                raise TimeoutError(f"Job {job_id} is still {job['state']} after {timeout} s.")
-            time.sleep(POLL_SECONDS)
-        return job
+        with step_bar(progress_screen(progress)) as bar:
+            while True:
+                job = self.job(job_id)
+                bar.show(job["state"], job["step"], job["total_steps"], f"{job['draws']} draws")
+                if job["state"] not in ACTIVE_STATES:
+                    return job
+                if timeout is not None and time.monotonic() - started > timeout:
+                    raise TimeoutError(f"Job {job_id} is still {job['state']} after {timeout} s.")
+                time.sleep(POLL_SECONDS)
 
-    def cancel(self, job_id: str) -> Document:
-        return self._transport.json("POST", _path(job_id, "/cancel"))
+    def cancel(self, job_id: str) -> Job:
+        return cast(Job, self._transport.json("POST", _path(job_id, "/cancel")))
 
     def delete(self, job_id: str) -> None:
         self._transport.text("DELETE", _path(job_id))
@@ -100,9 +102,41 @@ class Client:
         start: int | None = None,
         stop: int | None = None,
         points: int | None = None,
-    ) -> Document:
-        query = _query(names=names, start=start, stop=stop, points=points)
-        return self._transport.json("GET", _path(job_id, "/metrics"), params=query)
+        chain: int | None = None,
+    ) -> Metrics:
+        """Those of one chain, by default the first."""
+        query = _query(names=names, start=start, stop=stop, points=points, chain=chain)
+        return cast(Metrics, self._transport.json("GET", _path(job_id, "/metrics"), params=query))
+
+    def metrics_frame(
+        self,
+        job_id: str,
+        names: Sequence[str] | None = None,
+        *,
+        chains: Sequence[int] | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+    ) -> "pd.DataFrame":
+        """A row for each step of each chain, with the columns `chain`, `step` and the metrics."""
+        import pandas as pd  # Slow to import, and no other call needs it.
+
+        table = b"".join(self.metrics_csv(job_id, names, chains=chains, start=start, stop=stop))
+        return pd.read_csv(io.BytesIO(table))
+
+    def metrics_csv(
+        self,
+        job_id: str,
+        names: Sequence[str] | None = None,
+        *,
+        chains: Sequence[int] | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+    ) -> Iterator[bytes]:
+        """The same table as CSV, in chunks as they arrive."""
+        route = _path(job_id, "/metrics.csv")
+        query = _query(names=names, chain=chains, start=start, stop=stop)
+        with self._transport.stream("GET", route, params=query) as response:
+            yield from response.iter_bytes()
 
     def logs(self, job_id: str) -> str:
         return self._transport.text("GET", _path(job_id, "/logs"))
@@ -120,25 +154,19 @@ class Client:
         stop: int | None = None,
         thin: int | None = None,
         parameters: Sequence[str] | None = None,
+        progress: bool = False,
     ) -> Path:
-        """Saves draws `start:stop:thin` as safetensors. `path` changes only once all have come."""
+        """Saves draws `start:stop:thin`: as npz or NetCDF by the suffix, or else as safetensors.
+
+        `path` changes only once all have come and match the server's SHA-256. A download that is
+        interrupted goes on where it stopped, in this call or a later one, with the draws that the
+        job had when it began.
+        """
         query = _query(chain=chains, start=start, stop=stop, thin=thin, parameters=parameters)
-        route, target = _path(job_id, "/samples.safetensors"), Path(path)
-        partial = target.parent / f".bnode-{secrets.token_hex(4)}.partial"
-        try:
-            with partial.open("wb") as file:
-                with self._transport.stream("GET", route, params=query) as response:
-                    file.writelines(response.iter_bytes())
-                file.flush()
-                os.fsync(file.fileno())
-            return partial.replace(target)
-        except OSError as error:
-            raise ClientError(
-                f"Cannot save {target} ({error.strerror}): choose another place."
-            ) from None
-        finally:
-            if partial.exists():
-                partial.unlink()
+        route, target = _path(job_id), Path(path)
+        suffix = target.suffix.lower() if target.suffix.lower() in SUFFIXES else ".safetensors"
+        with partial_file(target) as partial, byte_bar(progress_screen(progress)) as show:
+            return Download(self._transport, route, suffix, query, partial, show).run()
 
     def upload(
         self,
@@ -146,20 +174,21 @@ class Client:
         *,
         name: str | None = None,
         options: Mapping[str, Any] | None = None,
-    ) -> Document:
+    ) -> Dataset:
         """Sends a file, a folder or several of them as one data set. Look at its `guesses`."""
         fields = _query(name=name, options=json.dumps(dict(options)) if options else None)
         with file_parts(path) as files:
-            return self._transport.json(
-                "POST", "/v1/datasets", data=fields, files=files, timeout=UPLOAD_TIMEOUT
+            dataset = self._transport.json(
+                "POST", "/v1/datasets", data=fields, files=files, timeout=PATIENT_TIMEOUT
             )
+        return cast(Dataset, dataset)
 
-    def datasets(self) -> list[Document]:
+    def datasets(self) -> list[Dataset]:
         """The built-in ones, then the uploads."""
         return list(self._transport.json("GET", "/v1/datasets")["items"])
 
-    def dataset(self, name: str) -> Document:
-        return self._transport.json("GET", _dataset_path(name))
+    def dataset(self, name: str) -> Dataset:
+        return cast(Dataset, self._transport.json("GET", _dataset_path(name)))
 
     def delete_dataset(self, name: str) -> None:
         self._transport.text("DELETE", _dataset_path(name))

@@ -2,11 +2,12 @@
 
 import io
 import sys
+import warnings
 
 import typer
 
 from bnode.client import display
-from bnode.client.commands import checks, datasets, jobs, serving
+from bnode.client.commands import checks, datasets, downloads, jobs, serving
 from bnode.client.errors import ClientError
 from bnode.service.settings import StartupError
 
@@ -16,15 +17,20 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serving, jobs, datasets, checks):
+for commands in (serving, jobs, downloads, datasets, checks):
     app.add_typer(commands.app)
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's code.
+    warnings.showwarning = _show_warning
     try:
         app()
     except (ClientError, StartupError) as error:
         display.console(stderr=True).print(f"Error: {error}", style="red")
         raise SystemExit(1) from None
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    display.show_warnings(display.console(stderr=True), [str(message)])

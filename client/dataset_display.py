@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from bnode.client.api import Document
 from bnode.client.display import console
+from bnode.client.documents import Dataset
 
 MOST_LISTED = 30
 
 
-def show_datasets(datasets: Iterable[Document]) -> None:
+def show_datasets(datasets: Iterable[Dataset]) -> None:
     name = Column("name", overflow="fold")
     table = Table(name, "id", "examples", "input", "labels", box=None, pad_edge=False)
     for dataset in datasets:
@@ -29,7 +29,7 @@ def show_datasets(datasets: Iterable[Document]) -> None:
     console().print(table, soft_wrap=False)
 
 
-def show_dataset(dataset: Document) -> None:
+def show_dataset(dataset: Dataset) -> None:
     files = [f"{file['name']} ({decimal(file['bytes'])})" for file in dataset["files"]]
     columns = dataset["columns"] or ()
     gaps = [
@@ -60,7 +60,7 @@ def show_dataset(dataset: Document) -> None:
         screen.print(f"A job will be refused as it stands: {dataset['problem']}", style="red")
 
 
-def _classes(dataset: Document) -> str:
+def _classes(dataset: Dataset) -> str:
     names, counts = dataset["classes"] or (), dataset["class_counts"]
     if counts is None:
         return _listed([str(name) for name in names])

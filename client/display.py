@@ -6,14 +6,13 @@ from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from bnode.client.api import ACTIVE_STATES, Client, Document
+from bnode.client.api import Client
+from bnode.client.documents import ACTIVE_STATES, Document, Job
 from bnode.client.errors import ClientError
+from bnode.client.progress import step_bar
 
-# Without a terminal there is no bar to redraw, so progress is printed this many times.
-PROGRESS_LINES = 10
 SCORES = {
     "accuracy": "accuracy {:.2%}",
     "rmse": "RMSE {:.4g}",
@@ -32,36 +31,25 @@ def show_warnings(screen: Console, warnings: Iterable[str]) -> None:
         screen.print(f"Warning: {warning}", style="yellow")
 
 
-def follow(client: Client, job_id: str) -> Document:
+def follow(client: Client, job_id: str) -> Job:
     """Shows a job's progress until its events end, and returns the job."""
-    job, screen, printed = client.job(job_id), console(stderr=True), 0
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(compact=True),
-        TextColumn("{task.fields[readings]}", markup=False),
-    )
+    job, screen = client.job(job_id), console(stderr=True)
+    state, step, total, readings = job["state"], 0, job["total_steps"], ""
     screen.print(f"Job {job['id']}: {job['name']}")
-    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
-        task = bar.add_task(job["state"], total=job["total_steps"], readings="")
+    with step_bar(screen) as bar:
         for _, kind, data in client.events(job_id):
             if kind == "warning":
                 show_warnings(screen, [data["message"]])
             elif kind == "state":
-                bar.update(task, description=data["state"])
+                state = data["state"]
             elif kind == "progress":
                 step, total = data["step"], data["total_steps"]
                 readings = _readings(data["metrics"])
-                phase = "scoring" if step == total else "sampling"
-                bar.update(task, description=phase, completed=step, readings=readings)
-                if not screen.is_terminal and PROGRESS_LINES * step // total > printed:
-                    printed = PROGRESS_LINES * step // total
-                    screen.print(f"step {step}/{total}  {readings}")
+            bar.show(state, step, total, readings)
     return client.job(job_id)
 
 
-def conclude(client: Client, job: Document) -> None:
+def conclude(client: Client, job: Job) -> None:
     """Shows the scores of a job whose events have ended, or raises why it has none."""
     if job["state"] in ACTIVE_STATES:
         raise ClientError("The server stopped. The job goes on: watch it when the server is back.")
@@ -74,7 +62,7 @@ def announce_download(path: Path) -> None:
     console().print(f"Saved the draws to {path} ({decimal(path.stat().st_size)}).")
 
 
-def _show_result(job: Document, report: Document) -> None:
+def _show_result(job: Job, report: Document) -> None:
     screen = console()
     engine = f" with the {job['engine']} engine" if job["engine"] else ""
     screen.print(f"Took {job['step']} steps on {job['device']}{engine}; kept {job['draws']} draws.")
@@ -84,7 +72,7 @@ def _show_result(job: Document, report: Document) -> None:
     show_warnings(screen, report["warnings"])
 
 
-def show_jobs(jobs: Iterable[Document]) -> None:
+def show_jobs(jobs: Iterable[Job]) -> None:
     table = Table(box=None, pad_edge=False)
     for title in ("id", "state", "step", "draws", "device", "engine"):
         table.add_column(title, no_wrap=True)

@@ -7,6 +7,10 @@ class ClientError(RuntimeError):
     """A request that could not be made, or an answer that did not arrive whole."""
 
 
+class DisconnectedError(ClientError):
+    """The server could not be reached, or the connection broke. Another try may succeed."""
+
+
 class ApiError(ClientError):
     """The server refused the request. The message is its explanation."""
 

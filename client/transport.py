@@ -8,14 +8,14 @@ from typing import Any
 
 import httpx
 
-from bnode.client.errors import ApiError, ClientError
+from bnode.client.errors import ApiError, ClientError, DisconnectedError
 from bnode.service.settings import Settings, is_sendable, token_from_environment
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 # Longer than the pause between an event stream's keep-alive comments.
 TIMEOUT = httpx.Timeout(90, connect=10)
-# The answer to an upload comes once all of it has been read, however long that takes.
-UPLOAD_TIMEOUT = httpx.Timeout(90, connect=10, read=None)
+# For an answer that comes once the server has read a whole file, however long that takes.
+PATIENT_TIMEOUT = httpx.Timeout(90, connect=10, read=None)
 
 
 class Transport:
@@ -42,12 +42,12 @@ class Transport:
                     raise ApiError(response)
                 yield response
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise ClientError(
+            raise DisconnectedError(
                 f"No server answers at {self._url} ({error}): start one with `bnode serve`, or "
                 "set BNODE_URL."
             ) from None
         except httpx.HTTPError as error:
-            raise ClientError(
+            raise DisconnectedError(
                 f"The connection to {self._url} broke ({error}): check the server, and try again."
             ) from None
 

@@ -14,5 +14,10 @@ Home = Annotated[Path | None, typer.Option(help="Holds all state. Default: BNODE
 AsJson = Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")]
 Output = Annotated[
     Path | None,
-    typer.Option("--output", "-o", dir_okay=False, help="Default: JOB_ID.safetensors."),
+    typer.Option(
+        "--output",
+        "-o",
+        dir_okay=False,
+        help="Ending in .safetensors, .npz or .nc. Default: JOB_ID.safetensors.",
+    ),
 ]

@@ -10,9 +10,9 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 
 from bnode.client import display
-from bnode.client.api import Document
 from bnode.client.commands.arguments import AsJson, Home, Overrides, Spec
 from bnode.client.commands.connection import connect
+from bnode.client.documents import Validation
 from bnode.client.errors import ClientError
 from bnode.client.spec_file import read_spec
 
@@ -57,7 +57,7 @@ def doctor() -> None:
         raise ClientError(f"Found {faults} fault{'s' * (faults > 1)}, each with its mend above.")
 
 
-def _show_validation(job: Document) -> None:
+def _show_validation(job: Validation) -> None:
     table = Table(
         "layer", "type", "output", Column("parameters", justify="right"), box=None, pad_edge=False
     )

@@ -8,7 +8,7 @@ import typer
 
 from bnode.client import display
 from bnode.client.api import Client
-from bnode.client.commands.arguments import JobId, Output, Overrides, Spec
+from bnode.client.commands.arguments import JobId, Overrides, Spec
 from bnode.client.spec_file import read_spec
 
 app = typer.Typer()
@@ -52,24 +52,3 @@ def cancel(job_id: JobId) -> None:
         client.cancel(job_id)
         job = client.wait(job_id)
     print(f"Job {job_id} ended as {job['state']} at step {job['step']}, with {job['draws']} draws.")
-
-
-@app.command()
-def download(
-    job_id: JobId,
-    output: Output = None,
-    chain: Annotated[list[int] | None, typer.Option(help="Only this chain. Repeatable.")] = None,
-    start: Annotated[int | None, typer.Option(help="The first draw, counting from 0.")] = None,
-    stop: Annotated[int | None, typer.Option(help="The draw to stop before.")] = None,
-    thin: Annotated[int | None, typer.Option(help="Take every this-many-th draw.")] = None,
-    parameter: Annotated[
-        list[str] | None, typer.Option(help="Only this one, or layer (layers.7). Repeatable.")
-    ] = None,
-) -> None:
-    """Save a job's draws as one safetensors file, also while it runs."""
-    with Client() as client:
-        path = output or f"{client.job(job_id)['id']}.safetensors"
-        saved = client.download(
-            job_id, path, chains=chain, start=start, stop=stop, thin=thin, parameters=parameter
-        )
-    display.announce_download(saved)

@@ -54,6 +54,5 @@ def run(spec: Spec, overrides: Overrides = None, output: Output = None, home: Ho
             display.conclude(client, job)
         finally:
             if job["draws"]:
-                display.announce_download(
-                    client.download(job_id, output or f"{job_id}.safetensors")
-                )
+                path = output or f"{job_id}.safetensors"
+                display.announce_download(client.download(job_id, path, progress=True))

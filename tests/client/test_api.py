@@ -54,8 +54,19 @@ def test_a_failed_download_leaves_the_old_file_and_nothing_else(server, finished
     assert target.read_text() == "precious"
 
 
+def test_waiting_shows_progress_only_when_asked(server, finished_job, capsys, monkeypatch):
+    assert server.client.wait(finished_job["id"]) == finished_job
+    assert capsys.readouterr() == ("", "")
+    server.client.wait(finished_job["id"], progress=True)
+    assert capsys.readouterr() == ("", "step 200/200  10 draws\n")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    server.client.wait(finished_job["id"], progress=True)
+    assert "━" in capsys.readouterr().err
+
+
 def test_the_client_loads_neither_torch_nor_the_server():
     code = "import sys, bnode.client.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
     assert "httpx" in loaded
-    assert not {"torch", "fastapi", "sqlalchemy"} & set(loaded)
+    assert not {"torch", "fastapi", "sqlalchemy", "pandas"} & set(loaded)

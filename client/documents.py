@@ -1,0 +1,110 @@
+"""The API's documents. They are plain dictionaries, to which later releases may add keys."""
+
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+
+Document = dict[str, Any]
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Label = bool | int | float | str
+Columns = dict[str, list[int | float | None]]
+
+ACTIVE_STATES = ("queued", "running")
+
+
+class Worker(TypedDict):
+    host: str
+    pid: int
+
+
+class Job(TypedDict):
+    """Times are ISO 8601 text, in UTC."""
+
+    id: str
+    name: str
+    state: State
+    step: int
+    total_steps: int
+    draws: int
+    device: str | None
+    engine: str | None
+    engine_reason: str | None
+    worker: Worker | None
+    error: str | None
+    warnings: list[str]
+    submitted_at: str
+    started_at: str | None
+    cancel_requested_at: str | None
+    finished_at: str | None
+    spec: Document
+
+
+class Event(NamedTuple):
+    id: int
+    kind: str
+    """`state`, `warning` or `progress`. Later releases may add kinds."""
+    data: Document
+
+
+class Metrics(TypedDict):
+    """`low` and `high` come with a series that was thinned."""
+
+    step: list[int]
+    values: Columns
+    low: NotRequired[Columns]
+    high: NotRequired[Columns]
+
+
+class Layer(TypedDict):
+    place: str
+    type: str
+    input_shape: list[int]
+    output_shape: list[int]
+    parameter_count: int
+
+
+class Validation(TypedDict):
+    spec: Document
+    splits: dict[str, int]
+    classes: list[Label] | None
+    input_names: list[str] | None
+    layers: list[Layer]
+    parameter_count: int
+    total_steps: int
+    draws: int
+    devices: list[str]
+    gpu_memory_bytes: int
+    disk_bytes: int
+    warnings: list[str]
+
+
+class SourceFile(TypedDict):
+    name: str
+    bytes: int
+    sha256: str
+
+
+class Column(TypedDict):
+    name: str
+    type: Literal["number", "boolean", "date", "text"]
+    missing: int
+    first_missing: str | None
+
+
+class Dataset(TypedDict):
+    id: str
+    name: str
+    built_in: bool
+    format: str | None
+    uploaded_at: str | None
+    sha256: str | None
+    files: list[SourceFile]
+    options: Document
+    splits: dict[str, int]
+    input_shape: list[int] | None
+    input_dtype: str | None
+    classes: list[Label] | None
+    class_counts: list[int] | None
+    target: str | None
+    target_size: int | None
+    columns: list[Column] | None
+    guesses: list[str]
+    problem: str | None

@@ -1,0 +1,83 @@
+"""A file that takes its name only once it is whole."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from bnode.client.errors import ClientError
+
+# Leaves room for the suffixes within a file system's 255.
+NAME_BYTES = 230
+
+
+class PartialFile:
+    """The bytes so far, and a note of what they are the start of. Both outlast the process."""
+
+    def __init__(self, target: Path, path: Path, file: BinaryIO) -> None:
+        self.file, self.path, self._target = file, path, target
+        self._note_path = path.with_name(f"{path.name}.json")
+
+    @property
+    def size(self) -> int:
+        return self.file.seek(0, os.SEEK_END)
+
+    def note(self) -> bytes:
+        return self._note_path.read_bytes() if self._note_path.exists() else b""
+
+    def begin(self, note: str | None = None) -> None:
+        """Drops what was there. Without a note, nothing is kept if the file is not finished."""
+        self.file.truncate(0)
+        self._note_path.unlink(missing_ok=True)
+        if note is not None:
+            self._note_path.write_text(note, "utf-8")
+
+    def finish(self) -> Path:
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        self._note_path.unlink(missing_ok=True)
+        return self.path.replace(self._target)
+
+    def drop_if_useless(self) -> None:
+        if _is_at(self.file, self.path) and not (self.path.stat().st_size and self.note()):
+            self._note_path.unlink(missing_ok=True)
+            self.path.unlink()
+
+
+@contextmanager
+def partial_file(target: Path) -> Iterator[PartialFile]:
+    """Waits for any other process that is saving to `target`."""
+    name = os.fsencode(target.name)[:NAME_BYTES].decode(errors="ignore")
+    path = target.parent / f"{name}.bnode-partial"
+    try:
+        if target.is_dir():
+            raise ClientError(f"Cannot save {target}, which is a folder: name a file.")
+        with _locked(path) as file:
+            partial = PartialFile(target, path, file)
+            try:
+                yield partial
+            finally:
+                partial.drop_if_useless()
+    except OSError as error:
+        raise ClientError(
+            f"Cannot save {target} ({error.strerror}): choose another place."
+        ) from None
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[BinaryIO]:
+    while True:
+        with path.open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if _is_at(file, path):  # Or else the process before has finished it, or dropped it.
+                yield file
+                return
+
+
+def _is_at(file: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
