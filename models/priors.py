@@ -13,15 +13,7 @@ LOG_NOISE_SCALE = 2.0
 
 def log_prior(prior: Prior, network: nn.Module) -> Callable[[Tensor], Tensor]:
     """From the trainable weights of `network`, flat, to their log density, in float64."""
-    scale = _flat_scales(prior, network).double()
-    zero = torch.zeros_like(scale)
-    log_density: Callable[[Tensor], Tensor]
-    if prior.type == "laplace":
-        log_density = distributions.Laplace(zero, scale).log_prob
-    elif degrees := prior.degrees_of_freedom:
-        log_density = distributions.StudentT(zero + degrees, zero, scale).log_prob
-    else:
-        log_density = distributions.Normal(zero, scale).log_prob
+    log_density = _log_density(prior, _flat_scales(prior, network).double())
     return lambda weights: log_density(weights.double()).sum()
 
 
@@ -36,6 +28,15 @@ def log_prior_gradient(prior: Prior, network: nn.Module) -> Callable[[Tensor], T
         return lambda weights: -(degrees + 1) * weights / spread.addcmul(weights, weights)
     curvature = -1 / scale.square()
     return lambda weights: weights * curvature
+
+
+def _log_density(prior: Prior, scale: Tensor) -> Callable[[Tensor], Tensor]:
+    zero = torch.zeros_like(scale)
+    if prior.type == "laplace":
+        return distributions.Laplace(zero, scale).log_prob
+    if degrees := prior.degrees_of_freedom:
+        return distributions.StudentT(zero + degrees, zero, scale).log_prob
+    return distributions.Normal(zero, scale).log_prob
 
 
 def _flat_scales(prior: Prior, network: nn.Module) -> Tensor:
