@@ -39,3 +39,20 @@ class CosineSchedule:
         progress = min(1.0, (step - 1) / max(1, self.steps - 1))
         height = (1 + math.cos(math.pi * progress)) / 2
         return self.initial * (self.final_fraction + (1 - self.final_fraction) * height)
+
+
+@dataclass(frozen=True)
+class CyclicalSchedule:
+    """The cosine schedule, begun anew every `cycle_steps`.
+
+    Each restart throws the chain out of its mode, so keep draws only from a cycle's end. Zhang et
+    al. (2020), Cyclical Stochastic Gradient MCMC for Bayesian Deep Learning.
+    """
+
+    initial: float
+    cycle_steps: int
+    final_fraction: float = 0.02
+
+    def __call__(self, step: int) -> float:
+        cycle = CosineSchedule(self.initial, self.cycle_steps, self.final_fraction)
+        return cycle((step - 1) % self.cycle_steps + 1)

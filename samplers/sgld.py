@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Generator, Tensor
 
-from bnode.samplers.kernel import State, standard_normal
+from bnode.samplers.kernel import State, as_size, standard_normal
 from bnode.samplers.target import Target
 
 
@@ -25,7 +24,7 @@ class SGLD:
     def step(
         self, state: State, gradient: Tensor, step_size: float | Tensor, generator: Generator
     ) -> State:
-        size = torch.as_tensor(step_size, dtype=gradient.dtype, device=gradient.device)
+        size = as_size(step_size, gradient)
         drifted = state.position.addcmul(gradient, size, value=-1)
         noise = standard_normal(drifted, generator)
         return State(drifted.addcmul(noise, self.target.noise_scale(size)))

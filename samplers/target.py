@@ -2,8 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeVar
 
 from torch import Tensor
+
+Size = TypeVar("Size", float, Tensor)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class Target:
         """An estimate of ∇U/N, from the gradient of a batch's mean negative log likelihood."""
         return mean_loss_gradient.sub(log_prior_gradient, alpha=1 / self.num_examples)
 
-    def noise_scale(self, step_size: Tensor) -> Tensor:
-        """√(2ηT/N): the noise that balances a step of η along that gradient."""
-        return (step_size * (2 * self.temperature / self.num_examples)).sqrt()
+    def noise_scale(self, step_size: Size) -> Size:
+        """√(2ηT/N): the noise that balances a step of η along that gradient, or a friction of η."""
+        scale: Size = (step_size * (2 * self.temperature / self.num_examples)) ** 0.5
+        return scale
+
+    def kinetic_temperature(self, momentum: Tensor) -> Tensor:
+        """N times the mean square along the last axis, which is T at equilibrium."""
+        return momentum.square().mean(dim=-1, keepdim=True) * self.num_examples

@@ -6,9 +6,14 @@ import torch
 from torch import nn
 
 from bnode.samplers import (
+    BAOA,
+    PSGLD,
+    SGHMC,
     SGLD,
+    SGNHT,
     ConstantSchedule,
     CosineSchedule,
+    CyclicalSchedule,
     FlatWeights,
     LegacySGLD,
     PolynomialSchedule,
@@ -37,11 +42,48 @@ def test_a_kernel_follows_its_update_equation(kernel, drift, spread, step_size):
     torch.testing.assert_close(state.position, POSITION - drift * GRADIENT + spread * noise)
 
 
-@pytest.mark.parametrize("kernel", [SGLD(Target(50)), LegacySGLD()], ids=["sgld", "legacy"])
+def test_psgld_first_divides_by_the_size_of_each_gradient():
+    kernel = PSGLD(Target(50, 3.0), epsilon=0.5)
+    state = kernel.step(kernel.init(POSITION), GRADIENT, 0.02, seeded())
+    sizes, noise = 0.02 / (0.5 + GRADIENT), torch.randn(5, generator=seeded())
+    expected = POSITION - sizes * GRADIENT + (2 * sizes * 3 / 50).sqrt() * noise
+    torch.testing.assert_close(state.position, expected)
+
+
+def test_sghmc_at_temperature_0_is_torchs_sgd_with_momentum():
+    kernel, theirs = SGHMC(Target(50, 0.0), friction=0.2), POSITION.clone().requires_grad_()
+    state, optimiser = kernel.init(POSITION), torch.optim.SGD([theirs], lr=0.05, momentum=0.8)
+    for _ in range(30):
+        state = kernel.step(state, state.position.sin(), 0.05, seeded())
+        theirs.grad = theirs.detach().sin()
+        optimiser.step()
+    torch.testing.assert_close(state.position, theirs.detach())
+
+
+@pytest.mark.parametrize(
+    ("make", "complaint"),
+    [
+        (lambda: SGHMC(Target(5), friction=0), "friction must be above 0"),
+        (lambda: BAOA(Target(5), friction=1.5), "at most 1"),
+        (lambda: PSGLD(Target(5), adaptation=math.nan), "adaptation must be"),
+        (lambda: SGNHT(Target(5, 0.0)), "temperature above 0"),
+    ],
+)
+def test_settings_that_sample_nothing_are_refused(make, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        make()
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [*(sampler(Target(50)) for sampler in (SGLD, PSGLD, SGHMC, SGNHT, BAOA)), LegacySGLD()],
+    ids=lambda kernel: type(kernel).__name__,
+)
 def test_a_step_touches_neither_the_old_state_nor_the_global_generator(kernel):
-    state, global_state = kernel.init(POSITION.clone()), torch.get_rng_state()
+    state = kernel.step(kernel.init(POSITION), GRADIENT, 0.1, seeded())
+    copies, global_state = [part.clone() for part in state], torch.get_rng_state()
     kernel.step(state, GRADIENT, 0.1, seeded())
-    assert torch.equal(state.position, POSITION)
+    assert all(map(torch.equal, state, copies))
     assert torch.equal(torch.get_rng_state(), global_state)
 
 
@@ -69,6 +111,11 @@ def test_a_cosine_schedule_falls_from_its_first_step_to_its_last_and_stays():
 
 def test_a_cosine_schedule_of_one_step_takes_the_initial_size():
     assert CosineSchedule(0.2, steps=1)(1) == pytest.approx(0.2)
+
+
+def test_a_cyclical_schedule_repeats_the_cosine():
+    cyclical, cosine = CyclicalSchedule(0.2, cycle_steps=7), CosineSchedule(0.2, steps=7)
+    assert list(map(cyclical, range(1, 22))) == 3 * list(map(cosine, range(1, 8)))
 
 
 def test_writing_flat_weights_changes_the_model_but_not_its_frozen_part():
