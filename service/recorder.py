@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import asdict
 
 import numpy as np
 from sqlalchemy.orm import Session
@@ -16,7 +17,7 @@ from bnode.service.database import draws, jobs, metrics
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import Job, State
 from bnode.service.series import json_numbers
-from bnode.training.observer import Columns, Setup
+from bnode.training.observer import Columns, Divergence, Setup
 
 FLUSH_SECONDS = 0.5
 
@@ -32,7 +33,7 @@ class Recorder:
 
     def __init__(self, database: Database, job_id: str, pid: int) -> None:
         self._database, self._job_id, self._pid = database, job_id, pid
-        self._pending: queue.SimpleQueue[Columns] = queue.SimpleQueue()
+        self._pending: queue.SimpleQueue[tuple[int, Columns]] = queue.SimpleQueue()
         self._latest: dict[str, float | None] = {}
         self._stop_job = threading.Event()
 
@@ -59,8 +60,10 @@ class Recorder:
 
     def started(self, setup: Setup) -> None:
         logger.info("Engine: %s", setup.engine_reason or "none, as the model has no ODE block")
+        logger.info("Sampler: %s", setup.spec.sampler)
         logger.info("Environment: %s", setup.environment)
         with self.job() as (_, job):
+            job.spec = setup.spec.model_dump(mode="json")
             job.manifest, job.environment = setup.manifest.model_dump(), setup.environment
             job.engine, job.engine_reason = setup.engine, setup.engine_reason
 
@@ -69,8 +72,12 @@ class Recorder:
         with self.job() as (session, job):
             jobs.warn(session, job, message)
 
-    def steps_taken(self, metrics: Columns) -> None:
-        self._pending.put(metrics)
+    def steps_taken(self, first_step: int, metrics: Columns) -> None:
+        self._pending.put((first_step, metrics))
+
+    def diverged(self, divergence: Divergence) -> None:
+        with self.job() as (_, job):
+            job.divergences = [*job.divergences, asdict(divergence)]
 
     def shard_written(self, shard: Shard) -> None:
         with self.job() as (session, job):
@@ -95,11 +102,24 @@ class Recorder:
         with self.job() as (session, job):
             if job.cancel_requested_at:
                 self._stop_job.set()
-            if rounds:
-                columns = {name: np.concatenate([r[name] for r in rounds]) for name in rounds[0]}
-                metrics.append(session, job.id, job.step + 1, columns)
-                job.step += len(columns["loss"])
-                for name, column in columns.items():
+            for first_step, columns in _join(rounds):
+                metrics.write(session, job.id, first_step, columns)
+                job.step = first_step + columns["loss"].shape[1] - 1
+                for name, rows in columns.items():
+                    column = rows.mean(axis=0)
                     known = json_numbers(name, column[np.isfinite(column)][-1:])
                     self._latest[name] = known[0] if known else self._latest.get(name)
                 jobs.announce_progress(session, job, self._latest)
+
+
+def _join(rounds: list[tuple[int, Columns]]) -> Iterator[tuple[int, Columns]]:
+    """Rounds as one, as far as each goes on where the last left off."""
+    runs: list[tuple[int, list[Columns]]] = []
+    following = None
+    for first_step, columns in rounds:
+        if first_step != following:
+            runs.append((first_step, []))
+        runs[-1][1].append(columns)
+        following = first_step + columns["loss"].shape[1]
+    for first_step, parts in runs:
+        yield first_step, {name: np.hstack([part[name] for part in parts]) for name in parts[0]}

@@ -26,9 +26,8 @@ def parameter_count(spec: JobSpec, dataset: DatasetInfo) -> int:
 
 
 def disk_bytes(spec: JobSpec, dataset: DatasetInfo) -> int:
-    draws = spec.sampler.chains * len(spec.run.kept_steps)
-    draw_bytes = VALUE_BYTES * parameter_count(spec, dataset)
-    return draws * draw_bytes + METRIC_BYTES_PER_STEP * spec.run.steps
+    draw_bytes = len(spec.kept_steps) * VALUE_BYTES * parameter_count(spec, dataset)
+    return spec.sampler.chains * (draw_bytes + METRIC_BYTES_PER_STEP * spec.run.steps)
 
 
 def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -> int:
@@ -37,7 +36,9 @@ def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -
     # Backward holds every layer's saved values, and two gradients of the largest.
     largest = max(math.prod(placed.output_shape) for placed in layers)
     per_example = math.prod(dataset.input_shape) + sum(map(_saved_values, layers)) + 2 * largest
-    values = spec.data.batch_size * per_example + WEIGHT_COPIES * parameter_count(spec, dataset)
+    # Chains take their turns in a step, so one's activations make way for the next's.
+    weights = spec.sampler.chains * WEIGHT_COPIES * parameter_count(spec, dataset)
+    values = spec.data.batch_size * per_example + weights
     input_bytes = spec.data.split_sizes(dataset)["train"] * dataset.example_bytes
     resident = 0 if is_streamed(spec.data, input_bytes, device_bytes) else input_bytes
     return FIXED_BYTES + VALUE_BYTES * values + resident

@@ -1,5 +1,6 @@
 """A job as it is asked for, and as it is stored once every default is filled in."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field, field_validator
@@ -8,6 +9,7 @@ from bnode.spec.dataset import Data
 from bnode.spec.model import Likelihood, Model, Prior
 from bnode.spec.sampling import Sampler
 from bnode.spec.section import MAX_STEPS, Count, FieldError, Section
+from bnode.spec.timeline import Timeline
 
 Steps = Annotated[int, Field(ge=0, le=MAX_STEPS)]
 
@@ -36,7 +38,7 @@ class _Run(Section):
 class RunRequest(_Run):
     steps: Count | None = None
     burn_in: Steps | None = None
-    """Steps before the first draw may be kept. By default half; for an optimiser, all but one."""
+    """Steps before the first draw may be kept. By default half, or the first of several cycles."""
     thin: Count | None = None
     """Steps between kept draws. By default what keeps at most 100."""
 
@@ -45,11 +47,6 @@ class Run(_Run):
     steps: Count
     burn_in: Steps
     thin: Count
-
-    @property
-    def kept_steps(self) -> range:
-        """Steps count from 1."""
-        return range(self.burn_in + self.thin, self.steps + 1, self.thin)
 
 
 class _Job(Section):
@@ -78,3 +75,12 @@ class JobRequest(_Job):
 class JobSpec(_Job):
     likelihood: Likelihood = Likelihood()
     run: Run
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(self.sampler, self.run.steps)
+
+    @property
+    def kept_steps(self) -> Sequence[int]:
+        """Steps count from 1."""
+        return self.timeline.kept_steps(self.run.burn_in, self.run.thin)

@@ -37,7 +37,8 @@ class Resolved(NamedTuple):
             )
         if self.spec.data.test and "test" in self.dataset.splits:
             warnings.append("data.test has no effect, as the data set brings its own test split.")
-        if len(self.spec.run.kept_steps) == 1 and not isinstance(self.spec.sampler, Optimiser):
+        draws = self.spec.sampler.chains * len(self.spec.kept_steps)
+        if draws == 1 and not isinstance(self.spec.sampler, Optimiser):
             warnings.append(
                 "Only one draw is kept, so predictions will show no uncertainty about the weights: "
                 "lower run.thin or run.burn_in."
@@ -62,11 +63,12 @@ def examine(document: object, describe: Describe) -> Resolved:
         request = JobRequest.model_validate(merged)
         dataset = _describe(request, describe)
         check_out_of_distribution(request.data, dataset, describe)
-        settled = {
+        settled: dict[str, object] = {
             "data": _settle_data(request.data, dataset),
             "likelihood": check_model(request, dataset),
-            "run": resolve_run(request, dataset, written=cast(Document, document).get("run", ())),
         }
+        written = cast(Document, document).get("run", ())
+        settled["sampler"], settled["run"] = resolve_run(request, dataset, written)
     except ValidationError as error:
         raise SpecError.from_validation(error, merged) from None
     except FieldError as error:

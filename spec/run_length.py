@@ -5,22 +5,35 @@ from collections.abc import Container
 
 from bnode.spec.dataset import Data, DatasetInfo
 from bnode.spec.job import JobRequest, Run, RunRequest
-from bnode.spec.sampling import Optimiser
+from bnode.spec.sampling import Optimiser, Sampler, WarmStart
+from bnode.spec.schedules import Cyclical
 from bnode.spec.section import MAX_STEPS, FieldError
+from bnode.spec.timeline import Timeline
 
 DEFAULT_DRAWS = 100
 
 
-def resolve_run(job: JobRequest, dataset: DatasetInfo, written: Container[str]) -> Run:
+def resolve_run(
+    job: JobRequest, dataset: DatasetInfo, written: Container[str]
+) -> tuple[Sampler, Run]:
     """`written` holds the keys of `run` that came from the user, and not from a preset."""
-    request, sizes = job.run, job.data.split_sizes(dataset)
-    steps = _total_steps(request, _steps_per_epoch(job.data, sizes["train"]))
+    request, sampler, sizes = job.run, job.sampler, job.data.split_sizes(dataset)
+    steps_per_epoch = _steps_per_epoch(job.data, sizes["train"])
+    steps = _total_steps("run", request, steps_per_epoch)
+    if warm := sampler.warm_start:
+        counted = {"steps": _total_steps("sampler.warm_start", warm, steps_per_epoch)}
+        sampler = sampler.model_copy(update={"warm_start": warm.model_copy(update=counted)})
     if request.evaluate_every and "validation" not in sizes:
         message = "There is no validation split to score: remove this, or set data.validation."
         raise FieldError("run.evaluate_every", message)
-    if isinstance(job.sampler, Optimiser) and "burn_in" not in written and "thin" not in written:
+    if isinstance(sampler, Optimiser) and "burn_in" not in written and "thin" not in written:
         request = request.model_copy(update={"burn_in": steps - 1, "thin": 1})
-    return _keep_draws(request, steps, written)
+    timeline = Timeline(sampler, steps)
+    _check_room(timeline)
+    burn_in = _burn_in(request, timeline, written)
+    thin = _thin(request, timeline, burn_in, written)
+    settled = {"steps": steps, "burn_in": burn_in, "thin": thin}
+    return sampler, Run.model_validate(dict(request) | settled)
 
 
 def _steps_per_epoch(data: Data, training: int) -> int:
@@ -31,30 +44,58 @@ def _steps_per_epoch(data: Data, training: int) -> int:
     return training // data.batch_size
 
 
-def _total_steps(request: RunRequest, steps_per_epoch: int) -> int:
+def _total_steps(key: str, request: RunRequest | WarmStart, steps_per_epoch: int) -> int:
     steps = request.steps or (request.epochs or 0) * steps_per_epoch
     if not steps:
-        raise FieldError("run", "Say how long to run: give epochs or steps.")
+        raise FieldError(key, "Say how long to run: give epochs or steps.")
     if steps > MAX_STEPS:
-        raise FieldError("run.epochs", f"This makes more than {MAX_STEPS} steps: use fewer.")
+        raise FieldError(f"{key}.epochs", f"This makes more than {MAX_STEPS} steps: use fewer.")
     return steps
 
 
-def _keep_draws(request: RunRequest, steps: int, written: Container[str]) -> Run:
+def _check_room(timeline: Timeline) -> None:
+    left = timeline.steps - timeline.warm_steps
+    if left < 1:
+        raise FieldError(
+            "sampler.warm_start",
+            f"Its {timeline.warm_steps} steps count among the run's {timeline.steps}, and leave "
+            "none to sample: shorten it, or run for longer.",
+        )
+    if left < timeline.cycles:
+        raise FieldError(
+            "sampler.step_size.cycles",
+            f"There are only {left} steps for {timeline.cycles} cycles: use fewer, or run longer.",
+        )
+
+
+def _burn_in(request: RunRequest, timeline: Timeline, written: Container[str]) -> int:
     """A preset's burn_in and thin give way in a run too short for them. `written` ones do not."""
-    burn_in, thin = request.burn_in, request.thin
-    needed = thin if thin and "thin" in written else 1
-    if burn_in is None or ("burn_in" not in written and burn_in + needed > steps):
-        burn_in = steps // 2
+    burn_in, steps, warm_steps = request.burn_in, timeline.steps, timeline.warm_steps
+    needed = request.thin if request.thin and "thin" in written else 1
+    if burn_in is None or (
+        "burn_in" not in written and not warm_steps <= burn_in <= steps - needed
+    ):
+        return timeline.cycle_ends[0] if timeline.cycles > 1 else (warm_steps + steps) // 2
     if burn_in >= steps:
         raise FieldError(
             "run.burn_in", f"No draw would be kept: make this less than the run's {steps} steps."
         )
-    if thin is None or ("thin" not in written and burn_in + thin > steps):
-        thin = math.ceil((steps - burn_in) / DEFAULT_DRAWS)
-    if burn_in + thin > steps:
+    if burn_in < warm_steps:
         raise FieldError(
-            "run.thin",
-            f"No draw would be kept: make this at most the {steps - burn_in} steps after burn-in.",
+            "run.burn_in", f"Adam's steps are no draws: make this at least its {warm_steps}."
         )
-    return Run.model_validate(dict(request) | {"steps": steps, "burn_in": burn_in, "thin": thin})
+    return burn_in
+
+
+def _thin(request: RunRequest, timeline: Timeline, burn_in: int, written: Container[str]) -> int:
+    if request.thin and timeline.kept_steps(burn_in, request.thin):
+        return request.thin
+    if request.thin and "thin" in written:
+        left = timeline.steps - burn_in
+        raise FieldError(
+            "run.thin", f"No draw would be kept: make this at most the {left} steps after burn-in."
+        )
+    if not isinstance(timeline.sampler.step_size, Cyclical):
+        return math.ceil((timeline.steps - burn_in) / DEFAULT_DRAWS)
+    cycles = math.ceil((timeline.steps - burn_in) / timeline.cycle_steps)
+    return math.ceil(timeline.sampling_steps / max(1, DEFAULT_DRAWS // cycles))

@@ -1,66 +1,107 @@
-"""The sampler and its step sizes."""
+"""The samplers, and the optimisers that serve as their baselines."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from bnode.spec.section import SCHEDULE_TAG, FieldError, Positive, Section
+from bnode.spec.schedules import Cosine, Cyclical, Polynomial, StepSize
+from bnode.spec.section import Count, FieldError, Positive, Section
 
+MAX_CHAINS = 64
 
-class Constant(Section):
-    type: Literal["constant"]
-    value: Positive
-
-
-class Polynomial(Section):
-    """a (b + t)^−gamma at step t."""
-
-    type: Literal["polynomial"]
-    a: Positive
-    b: Annotated[float, Field(ge=0)]
-    gamma: Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0, le=1)]
 
 
-class Cosine(Section):
-    """Half a cosine wave, from `initial` at the first step down to a fraction of it at the last."""
+class WarmStart(Section):
+    """The run's first steps are Adam's."""
 
-    type: Literal["cosine"]
-    initial: Positive
-    final_fraction: Annotated[float, Field(gt=0, le=1)] = 0.02
-
-
-Schedule = Annotated[Constant | Polynomial | Cosine, Field(discriminator="type")]
-StepSize = Annotated[
-    Annotated[Positive, Tag("number")] | Annotated[Schedule, Tag(SCHEDULE_TAG)],
-    Discriminator(lambda value: SCHEDULE_TAG if isinstance(value, dict | Section) else "number"),
-]
+    epochs: Count | None = None
+    """Ignored if `steps` is given."""
+    steps: Count | None = None
+    step_size: Positive = 1e-3
 
 
 class _Sampler(Section):
-    chains: int = 1
+    chains: Annotated[int, Field(ge=1, le=MAX_CHAINS)] = 1
+    step_size: StepSize | None = None
+    """Reads like an SGD learning rate on the mean loss. By default a short trial finds one."""
+    warm_start: WarmStart | None = None
+    usual_step_size: ClassVar[float] = 0.1
+    """Where that trial starts."""
 
-    @field_validator("chains")
-    @classmethod
-    def _one_chain(cls, chains: int) -> int:
-        if chains != 1:
-            raise FieldError("", "A job runs one chain: for more, submit it with other seeds.")
-        return chains
+    @property
+    def lacks_step_size(self) -> bool:
+        size = self.step_size
+        return (size.initial if isinstance(size, Cosine | Cyclical) else size) is None
+
+    def with_step_size(self, size: float) -> Self:
+        if isinstance(schedule := self.step_size, Cosine | Cyclical):
+            return self.model_copy(
+                update={"step_size": schedule.model_copy(update={"initial": size})}
+            )
+        return self.model_copy(update={"step_size": size})
+
+    @property
+    def explores_quietly(self) -> bool:
+        return isinstance(self.step_size, Cyclical) and self.step_size.quiet
 
 
-class Sgld(_Sampler):
-    type: Literal["sgld"]
-    step_size: StepSize
-    """Reads like an SGD learning rate on the mean loss."""
+class _Langevin(_Sampler):
     temperature: Annotated[float, Field(ge=0)] = 1.0
     with_prior: ClassVar[bool] = True
 
     def caveats(self) -> list[str]:
-        if self.temperature == 1:
-            return []
-        return [
-            f"The temperature is {self.temperature:g}, not 1: the draws come from a tempered "
-            "posterior, and their spread is not the Bayesian one."
-        ]
+        caveats = []
+        if self.temperature != 1:
+            caveats.append(
+                f"The temperature is {self.temperature:g}, not 1: the draws come from a tempered "
+                "posterior, and their spread is not the Bayesian one."
+            )
+        if self.explores_quietly:
+            caveats.append(
+                "No noise is added while exploring, so the chain is still warming up when a "
+                "cycle's draws are kept: they are closer together than its temperature implies."
+            )
+        return caveats
+
+
+class Sgld(_Langevin):
+    type: Literal["sgld"]
+
+
+class Psgld(_Langevin):
+    type: Literal["psgld"]
+    adaptation: Rate = 0.001
+    """The weight of the newest squared gradient in the preconditioner."""
+    epsilon: Rate = 1e-4
+    usual_step_size: ClassVar[float] = 1e-3
+
+
+class _Inertial(_Langevin):
+    friction: Rate = 0.1
+    """The share of the momentum that a step takes away."""
+    usual_step_size: ClassVar[float] = 0.03
+
+
+class Sghmc(_Inertial):
+    type: Literal["sghmc"]
+
+
+class Baoa(_Inertial):
+    type: Literal["baoa"]
+
+
+class Sgnht(_Inertial):
+    type: Literal["sgnht"]
+    adaptation: Rate = 0.01
+    """How fast the friction follows the kinetic temperature."""
+
+    @model_validator(mode="after")
+    def _needs_heat(self) -> Self:
+        if not self.temperature or self.explores_quietly:
+            key = "step_size.quiet" if self.temperature else "temperature"
+            raise FieldError(key, "A thermostat cannot run without noise: use sghmc for that.")
+        return self
 
 
 class SgldLegacy(_Sampler):
@@ -78,6 +119,12 @@ class SgldLegacy(_Sampler):
             raise FieldError("", "sgld_legacy has no temperature to set: remove it, or use sgld.")
         return temperature
 
+    @model_validator(mode="after")
+    def _always_noisy(self) -> Self:
+        if self.explores_quietly:
+            raise FieldError("step_size.quiet", "sgld_legacy always adds noise: use sgld for this.")
+        return self
+
     def caveats(self) -> list[str]:
         return [
             "sgld_legacy scales its noise by the step size, not by its square root, and ignores "
@@ -88,7 +135,6 @@ class SgldLegacy(_Sampler):
 class Optimiser(_Sampler):
     """Minimises the loss, as a baseline."""
 
-    step_size: StepSize
     with_prior: bool = False
     """Follow the prior too, as a weight decay, and so find a mode of the posterior."""
 
@@ -97,6 +143,8 @@ class Optimiser(_Sampler):
         return 0.0
 
     def caveats(self) -> list[str]:
+        if self.chains > 1:
+            return ["This is an ensemble of point estimates, not a posterior. Use sgld for that."]
         return [
             "This is a point estimate, not a posterior: its predictions carry no uncertainty about "
             "the weights. Use sgld for that."
@@ -110,7 +158,10 @@ class Sgd(Optimiser):
 
 class Adam(Optimiser):
     type: Literal["adam"]
-    step_size: StepSize = 1e-3
+    step_size: StepSize | None = 1e-3
+    usual_step_size: ClassVar[float] = 1e-3
 
 
-Sampler = Annotated[Sgld | SgldLegacy | Sgd | Adam, Field(discriminator="type")]
+Sampler = Annotated[
+    Sgld | Psgld | Sghmc | Sgnht | Baoa | SgldLegacy | Sgd | Adam, Field(discriminator="type")
+]

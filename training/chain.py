@@ -1,86 +1,99 @@
-"""One Markov chain, held on its device, and the step that advances it.
-
-Steps run in rounds. The host uploads a round's batches and step sizes, launches its steps without
-waiting, and reads their metrics back at the end. A step takes its inputs from, and leaves its
-metrics in, the row of those tables that a counter on the device points at, so that every step is
-the same sequence of kernels and can be replayed as a CUDA graph.
-"""
+"""One Markov chain: its network, its sampler's state and its random stream."""
 
 import math
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from bnode.data.arrays import Examples
 from bnode.models.network import Network
 from bnode.samplers import FlatWeights
+from bnode.samplers.kernel import Kernel, MomentumKernel
 from bnode.spec.job import JobSpec
+from bnode.spec.timeline import Phase
 from bnode.training.augmentation import augment
-from bnode.training.dynamics import build_dynamics
-from bnode.training.feed import MAX_ROUND_STEPS, open_feed
-from bnode.training.observer import Columns
+from bnode.training.dynamics import Dynamics
 from bnode.training.randomness import Stream, stream_seed
 
-ROW = ("loss", "grad_norm", "nfe", "rejected_steps")
+# A chain can blow up for hundreds of steps before anything overflows. A loss of this many times the
+# first is no accident of one batch.
+EXPLOSION = 1e4
+
+
+class Proposal(NamedTuple):
+    state: Any
+    metrics: list[Tensor]
+    """One-dimensional, and together in the order of `Chain.metric_names`."""
+
+
+class ChainSnapshot(NamedTuple):
+    """On the host."""
+
+    state: list[Tensor]
+    generator: Tensor
+    loss_limit: float
 
 
 class Chain:
-    def __init__(self, spec: JobSpec, network: Network, train: Examples) -> None:
-        self._data, self._network = spec.data, network
-        self.blocks = list(network.ode_blocks().values())
+    def __init__(self, spec: JobSpec, network: Network, dynamics: Dynamics, number: int) -> None:
+        self._spec, self.network, self._dynamics = spec, network, dynamics
         self._weights = FlatWeights(network)
-        self.device = device = self._weights.values.device
-        self._dynamics = build_dynamics(spec, network, len(train.labels))
-        self._state = self._dynamics.kernel.init(self._weights.values)
-        self.generator = torch.Generator(device).manual_seed(
-            stream_seed(spec.run.seed, Stream.NOISE)
-        )
-        self._feed = open_feed(spec, train, device)
-        self.max_round_steps = self._feed.max_round_steps
+        self.position = self._weights.values
+        self.blocks = list(network.ode_blocks().values())
+        seed = stream_seed(spec.run.seed, Stream.NOISE, number)
+        self.generator = torch.Generator(self.position.device).manual_seed(seed)
 
-        self._planned_sizes = np.empty(0)
-        self._step_sizes = torch.zeros(MAX_ROUND_STEPS, device=device)
-        self._metrics = torch.zeros(MAX_ROUND_STEPS, len(ROW), device=device)
-        self._row = torch.zeros(1, dtype=torch.int64, device=device)
-        self._healthy = torch.ones(1, dtype=torch.bool, device=device)
+        self.metric_names = ["loss", "grad_norm", "nfe", "rejected_steps"]
+        self._has_momentum = isinstance(dynamics.kernel(Phase.NOISY), MomentumKernel)
+        self.metric_names += ["kinetic_temperature"] * self._has_momentum
+        self._loss_limit = self.position.new_full([], math.inf)
+        self.sound = self.position.new_ones([], dtype=torch.bool)
+        """Whether the latest proposal was fit to be applied."""
+        self.halvings = 0
+        """How often its step size has been halved."""
 
-    @property
-    def position(self) -> Tensor:
-        return self._weights.values
+    def use(self, kernel: Kernel[Any], *, afresh: bool) -> None:
+        self._kernel = kernel
+        if afresh:
+            self._state = kernel.init(self.position)
 
-    def begin_round(self, steps: range) -> None:
-        self._feed.begin_round(steps)
-        self._planned_sizes = np.array([self._dynamics.step_size(step) for step in steps])
-        self._step_sizes[: len(steps)].copy_(torch.from_numpy(self._planned_sizes))
-        self._row.zero_()
-        self._healthy.fill_(True)
+    def limit_loss(self, first_loss: float) -> None:
+        scale = max(1.0, abs(first_loss)) * max(1.0, self._spec.sampler.temperature)
+        self._loss_limit.fill_(min(EXPLOSION * scale, torch.finfo(torch.float32).max))
 
-    def step(self) -> None:
-        """A step that is not finite changes nothing, and nor does any after it in the round."""
-        inputs, labels = self._feed.batch(self._row)
-        if self._data.augment.enabled:
-            inputs = augment(inputs, self._data.augment, self.generator)
-        loss = self._network.likelihood.mean_loss(self._network(inputs, self.generator), labels)
+    def has_exploded(self, loss: float) -> bool:
+        return float(self._loss_limit) <= loss < math.inf
+
+    def propose(self, inputs: Tensor, labels: Tensor, step_size: Tensor) -> Proposal:
+        if self._spec.data.augment.enabled:
+            inputs = augment(inputs, self._spec.data.augment, self.generator)
+        loss = self.network.likelihood.mean_loss(self.network(inputs, self.generator), labels)
         gradient = self._dynamics.gradient(self._weights.gradient(loss), self.position)
-        step_size = self._step_sizes.index_select(0, self._row)
-        proposal = self._dynamics.kernel.step(self._state, gradient, step_size, self.generator)
+        state = self._kernel.step(self._state, gradient, step_size, self.generator)
 
         loss, gradient_norm = loss.detach(), gradient.norm()
-        self._healthy &= loss.abs() + gradient_norm + proposal.position.norm() < math.inf
-        for current, proposed in zip(self._state, proposal, strict=True):
-            torch.where(self._healthy, proposed, current, out=current)
-        row = torch.cat([loss[None], gradient_norm[None], self._solver_counts()])
-        self._metrics.index_copy_(0, self._row, row[None])
-        self._row += self._healthy
+        finite = loss.abs() + gradient_norm + state.position.norm() < math.inf
+        torch.logical_and(finite, loss < self._loss_limit, out=self.sound)
+        metrics = [loss[None], gradient_norm[None], self._solver_counts()]
+        if isinstance(self._kernel, MomentumKernel):
+            metrics.append(self._kernel.kinetic_temperature(state))
+        elif self._has_momentum:
+            metrics.append(loss.new_full([1], math.nan))
+        return Proposal(state, metrics)
 
-    def end_round(self) -> Columns:
-        """Waits for the device. Gives the metrics of the steps that were applied."""
-        applied = int(self._row)
-        rows = self._metrics[:applied].cpu().numpy().astype(np.float64)
-        columns = dict(zip(ROW, rows.T, strict=True))
-        columns["nfe"] /= self._data.batch_size
-        return columns | {"step_size": self._planned_sizes[:applied]}
+    def apply(self, proposal: Proposal, condition: Tensor) -> None:
+        for current, proposed in zip(self._state, proposal.state, strict=True):
+            torch.where(condition, proposed, current, out=current)
+
+    def snapshot(self) -> ChainSnapshot:
+        state = [part.to("cpu", copy=True) for part in self._state]
+        return ChainSnapshot(state, self.generator.get_state(), float(self._loss_limit))
+
+    def restore(self, snapshot: ChainSnapshot) -> None:
+        for current, saved in zip(self._state, snapshot.state, strict=True):
+            current.copy_(saved)
+        self.generator.set_state(snapshot.generator)
+        self._loss_limit.fill_(snapshot.loss_limit)
 
     def _solver_counts(self) -> Tensor:
         """Field calls and rejected steps, summed over the batch and the ODE blocks."""

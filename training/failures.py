@@ -4,6 +4,7 @@ from torch import Tensor
 
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
+from bnode.training.observer import Divergence
 
 # No weight of a healthy chain is this many prior deviations, or units, from zero.
 DIVERGED_DEVIATIONS = 10
@@ -13,25 +14,44 @@ class JobError(RuntimeError):
     """A failure whose message names the cause and the mend."""
 
 
-def explain_failed_step(spec: JobSpec, step: int, weights: Tensor, error: Exception) -> JobError:
+class StepError(RuntimeError):
+    """A step that a chain could not take. It was not applied."""
+
+    def __init__(self, chain: int, cause: SolverError | str) -> None:
+        self.chain, self.cause = chain, cause
+        self.symptom = cause if isinstance(cause, str) else f"the solve in {cause.layer} failed"
+        super().__init__(self.symptom)
+
+
+def describe_divergence(spec: JobSpec, divergence: Divergence) -> str:
+    return (
+        f"{_name(spec, divergence.chain)} diverged at step {divergence.step}, where "
+        f"{divergence.cause}. It went back to step {divergence.back_to} and on with half the step "
+        "size. Lower sampler.step_size to avoid this."
+    )
+
+
+def explain_failed_step(
+    spec: JobSpec, step: int, error: StepError, weights: Tensor, halvings: int
+) -> JobError:
     """A diverging chain usually shows first as a failed solve, so the weights are checked first."""
     largest = float(weights.abs().max())
     plausible = DIVERGED_DEVIATIONS * max(1.0, spec.prior.scale * spec.sampler.temperature**0.5)
-    if isinstance(error, SolverError) and largest <= plausible:
+    when = f", though its step size had been halved {halvings} times" if halvings else ""
+    if isinstance(error.cause, SolverError) and largest <= plausible:
         cause = (
-            f"Step {step} failed. {error} If the loss was rising, the chain is diverging: lower "
-            "sampler.step_size."
+            f"{_name(spec, error.chain)} failed at step {step}{when}. {error.cause} If the loss "
+            "was rising, the chain is diverging: lower sampler.step_size."
         )
     else:
         mends = ["Lower sampler.step_size"]
         mends += ["narrow the prior"] * spec.sampler.with_prior
         mends += ["set data.scale to auto"] * (spec.data.scale == "none")
-        symptom = f"the solve in {error.layer} failed" if isinstance(error, SolverError) else error
         cause = (
-            f"The chain diverged at step {step}: {symptom}, and the largest weight had reached "
-            f"{largest:.3g}. {', or '.join(mends)}."
+            f"{_name(spec, error.chain)} diverged at step {step}{when}: {error.symptom}, and the "
+            f"largest weight had reached {largest:.3g}. {', or '.join(mends)}."
         )
-    return JobError(f"{cause} That step was not applied, and any draws before it are kept.")
+    return JobError(f"{cause} Any draws up to the last good state are kept.")
 
 
 def explain_failed_write(step: int, error: OSError) -> JobError:
@@ -39,3 +59,7 @@ def explain_failed_write(step: int, error: OSError) -> JobError:
         f"The draw of step {step} could not be stored: {error.strerror or error}. Free or repair "
         "the disk, or keep fewer draws with run.thin. The draws before it are kept."
     )
+
+
+def _name(spec: JobSpec, chain: int) -> str:
+    return "The chain" if spec.sampler.chains == 1 else f"Chain {chain}"

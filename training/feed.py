@@ -16,7 +16,7 @@ from bnode.spec.estimate import is_streamed
 from bnode.spec.job import JobSpec
 from bnode.training.randomness import BatchOrder
 
-MAX_ROUND_STEPS = 128
+MAX_ROUND_STEPS = 64
 STREAMED_ROUND_BYTES = 16 << 20
 # The CPU's memory is shared with the server, so jobs on it act as if it had only this much.
 CPU_BYTES = 1 << 30
@@ -39,7 +39,7 @@ class ResidentFeed:
         self._order = order
         self._inputs = _upload(train.inputs, device)
         self._labels = torch.as_tensor(train.labels, device=device)
-        shape = MAX_ROUND_STEPS, order.batch_size
+        shape = MAX_ROUND_STEPS, len(order.batch(1))
         self._indices = torch.zeros(shape, dtype=torch.int64, device=device)
 
     def begin_round(self, steps: range) -> None:
@@ -83,7 +83,7 @@ class StreamedFeed:
 
 
 def open_feed(spec: JobSpec, train: Examples, device: torch.device) -> Feed:
-    order = BatchOrder(len(train.labels), spec.data.batch_size, spec.run.seed)
+    order = BatchOrder(len(train.labels), spec.data.batch_size, spec.run.seed, spec.sampler.chains)
     device_bytes = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else CPU_BYTES
     streamed = is_streamed(spec.data, train.inputs.nbytes, device_bytes)
     return (StreamedFeed if streamed else ResidentFeed)(train, order, device)

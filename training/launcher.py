@@ -1,19 +1,16 @@
-"""Launches a chain's steps: one by one from Python, or as replays of a CUDA graph."""
+"""Launches a job's steps: one by one from Python, or as replays of a CUDA graph."""
 
 import warnings
 from typing import Protocol
 
 import torch
 
-from bnode.training.chain import Chain
+from bnode.spec.timeline import Phase
+from bnode.training.lockstep import Lockstep
 from bnode.training.streams import on_work_stream, work_stream
 
 # How often to see whether the graph takes more solver steps than any batch still needs.
 REVIEW_STEPS = 500
-
-
-class NonFiniteStepError(RuntimeError):
-    """A step's loss, gradient or new weights held NaN or infinity. It was not applied."""
 
 
 class Launcher(Protocol):
@@ -35,15 +32,16 @@ class EagerLauncher:
     # An eager step may raise, and in a longer round would take its neighbours' metrics with it.
     max_round_steps = 1
 
-    def __init__(self, chain: Chain) -> None:
-        self._chain = chain
+    def __init__(self, lockstep: Lockstep) -> None:
+        self._lockstep = lockstep
 
     def launch(self) -> None:
-        self._chain.step()
+        with on_work_stream(self._lockstep.device):
+            self._lockstep.step()
 
     def settle(self, applied: int) -> None:
         if not applied:
-            raise NonFiniteStepError("the loss, its gradient or the new weights were not finite")
+            raise self._lockstep.refusal()
 
     def hidden_bytes(self) -> int:
         return 0
@@ -52,39 +50,45 @@ class EagerLauncher:
 class GraphLauncher:
     """Replays the whole step as one CUDA graph.
 
-    The first step runs eagerly, which also warms up what the capture needs. So does a step whose
-    replay was not applied: run eagerly, it either raises the true error or shows that a solve needs
-    more steps than the graph had room for. It gets the batch and noise that the replay had, so the
-    chain shows no trace of it.
+    A phase's first step runs eagerly, which also warms up what the capture needs. So does a step
+    whose replay was not applied: run eagerly, it either raises the true error or shows that a solve
+    needs more steps than the graph had room for. It gets the batches and noise that the replay had,
+    so the chains show no trace of it.
     """
 
-    def __init__(self, chain: Chain) -> None:
-        self._chain, self._eager = chain, EagerLauncher(chain)
+    def __init__(self, lockstep: Lockstep) -> None:
+        self._lockstep, self._eager = lockstep, EagerLauncher(lockstep)
+        self._generators = [chain.generator for chain in lockstep.chains]
+        self._launched_phase: Phase | None = None
         self._graph: torch.cuda.CUDAGraph | None = None
         self._working_set_bytes = 0
-        self._noise_offsets: list[int] = []
-        self._unrolled = [block for block in chain.blocks if block.engine()[0] == "torch"]
+        self._noise_offsets: list[list[int]] = []
+        blocks = (block for chain in lockstep.chains for block in chain.blocks)
+        self._unrolled = [block for block in blocks if block.engine()[0] == "torch"]
         self._steps_unreviewed = 0
 
     @property
     def max_round_steps(self) -> int:
-        return (self._eager if self._graph is None else self._chain).max_round_steps
+        return (self._eager if self._graph is None else self._lockstep).max_round_steps
 
     def launch(self) -> None:
-        if self._graph is not None:
-            self._noise_offsets.append(self._chain.generator.get_offset())
-            self._graph.replay()
-            return
-        with on_work_stream(self._chain.device):
+        self._launched_phase = self._lockstep.phase
+        if self._graph is None:
             self._eager.launch()
+        else:
+            self._noise_offsets.append([each.get_offset() for each in self._generators])
+            self._graph.replay()
 
     def settle(self, applied: int) -> None:
-        if self._graph is None:
+        if self._lockstep.phase is not self._launched_phase:
+            self._graph = None
+        elif self._graph is None:
             self._eager.settle(applied)
             self._fit_unrolling()
             self._graph = self._capture()
         elif applied < len(self._noise_offsets):
-            self._chain.generator.set_offset(self._noise_offsets[applied])
+            for each, offset in zip(self._generators, self._noise_offsets[applied], strict=True):
+                each.set_offset(offset)
             self._graph = None
         else:
             self._steps_unreviewed += applied
@@ -106,15 +110,16 @@ class GraphLauncher:
         return before != [block.unrolled_steps for block in self._unrolled]
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        graph, stream = torch.cuda.CUDAGraph(), work_stream(self._chain.device)
+        graph, stream = torch.cuda.CUDAGraph(), work_stream(self._lockstep.device)
         # Older releases of torch need this; newer ones find the generator and deprecate the call.
         if hasattr(graph, "register_generator_state"):
             with warnings.catch_warnings(action="ignore"):
-                graph.register_generator_state(self._chain.generator)
+                for generator in self._generators:
+                    graph.register_generator_state(generator)
         torch.cuda.reset_peak_memory_stats()
         # The draw writer's thread may wait on an event meanwhile, which global mode forbids.
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            self._chain.step()
+            self._lockstep.step()
         self._working_set_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         return graph

@@ -1,55 +1,80 @@
 """The step loop. It is the same on every device."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from bnode.solvers import SolverError
+import numpy as np
+
 from bnode.spec.job import JobSpec
-from bnode.training.chain import Chain
-from bnode.training.failures import explain_failed_step
-from bnode.training.launcher import Launcher, NonFiniteStepError
+from bnode.training.failures import StepError
+from bnode.training.launcher import Launcher
+from bnode.training.lockstep import Lockstep
 from bnode.training.meter import Meter
 from bnode.training.monitor import Monitor
-from bnode.training.observer import Observer
+from bnode.training.observer import Columns, Observer
 from bnode.training.outbox import Outbox
+from bnode.training.recovery import Recovery
 
 # Long enough to hide the wait at a round's end, short enough for live progress and a quick cancel.
 ROUND_SECONDS = 0.2
 
 
-def sample(
-    spec: JobSpec,
-    chain: Chain,
-    launcher: Launcher,
-    meter: Meter,
-    monitor: Monitor,
-    outbox: Outbox,
-    observer: Observer,
-) -> None:
-    """Runs the chain to the job's last step, or until the observer asks it to stop."""
-    kept, done, step_seconds = spec.run.kept_steps, 0, ROUND_SECONDS
-    try:
-        while done < spec.run.steps and not observer.should_stop():
-            length = min(launcher.max_round_steps, 1 + int(ROUND_SECONDS / step_seconds))
-            first_without_room = kept.start + (bisect_right(kept, done) + outbox.room) * kept.step
-            steps = range(done + 1, min(done + length + 1, spec.run.steps + 1, first_without_room))
+@dataclass
+class Loop:
+    spec: JobSpec
+    lockstep: Lockstep
+    launcher: Launcher
+    meter: Meter
+    monitors: Sequence[Monitor]
+    outbox: Outbox
+    observer: Observer
+    step_seconds: float = float("inf")
 
-            chain.begin_round(steps)
-            for step in steps:
-                launcher.launch()
-                if step in kept:
-                    outbox.stage(step, chain.position)
+    def run(self) -> None:
+        """Runs the chains to the job's last step, or until the observer asks them to stop."""
+        recovery = Recovery(self.spec, self.lockstep, self.outbox, self.observer)
+        while self.lockstep.done < self.spec.run.steps and not self.observer.should_stop():
+            try:
+                self._take(*self._plan_round(recovery.next_snapshot))
+            except StepError as error:
+                recovery.go_back(error)
+            else:
+                recovery.after_round()
+
+    def _take(self, steps: range, kept: Sequence[int]) -> None:
+        self.lockstep.begin_round(steps)
+        for step in steps:
+            self.launcher.launch()
+            if step in kept:
+                self.outbox.stage(step, self.lockstep.positions)
+            for monitor in self.monitors:
                 monitor.after(step)
-                meter.read()
-            meter.read_round()
-            metrics = chain.end_round()
+            self.meter.read()
+        self.meter.read_round()
+        metrics = self.lockstep.end_round()
 
-            applied = len(metrics["loss"])
-            metrics |= meter.collect(applied) | monitor.collect(steps[:applied])
-            done += applied
-            if applied:
-                observer.steps_taken(metrics)
-                step_seconds = metrics["step_seconds"].mean()
-            outbox.release(done)
-            launcher.settle(applied)
-    except (SolverError, NonFiniteStepError) as error:
-        raise explain_failed_step(spec, done + 1, chain.position, error) from error
+        applied = range(steps.start, self.lockstep.done + 1)
+        metrics |= self._readings(applied)
+        if applied:
+            self.observer.steps_taken(steps.start, metrics)
+            self.step_seconds = metrics["step_seconds"].mean()
+        self.outbox.release(self.lockstep.done)
+        self.launcher.settle(len(applied))
+
+    def _plan_round(self, next_snapshot: int) -> tuple[range, Sequence[int]]:
+        """Its steps, and those of them that are kept."""
+        done, kept = self.lockstep.done, self.spec.kept_steps
+        length = min(self.launcher.max_round_steps, 1 + int(ROUND_SECONDS / self.step_seconds))
+        last = min(done + length, next_snapshot, self.spec.timeline.phase(done + 1)[1])
+        due = kept[bisect_right(kept, done) : bisect_right(kept, last)]
+        if len(due) > self.outbox.room:
+            last = due[self.outbox.room] - 1
+        return range(done + 1, last + 1), due
+
+    def _readings(self, steps: range) -> Columns:
+        """The meter's are of the whole job, so every chain shows the same."""
+        shape, scores = (len(self.monitors), len(steps)), [m.collect(steps) for m in self.monitors]
+        readings = self.meter.collect(len(steps))
+        shared = {name: np.broadcast_to(column, shape) for name, column in readings.items()}
+        return shared | {name: np.stack([each[name] for each in scores]) for name in scores[0]}

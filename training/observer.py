@@ -8,12 +8,15 @@ from numpy.typing import NDArray
 
 from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import Shard
+from bnode.spec.job import JobSpec
 
 Columns = dict[str, NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
 class Setup:
+    spec: JobSpec
+    """With the step size that the trial found, if it named none."""
     manifest: Manifest
     engine: str | None
     """The engines of the ODE blocks, joined by `+` if they differ; None if there is no block."""
@@ -21,17 +24,28 @@ class Setup:
     environment: dict[str, object]
 
 
+@dataclass(frozen=True)
+class Divergence:
+    chain: int
+    step: int
+    back_to: int
+    """The job goes on from the state after this step."""
+    cause: str
+
+
 class Observer(Protocol):
     def started(self, setup: Setup) -> None: ...
 
     def warn(self, message: str) -> None: ...
 
-    def steps_taken(self, metrics: Columns) -> None:
-        """One value a metric for each of the next steps. Called by the step loop: be quick."""
+    def steps_taken(self, first_step: int, metrics: Columns) -> None:
+        """Each is shaped [chain, step]. After a divergence, steps come again. Be quick."""
         ...
 
+    def diverged(self, divergence: Divergence) -> None: ...
+
     def shard_written(self, shard: Shard) -> None:
-        """Called in order, from the writer's thread."""
+        """Called in order, but not always from the same thread."""
         ...
 
     def should_stop(self) -> bool: ...

@@ -1,14 +1,17 @@
 """Carries draws from the device to shards on disk, in bounded memory.
 
-A kept step's weights are copied aside on the device. Once its round is known to be good they
+A kept step's weights are copied aside on the device. Once its round is known to be applied they
 cross, on a side stream, into one of a few pinned slabs, and a background thread writes each slab
 as a shard. When every slab is waiting for the disk, so does the chain.
 """
 
+import math
 import time
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +20,8 @@ from torch import Tensor
 
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import Manifest
-from bnode.posterior.shards import Shard, write_shard
-from bnode.training.failures import explain_failed_write
+from bnode.posterior.shards import Shard
+from bnode.training.quarantine import Quarantine
 
 SLABS = 4
 SLAB_BYTES = 16 << 20
@@ -34,10 +37,10 @@ class Outbox:
         device: torch.device,
         written: Callable[[Shard], None],
     ) -> None:
-        self._folder, self._manifest, self._written = folder, manifest, written
         folder.mkdir(parents=True, exist_ok=True)
-        size = manifest.parameter_count
-        shape = max(1, SLAB_BYTES // (VALUE_BYTES * size)), size
+        self._quarantine = Quarantine(folder, manifest, written)
+        draw = manifest.chains, manifest.parameter_count
+        shape = max(1, SLAB_BYTES // (VALUE_BYTES * math.prod(draw))), *draw
         self._staging = torch.empty(shape, device=device)
         self._staged_steps: list[int] = []
 
@@ -49,19 +52,23 @@ class Outbox:
         self._slab, self._slab_steps, self._slab_opened = self._free.pop(), list[int](), 0.0
         # A new thread starts on GPU 0, and would open a context there to wait for an event.
         self._writer = ThreadPoolExecutor(1, "shard-writer", self._streams.set_device, (device,))
-        self._writes: deque[Future[Tensor]] = deque()
-        self._draws_sent = 0
-        self.shards: list[Shard] = []
+        self._tasks: deque[Future[Tensor | None]] = deque()
+        self._good_step = self._last_sent_step = 0
+
+    @property
+    def shards(self) -> list[Shard]:
+        return self._quarantine.announced
 
     @property
     def room(self) -> int:
         """The most draws that may be staged before the next `release`."""
         return len(self._slab) - len(self._slab_steps)
 
-    def stage(self, step: int, position: Tensor) -> None:
+    def stage(self, step: int, positions: Sequence[Tensor]) -> None:
         if not self._staged_steps:
             self._copied.wait()
-        self._staging[len(self._staged_steps)].copy_(position)
+        for row, position in zip(self._staging[len(self._staged_steps)], positions, strict=True):
+            row.copy_(position)
         self._staged_steps.append(step)
 
     def release(self, last_applied_step: int) -> None:
@@ -82,45 +89,53 @@ class Outbox:
             not self.room or time.monotonic() - self._slab_opened > SLAB_SECONDS
         ):
             self._send_slab()
-            self._reclaim_slabs()
+            self._collect_tasks()
             self._slab = self._free.pop()
 
+    def confirm(self, good_step: int) -> None:
+        """Says that the draws up to this step will never be discarded."""
+        if self._last_sent_step > self._good_step:
+            self._submit(partial(self._quarantine.clear, good_step))
+        self._good_step = good_step
+
+    def discard_after(self, good_step: int) -> None:
+        del self._slab_steps[bisect_right(self._slab_steps, good_step) :]
+        self._submit(partial(self._quarantine.discard_after, good_step))
+
     def close(self) -> None:
-        """Returns once every released draw is on disk."""
-        with self._writer:
-            if self._slab_steps:
-                self._send_slab()
-            while self._writes:
-                self._writes.popleft().result()
+        """Returns once every draw that was released and not discarded is on disk and announced."""
+        try:
+            with self._writer:
+                if self._slab_steps:
+                    self._send_slab()
+                while self._tasks:
+                    self._tasks.popleft().result()
+        finally:
+            self._quarantine.clear(math.inf)
 
     def _send_slab(self) -> None:
-        previous = self._writes[-1] if self._writes else None
-        work = self._slab, self._slab_steps, self._draws_sent, self._copied, previous
-        self._writes.append(self._writer.submit(self._write, *work))
-        self._draws_sent += len(self._slab_steps)
-        self._slab_steps = []
+        work = self._slab, self._slab_steps, self._copied, self._good_step
+        self._submit(partial(self._write, *work))
+        self._last_sent_step, self._slab_steps = self._slab_steps[-1], []
 
-    def _reclaim_slabs(self) -> None:
+    def _submit(self, task: Callable[[], Tensor | None]) -> None:
+        previous = self._tasks[-1] if self._tasks else None
+        self._tasks.append(self._writer.submit(_after, previous, task))
+
+    def _collect_tasks(self) -> None:
         """Waits for the writer if no slab is free, and raises what it raised."""
-        while self._writes and (self._writes[0].done() or not self._free):
-            self._free.append(self._writes.popleft().result())
+        while self._tasks and (self._tasks[0].done() or not self._free):
+            if (slab := self._tasks.popleft().result()) is not None:
+                self._free.append(slab)
 
-    def _write(
-        self,
-        slab: Tensor,
-        steps: list[int],
-        first: int,
-        copied: Any,
-        previous: Future[Tensor] | None,
-    ) -> Tensor:
-        if previous is not None:
-            previous.result()  # After a failed write, a later shard would leave a gap in the draws.
+    def _write(self, slab: Tensor, steps: list[int], copied: Any, good_step: int) -> Tensor:
         copied.synchronize()
-        draws = slab[None, : len(steps)].numpy()
-        try:
-            shard = write_shard(self._folder, self._manifest, first, steps, draws)
-        except OSError as error:
-            raise explain_failed_write(steps[0], error) from error
-        self._written(shard)
-        self.shards.append(shard)
+        self._quarantine.admit(steps, slab[: len(steps)].transpose(0, 1).numpy())
+        self._quarantine.clear(good_step)
         return slab
+
+
+def _after(previous: Future[Any] | None, task: Callable[[], Tensor | None]) -> Tensor | None:
+    if previous is not None:
+        previous.result()  # After a failed write, a later shard would leave a gap in the draws.
+    return task()

@@ -1,9 +1,13 @@
-"""A job's random streams. Each follows from the seed alone; no global generator is used."""
+"""A job's random streams. Each follows from the seed and its chain's number alone."""
 
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bnode.data.splits import Splits
+from bnode.models.network import Network
+from bnode.spec.job import JobSpec
 
 
 class Stream(IntEnum):
@@ -13,24 +17,36 @@ class Stream(IntEnum):
     """The sampler's, and that of dropout and augmentation."""
 
 
-def stream_seed(seed: int, stream: Stream) -> int:
-    (state,) = np.random.SeedSequence(seed, spawn_key=[stream]).generate_state(1, np.uint64)
+def stream_seed(seed: int, stream: Stream, chain: int) -> int:
+    (state,) = _sequence(seed, chain, stream).generate_state(1, np.uint64)
     return int(state)
+
+
+def first_network(spec: JobSpec, splits: Splits, chain: int) -> Network:
+    """On the CPU, so that a seed gives the same first weights on every device."""
+    seed = stream_seed(spec.run.seed, Stream.INITIAL_WEIGHTS, chain)
+    described = splits.info.input_shape, splits.scaling, splits.target_scaling
+    return Network.of_job(spec, *described, seed)
+
+
+def _sequence(seed: int, chain: int, *key: int) -> np.random.SeedSequence:
+    # A seed has at most 64 bits, so no two pairs of seed and chain meet.
+    return np.random.SeedSequence(seed + (chain << 64), spawn_key=key)
 
 
 class BatchOrder:
     """Shuffles anew each epoch. The few examples that do not fill a batch sit that epoch out."""
 
-    def __init__(self, examples: int, batch_size: int, seed: int) -> None:
-        self._examples, self.batch_size, self._seed = examples, batch_size, seed
-        self._epoch, self._order = -1, np.arange(examples)
+    def __init__(self, examples: int, batch_size: int, seed: int, chains: int = 1) -> None:
+        self._examples, self._batch_size, self._seed = examples, batch_size, seed
+        self._epoch, self._orders = -1, np.empty((chains, examples), np.int64)
 
     def batch(self, step: int) -> NDArray[np.int64]:
-        epoch, index = divmod(step - 1, self._examples // self.batch_size)
+        """Each chain's batch, end to end."""
+        epoch, index = divmod(step - 1, self._examples // self._batch_size)
         if epoch != self._epoch:
-            seed = np.random.SeedSequence(self._seed, spawn_key=[Stream.BATCHES, epoch])
-            self._epoch, self._order = (
-                epoch,
-                np.random.default_rng(seed).permutation(self._examples),
-            )
-        return self._order[index * self.batch_size :][: self.batch_size]
+            for chain, order in enumerate(self._orders):
+                seed = _sequence(self._seed, chain, Stream.BATCHES, epoch)
+                order[:] = np.random.default_rng(seed).permutation(self._examples)
+            self._epoch = epoch
+        return self._orders[:, index * self._batch_size :][:, : self._batch_size].flatten()

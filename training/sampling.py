@@ -1,4 +1,4 @@
-"""Puts a job's parts together and runs its chain."""
+"""Puts a job's parts together and runs its chains."""
 
 from contextlib import closing
 from pathlib import Path
@@ -11,45 +11,43 @@ from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import StoredDraws
 from bnode.spec.job import JobSpec
 from bnode.spec.layers import Ode
-from bnode.training.chain import Chain
 from bnode.training.environment import choose_engines, describe_environment
 from bnode.training.launcher import EagerLauncher, GraphLauncher
-from bnode.training.loop import sample
+from bnode.training.lockstep import Lockstep
+from bnode.training.loop import Loop
 from bnode.training.meter import CpuMeter, CudaMeter
 from bnode.training.monitor import Monitor
 from bnode.training.observer import Observer, Setup
 from bnode.training.outbox import Outbox
-from bnode.training.randomness import Stream, stream_seed
+from bnode.training.randomness import first_network
+from bnode.training.step_search import find_step_size
 
 
 def draw_samples(
     spec: JobSpec, splits: Splits, device: torch.device, folder: Path, observer: Observer
 ) -> StoredDraws:
-    """Whether it ends, is stopped or fails, every draw kept until then is in `folder`."""
+    """Whether it ends, is stopped or fails, every good draw kept until then is in `folder`."""
     torch.backends.cudnn.deterministic = spec.run.deterministic
-    network = first_network(spec, splits).to(device)
-    setup = _describe(spec, splits, network, device)
+    networks = [first_network(spec, splits, n).to(device) for n in range(spec.sampler.chains)]
+    if spec.sampler.lacks_step_size:
+        spec = find_step_size(spec, splits, device, observer.should_stop)
+    setup = _describe(spec, splits, networks[0], device)
     observer.started(setup)
+    if observer.should_stop():
+        return StoredDraws(folder, setup.manifest, [])
     on_gpu, obstacle = device.type == "cuda", _graph_obstacle(spec, splits)
     if on_gpu and obstacle:
         observer.warn(
             f"Steps run many times slower than they would in a CUDA graph, as {obstacle}."
         )
 
-    chain = Chain(spec, network, splits.train)
-    launcher = GraphLauncher(chain) if on_gpu and not obstacle else EagerLauncher(chain)
-    monitor = Monitor(spec, network, splits.held_out.get("validation"), observer.warn)
+    lockstep, validation = Lockstep(spec, networks, splits.train), splits.held_out.get("validation")
+    launcher = GraphLauncher(lockstep) if on_gpu and not obstacle else EagerLauncher(lockstep)
+    monitors = [Monitor(spec, network, validation, observer.warn) for network in networks]
     with closing(Outbox(folder, setup.manifest, device, observer.shard_written)) as outbox:
         meter = CudaMeter(launcher.hidden_bytes, observer.warn) if on_gpu else CpuMeter()
-        sample(spec, chain, launcher, meter, monitor, outbox, observer)
+        Loop(spec, lockstep, launcher, meter, monitors, outbox, observer).run()
     return StoredDraws(folder, setup.manifest, outbox.shards)
-
-
-def first_network(spec: JobSpec, splits: Splits) -> Network:
-    """On the CPU, so that a seed gives the same first weights on every device."""
-    seed = stream_seed(spec.run.seed, Stream.INITIAL_WEIGHTS)
-    described = splits.info.input_shape, splits.scaling, splits.target_scaling
-    return Network.of_job(spec, *described, seed)
 
 
 def _describe(spec: JobSpec, splits: Splits, network: Network, device: torch.device) -> Setup:
@@ -67,7 +65,8 @@ def _describe(spec: JobSpec, splits: Splits, network: Network, device: torch.dev
     names = "+".join(sorted({name for name, _ in engines.values()}))
     reasons = "; ".join(f"{place}: {name}, as {why}" for place, (name, why) in engines.items())
     inputs = {"seed": spec.run.seed, "dataset_sha256": splits.info.sha256}
-    return Setup(manifest, names or None, reasons or None, describe_environment(device) | inputs)
+    environment = describe_environment(device) | inputs
+    return Setup(spec, manifest, names or None, reasons or None, environment)
 
 
 def _graph_obstacle(spec: JobSpec, splits: Splits) -> str | None:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from bnode.solvers import SolverError, solve
 from bnode.solvers.capture import is_capturing
 from bnode.solvers.engines import choose_engine
+from bnode.solvers.fused.engine import forget_tape
 from bnode.solvers.options import Options
 from bnode.spec.dataset import Shape
 from bnode.spec.layers import Ode
@@ -44,6 +45,11 @@ class OdeBlock(nn.Module):
             attempts = solution.accepted_steps + solution.rejected_steps
             self.most_attempts.clamp_(min=attempts.max())
         return solution.ys[-1]
+
+    def forget_solves(self) -> None:
+        """Gives up the room that earlier solves needed, which a diverging chain makes enormous."""
+        self.most_attempts.zero_()
+        forget_tape(self.field)
 
     def engine(self) -> tuple[str, str]:
         """The engine that solves this block on its present device, and the reason."""

@@ -18,21 +18,27 @@ VALUE = np.dtype("<f8")
 Column = NDArray[np.float64]
 
 
-def append(session: Session, job_id: str, first_step: int, columns: Mapping[str, Column]) -> None:
-    """Adds the values of the steps from `first_step`, which follows the last one stored."""
-    query = select(MetricChunk).filter_by(job_id=job_id, first_step=_chunk_start(first_step))
-    open_chunks = {chunk.name: chunk for chunk in session.scalars(query)}
-    for name, values in columns.items():
-        stop = first_step + len(values)
-        for start in range(_chunk_start(first_step), stop, CHUNK_STEPS):
-            piece = values[max(start - first_step, 0) : start + CHUNK_STEPS - first_step]
-            data = piece.astype(VALUE).tobytes()
-            if start < first_step:
-                open_chunks[name].data += data
-            else:
-                session.add(
-                    MetricChunk(job_id=job_id, chain=0, name=name, first_step=start, data=data)
+def write(session: Session, job_id: str, first_step: int, columns: Mapping[str, Column]) -> None:
+    """Stores values shaped [chain, step] from `first_step`, over any that were there.
+
+    Later steps' values are left, so that a reader who saw the job further on still finds them.
+    """
+    query = select(MetricChunk).filter_by(job_id=job_id)
+    query = query.where(MetricChunk.first_step >= _chunk_start(first_step))
+    chunks = {(each.chain, each.name, each.first_step): each for each in session.scalars(query)}
+    for name, rows in columns.items():
+        for chain, values in enumerate(rows):
+            for start in range(_chunk_start(first_step), first_step + len(values), CHUNK_STEPS):
+                piece = values[max(start - first_step, 0) : start + CHUNK_STEPS - first_step]
+                data, at = (
+                    piece.astype(VALUE).tobytes(),
+                    max(first_step - start, 0) * VALUE.itemsize,
                 )
+                if chunk := chunks.get((chain, name, start)):
+                    chunk.data = chunk.data[:at] + data + chunk.data[at + len(data) :]
+                else:
+                    key = {"job_id": job_id, "chain": chain, "name": name, "first_step": start}
+                    session.add(MetricChunk(**key, data=data))
 
 
 def names(session: Session, job_id: str) -> Sequence[str]:

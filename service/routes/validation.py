@@ -87,7 +87,7 @@ def validate(service: Service, document: object) -> Validation:
         layers=layers,
         parameter_count=estimate.parameter_count(spec, dataset),
         total_steps=spec.run.steps,
-        draws=len(spec.run.kept_steps),
+        draws=len(spec.kept_steps),
         devices=devices,
         gpu_memory_bytes=memory_bytes,
         disk_bytes=disk_bytes,

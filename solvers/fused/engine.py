@@ -19,7 +19,7 @@ from bnode.solvers.span import Field, Span
 FIRST_TAPE_STEPS = 8
 
 # The tape length that each field has needed so far, so that only its first long solve is redone.
-_tape_steps: WeakKeyDictionary[DenseField, int] = WeakKeyDictionary()
+_tape_steps: WeakKeyDictionary[Field, int] = WeakKeyDictionary()
 
 
 def obstacle(field: Field, y0: Tensor, options: Options) -> str | None:
@@ -76,6 +76,10 @@ def solve(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcom
         _tape_steps[field] = needed + needed // 2
         del ys  # It keeps the short tape alive.
     return Outcome(ys, *counts[:3])
+
+
+def forget_tape(field: Field) -> None:
+    _tape_steps.pop(field, None)
 
 
 class _FusedSolve(torch.autograd.Function):

@@ -46,17 +46,20 @@ def test_a_finished_job_never_changes(service, enqueue):
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from([1, 7, 1023, 1024, 1025, 2500]), min_size=1, max_size=4), st.data())
-def test_metrics_read_back_however_they_were_appended(service, enqueue, lengths, data):
+def test_metrics_read_back_however_they_were_written(service, enqueue, lengths, data):
     job_id, total = enqueue(), sum(lengths)
     values = np.arange(total) + 2.0**40
     values[::5] = np.nan
+    chains = np.stack([-values, values])
     for stop, length in zip(np.cumsum(lengths).tolist(), lengths, strict=True):
+        stale = np.zeros((2, data.draw(st.sampled_from([1, 30, 1100]))))
         with service.database.writing() as session:
-            metrics.append(session, job_id, stop - length + 1, {"x": values[stop - length : stop]})
+            for rows in (stale, chains[:, stop - length : stop]):
+                metrics.write(session, job_id, stop - length + 1, {"x": rows})
     start = data.draw(st.integers(1, total))
     stop = data.draw(st.integers(start, total + 1))
     with service.database.reading() as session:
-        read = metrics.read(session, job_id, 0, "x", range(start, stop))
+        read = metrics.read(session, job_id, 1, "x", range(start, stop))
     np.testing.assert_array_equal(read, values[start - 1 : stop - 1])
 
 

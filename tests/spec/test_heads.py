@@ -111,10 +111,10 @@ def test_blocks_nested_without_end_are_refused():
 def test_an_optimiser_keeps_its_last_weights_unless_told_otherwise():
     adam = {"sampler": {"type": "adam"}}
     resolved = examined(TWO, [dense(2)], **adam)
-    assert list(resolved.spec.run.kept_steps) == [10]
+    assert list(resolved.spec.kept_steps) == [10]
     assert "point estimate" in resolved.warnings[0]
     told = examined(TWO, [dense(2)], run={"steps": 10, "burn_in": 7}, **adam)
-    assert list(told.spec.run.kept_steps) == [8, 9, 10]
+    assert list(told.spec.kept_steps) == [8, 9, 10]
 
 
 def test_an_unscaled_target_may_be_bounded():

@@ -20,9 +20,9 @@ SOLVER = [*LAYERS, 7, "solver"]
         (["sampler", "type"], "hmc", "sampler.type", "sgld"),
         (["sampler", "step_size"], -1, "sampler.step_size", "greater than 0"),
         (["sampler", "step_size"], float("nan"), "sampler.step_size", "finite"),
-        (["sampler", "step_size"], {"type": "cosine"}, "sampler.step_size.initial", "required"),
+        (["sampler", "step_size"], {"type": "constant"}, "sampler.step_size.value", "required"),
         (["sampler", "step_size"], {"schedule": "cosine"}, "sampler.step_size.type", "required"),
-        (["sampler", "chains"], 4, "sampler.chains", "one chain"),
+        (["sampler", "chains"], 65, "sampler.chains", "less than or equal to 64"),
         (["sampler", "sgld"], {}, "sampler.sgld", "Unknown key"),
         (["preset"], "cifar", "preset", "digits-sgld"),
         (["name"], "a\nb", "name", "control characters"),
@@ -91,7 +91,7 @@ def check_spec_or_spec_error(document):
     else:
         stored = json.loads(spec.model_dump_json())
         assert JobSpec.model_validate(stored) == spec == resolved(stored)
-        assert spec.run.kept_steps
+        assert spec.kept_steps
         return
     assert messages
     assert "".join(messages).encode(), "A message must be fit to send as UTF-8."

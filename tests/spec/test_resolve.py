@@ -17,7 +17,7 @@ def test_the_reference_job_resolves_with_every_default_filled_in():
     spec = resolved(REFERENCE)
     assert spec.run.steps == 5 * (54_000 // 128)
     assert spec.run.burn_in == spec.run.steps // 2
-    assert 90 <= len(spec.run.kept_steps) <= 100
+    assert 90 <= len(spec.kept_steps) <= 100
     assert spec.model.layers[8].solver.max_steps == 1000
 
 
@@ -46,7 +46,7 @@ def test_a_step_is_kept_when_it_is_a_multiple_of_thin_past_burn_in(steps, burn_i
     document = with_run(steps=steps, burn_in=burn_in, thin=thin)
     expected = [s for s in range(1, steps + 1) if s > burn_in and (s - burn_in) % thin == 0]
     if expected:
-        assert list(resolved(document).run.kept_steps) == expected
+        assert list(resolved(document).kept_steps) == expected
     else:
         assert "No draw would be kept" in only_mistake(document).message
 
@@ -63,7 +63,7 @@ def test_a_preset_samples_its_model_at_temperature_one(name):
 def test_a_preset_can_be_lengthened_or_cut_short(name):
     one, two = (resolved({"preset": name, "run": {"epochs": n}}).run.steps for n in (1, 2))
     assert two == 2 * one
-    assert list(resolved({"preset": name, "run": {"steps": 1}}).run.kept_steps) == [1]
+    assert list(resolved({"preset": name, "run": {"steps": 1}}).kept_steps) == [1]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Small jobs on the digits, and an observer that remembers everything."""
 
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,18 @@ from bnode.posterior.export import Export, Selection
 from bnode.posterior.shards import StoredDraws
 from bnode.spec.resolve import merge, resolve
 from bnode.training import outbox
-from bnode.training.chain import Chain
 from bnode.training.environment import open_device
-from bnode.training.sampling import draw_samples, first_network
+from bnode.training.lockstep import Lockstep
+from bnode.training.randomness import first_network
+from bnode.training.sampling import draw_samples
 
 BUILT_IN = Catalog(*[Path(__file__).with_name("no-data")] * 2)
 POOLED = [{"type": "max_pool", "size": 4}, {"type": "flatten"}]
 LOGITS = {"type": "dense", "units": 10}
 LINEAR_MODEL = {"layers": [*POOLED, LOGITS]}
+# This prior's curvature makes SGLD blow up by a tenth a step at that step size, but not at half.
+UNSTABLE = {"model": LINEAR_MODEL, "prior": {"scale": 0.001}}
+UNSTABLE_SIZE = 2.1 * 1293 * 0.001**2
 
 
 def ode_model(depth=1, **solver):
@@ -44,25 +49,28 @@ def splits_for(data):
 
 
 def new_chain(spec, device="cpu", train=None, splits=None):
-    """The chain that the job would start with, and its network."""
+    """The chains that the job would start with, and the first one's network."""
     splits = splits or splits_for(spec.data)
-    network = first_network(spec, splits)
-    return Chain(spec, network.to(open_device(device)), train or splits.train), network
+    numbers, device = range(spec.sampler.chains), open_device(device)
+    networks = [first_network(spec, splits, number).to(device) for number in numbers]
+    return Lockstep(spec, networks, train or splits.train), networks[0]
 
 
-def eager_positions(chain, steps):
+def eager_positions(lockstep, steps, chain=0):
     """The position after each step, with no launcher, loop or outbox in between."""
     positions = []
     for step in range(1, steps + 1):
-        chain.begin_round(range(step, step + 1))
-        chain.step()
-        positions.append(chain.position.to("cpu", copy=True))
+        lockstep.begin_round(range(step, step + 1))
+        lockstep.step()
+        lockstep.end_round()
+        positions.append(lockstep.positions[chain].to("cpu", copy=True))
     return torch.stack(positions).numpy()
 
 
 def limit_slabs(monkeypatch, spec, draws):
     """Slabs of so many draws, sent only when full."""
-    monkeypatch.setattr(outbox, "SLAB_BYTES", draws * new_chain(spec)[0].position.nbytes)
+    draw_bytes = sum(position.nbytes for position in new_chain(spec)[0].positions)
+    monkeypatch.setattr(outbox, "SLAB_BYTES", draws * draw_bytes)
     monkeypatch.setattr(outbox, "SLAB_SECONDS", float("inf"))
 
 
@@ -71,6 +79,7 @@ class Job:
         self.spec, self.folder, self.device, self.stop_after = spec, folder, device, stop_after
         self.splits = splits or splits_for(spec.data)
         self.warnings, self.rounds, self.shards, self.steps_done = [], [], [], 0
+        self.divergences = []
 
     def run(self):
         self.returned = draw_samples(
@@ -84,9 +93,13 @@ class Job:
     def warn(self, message):
         self.warnings.append(message)
 
-    def steps_taken(self, metrics):
-        self.rounds.append(metrics)
-        self.steps_done += len(metrics["loss"])
+    def steps_taken(self, first_step, metrics):
+        self.rounds = [(first, taken) for first, taken in self.rounds if first < first_step]
+        self.rounds.append((first_step, metrics))
+        self.steps_done = first_step + metrics["loss"].shape[1] - 1
+
+    def diverged(self, divergence):
+        self.divergences.append(divergence)
 
     def shard_written(self, shard):
         self.shards.append(shard)
@@ -96,20 +109,25 @@ class Job:
 
     @property
     def metrics(self):
-        return {name: np.concatenate([r[name] for r in self.rounds]) for name in self.rounds[0]}
+        return self.metrics_of(0)
+
+    def metrics_of(self, chain):
+        rounds = [metrics for _, metrics in self.rounds]
+        return {name: np.concatenate([r[name][chain] for r in rounds]) for name in rounds[0]}
 
     @property
     def stored(self):
         """What the observer was told of, which is all that is known of a job that failed."""
         return StoredDraws(self.folder, self.setup.manifest, self.shards)
 
-    def flat_draws(self):
-        names, draws = self.setup.manifest.parameters, self.stored.read(range(self.stored.count))
+    def flat_draws(self, chain=0):
+        names, count = self.setup.manifest.parameters, self.stored.count
+        draws = (next(islice(self.stored.read(range(n, n + 1)), chain, None)) for n in range(count))
         return np.array([np.concatenate([draw[name].ravel() for name in names]) for draw in draws])
 
     def download(self, path, **selected):
         everything = {
-            "chains": [0],
+            "chains": range(self.spec.sampler.chains),
             "draws": range(self.stored.count),
             "parameters": list(self.setup.manifest.parameters),
         }

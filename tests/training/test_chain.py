@@ -15,15 +15,16 @@ STEP_SIZE, PRIOR_SCALE = 0.01, 0.1
 def first_step(spec):
     """The start, the batch's mean loss and its gradient, the noise, and where the chain went."""
     chain, _ = new_chain(spec)
-    start, train = chain.position.clone(), splits_for(spec.data).train
+    start, train = chain.positions[0].clone(), splits_for(spec.data).train
     batch = train.take(BatchOrder(len(train.labels), spec.data.batch_size, spec.run.seed).batch(1))
     _, twin = new_chain(spec)
     logits = twin(torch.from_numpy(batch.inputs))
     loss = -logits.log_softmax(dim=1)[range(len(logits)), batch.labels].mean()
-    noise = torch.randn(len(start), generator=chain.generator.clone_state())
-    end = torch.from_numpy(eager_positions(chain, 1)[0])
-    assert chain.end_round()["loss"] == pytest.approx([loss.item()])
-    return start, FlatWeights(twin).gradient(loss), noise, end
+    noise = torch.randn(len(start), generator=chain.chains[0].generator.clone_state())
+    chain.begin_round(range(1, 2))
+    chain.step()
+    assert chain.end_round()["loss"][0] == pytest.approx([loss.item()])
+    return start, FlatWeights(twin).gradient(loss), noise, chain.positions[0]
 
 
 @pytest.mark.parametrize(("batch_size", "temperature"), [(8, 1.0), (64, 0.25)])
@@ -78,8 +79,8 @@ def test_a_round_of_many_steps_equals_as_many_rounds_of_one():
     chain.begin_round(range(1, 7))
     for _ in range(6):
         chain.step()
-    assert len(chain.end_round()["loss"]) == 6
-    np.testing.assert_array_equal(chain.position, eager_positions(new_chain(spec)[0], 6)[-1])
+    assert chain.end_round()["loss"].shape == (1, 6)
+    np.testing.assert_array_equal(chain.positions[0], eager_positions(new_chain(spec)[0], 6)[-1])
 
 
 def test_a_non_finite_gradient_freezes_the_rest_of_its_round():
@@ -90,8 +91,8 @@ def test_a_non_finite_gradient_freezes_the_rest_of_its_round():
     chain.begin_round(range(1, 6))
     for _ in range(5):
         chain.step()
-    assert len(chain.end_round()["loss"]) == 2
-    np.testing.assert_array_equal(chain.position, eager_positions(new_chain(spec)[0], 2)[-1])
+    assert chain.end_round()["loss"].shape == (1, 2)
+    np.testing.assert_array_equal(chain.positions[0], eager_positions(new_chain(spec)[0], 2)[-1])
 
 
 def test_each_epoch_visits_examples_once_in_an_order_fixed_by_the_seed():

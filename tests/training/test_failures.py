@@ -1,13 +1,11 @@
 import errno
-import math
 import threading
 
 import numpy as np
 import pytest
 
 from bnode.posterior.shards import write_shard
-from bnode.samplers import FlatWeights
-from bnode.training import outbox
+from bnode.training import outbox, quarantine
 from bnode.training.failures import JobError
 from tests.training.jobs import Job, eager_positions, limit_slabs, new_chain, ode_model, small_spec
 
@@ -17,9 +15,9 @@ def test_a_slow_disk_holds_the_chain_back_and_loses_nothing(tmp_path, monkeypatc
     limit_slabs(monkeypatch, job.spec, draws=2)
     room, leads, stepped = 2 * outbox.SLABS, [], threading.Condition()
 
-    def steps_taken(metrics):
+    def steps_taken(*taken):
         with stepped:
-            Job.steps_taken(job, metrics)
+            Job.steps_taken(job, *taken)
             stepped.notify()
 
     def write_only_once_the_chain_must_wait(folder, manifest, first, *rest):
@@ -30,7 +28,7 @@ def test_a_slow_disk_holds_the_chain_back_and_loses_nothing(tmp_path, monkeypatc
         return write_shard(folder, manifest, first, *rest)
 
     job.steps_taken = steps_taken
-    monkeypatch.setattr(outbox, "write_shard", write_only_once_the_chain_must_wait)
+    monkeypatch.setattr(quarantine, "write_shard", write_only_once_the_chain_must_wait)
     job.run()
     assert max(leads) == room
     np.testing.assert_array_equal(job.flat_draws(), eager_positions(new_chain(job.spec)[0], 30))
@@ -46,7 +44,7 @@ def test_a_failing_disk_fails_the_job_and_leaves_no_gap(tmp_path, monkeypatch, f
             raise OSError(errno.ENOSPC, "No space left on device")
         return write_shard(folder, manifest, first, *rest)
 
-    monkeypatch.setattr(outbox, "write_shard", fail_once)
+    monkeypatch.setattr(quarantine, "write_shard", fail_once)
     with pytest.raises(JobError, match=f"step {failing_draw + 1} .* No space left"):
         job.run()
     assert job.stored.steps() == list(range(1, failing_draw + 1))
@@ -59,27 +57,9 @@ def test_a_running_job_shows_draws_before_a_slab_is_full(tmp_path, monkeypatch):
     assert [shard.steps for shard in job.shards] == [[4], [8], [12]]
 
 
-@pytest.mark.parametrize("poison", [math.nan, math.inf])
-def test_a_non_finite_gradient_is_named_and_never_applied(tmp_path, monkeypatch, poison):
-    job, gradient, seen = Job(small_spec(), tmp_path), FlatWeights.gradient, []
-
-    def poisoned_at_step_five(weights, loss):
-        seen.append(weights)
-        values = gradient(weights, loss)
-        if len(seen) == 5:
-            values[7] = poison
-        return values
-
-    monkeypatch.setattr(FlatWeights, "gradient", poisoned_at_step_five)
-    with pytest.raises(JobError, match=r"diverged at step 5.*not finite.*sampler\.step_size"):
-        job.run()
-    assert (job.steps_done, job.stored.steps()) == (4, [1, 2, 3, 4])
-    np.testing.assert_array_equal(seen[-1].values, job.flat_draws()[-1])
-
-
 def test_a_failed_solve_with_sane_weights_blames_the_solve(tmp_path):
     job = Job(small_spec(model=ode_model(max_steps=1)), tmp_path)
-    with pytest.raises(JobError, match=r"Step 1 failed.*model\.layers\[3\].*max_steps"):
+    with pytest.raises(JobError, match=r"failed at step 1\. .*model\.layers\[3\].*max_steps"):
         job.run()
     assert (job.steps_done, job.shards) == (0, [])
 
@@ -89,8 +69,7 @@ def test_a_failed_solve_with_enormous_weights_blames_the_step_size(tmp_path):
     job = Job(spec, tmp_path)
     with pytest.raises(JobError, match=r"diverged.*model\.layers\[3\].*sampler\.step_size"):
         job.run()
-    assert job.stored.steps() == list(range(1, job.steps_done + 1))
-    assert np.isfinite(job.flat_draws()).all()
+    assert (len(job.divergences), job.shards) == (3, [])
 
 
 def test_insisting_on_the_fused_engine_on_a_cpu_names_the_field(tmp_path):

@@ -1,16 +1,13 @@
-"""Rounds of many steps, which only a GPU runs, driven on the CPU by a scripted launcher."""
+"""Rounds of many replayed steps, which only a GPU runs, driven on the CPU."""
 
 import math
-from contextlib import closing
 
 import numpy as np
 import pytest
 
-from bnode.training import loop
-from bnode.training.meter import CpuMeter
-from bnode.training.monitor import Monitor
-from bnode.training.outbox import Outbox
-from tests.training.jobs import Job, limit_slabs, new_chain, small_spec
+from bnode.training import loop, sampling
+from tests.training.jobs import LINEAR_MODEL, UNSTABLE, UNSTABLE_SIZE, Job, limit_slabs, small_spec
+from tests.training.replaying import ReplayLauncher
 
 
 class LossyLauncher:
@@ -18,47 +15,75 @@ class LossyLauncher:
 
     max_round_steps = 7
 
-    def __init__(self, chain, network, lost):
-        self.chain, self.launches, self.noise_states = chain, 0, []
-        network.layers[-1].bias.register_hook(
+    def __init__(self, lockstep, lost):
+        self.lockstep, self.launches, self.noise_states = lockstep, 0, []
+        self.generators = [chain.generator for chain in lockstep.chains]
+        lockstep.chains[-1].network.layers[-1].bias.register_hook(
             lambda gradient: gradient * (math.nan if self.launches in lost else 1)
         )
 
     def launch(self):
         self.launches += 1
-        self.noise_states.append(self.chain.generator.get_state())
-        self.chain.step()
+        self.noise_states.append([generator.get_state() for generator in self.generators])
+        self.lockstep.step()
 
     def settle(self, applied):
         if applied < len(self.noise_states):
-            self.chain.generator.set_state(self.noise_states[applied])
+            for generator, state in zip(self.generators, self.noise_states[applied], strict=True):
+                generator.set_state(state)
         self.noise_states.clear()
+
+
+@pytest.fixture
+def compare(tmp_path, monkeypatch):
+    """Runs a job step by step and then with a launcher, which must leave no trace."""
+
+    def run_both(spec, launcher):
+        plain = Job(spec, tmp_path / "plain").run()
+        monkeypatch.setattr(loop, "ROUND_SECONDS", 1e6)
+        monkeypatch.setattr(sampling, "EagerLauncher", launcher)
+        job = Job(spec, tmp_path / "rounds").run()
+        assert job.stored.steps() == list(spec.kept_steps)
+        assert job.divergences == plain.divergences
+        for chain in range(spec.sampler.chains):
+            np.testing.assert_array_equal(job.flat_draws(chain), plain.flat_draws(chain))
+            metrics, expected = job.metrics_of(chain), plain.metrics_of(chain)
+            assert all(len(column) == spec.run.steps for column in metrics.values())
+            for name in metrics.keys() - {"step_seconds", "host_rss_bytes"}:
+                np.testing.assert_array_equal(metrics[name], expected[name], name)
+        return job
+
+    return run_both
 
 
 @pytest.mark.parametrize(("slab_draws", "thin"), [(1, 1), (3, 1), (2, 3), (100, 2)])
 @pytest.mark.parametrize("lost", [(), (1, 5, 9, 10, 24)])
-def test_long_rounds_and_lost_launches_leave_no_trace(
-    tmp_path, monkeypatch, slab_draws, thin, lost
-):
-    spec = small_spec(run={"steps": 25, "burn_in": 2, "thin": thin})
-    plain, job = Job(spec, tmp_path / "plain").run(), Job(spec, tmp_path / "rounds")
-    job.started(plain.setup)
+def test_long_rounds_and_lost_launches_leave_no_trace(compare, monkeypatch, slab_draws, thin, lost):
+    spec = small_spec(sampler={"chains": 2}, run={"steps": 25, "burn_in": 2, "thin": thin})
     limit_slabs(monkeypatch, spec, slab_draws)
-    monkeypatch.setattr(loop, "ROUND_SECONDS", 1e6)
-    chain, network = new_chain(spec)
-    with closing(Outbox(job.folder, job.setup.manifest, chain.device, job.shard_written)) as box:
-        loop.sample(
-            spec,
-            chain,
-            LossyLauncher(chain, network, lost),
-            CpuMeter(),
-            Monitor(spec, network, None, job.warn),
-            box,
-            job,
-        )
-
+    job = compare(spec, lambda lockstep: LossyLauncher(lockstep, lost))
     assert len(job.rounds) < 25 or slab_draws == 1
-    assert all(len(column) == 25 for column in job.metrics.values())
-    np.testing.assert_array_equal(job.metrics["loss"], plain.metrics["loss"])
-    assert job.stored.steps() == list(spec.run.kept_steps)
-    np.testing.assert_array_equal(job.flat_draws(), plain.flat_draws())
+
+
+@pytest.mark.parametrize("name", ["sgld", "psgld", "sghmc", "sgnht", "baoa", "sgd", "adam"])
+def test_each_samplers_step_can_be_replayed(compare, name):
+    sampler = {"type": name, "step_size": {"type": "cosine", "initial": 0.01}, "chains": 2}
+    spec = small_spec(model=LINEAR_MODEL, data={"augment": {"shift": 1}}, sampler=sampler)
+    assert len(compare(spec, ReplayLauncher).rounds) == 2
+
+
+def test_each_phase_is_captured_once(compare):
+    schedule = {"type": "cyclical", "initial": 0.01, "cycles": 2, "quiet": True}
+    sampler = {"type": "baoa", "step_size": schedule, "warm_start": {"steps": 6}}
+    spec, made = (
+        small_spec(model=LINEAR_MODEL, sampler=sampler, run={"steps": 47, "burn_in": 6}),
+        [],
+    )
+    compare(spec, lambda lockstep: made.append(ReplayLauncher(lockstep)) or made[0])
+    assert made[0].captures == 5
+
+
+def test_a_divergence_in_the_middle_of_a_round_is_met_as_at_its_start(compare):
+    sampler = {"step_size": UNSTABLE_SIZE, "chains": 2}
+    job = compare(small_spec(**UNSTABLE, sampler=sampler, run={"steps": 200}), ReplayLauncher)
+    assert sorted(divergence.chain for divergence in job.divergences) == [0, 1]

@@ -5,7 +5,7 @@ import torch
 from bnode.posterior import load
 from bnode.solvers.fused import engine as fused
 from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
-from bnode.training import feed, launcher
+from bnode.training import feed, launcher, sampling
 from bnode.training.evaluation import evaluate
 from bnode.training.failures import JobError
 from bnode.training.launcher import GraphLauncher
@@ -14,6 +14,8 @@ from bnode.training.outbox import Outbox
 from tests.training.jobs import (
     LINEAR_MODEL,
     LOGITS,
+    UNSTABLE,
+    UNSTABLE_SIZE,
     Job,
     eager_positions,
     limit_slabs,
@@ -33,12 +35,12 @@ def captures(monkeypatch):
     return made
 
 
-def assert_draws_are_those_of_eager_steps(job):
-    positions = eager_positions(new_chain(job.spec, "cuda")[0], job.steps_done)
-    kept = [step for step in job.spec.run.kept_steps if step <= job.steps_done]
+def assert_draws_are_those_of_eager_steps(job, chain=0):
+    positions = eager_positions(new_chain(job.setup.spec, "cuda")[0], job.steps_done, chain)
+    kept = [step for step in job.spec.kept_steps if step <= job.steps_done]
     assert job.stored.steps() == kept
     # One step's noise is near 1e-2, so a lost, repeated or reseeded step lies far outside this.
-    np.testing.assert_allclose(job.flat_draws(), positions[np.array(kept) - 1], 1e-5, 1e-5)
+    np.testing.assert_allclose(job.flat_draws(chain), positions[np.array(kept) - 1], 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("model", [ode_model(), REFERENCE_MODEL], ids=["small", "reference"])
@@ -62,7 +64,7 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
     graphed = GraphLauncher(chain)
     chain.begin_round(range(1, 2))
     graphed.launch()
-    graphed.settle(len(chain.end_round()["loss"]))
+    graphed.settle(chain.end_round()["loss"].size)
     outbox = Outbox(tmp_path, manifest, chain.device, lambda shard: None)
     meter = CudaMeter(graphed.hidden_bytes, lambda message: None)
 
@@ -71,14 +73,14 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
     try:
         for step in range(2, 10):
             graphed.launch()
-            outbox.stage(step, chain.position)
+            outbox.stage(step, chain.positions)
             meter.read()
         meter.read_round()
         outbox.release(9)
     finally:
         torch.cuda.set_sync_debug_mode("default")
         outbox.close()
-    assert len(chain.end_round()["loss"]) == 8
+    assert chain.end_round()["loss"].size == 8
 
 
 def test_gpu_memory_is_read_at_every_step_and_stays_flat(tmp_path):
@@ -108,17 +110,46 @@ def test_a_tape_that_overflows_under_the_graph_loses_no_step(tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("model", "symptom"),
-    [(LINEAR_MODEL, "not finite"), (ode_model(max_steps=20), r"solve in model\.layers\[3\]")],
+    [
+        (LINEAR_MODEL, "exploded|not finite"),
+        (ode_model(max_steps=20), r"solve in model\.layers\[3\]"),
+    ],
     ids=["gradient", "solve"],
 )
 def test_divergence_under_the_graph_is_named_and_not_applied(tmp_path, captures, model, symptom):
     spec = small_spec(model=model, sampler={"step_size": 1e5}, run={"steps": 100})
     job = Job(spec, tmp_path, "cuda")
-    with pytest.raises(JobError, match=f"diverged.*{symptom}") as caught:
+    with pytest.raises(JobError, match=f"diverged.*({symptom})") as caught:
         job.run()
     assert captures
-    assert f"at step {job.steps_done + 1}:" in str(caught.value)
-    assert np.isfinite(job.flat_draws()).all()
+    assert f"at step {job.steps_done + 1}," in str(caught.value)
+    assert (len(job.divergences), job.shards) == (3, [])
+
+
+def test_a_divergence_under_the_graph_is_recovered_from_as_it_is_eagerly(tmp_path, monkeypatch):
+    spec = small_spec(**UNSTABLE, sampler={"step_size": UNSTABLE_SIZE, "chains": 2})
+    graphed = Job(spec, tmp_path / "graphed", "cuda").run()
+    monkeypatch.setattr(sampling, "GraphLauncher", launcher.EagerLauncher)
+    eager = Job(spec, tmp_path / "eager", "cuda").run()
+    assert graphed.divergences == eager.divergences != []
+    np.testing.assert_allclose(graphed.flat_draws(1), eager.flat_draws(1), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["sgld", "psgld", "sghmc", "sgnht", "baoa"])
+def test_each_sampler_runs_several_chains_from_one_graph(tmp_path, captures, name):
+    sampler = {"type": name, "step_size": 0.002, "chains": 3}
+    job = Job(small_spec(sampler=sampler, run={"steps": 80}), tmp_path, "cuda").run()
+    assert len(captures) == 1
+    for chain in (0, 2):
+        assert_draws_are_those_of_eager_steps(job, chain)
+
+
+def test_each_phase_gets_its_own_graph_after_a_trial_for_the_step_size(tmp_path, captures):
+    schedule = {"type": "cyclical", "cycles": 2, "quiet": True}
+    sampler = {"type": "sghmc", "step_size": schedule, "warm_start": {"steps": 10}}
+    spec = small_spec(sampler=sampler, run={"steps": 70, "burn_in": 10})
+    job = Job(spec, tmp_path, "cuda").run()
+    assert len(captures) == 5
     assert_draws_are_those_of_eager_steps(job)
 
 

@@ -1,0 +1,129 @@
+"""A job's chains, which share a device and its copy of the data, and take each step together.
+
+Steps run in rounds. The host uploads a round's batches and step sizes, launches its steps without
+waiting, and reads their metrics back at the end. A step takes its inputs from, and leaves its
+metrics in, the row of those tables that a counter on the device points at, so that every step is
+the same sequence of kernels and can be replayed as a CUDA graph.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bnode.data.arrays import Examples
+from bnode.models.network import Network
+from bnode.solvers import SolverError
+from bnode.spec.job import JobSpec
+from bnode.spec.timeline import Phase
+from bnode.training.chain import Chain, ChainSnapshot
+from bnode.training.dynamics import Dynamics
+from bnode.training.failures import StepError
+from bnode.training.feed import MAX_ROUND_STEPS, open_feed
+from bnode.training.observer import Columns
+
+
+class Snapshot(NamedTuple):
+    step: int
+    chains: list[ChainSnapshot]
+
+
+class Lockstep:
+    def __init__(self, spec: JobSpec, networks: Sequence[Network], train: Examples) -> None:
+        self._batch_size, self._timeline = spec.data.batch_size, spec.timeline
+        self._dynamics = Dynamics(spec, networks[0], len(train.labels))
+        self.chains = [Chain(spec, each, self._dynamics, n) for n, each in enumerate(networks)]
+        self.device = device = self.chains[0].position.device
+        self._feed = open_feed(spec, train, device)
+        self.max_round_steps = self._feed.max_round_steps
+        self.done = 0
+        """The steps that have been applied."""
+        self.phase: Phase | None = None
+        """That of the next step. A graph captured in one phase is no good in another."""
+        self._enter_phase()
+
+        self._planned_sizes = np.empty((0, len(networks)))
+        self._step_sizes = torch.zeros(MAX_ROUND_STEPS, len(networks), device=device)
+        self._names = self.chains[0].metric_names
+        self._metrics = torch.zeros(
+            MAX_ROUND_STEPS, len(networks) * len(self._names), device=device
+        )
+        self._row = torch.zeros(1, dtype=torch.int64, device=device)
+        self._healthy = torch.ones(1, dtype=torch.bool, device=device)
+
+    @property
+    def positions(self) -> list[Tensor]:
+        return [chain.position for chain in self.chains]
+
+    def begin_round(self, steps: range) -> None:
+        """`steps` follow those that are done, and lie in one phase."""
+        self._feed.begin_round(steps)
+        sizes = [self._dynamics.step_size(step) for step in steps]
+        self._planned_sizes = np.outer(sizes, [0.5**chain.halvings for chain in self.chains])
+        self._step_sizes[: len(steps)].copy_(torch.from_numpy(self._planned_sizes))
+        self._row.zero_()
+        self._healthy.fill_(True)
+
+    def step(self) -> None:
+        """A step that one chain cannot take is taken by none, and nor is the rest of its round."""
+        batches = (part.split(self._batch_size) for part in self._feed.batch(self._row))
+        step_sizes = self._step_sizes.index_select(0, self._row)[0].split(1)
+        proposals = []
+        for number, (chain, *given) in enumerate(
+            zip(self.chains, *batches, step_sizes, strict=True)
+        ):
+            try:
+                proposals.append(chain.propose(*given))
+            except SolverError as error:
+                raise StepError(number, error) from error
+            self._healthy &= chain.sound
+        for chain, proposal in zip(self.chains, proposals, strict=True):
+            chain.apply(proposal, self._healthy)
+        row = torch.cat([metric for proposal in proposals for metric in proposal.metrics])
+        self._metrics.index_copy_(0, self._row, row[None])
+        self._row += self._healthy
+
+    def end_round(self) -> Columns:
+        """Waits for the device. Gives the metrics of the steps that were applied."""
+        applied = int(self._row)
+        columns = self._read_rows(applied) | {"step_size": self._planned_sizes[:applied].T}
+        columns["nfe"] /= self._batch_size
+        if applied and not self.done:
+            for chain, loss in zip(self.chains, columns["loss"][:, 0], strict=True):
+                chain.limit_loss(loss)
+        self.done += applied
+        self._enter_phase()
+        return columns
+
+    def refusal(self) -> StepError:
+        """Why the only step of the last round was not applied."""
+        number = [bool(chain.sound) for chain in self.chains].index(False)
+        if self.chains[number].has_exploded(loss := self._read_rows(1)["loss"][number, 0]):
+            return StepError(number, f"the loss had exploded to {loss:.3g}")
+        return StepError(number, "the loss, its gradient or the new weights were not finite")
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.done, [chain.snapshot() for chain in self.chains])
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.done = snapshot.step
+        self._enter_phase()
+        for chain, saved in zip(self.chains, snapshot.chains, strict=True):
+            chain.restore(saved)
+
+    def _read_rows(self, count: int) -> Columns:
+        rows = self._metrics[:count].cpu().numpy().astype(np.float64)
+        table = rows.reshape(count, len(self.chains), len(self._names)).T
+        return dict(zip(self._names, table, strict=True))
+
+    def _enter_phase(self) -> None:
+        before, (self.phase, _) = (
+            self.phase,
+            self._timeline.phase(min(self.done + 1, self._timeline.steps)),
+        )
+        if self.phase is not before:
+            afresh = before is None or Phase.WARM in (before, self.phase)
+            for chain in self.chains:
+                chain.use(self._dynamics.kernel(self.phase), afresh=afresh)
