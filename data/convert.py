@@ -39,7 +39,7 @@ def convert(submission: Submission, paths: Sequence[Path], scratch: Path, folder
         raise DataError(f"There are no data files in {files[0].name}: check what was packed.")
     if twice := [name for name, n in Counter(entry.name for entry in entries).items() if n > 1]:
         raise DataError(f"The upload holds {some(twice)} more than once: keep one of each name.")
-    chosen, entries = _choose_format(entries, reading)
+    chosen, entries = choose_format(entries, reading)
     if idle := submission.options.keys() - {"format", *chosen.options}:
         raise DataError(
             f"The option `{min(idle)}` does not apply to {chosen.name} files: remove it. They "
@@ -56,7 +56,7 @@ def convert(submission: Submission, paths: Sequence[Path], scratch: Path, folder
     description.model_copy(update={"preview": _preview(folder, description)}).write(folder)
 
 
-def _choose_format(entries: list[Entry], reading: Reading) -> tuple[Format, list[Entry]]:
+def choose_format(entries: list[Entry], reading: Reading) -> tuple[Format, list[Entry]]:
     """The format that most of the bytes are in, and its files."""
     groups: dict[Format | None, list[Entry]] = {}
     for entry in entries:

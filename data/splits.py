@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bnode.data.arrays import Examples, Inputs, chunks, hold_out
+from bnode.data.arrays import Examples, Indices, Inputs, Loaded, chunks, hold_out
 from bnode.data.catalog import Catalog
 from bnode.spec.dataset import Data, DatasetInfo, Scaling, TargetKind
 
@@ -22,14 +22,8 @@ class Splits:
 
 
 def load_splits(data: Data, catalog: Catalog, kind: TargetKind = "auto") -> Splits:
-    info, (examples, given) = catalog.describe(data, kind), catalog.load(data, kind)
-    sizes, indices = data.split_sizes(info), dict(given)
-    if "validation" in indices and "validation" not in sizes:
-        indices["train"] = np.concatenate([indices["train"], indices.pop("validation")])
-    for name in ("test", "validation"):
-        if name in sizes and name not in indices:
-            split = hold_out(indices["train"], examples.labels, sizes[name], data.split_seed)
-            indices["train"], indices[name] = split
+    info, loaded = catalog.describe(data, kind), catalog.load(data, kind)
+    examples, indices = loaded.examples, split_indices(data, info, loaded)
     train = examples.take(indices.pop("train"))
     held_out = {name: examples.take(rows) for name, rows in indices.items()}
 
@@ -39,6 +33,18 @@ def load_splits(data: Data, catalog: Catalog, kind: TargetKind = "auto") -> Spli
         scaling = Scaling.none(info.input_shape[0])
         target_scaling = target_scaling and Scaling.none(info.target_size)
     return Splits(info, train, held_out, scaling, input_range, target_scaling)
+
+
+def split_indices(data: Data, info: DatasetInfo, loaded: Loaded) -> dict[str, Indices]:
+    """Which examples are in each of a job's splits."""
+    sizes, examples, indices = data.split_sizes(info), loaded.examples, dict(loaded.splits)
+    if "validation" in indices and "validation" not in sizes:
+        indices["train"] = np.concatenate([indices["train"], indices.pop("validation")])
+    for name in ("test", "validation"):
+        if name in sizes and name not in indices:
+            split = hold_out(indices["train"], examples.labels, sizes[name], data.split_seed)
+            indices["train"], indices[name] = split
+    return indices
 
 
 def summarise(values: Inputs) -> tuple[Scaling, tuple[float, float]]:

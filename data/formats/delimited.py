@@ -10,8 +10,10 @@ from itertools import islice
 
 from bnode.data.arrays import CHUNK_BYTES, DataError
 from bnode.data.reading.context import Entry, Format, Reading
+from bnode.data.reading.wanted import Unlabelled, Wanted, usual_columns
 from bnode.data.tables.grid import SAMPLE_ROWS, Sheet
 from bnode.data.tables.storing import TABLE_OPTIONS, store_table
+from bnode.data.tables.unlabelled import read_rows
 from bnode.data.uploads.description import Table
 
 # The mark of UTF-32 starts with that of UTF-16.
@@ -37,9 +39,16 @@ def _read(entries: Sequence[Entry], reading: Reading) -> Table:
     return store_table([_sheet(entry, reading) for entry in entries], reading)
 
 
-def _sheet(entry: Entry, reading: Reading) -> Sheet:
+def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+    return read_rows([_sheet(e, reading, wanted.input_names) for e in entries], reading, wanted)
+
+
+def _sheet(entry: Entry, reading: Reading, features: Sequence[str] | None = None) -> Sheet:
     encoding = _encoding(entry, reading)
     separator: str | None = reading.options.separator
+    if separator is None and features and len(lone := usual_columns(features)) == 1:
+        # Below the name of one column alone, a comma or a space is part of a cell.
+        separator = "tab" if next(_lines(entry, encoding), "").strip() in lone else None
     if separator is None:
         separator = _guess_separator(list(islice(_lines(entry, encoding), SAMPLE_ROWS)))
         reading.guess(
@@ -139,4 +148,6 @@ def _rows(lines: Iterable[str], separator: str, name: str) -> Iterator[tuple[int
         ) from None
 
 
-DELIMITED = Format("csv", _recognises, _read, ("encoding", "separator", *TABLE_OPTIONS))
+DELIMITED = Format(
+    "csv", _recognises, _read, _read_unlabelled, ("encoding", "separator", *TABLE_OPTIONS)
+)

@@ -1,8 +1,8 @@
 """HDF5, which includes MATLAB's -v7.3 files and Julia's JLD2."""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from bnode.data.arrays import DataError
 from bnode.data.reading.arrays import ARRAY_OPTIONS, store_arrays
 from bnode.data.reading.context import Entry, Format, Reading
+from bnode.data.reading.unlabelled_arrays import read_examples
+from bnode.data.reading.wanted import Unlabelled, Wanted
 from bnode.data.uploads.description import Arrays
 from bnode.spec.dataset import Shape
 
@@ -36,6 +38,21 @@ def _recognises(head: bytes) -> bool:
 
 
 def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
+    with _arrays(entries) as arrays:
+        return store_arrays(arrays, reading, column_major=_is_from_matlab(entries[0]))
+
+
+def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+    with _arrays(entries) as arrays:
+        return read_examples(arrays, reading, wanted, column_major=_is_from_matlab(entries[0]))
+
+
+def _is_from_matlab(entry: Entry) -> bool:
+    return entry.head().startswith(b"MATLAB")
+
+
+@contextmanager
+def _arrays(entries: Sequence[Entry]) -> Iterator[dict[str, _Dataset]]:
     arrays: dict[str, _Dataset] = {}
     with ExitStack() as files:
         for entry in entries:
@@ -48,8 +65,7 @@ def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
                     f"{entry.name} is damaged or cut short ({error}): close it in the program "
                     "that writes it, and copy it again."
                 ) from None
-        from_matlab = entries[0].head().startswith(b"MATLAB")
-        return store_arrays(arrays, reading, column_major=from_matlab)
+        yield arrays
 
 
 def _open(entry: Entry) -> h5py.File:
@@ -81,4 +97,4 @@ def _reaches_outside(key: str, name: str) -> DataError:
     )
 
 
-HDF5 = Format("hdf5", _recognises, _read, ARRAY_OPTIONS)
+HDF5 = Format("hdf5", _recognises, _read, _read_unlabelled, ARRAY_OPTIONS)

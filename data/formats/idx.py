@@ -8,6 +8,8 @@ import numpy as np
 from bnode.data.arrays import DataError
 from bnode.data.reading.arrays import ARRAY_OPTIONS, store_arrays
 from bnode.data.reading.context import Entry, Format, Reading
+from bnode.data.reading.unlabelled_arrays import read_examples
+from bnode.data.reading.wanted import Unlabelled, Wanted
 from bnode.data.uploads.description import Arrays
 from bnode.data.uploads.raw import RawArray
 
@@ -27,6 +29,10 @@ def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
     return store_arrays({entry.name: _array(entry) for entry in entries}, reading)
 
 
+def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+    return read_examples({entry.name: _array(entry) for entry in entries}, reading, wanted)
+
+
 def _array(entry: Entry) -> RawArray:
     head = entry.head()
     if len(head) < (offset := 4 + 4 * head[3]):
@@ -37,4 +43,4 @@ def _array(entry: Entry) -> RawArray:
     return array
 
 
-IDX = Format("idx", _recognises, _read, ARRAY_OPTIONS)
+IDX = Format("idx", _recognises, _read, _read_unlabelled, ARRAY_OPTIONS)

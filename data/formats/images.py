@@ -1,4 +1,4 @@
-"""Images in one folder for each class."""
+"""Image files. Those of an upload lie in one folder for each class."""
 
 import math
 import re
@@ -13,6 +13,7 @@ from bnode.data.arrays import DataError
 from bnode.data.reading.context import Entry, Format, Reading
 from bnode.data.reading.folders import label_by_folder
 from bnode.data.reading.pixels import Traits, decode, inspect
+from bnode.data.reading.wanted import Unlabelled, Wanted
 from bnode.data.uploads.description import INPUTS_FILE, LABELS_FILE, Arrays, Column
 from bnode.data.uploads.limits import CLASSES, PIXELS
 from bnode.data.uploads.raw import writing_npy
@@ -54,6 +55,30 @@ def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
     )
 
 
+def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+    shape = wanted.input_shape
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise DataError(
+            f"{entries[0].name} is an image, and the model takes examples shaped {list(shape)}: "
+            "send them in the form of its training data."
+        )
+    wanted.check_count(len(entries))
+    traits = [inspect(entry) for entry in entries]
+    _list_conversions(Counter(traits), shape, reading)
+    changes = {
+        f"are stretched to height {shape[1]} and width {shape[2]}": sum(
+            (kind.height, kind.width) != shape[1:] for kind in traits
+        ),
+        "are colour, and are made grey": sum(shape[0] == 1 and not kind.grey for kind in traits),
+    }
+    _report(Counter(changes), len(traits), reading)
+    values = np.empty((len(entries), *shape), np.float32)
+    for index, entry in enumerate(entries):
+        pixels = decode(entry, shape)
+        values[index] = pixels.round() if wanted.precedent.whole_pixels else pixels
+    return Unlabelled(values, [entry.name for entry in entries])
+
+
 def _choose_shape(traits: Counter[Traits], reading: Reading) -> Shape:
     channels = 1 if all(kind.grey for kind in traits) else 3
     if given := reading.options.shape:
@@ -83,8 +108,14 @@ def _list_conversions(traits: Counter[Traits], shape: Shape, reading: Reading) -
         changes["have transparency, and are laid on white"] += count * kind.transparent
         changes["have 16 bits, and are scaled to 0..255"] += count * kind.deep
         changes["are grey, and are made colour"] += count * (kind.grey and shape[0] == 3)
+    _report(changes, traits.total(), reading)
+
+
+def _report(changes: Counter[str], total: int, reading: Reading) -> None:
     for change, count in (+changes).items():
-        reading.guess(f"{count:,} of the {traits.total():,} images {change}.")
+        reading.guess(f"{count:,} of the {total:,} images {change}.")
 
 
-IMAGES = Format("image", lambda head: bool(SIGNATURE.match(head)), _read, ("shape",))
+IMAGES = Format(
+    "image", lambda head: bool(SIGNATURE.match(head)), _read, _read_unlabelled, ("shape",)
+)

@@ -6,12 +6,22 @@ from tokenize import TokenError
 from bnode.data.arrays import DataError
 from bnode.data.reading.arrays import ARRAY_OPTIONS, store_arrays
 from bnode.data.reading.context import Entry, Format, Reading
+from bnode.data.reading.unlabelled_arrays import read_examples
+from bnode.data.reading.wanted import Unlabelled, Wanted
 from bnode.data.uploads.description import Arrays
 from bnode.data.uploads.raw import RawArray
 
 
 def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
-    return store_arrays({e.name.removesuffix(".npy"): _array(e) for e in entries}, reading)
+    return store_arrays(_arrays(entries), reading)
+
+
+def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+    return read_examples(_arrays(entries), reading, wanted)
+
+
+def _arrays(entries: Sequence[Entry]) -> dict[str, RawArray]:
+    return {entry.name.removesuffix(".npy"): _array(entry) for entry in entries}
 
 
 def _array(entry: Entry) -> RawArray:
@@ -28,4 +38,6 @@ def _array(entry: Entry) -> RawArray:
     return array
 
 
-NPY = Format("npy", lambda head: head.startswith(b"\x93NUMPY"), _read, ARRAY_OPTIONS)
+NPY = Format(
+    "npy", lambda head: head.startswith(b"\x93NUMPY"), _read, _read_unlabelled, ARRAY_OPTIONS
+)

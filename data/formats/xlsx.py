@@ -15,21 +15,31 @@ import openpyxl
 from bnode.data.arrays import DataError
 from bnode.data.reading.context import Entry, Format, Reading, some
 from bnode.data.reading.names import split_of
+from bnode.data.reading.wanted import Unlabelled, Wanted
 from bnode.data.tables.grid import SAMPLE_ROWS, Sheet
 from bnode.data.tables.storing import TABLE_OPTIONS, store_table
+from bnode.data.tables.unlabelled import read_rows
 from bnode.data.uploads.description import Table
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, OSError, TypeError, ValueError)
 
 
 def _read(entries: Sequence[Entry], reading: Reading) -> Table:
+    return store_table(_sheets(entries, reading), reading)
+
+
+def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+    return read_rows(_sheets(entries, reading), reading, wanted)
+
+
+def _sheets(entries: Sequence[Entry], reading: Reading) -> list[Sheet]:
     sheets, decimal = [], reading.options.decimal or "."
     for entry in entries:
         titles = _choose_sheets(entry, reading)
         for title in titles:
             name = entry.name if len(titles) == 1 else f"{entry.name}, sheet {title}"
             sheets.append(Sheet(name, partial(_rows, entry, title, decimal), pads_rows=True))
-    return store_table(sheets, reading)
+    return sheets
 
 
 def _choose_sheets(entry: Entry, reading: Reading) -> list[str]:
@@ -92,4 +102,10 @@ def _opened(entry: Entry) -> Iterator[Any]:
 
 
 # Every zip that is not a document has been unpacked by now.
-XLSX = Format("xlsx", lambda head: head.startswith(b"PK\x03\x04"), _read, ("sheet", *TABLE_OPTIONS))
+XLSX = Format(
+    "xlsx",
+    lambda head: head.startswith(b"PK\x03\x04"),
+    _read,
+    _read_unlabelled,
+    ("sheet", *TABLE_OPTIONS),
+)

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from bnode.data.arrays import CHUNK_BYTES, DataError
 from bnode.data.reading.context import Entry, Reading, some
-from bnode.data.uploads.limits import ENTRIES, UNPACKED_BYTES
+from bnode.data.uploads.limits import ENTRIES
 
 COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -47,9 +47,18 @@ class Unpacker:
     def unpack(self, files: Sequence[Entry]) -> list[Entry]:
         """The plain files among and inside `files`, by name. Archives are deleted once read."""
         entries = [entry for file in files for entry in self._open(file, 0, len(files) == 1)]
+        self._report_litter()
+        return sorted(entries)
+
+    def unpack_in_order(self, files: Sequence[Entry]) -> list[Entry]:
+        """As `unpack`, but `files` keep their order, and every archive stands for a folder."""
+        entries = [entry for file in files for entry in sorted(self._open(file, 0, False))]
+        self._report_litter()
+        return entries
+
+    def _report_litter(self) -> None:
         if self._litter:
             self._reading.guess(f"Left out as litter: {some(self._litter)}.")
-        return sorted(entries)
 
     def _open(self, file: Entry, depth: int, alone: bool) -> Iterator[Entry]:
         if depth > MAX_DEPTH:
@@ -129,7 +138,7 @@ class Unpacker:
         with entry.path.open("wb") as file:
             while chunk := _read(stream, name):
                 self._bytes += file.write(chunk)
-                UNPACKED_BYTES.check(self._bytes, f"With {name}, the upload")
+                self._reading.unpacked_bytes.check(self._bytes, f"With {name}, the upload")
         return entry
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError
 from bnode.data.reading.context import Reading
-from bnode.data.reading.keys import Pair
+from bnode.data.reading.keys import Named, Pair
 from bnode.spec.dataset import Shape
 
 MOST_COLOURS = 4
@@ -44,7 +44,7 @@ class Axes:
 
 def find_axes(pairs: Sequence[Pair], reading: Reading, *, column_major: bool) -> Axes:
     """`column_major` says that the writer is known to store every array's axes reversed."""
-    inputs, given = pairs[0].inputs, reading.options.axes
+    inputs = pairs[0].inputs
     of_inputs, of_labels = _example_axes(pairs, reading, column_major)
     stored = [_without(pair.inputs.array.shape, of_inputs) for pair in pairs]
     for pair, other in zip(pairs, stored, strict=True):
@@ -52,11 +52,19 @@ def find_axes(pairs: Sequence[Pair], reading: Reading, *, column_major: bool) ->
             raise DataError(
                 f"The examples in {pair.inputs} and {inputs} differ: give them one shape."
             )
-    sizes = tuple(reading.options.shape or stored[0] or (1,))
-    if math.prod(sizes) != math.prod(stored[0]):
+    return arrange_axes(inputs, of_inputs, of_labels, reading, column_major=column_major)
+
+
+def arrange_axes(
+    inputs: Named, of_inputs: int, of_labels: int, reading: Reading, *, column_major: bool
+) -> Axes:
+    """What the other axes are, once those that count the examples are known."""
+    stored, given = _without(inputs.array.shape, of_inputs), reading.options.axes
+    sizes = tuple(reading.options.shape or stored or (1,))
+    if math.prod(sizes) != math.prod(stored):
         raise DataError(
             f"The option `shape` {list(sizes)} has {math.prod(sizes)} values, and an example in "
-            f"{inputs} has {math.prod(stored[0])}: make them agree."
+            f"{inputs} has {math.prod(stored)}: make them agree."
         )
     if len(sizes) not in LETTERS:
         raise DataError(f"{inputs} has more axes than images have: drop some, or set `shape`.")
@@ -80,14 +88,19 @@ def find_axes(pairs: Sequence[Pair], reading: Reading, *, column_major: bool) ->
     return axes
 
 
+def example_ends(shape: Shape, letters: str | None, *, column_major: bool) -> list[int]:
+    """The axes that could count an array's examples, the likelier first."""
+    if "n" in (given := (letters or "").lower()):
+        return [min(given.index("n"), len(shape) - 1)]
+    return [end % len(shape) for end in ([-1, 0] if column_major else [0, -1])]
+
+
 def _example_axes(pairs: Sequence[Pair], reading: Reading, column_major: bool) -> tuple[int, int]:
     """The first or last axis of each array, such that every example has one label."""
     inputs, labels = (named.array.shape for named in pairs[0])
-    ends = [-1, 0] if column_major else [0, -1]
-    of_inputs = [end % len(inputs) for end in ends]
-    if "n" in (given := (reading.options.axes or "").lower()):
-        of_inputs = [min(given.index("n"), len(inputs) - 1)]
-    fitting = list(dict.fromkeys((i, end % len(labels)) for i in of_inputs for end in ends))
+    of_inputs = example_ends(inputs, reading.options.axes, column_major=column_major)
+    of_labels = example_ends(labels, None, column_major=column_major)
+    fitting = list(dict.fromkeys((i, j) for i in of_inputs for j in of_labels))
     for pair in pairs:
         x, y = pair.inputs.array.shape, pair.labels.array.shape
         if (len(x), len(y)) != (len(inputs), len(labels)):

@@ -7,8 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from bnode.data.reading.wanted import Unlabelled, Wanted
 from bnode.data.uploads.description import Arrays, Table
-from bnode.data.uploads.limits import UNPACKED_BYTES, LimitError
+from bnode.data.uploads.limits import UNPACKED_BYTES, Limit, LimitError
 from bnode.data.uploads.options import Options
 
 HEAD_BYTES = 4096
@@ -32,13 +33,14 @@ class Reading:
     folder: Path
     """Where the arrays are to be written."""
     guesses: list[str] = field(default_factory=list)
+    unpacked_bytes: Limit = field(default_factory=lambda: UNPACKED_BYTES)
 
     def guess(self, message: str) -> None:
         if message not in self.guesses:
             self.guesses.append(message)
 
     def check_room(self, size_bytes: int, subject: str) -> None:
-        UNPACKED_BYTES.check(size_bytes, subject)
+        self.unpacked_bytes.check(size_bytes, subject)
         if size_bytes > (free := shutil.disk_usage(self.folder).free):
             raise LimitError(
                 f"{subject} needs {size_bytes:,} bytes, and the server's disk has {free:,} free: "
@@ -53,6 +55,8 @@ class Format:
     """Given a file's first HEAD_BYTES."""
     read: Callable[[Sequence[Entry], Reading], Arrays | Table]
     """Given all the files that it recognised."""
+    read_unlabelled: Callable[[Sequence[Entry], Reading, Wanted], Unlabelled]
+    """The same files as inputs for a trained model."""
     options: tuple[str, ...]
     """The options that it heeds. Any other is refused."""
 

@@ -67,7 +67,7 @@ def find_pairs(arrays: Mapping[str, Array], reading: Reading) -> dict[str, Pair]
             option = _option(split, "labels" if inputs else "inputs")
             raise DataError(
                 f"No array has a usual name for the {option.replace('_', ' ')}: give its key as "
-                f"the option `{option}`. There are: {_inventory(arrays)}."
+                f"the option `{option}`. There are: {inventory(arrays)}."
             )
     used = [named.key for pair in pairs.values() for named in pair]
     if unused := [key for key in arrays if key not in used]:
@@ -87,7 +87,7 @@ def _choose_keys(arrays: Mapping[str, Array], reading: Reading) -> dict[tuple[st
         if key not in arrays:
             raise DataError(
                 f"The option `{_option(*slot)}` names {key!r:.60}, which is not there: choose "
-                f"from {_inventory(arrays)}."
+                f"from {inventory(arrays)}."
             )
     free = {key: (split_of(key), role_of(key)) for key in arrays if key not in given.values()}
     if len(arrays) == len(free) == 2:  # Whatever their names, these are the training split.
@@ -121,6 +121,6 @@ def _option(split: str, role: Role) -> str:
     return role if split == "train" else f"{split}_{role}"
 
 
-def _inventory(arrays: Mapping[str, Array]) -> str:
+def inventory(arrays: Mapping[str, Array]) -> str:
     listed = [str(Named(key, array)) for key, array in arrays.items()]
     return ", ".join(listed[:30]) + (", ..." if len(listed) > 30 else "") or "none"

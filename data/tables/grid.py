@@ -32,7 +32,8 @@ class Sheet:
 class Grid:
     def __init__(self, sheet: Sheet, reading: Reading) -> None:
         self.sheet, self._reading, number = sheet, reading, reading.options.header
-        sample = list(islice((r for r in self._filled() if r.number >= (number or 0)), SAMPLE_ROWS))
+        rows = (row for row in filled_rows(sheet, reading) if row.number >= (number or 0))
+        sample = list(islice(rows, SAMPLE_ROWS))
         if not sample or (number and sample[0].number != number):
             where = f"in row {number}, which the option `header` names" if number else "at all"
             raise DataError(f"{sheet.name} has no cells {where}: check the file.")
@@ -50,7 +51,7 @@ class Grid:
         asides: dict[str, list[int]] = {}
         footer: dict[str, Row] = {}  # By label. They are data after all, if more data follows.
         in_data: set[str] = set()
-        for row in self._filled():
+        for row in filled_rows(self.sheet, self._reading):
             if row.number < self._start:
                 continue
             if kind := self._aside(row):
@@ -68,15 +69,6 @@ class Grid:
             asides["totals or notes below the table"] = [row.number for row in footer.values()]
         for kind, numbers in asides.items():
             self._reading.guess(f"Rows of {self.sheet.name} left out as {kind}: {some(numbers)}.")
-
-    def _filled(self) -> Iterator[Row]:
-        skipped = set(self._reading.options.skip)
-        for number, cells in self.sheet.rows():
-            if not "".join(cells).isascii():
-                cells = [unicodedata.normalize("NFC", c).strip("\ufeff\u200b") for c in cells]
-            cells = list(map(str.strip, cells))
-            if any(cells) and number not in skipped:
-                yield Row(number, cells)
 
     def _explain_header(self, sample: list[Row]) -> None:
         name, top = self.sheet.name, self._header.number if self._header else self._start
@@ -128,6 +120,16 @@ class Grid:
                 f"{width}. Perhaps it {cause}: mend it, or leave it out with the option `skip`."
             )
         return Row(row.number, (row.cells + [""] * width)[:width])
+
+
+def filled_rows(sheet: Sheet, reading: Reading) -> Iterator[Row]:
+    skipped = set(reading.options.skip)
+    for number, cells in sheet.rows():
+        if not "".join(cells).isascii():
+            cells = [unicodedata.normalize("NFC", c).strip("\ufeff\u200b") for c in cells]
+        cells = list(map(str.strip, cells))
+        if any(cells) and number not in skipped:
+            yield Row(number, cells)
 
 
 def _has_row_names(rows: list[list[str]]) -> bool:

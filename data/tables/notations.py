@@ -15,6 +15,11 @@ MISSING = frozenset(
 )
 """In lower case. In a column of text only the empty one counts, as `NA` may be Namibia."""
 
+DECIMAL_COMMA_GUESS = (
+    "Commas in numbers are taken for decimal marks. The option `decimal` changes that."
+)
+"""Stored uploads hold this text, and are known by it to have had decimal commas."""
+
 FLOAT32_MAX = 3.4e38
 CURRENCY = re.compile(r" ?[$€£¥₹] ?")
 _PLAIN = str.maketrans("−–’\u00a0\u202f\u2009０１２３４５６７８９．，－％", "--'   0123456789.,-%")

@@ -30,7 +30,7 @@ def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
                 f"{grids['train'].sheet.name} has {some(header, 30)}: give them the same ones, "
                 "or upload one file alone."
             )
-        for blocks in _blocks(grid):
+        for blocks in column_blocks(grid):
             splits[split] += len(blocks[0].cells)
             for profile, block in zip(profiles, blocks, strict=True):
                 profile.add(block)
@@ -45,7 +45,7 @@ def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
             f"{sheets[0].name} has one column, and a table needs a target and a feature: check "
             "that it is a table, or set the option `separator`."
         )
-    names = _distinct_names([header[i] for i in kept], reading)
+    names = distinct_names([header[i] for i in kept], reading)
     notations = settle_notations(
         {name: profiles[i] for name, i in zip(names, kept, strict=True)},
         reading,
@@ -55,7 +55,7 @@ def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
     shape = sum(splits.values()), len(kept)
     reading.check_room(8 * shape[0] * shape[1], sheets[0].name)
     with writing_npy(reading.folder / CELLS_FILE, shape, np.float64) as writer:
-        for blocks in (blocks for grid in grids.values() for blocks in _blocks(grid)):
+        for blocks in (blocks for grid in grids.values() for blocks in column_blocks(grid)):
             writer.append(np.column_stack([e.encode(blocks[i].cells) for i, e in encoders.items()]))
     columns = (
         encoder.describe(profiles[i], leads=i == kept[0], unnamed=any(header) and not header[i])
@@ -79,7 +79,7 @@ def _by_split(sheets: Sequence[Sheet], reading: Reading) -> dict[str, Sheet]:
     return found
 
 
-def _blocks(grid: Grid) -> Iterator[list[Block]]:
+def column_blocks(grid: Grid) -> Iterator[list[Block]]:
     """Runs of rows, as one block for each column."""
     rows, count = grid.rows(), max(16, BLOCK_CELLS // max(1, len(grid.names)))
     while run := list(islice(rows, count)):
@@ -88,7 +88,7 @@ def _blocks(grid: Grid) -> Iterator[list[Block]]:
         yield [Block(grid.sheet.name, numbers, cells) for cells in columns]
 
 
-def _distinct_names(header: list[str], reading: Reading) -> list[str]:
+def distinct_names(header: list[str], reading: Reading) -> list[str]:
     names: dict[str, None] = {}
     for number, given in enumerate(header, start=1):
         name = given or f"column_{number}"

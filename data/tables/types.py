@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from bnode.data.arrays import DataError
 from bnode.data.reading.context import Reading, some
-from bnode.data.tables.notations import Notation, is_value
+from bnode.data.tables.notations import DECIMAL_COMMA_GUESS, Notation, is_value
 from bnode.data.tables.profile import Profile
 
 MEANINGS = {
-    ",": "Commas in numbers are taken for decimal marks. The option `decimal` changes that.",
+    ",": DECIMAL_COMMA_GUESS,
     "day_first": "Dates are taken to have the day first. The option `dates` changes that.",
     "month_first": "Dates are taken to have the month first. The option `dates` changes that.",
 }

@@ -106,7 +106,7 @@ def test_a_mistake_is_named(words):
     [
         (archives, "ENTRIES", zipped),
         (archives, "ENTRIES", tarred),
-        (archives, "UNPACKED_BYTES", lambda entries: tarred(entries, "gz")),
+        (context, "UNPACKED_BYTES", lambda entries: tarred(entries, "gz")),
         (context, "UNPACKED_BYTES", zipped),
         (pixels, "PIXELS", zipped),
     ],
