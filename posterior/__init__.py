@@ -4,14 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bnode.posterior.averages import Prediction, RegressionPrediction
     from bnode.posterior.loading import Posterior, load
+    from bnode.posterior.predictions import Prediction, RegressionPrediction
 
 __all__ = ["Posterior", "Prediction", "RegressionPrediction", "load"]
 
 
 def __getattr__(name: str) -> Any:
-    # These need torch. The API process uses this package's storage modules and must not load it.
+    # Loading needs torch, which the API process and the client must not import with this package.
     if name in __all__:
-        return getattr(import_module("bnode.posterior.loading"), name)
+        module = "predictions" if name.endswith("Prediction") else "loading"
+        return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,41 +1,15 @@
 """Running averages of draws' outputs, from which come predictions and, given labels, scores."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from bnode.models.likelihoods import Categorical, Gaussian
-from bnode.posterior.manifest import Manifest
 from bnode.posterior.scores import ClassScores, ValueScores, score_classes
 
 Floats = NDArray[np.float64]
-
-
-@dataclass(frozen=True)
-class Prediction:
-    probabilities: Floats
-    """The draws' mean class probabilities, shaped [example, class]."""
-    labels: NDArray[Any]
-    """The most probable class of each example."""
-    entropy: Floats
-    """All the uncertainty about each example, in nats."""
-    mutual_information: Floats
-    """The part of the entropy that comes from the draws disagreeing."""
-
-
-@dataclass(frozen=True)
-class RegressionPrediction:
-    """Each is shaped [example, target], in the target's own units."""
-
-    mean: Floats
-    deviation: Floats
-    """Of a new observation: the noise and the draws' disagreement together."""
-    model_deviation: Floats
-    """Of the draws' means: the part that more data would shrink."""
 
 
 class ClassAverage:
@@ -49,13 +23,6 @@ class ClassAverage:
         self._log_total = np.logaddexp(self._log_total, log_probabilities)
         self._total_entropy = self._total_entropy + _entropy(log_probabilities)
         self._count += 1
-
-    def prediction(self, manifest: Manifest) -> Prediction:
-        log_probabilities = self._log_total - math.log(self._count)
-        entropy = _entropy(log_probabilities)
-        labels = np.asarray(manifest.classes)[log_probabilities.argmax(axis=1)]
-        disagreement = (entropy - self._total_entropy / self._count).clip(min=0)
-        return Prediction(np.exp(log_probabilities), labels, entropy, disagreement)
 
     def scores(self) -> ClassScores:
         return score_classes(self._log_total - math.log(self._count), np.asarray(self._labels))
@@ -80,10 +47,6 @@ class ValueAverage:
             labels = outputs.double().new_tensor(self._labels)
             log_density = self._likelihood.log_density(outputs, labels).cpu().numpy()
             self._log_total = np.logaddexp(self._log_total, log_density)
-
-    def prediction(self, _manifest: Manifest) -> RegressionPrediction:
-        between, noise = self._squares / self._count, self._total_noise / self._count
-        return RegressionPrediction(self._mean, np.sqrt(between + noise), np.sqrt(between))
 
     def scores(self) -> ValueScores:
         return ValueScores(

@@ -1,54 +1,83 @@
 """A table's rows, given by column name, as the features that the network was trained on."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bnode.data.arrays import DataError
+from bnode.data.reading.context import some
+from bnode.data.reading.wanted import column_of, usual_columns
 
-def as_columns(inputs: Any) -> dict[str, NDArray[Any]] | None:
+Columns = Mapping[str, Sequence[Any] | NDArray[Any]]
+
+
+def as_columns(inputs: Any, features: Sequence[str]) -> Columns | None:
     """From a data frame, a mapping, one record or a list of them. None if nothing has a name."""
     if isinstance(inputs, list) and inputs and all(isinstance(row, Mapping) for row in inputs):
-        inputs = {key: [row.get(key) for row in inputs] for key in inputs[0]}
+        keys = {_name(key): key for key in inputs[0]}
+        wanted = filter(None, {column_of(feature, keys) for feature in features})
+        return {name: [row.get(keys[name]) for row in inputs] for name in wanted}
     if not hasattr(inputs, "items"):
         return None
-    return {str(key).strip(): np.atleast_1d(cells) for key, cells in inputs.items()}
+    return {_name(key): _cells(cells) for key, cells in inputs.items()}
 
 
-def encode_columns(table: Mapping[str, NDArray[Any]], names: Sequence[str]) -> NDArray[Any]:
+def encode_columns(table: Columns, features: Sequence[str]) -> NDArray[np.float32]:
     """The feature `colour=red` is 1 where the column colour says red."""
-    features: list[NDArray[Any]] = []
-    texts: dict[str, list[str]] = {}
-    for name in names:
-        if name in table:
-            features.append(_numbers(name, table[name]))
-            continue
-        column = max((key for key in table if name.startswith(f"{key}=")), key=len, default=None)
-        if column is None:
-            needed = ", ".join(dict.fromkeys(each.partition("=")[0] for each in names))
-            raise ValueError(f"inputs lack the column {name.partition('=')[0]!r}. Give: {needed}.")
-        texts.setdefault(column, []).append(name.removeprefix(f"{column}="))
-        features.append(_texts(table[column]) == texts[column][-1])
-    for column, known in texts.items():
-        if (unknown := ~np.isin(cells := _texts(table[column]), known)).any():
-            raise ValueError(
-                f"Example {unknown.argmax()} has the {column} {str(cells[unknown][0])!r}, but the "
-                f"training data had only {str(known)[1:-1]:.300}. If pandas changed the text, read "
-                f"the file with dtype={{{column!r}: str}} and keep_default_na=False."
+    places: dict[str, dict[str, int]] = {}
+    for place, feature in enumerate(features):
+        if (column := column_of(feature, table)) is None:
+            lacking, needed = usual_columns([feature])[0], ", ".join(usual_columns(features))
+            raise DataError(f"inputs lack the column {lacking!r}. Give: {needed:.1000}.")
+        places.setdefault(column, {})[feature] = place
+    lengths = {len(table[column]): column for column in places}
+    if len(lengths) > 1:
+        found = some(f"{column}: {length}" for length, column in lengths.items())
+        raise DataError(f"The columns differ in length ({found}): give each a cell in every row.")
+    values = np.zeros((*lengths, len(features)), np.float32)
+    for column, known in places.items():
+        if column in known:
+            values[:, known[column]] = _numbers(column, table[column])
+        else:
+            values[np.arange(len(values)), _places_of_texts(column, table[column], known)] = 1
+    return values
+
+
+def _cells(cells: Any) -> Sequence[Any] | NDArray[Any]:
+    # Lists stay lists: as an array, every text would take the room of the longest.
+    return cells if isinstance(cells, list | tuple) else np.atleast_1d(cells)
+
+
+def _name(key: object) -> str:
+    return " ".join(_text(key).split())
+
+
+def _text(cell: object) -> str:
+    return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def _places_of_texts(column: str, cells: Any, known: Mapping[str, int]) -> list[int]:
+    places = {feature.removeprefix(f"{column}="): place for feature, place in known.items()}
+    texts = list(map(_text, cells))
+    for example, text in enumerate(texts):
+        if text not in places:
+            raise DataError(
+                f"Example {example} has the {column} {text!r:.100}, but the training data had "
+                f"only {some(places, 20)}. If pandas changed the text, read the file with "
+                f"dtype={{{column!r}: str}} and keep_default_na=False."
             )
-    return np.stack(features, axis=-1)
+    return [places[text] for text in texts]
 
 
-def _texts(cells: NDArray[Any]) -> NDArray[np.str_]:
-    return np.char.strip(cells.astype(str))
-
-
-def _numbers(name: str, cells: NDArray[Any]) -> NDArray[np.float32]:
+def _numbers(column: str, cells: Any) -> NDArray[np.float32]:
     try:
-        return cells.astype(np.float32)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"The column {name!r} must hold numbers ({error}). Convert it as the upload did: "
-            "39% is 0.39, 1,5 is 1.5, and yes and no are 1 and 0."
+        with np.errstate(over="ignore"):
+            return np.asarray(cells, np.float32).reshape(len(cells))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DataError(
+            f"The column {column!r} must hold numbers ({error!s:.200}). Pass the file itself, or "
+            "convert it as the upload did: 39% is 0.39, 1,5 is 1.5, and true and false are 1 and 0."
         ) from None

@@ -9,6 +9,8 @@ from safetensors import SafetensorError, safe_open
 from bnode.posterior.export import FORMAT, FORMAT_VERSION
 from bnode.posterior.manifest import Manifest
 
+OTHER_DOWNLOADS = {b"PK\x03\x04": "an npz", b"\x89HDF\r\n": "a NetCDF"}
+
 
 class Contents(BaseModel):
     """An export's metadata, each entry of which is JSON text."""
@@ -45,7 +47,14 @@ def read_contents(path: Path) -> Contents:
 
 def _read_header(path: Path) -> tuple[dict[str, str], dict[str, tuple[str, tuple[int, ...]]]]:
     # safetensors reports a folder as "No such device", and an unreadable file as a missing one.
-    path.open("rb").close()
+    with path.open("rb") as file:
+        head = file.read(8)
+    for signature, kind in OTHER_DOWNLOADS.items():
+        if head.startswith(signature):
+            raise ValueError(
+                f"{path} is {kind} file, which is for other tools: download the safetensors file "
+                "instead, as `bnode download JOB_ID` does."
+            )
     try:
         with safe_open(path, framework="numpy") as file:
             parts = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 (not a dict)

@@ -1,64 +1,89 @@
 """New inputs, checked against the training data and laid out like it."""
 
-import warnings
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
+from bnode.data.arrays import DataError, Inputs
 from bnode.posterior.columns import as_columns, encode_columns
 from bnode.posterior.manifest import Manifest
+from bnode.spec.dataset import Shape
 
 # Images this many times brighter or darker than the training data are probably on another scale.
 SUSPECT_RATIO = 100
 # So is a table's column whose typical value is this many deviations from the training mean.
 SUSPECT_DEVIATIONS = 6
 
-Values = NDArray[np.float32]
+Batch = TypeVar("Batch", NDArray[np.float32], Tensor)
 
 
-def prepare_inputs(inputs: Any, manifest: Manifest) -> Values:
-    if manifest.input_names and (columns := as_columns(inputs)) is not None:
+@dataclass(frozen=True)
+class Prepared:
+    inputs: Inputs
+    """Shaped and valued as the training data was stored."""
+    doubts: Sequence[str] = ()
+    guesses: Sequence[str] = ()
+    names: list[str] | None = None
+
+
+def prepare_inputs(
+    inputs: Any, manifest: Manifest, check_count: Callable[[int], None] = lambda _: None
+) -> Prepared:
+    """`check_count` may refuse the number of examples, before text is spread into features."""
+    if manifest.input_names and (columns := as_columns(inputs, manifest.input_names)) is not None:
+        check_count(max(map(len, columns.values()), default=0))
         inputs = encode_columns(columns, manifest.input_names)
     try:
-        values = _channels_first(np.asarray(inputs, dtype=np.float32), manifest.input_shape)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"inputs must be an array of numbers, or a table's columns by name ({error}). If this "
-            "is a file's name, read the file first."
-        ) from None
-    if values.shape[1:] != manifest.input_shape or not len(values):
-        raise ValueError(
-            f"inputs must have shape [examples, {', '.join(map(str, manifest.input_shape))}] with "
-            f"at least one example, not {list(values.shape)}. Put a single example in a list."
+        with np.errstate(over="ignore"):
+            values = channels_first(np.asarray(inputs, dtype=np.float32), manifest.input_shape)
+    except (TypeError, ValueError, OverflowError) as error:
+        table = ", or a table's columns by name" if manifest.input_names else ""
+        raise DataError(f"inputs must be an array of numbers{table} ({error!s:.200}).") from None
+    check_shape(values.shape, manifest.input_shape)
+    check_count(len(values))
+    if not (fine := np.isfinite(values).reshape(len(values), -1)).all():
+        example, place = divmod(int(fine.argmin()), fine.shape[1])
+        where = f" in {manifest.input_names[place]!r}" if manifest.input_names else ""
+        raise DataError(
+            f"Example {example} holds NaN or infinity{where}: fill it in or leave it out."
         )
-    if not np.isfinite(values).all():
-        example = np.argwhere(~np.isfinite(values))[0, 0]
-        raise ValueError(f"Example {example} holds NaN or infinity: fill it in or leave it out.")
-    if doubt := _doubt_about_scale(values, manifest):
-        mend = "Pass inputs as they were uploaded: the posterior applies its own scaling."
-        warnings.warn(f"{doubt} {mend}", stacklevel=3)
-    return np.ascontiguousarray(values)
+    return Prepared(np.ascontiguousarray(values), doubts_about_scale(values, manifest))
 
 
-def _channels_first(values: Values, shape: tuple[int, ...]) -> Values:
+def channels_first(values: Batch, shape: Shape) -> Batch:
     if not values.ndim or values.shape[1:] == shape:
         return values
     if shape[0] == 1 and values.shape[1:] == shape[1:]:
         return values[:, None]
-    return np.moveaxis(values, -1, 1) if values.shape[1:] == (*shape[1:], shape[0]) else values
+    if values.shape[1:] == (*shape[1:], shape[0]):
+        for axis in range(len(shape), 1, -1):  # All that arrays and tensors have in common.
+            values = values.swapaxes(axis, axis - 1)
+    return values
 
 
-def _doubt_about_scale(values: Values, manifest: Manifest) -> str | None:
+def check_shape(found: Sequence[int], shape: Shape) -> None:
+    if tuple(found[1:]) != shape or not found[0]:
+        raise DataError(
+            f"inputs must have shape [examples, {', '.join(map(str, shape))}] with at least one "
+            f"example, not {list(found)}. Put a single example in a list."
+        )
+
+
+def doubts_about_scale(values: NDArray[Any], manifest: Manifest) -> list[str]:
+    mend = "Pass inputs as they were uploaded: the posterior applies its own scaling."
     largest, (low, high) = float(values.max()), manifest.input_range
     if 0 < largest <= 1 < high / SUSPECT_RATIO or 0 < high <= 1 < largest / SUSPECT_RATIO:
-        return (
-            f"The largest input is {largest:g}, but the training data ran from {low:g} to {high:g}."
-        )
+        found = f"The largest input is {largest:g}"
+        return [f"{found}, but the training data ran from {low:g} to {high:g}. {mend}"]
     scaling = manifest.scaling
     if manifest.input_names and scaling != scaling.none(len(scaling.mean)):
         columns = manifest.input_names, np.median(values, axis=0), scaling.mean, scaling.deviation
         for name, typical, mean, deviation in zip(*columns, strict=True):
             if "=" not in name and abs(typical - mean) > SUSPECT_DEVIATIONS * deviation:
-                return f"{name!r} is typically {typical:g} here, but was {mean:g} ± {deviation:g}."
-    return None
+                found = f"{name!r} is typically {typical:g} here"
+                return [f"{found}, but was {mean:g} ± {deviation:g}. {mend}"]
+    return []

@@ -2,19 +2,26 @@
 
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from pydantic import ValidationError
-from safetensors import safe_open
+from torch import nn
 
-from bnode.posterior.averages import Prediction, RegressionPrediction
+from bnode.data.reading.context import Reading
+from bnode.data.reading.local_files import as_paths, link_files
+from bnode.data.reading.wanted import Precedent
+from bnode.data.uploads.options import Options
+from bnode.posterior.chosen_draws import Choice, ChosenDraws
 from bnode.posterior.contents import Contents, read_contents
-from bnode.posterior.ensemble import average_draws
-from bnode.posterior.inputs import prepare_inputs
-from bnode.posterior.shards import read_draws
-from bnode.spec.job import JobSpec
+from bnode.posterior.draw_model import DrawModel
+from bnode.posterior.inputs import Prepared, prepare_inputs
+from bnode.posterior.predictions import DEFAULT_LEVEL, Prediction, RegressionPrediction
+from bnode.posterior.predictive import predict
+from bnode.posterior.sources import prepare_files
 from bnode.spec.section import SpecError
 
 
@@ -22,9 +29,11 @@ class Posterior:
     """Made by `load`. The draws stay in the file and are read one at a time."""
 
     def __init__(self, path: Path, contents: Contents) -> None:
-        self._path, self._manifest, self._chains = path, contents.manifest, len(contents.chains)
+        self._path, self._contents = path, contents
         self.spec: dict[str, Any] = contents.spec
         """The resolved spec of the job."""
+        self.chains: list[int] = contents.chains
+        """The job's numbers for the chains that the file holds."""
         self.steps: list[int] = contents.steps
         """The step at which each draw was kept."""
         self.warnings: list[str] = contents.warnings
@@ -35,31 +44,62 @@ class Posterior:
         """For a table, what each input feature is: a column, or `column=value` for one of text."""
 
     def predict(
-        self, inputs: Any, *, device: str | torch.device = "cpu"
+        self,
+        inputs: Any,
+        *,
+        level: float = DEFAULT_LEVEL,
+        per_draw: bool = False,
+        chains: Sequence[int] | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+        thin: int | None = None,
+        options: Mapping[str, Any] | None = None,
+        device: str | torch.device = "cpu",
     ) -> Prediction | RegressionPrediction:
-        """Averages all draws over `inputs`, which are unscaled, like the training data.
+        """Averages the file's draws `start:stop:thin` over `inputs`.
 
-        Images may have their channels first or last. A table's rows may be an array in the order
-        of `input_names`, or a data frame or dictionary of its columns.
+        Args:
+            inputs: Unscaled, like the training data. Images may have their channels first or
+                last. A table's rows may be an array in the order of `input_names`, or a data
+                frame, records or a dictionary of columns. Or the paths of files and folders.
+            level: The probability within a regression's intervals.
+            per_draw: Keep each draw's own prediction too.
+            options: Settle guesses about files, as those of an upload do.
         """
-        if not (self._chains and self.steps):
-            raise ValueError(f"{self._path} holds no draws: download it again once some are kept.")
-        spec, examples = self._job_spec(), prepare_inputs(inputs, self._manifest)
-        with safe_open(self._path, framework="numpy") as file:
-            if missing := self._manifest.parameters.keys() - set(file.keys()):
-                raise ValueError(
-                    f"{self._path} lacks {', '.join(sorted(missing))}: to predict, download the "
-                    "posterior without selecting parameters."
-                )
-            draws = read_draws(file, self._chains, range(len(self.steps)))
-            average = average_draws(spec, self._manifest, draws, examples, torch.device(device))
-        return average.prediction(self._manifest)
+        draws = self._choose(Choice(chains, start, stop, thin))
+        examples = self._prepare(inputs, dict(options or {}))
+        for doubt in examples.doubts:
+            warnings.warn(doubt, stacklevel=2)
+        return predict(draws, examples, torch.device(device), level=level, per_draw=per_draw)
 
-    def _job_spec(self) -> JobSpec:
+    def model(self, draw: int, chain: int = 0) -> nn.Module:
+        """One draw as a module of its own, on the CPU. `draw` counts as an index of `steps` does.
+
+        It takes a tensor of unscaled inputs, and returns log probabilities shaped [example,
+        class], or a regression's means in the targets' own units.
+        """
+        if not -(count := len(self.steps)) <= draw < count:
+            raise IndexError(f"There is no draw {draw}: the file holds {count}, counted from 0.")
+        chosen = self._choose(Choice([chain], draw % count, draw % count + 1))
+        (weights,) = chosen
+        return DrawModel.of_draw(chosen.spec, chosen.manifest, weights)
+
+    def _choose(self, choice: Choice) -> ChosenDraws:
+        return ChosenDraws.of_download(self._path, self._contents, choice)
+
+    def _prepare(self, inputs: Any, options: dict[str, Any]) -> Prepared:
+        manifest = self._contents.manifest
+        if (paths := as_paths(inputs)) is None:
+            if options:
+                raise ValueError("options say how to read files: give paths, or leave them out.")
+            return prepare_inputs(inputs, manifest)
         try:
-            return JobSpec.model_validate(_on_any_engine(self.spec))
+            checked = Options.model_validate(options)
         except ValidationError as error:
-            raise SpecError.from_validation(error, self.spec) from None
+            raise SpecError.from_validation(error, options) from None
+        with TemporaryDirectory() as folder:
+            files, reading = link_files(paths, Path(folder)), Reading(checked, Path(folder))
+            return prepare_files(files, reading, manifest, Precedent())
 
 
 def load(path: str | os.PathLike[str]) -> Posterior:
@@ -68,12 +108,3 @@ def load(path: str | os.PathLike[str]) -> Posterior:
     for warning in posterior.warnings:
         warnings.warn(warning, stacklevel=2)
     return posterior
-
-
-def _on_any_engine(node: Any) -> Any:
-    """A job that insisted on the fused engine must still predict on a machine without a GPU."""
-    if isinstance(node, dict):
-        if node.get("type") == "ode":
-            return node | {"solver": node["solver"] | {"engine": "auto"}}
-        return {key: _on_any_engine(value) for key, value in node.items()}
-    return list(map(_on_any_engine, node)) if isinstance(node, list) else node

@@ -28,6 +28,11 @@ class Manifest(BaseModel):
     def parameter_count(self) -> int:
         return sum(map(math.prod, self.parameters.values()))
 
+    @property
+    def output_size(self) -> int:
+        """How many classes or targets there are."""
+        return len(self.target_scaling.mean if self.target_scaling else self.classes or ())
+
     def columns(self) -> dict[str, range]:
         """Where each parameter lies in a flat draw."""
         columns, start = {}, 0

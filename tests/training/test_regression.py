@@ -84,7 +84,7 @@ def test_columns_are_taken_by_name_and_text_is_encoded(posterior):
         posterior.predict({"colour": ["red"]})
     with pytest.raises(ValueError, match=r"'size' must hold numbers.*39%"):
         posterior.predict({"colour": ["red"], "size": ["2%"]})
-    with pytest.raises(ValueError, match="read the file first"):
+    with pytest.raises(ValueError, match=r"no file prices\.csv"):
         posterior.predict("prices.csv")
 
 

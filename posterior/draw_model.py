@@ -1,0 +1,36 @@
+"""One draw as a module that stands alone."""
+
+from typing import cast
+
+import torch
+from torch import Generator, Tensor
+
+from bnode.models.likelihoods import Gaussian
+from bnode.models.network import Network
+from bnode.posterior.inputs import channels_first, check_shape
+from bnode.posterior.manifest import Manifest
+from bnode.posterior.shards import Draw
+from bnode.spec.dataset import Shape
+from bnode.spec.job import JobSpec
+
+
+class DrawModel(Network):
+    """Raw inputs in. Out come log probabilities, or a regression's means in the user's units."""
+
+    input_shape: Shape
+
+    @classmethod
+    def of_draw(cls, spec: JobSpec, manifest: Manifest, draw: Draw) -> "DrawModel":
+        described = manifest.input_shape, manifest.scaling, manifest.target_scaling
+        model = cast(DrawModel, cls.of_job(spec, *described))
+        model.input_shape = manifest.input_shape
+        model.load_state_dict({name: torch.tensor(values) for name, values in draw.items()})
+        return model.eval()
+
+    def forward(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
+        inputs = channels_first(inputs, self.input_shape)
+        check_shape(inputs.shape, self.input_shape)
+        outputs = super().forward(inputs.to(self.gain.dtype), generator)
+        if isinstance(self.likelihood, Gaussian):
+            return self.likelihood.moments(outputs)[0].to(outputs.dtype)
+        return self.likelihood.log_probabilities(outputs)

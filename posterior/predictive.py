@@ -1,0 +1,93 @@
+"""The posterior predictive distribution. The server and a downloaded file both predict here."""
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from bnode.data.arrays import DataError
+from bnode.models.likelihoods import Gaussian
+from bnode.posterior.chosen_draws import ChosenDraws
+from bnode.posterior.drawn_network import DrawnNetwork
+from bnode.posterior.inputs import Prepared
+from bnode.posterior.predictions import DEFAULT_LEVEL, Floats, Prediction, RegressionPrediction
+from bnode.posterior.summaries import summarise_classes, summarise_values
+
+# Every draw runs over one block of examples before the next block is read.
+BLOCK_EXAMPLES = 4096
+BLOCK_VALUES = 16 << 20
+
+
+@torch.no_grad()
+def predict(
+    draws: ChosenDraws,
+    examples: Prepared,
+    device: torch.device,
+    *,
+    level: float = DEFAULT_LEVEL,
+    per_draw: bool = False,
+    scratch: Path | None = None,
+    progress: Callable[[float], None] = lambda _: None,
+) -> Prediction | RegressionPrediction:
+    """`progress` is told what share of the work is done. Large temporaries go in `scratch`."""
+    if not 0 < level < 1:
+        raise ValueError(f"level is a probability between 0 and 1, such as 0.95, not {level}.")
+    manifest, inputs = draws.manifest, examples.inputs
+    drawn, count = DrawnNetwork(draws.spec, manifest, device), len(draws)
+    likelihood = drawn.network.likelihood
+
+    def outputs(block: NDArray[Any], start: int) -> Iterator[Tensor]:
+        for done, draw in enumerate(draws, start=1):
+            drawn.take(draw)
+            yield _finite(drawn.outputs(block), start)
+            progress((start + len(block) * done / count) / len(inputs))
+
+    size = max(1, min(BLOCK_EXAMPLES, BLOCK_VALUES // math.prod(manifest.input_shape)))
+    parts = []
+    for start in range(0, len(inputs), size):
+        # Torch rounds bytes a little differently, and the source of an input must not matter.
+        block = inputs[start : start + size].astype(np.float32, copy=False)
+        each = outputs(block, start)
+        if isinstance(likelihood, Gaussian):
+            shape = len(block), manifest.output_size
+            part = summarise_values(each, likelihood, shape, level, scratch, per_draw=per_draw)
+        else:
+            part = summarise_classes(each, likelihood, per_draw=per_draw)
+        parts.append(part)
+
+    fields: dict[str, Any] = {
+        name: _join(name, [part[name] for part in parts], len(draws.chains)) for name in parts[0]
+    }
+    fields |= {
+        "draws": count,
+        "warnings": [*draws.warnings, *examples.doubts],
+        "guesses": list(examples.guesses),
+        "names": examples.names,
+    }
+    if manifest.classes is None:
+        return RegressionPrediction(**fields, level=level)
+    classes = np.asarray(manifest.classes)
+    labels = classes[fields["probabilities"].argmax(axis=1)]
+    return Prediction(**fields, labels=labels, classes=classes)
+
+
+def _finite(outputs: Tensor, start: int) -> Tensor:
+    if not (fine := outputs.isfinite().all(dim=1)).all():
+        raise DataError(
+            f"The network overflows on example {start + int(fine.int().argmin())}: check that it "
+            "is on the scale of the training data, and that the chain had not diverged."
+        )
+    return outputs
+
+
+def _join(name: str, blocks: list[Floats], chains: int) -> Floats:
+    """One field of all blocks. Those of single draws have the draws first, and gain the chains."""
+    if not name.startswith("draw_"):
+        return np.concatenate(blocks)
+    joined = blocks[0] if name == "draw_noise" else np.concatenate(blocks, axis=1)
+    return joined.reshape(chains, -1, *joined.shape[1:])
