@@ -4,7 +4,16 @@ from importlib import metadata
 
 from fastapi import Depends, FastAPI
 
-from bnode.service.routes import datasets, jobs, metrics_csv, monitoring, report, samples, system
+from bnode.service.routes import (
+    datasets,
+    jobs,
+    metrics_csv,
+    monitoring,
+    prediction,
+    report,
+    samples,
+    system,
+)
 from bnode.service.routes.context import Service, require_token
 from bnode.service.routes.problems import handle_errors
 
@@ -14,7 +23,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     service.catalog.uploads.sweep()
     handle_errors(app)
-    for routes in (datasets, jobs, metrics_csv, monitoring, report, samples, system):
+    for routes in (datasets, jobs, metrics_csv, monitoring, prediction, report, samples, system):
         app.include_router(routes.router, prefix="/v1", dependencies=[Depends(require_token)])
 
     @app.get("/healthz", tags=["system"])

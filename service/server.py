@@ -15,6 +15,7 @@ from bnode.service.database.connection import Database
 from bnode.service.database.migrations import upgrade
 from bnode.service.devices import Hardware
 from bnode.service.executor import Executor
+from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.context import Service
 from bnode.service.scheduler import Scheduler
 from bnode.service.settings import Settings, StartupError
@@ -60,6 +61,7 @@ class Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.stopping.set()
+        await self._service.predictors.close()
         await super().shutdown(sockets)
 
 
@@ -79,7 +81,8 @@ def open_service(settings: Settings) -> Service:
             f"Cannot open {settings.database_file} ({error.orig}): check the disk, or restore the "
             "file from a backup."
         ) from None
-    return Service(settings, database, Hardware.discover(), token)
+    hardware = Hardware.discover()
+    return Service(settings, database, hardware, Predictors(hardware), token)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,10 +1,13 @@
-"""A request's JSON body, read only once the token has been checked, and only up to a limit."""
+"""A request's body, read only once the token has been checked, and only up to a limit."""
 
 from http import HTTPStatus
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
 
+from bnode.data.uploads.limits import Limit
 from bnode.spec.document import parse_json
 from bnode.spec.section import Mistake, SpecError
 
@@ -35,3 +38,12 @@ async def _document(request: Request) -> object:
 
 
 Document = Annotated[object, Depends(_document)]
+
+
+async def save_body(request: Request, path: Path, limit: Limit) -> None:
+    """For a body that is data, which another process is to parse."""
+    limit.check(int(request.headers.get("Content-Length", 0)), "The body")
+    with path.open("wb") as file:
+        async for chunk in request.stream():
+            limit.check(file.tell() + len(chunk), "The body")
+            await run_in_threadpool(file.write, chunk)

@@ -17,6 +17,7 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import Job
 from bnode.service.devices import Hardware
+from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.settings import Settings
 
@@ -26,6 +27,7 @@ class Service:
     settings: Settings
     database: Database
     hardware: Hardware
+    predictors: Predictors
     token: str = field(repr=False)
     stopping: threading.Event = field(default_factory=threading.Event)
     """Set at shutdown, which open event streams would otherwise hold up."""

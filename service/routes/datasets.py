@@ -1,34 +1,25 @@
 """Uploading, listing, showing and deleting data sets."""
 
-import errno
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
-from starlette.requests import ClientDisconnect
 
-from bnode.data.arrays import DataError
 from bnode.data.catalog import BUILT_IN, Catalog
-from bnode.data.uploads.limits import LimitError
 from bnode.service.database import jobs
 from bnode.service.database.tables import State
 from bnode.service.routes.context import TheService
 from bnode.service.routes.dataset_views import Datasets, DatasetView
-from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.uploads.form import Form
+from bnode.service.uploads.form import FILE_PARTS, Form
 from bnode.service.uploads.reader import read_upload
+from bnode.service.uploads.refusals import explaining_refusals
 from bnode.service.uploads.submission import read_submission
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 
-_PARTS = {
-    "file": {"type": "array", "items": {"type": "string", "format": "binary"}},
-    "name": {"type": "string", "description": "By default, the first file's stem."},
-    "options": {"type": "string", "description": "A JSON object that settles guesses."},
-}
+_NAME = {"type": "string", "description": "By default, the first file's stem."}
+_PARTS = FILE_PARTS | {"name": _NAME}
 _FORM = {"schema": {"type": "object", "required": ["file"], "properties": _PARTS}}
 FORM_BODY = {"requestBody": {"required": True, "content": {"multipart/form-data": _FORM}}}
 
@@ -37,7 +28,7 @@ FORM_BODY = {"requestBody": {"required": True, "content": {"multipart/form-data"
 async def upload_dataset(service: TheService, request: Request, response: Response) -> DatasetView:
     """Sent again with the same name, files and options, it returns the same data set."""
     store = service.catalog.uploads
-    with _explaining_refusals():
+    with explaining_refusals():
         await run_in_threadpool(store.sweep)
         async with contextmanager_in_threadpool(store.scratch()) as scratch:
             form = Form(scratch)
@@ -94,20 +85,3 @@ def _existing(catalog: Catalog, name_or_id: str) -> Path:
     if (folder := catalog.uploads.find(name_or_id)) is None:
         raise HTTPException(HTTPStatus.NOT_FOUND, catalog.explain_unknown(name_or_id))
     return folder
-
-
-@contextmanager
-def _explaining_refusals() -> Iterator[None]:
-    try:
-        yield
-    except LimitError as error:
-        raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
-    except DataError as error:
-        raise InvalidRequestError("file", str(error)) from None
-    except ClientDisconnect:
-        raise HTTPException(HTTPStatus.BAD_REQUEST, "The upload broke off.") from None
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        message = "The server's disk is full: make room there, and send the upload again."
-        raise HTTPException(HTTPStatus.INSUFFICIENT_STORAGE, message) from None

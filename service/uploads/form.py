@@ -6,6 +6,7 @@ Starlette's own parser runs before the token is checked, and spools to a folder 
 import hashlib
 import re
 import shutil
+from collections.abc import Sequence
 from http import HTTPStatus
 from pathlib import Path
 from typing import BinaryIO
@@ -16,10 +17,14 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.concurrency import run_in_threadpool
 
 from bnode.data.uploads.description import SourceFile
-from bnode.data.uploads.limits import UPLOAD_BYTES, UPLOAD_FILES
+from bnode.data.uploads.limits import UPLOAD_BYTES, UPLOAD_FILES, Limit
 from bnode.service.routes.problems import InvalidRequestError
 
-FIELDS = ("name", "options")
+FILE_PARTS = {
+    "file": {"type": "array", "items": {"type": "string", "format": "binary"}},
+    "options": {"type": "string", "description": "A JSON object that settles guesses."},
+}
+"""As OpenAPI describes them."""
 MAX_FIELD_BYTES = 1 << 20
 HOW = "Send multipart/form-data, as `curl -F file=@data.csv` and `bnode upload` do."
 
@@ -27,7 +32,10 @@ HOW = "Send multipart/form-data, as `curl -F file=@data.csv` and `bnode upload` 
 class Form:
     """The nth file is saved in `folder` under the name n, from 0."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, folder: Path, fields: Sequence[str] = ("name", "options"), limit: Limit = UPLOAD_BYTES
+    ) -> None:
+        self._allowed, self._limit = fields, limit
         self.files: list[SourceFile] = []
         self.fields: dict[str, bytearray] = {}
         self._folder, self._ended = folder, False
@@ -44,7 +52,7 @@ class Form:
         try:
             parser, received = self._parser(parameters[b"boundary"]), 0
             async for chunk in request.stream():
-                UPLOAD_BYTES.check(received := received + len(chunk), "The upload")
+                self._limit.check(received := received + len(chunk), "The upload")
                 await run_in_threadpool(parser.write, chunk)
         except FormParserError as error:
             message = f"The form is malformed ({error}). {HOW}"
@@ -58,7 +66,7 @@ class Form:
             raise InvalidRequestError("file", f"This is required. {HOW}")
 
     def _check_room(self, size_bytes: int) -> None:
-        UPLOAD_BYTES.check(size_bytes, "The upload")
+        self._limit.check(size_bytes, "The upload")
         if size_bytes > (free := shutil.disk_usage(self._folder).free):
             message = f"The server's disk has only {free:,} bytes free: make room there."
             raise HTTPException(HTTPStatus.INSUFFICIENT_STORAGE, message)
@@ -92,10 +100,11 @@ class Form:
             self._name = parameters.get(b"filename", b"").decode(errors="replace") or "file"
             self._file = (self._folder / str(len(self.files))).open("wb")
             self._hash = hashlib.sha256()
-        elif self._name in FIELDS and self._name not in self.fields:
+        elif self._name in self._allowed and self._name not in self.fields:
             self.fields[self._name] = bytearray()
         else:
-            message = "Unknown or repeated part: a form has `file` parts, a `name` and `options`."
+            others = " and ".join(f"`{name}`" for name in self._allowed)
+            message = f"Unknown or repeated part: beside `file` parts, this form takes {others}."
             raise InvalidRequestError(self._name[:60], message)
 
     def _add_to_part(self, data: bytes, start: int, stop: int) -> None:

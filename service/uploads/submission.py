@@ -19,7 +19,7 @@ MAX_NAME_CHARACTERS = 200
 
 
 def read_submission(form: Form) -> Submission:
-    return Submission(name=_name(form), files=tuple(form.files), options=_options(form).given())
+    return Submission(name=_name(form), files=tuple(form.files), options=read_options(form).given())
 
 
 def _name(form: Form) -> str:
@@ -41,7 +41,7 @@ def _name(form: Form) -> str:
     raise InvalidRequestError("name", f"{name!r:.60} {problem}: choose another name.")
 
 
-def _options(form: Form) -> Options:
+def read_options(form: Form) -> Options:
     try:
         document = parse_json(form.fields.get("options") or bytearray(b"{}"))
     except (ValueError, RecursionError) as error:

@@ -1,0 +1,1 @@
+"""Predicting in a process apart from the API: the task, the process and its keeper."""

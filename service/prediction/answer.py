@@ -1,0 +1,108 @@
+"""Carries out one task, inside the predictor."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import Path
+
+import torch
+
+from bnode.posterior.chosen_draws import ChosenDraws
+from bnode.posterior.contents import read_contents
+from bnode.posterior.predictive import predict
+from bnode.posterior.shards import DamagedShardError
+from bnode.service.prediction.examples import blaming, read_examples
+from bnode.service.prediction.task import (
+    ANSWER_FILE,
+    TASK_FILE,
+    JobDraws,
+    Refusal,
+    RefusedError,
+    Task,
+)
+from bnode.solvers import SolverError
+
+# After this long, the pace shows whether the rest can be done in time.
+PACE_SECONDS = 10
+
+logger = logging.getLogger(__name__)
+
+
+def answer(folder: Path, device: str) -> Refusal | None:
+    """Writes the answer into `folder`, or says why there is none."""
+    try:
+        task = Task.model_validate_json((folder / TASK_FILE).read_bytes())
+        (folder / TASK_FILE).unlink()  # So that a task that kills the process is not tried again.
+        draws = _choose_draws(task)
+        examples = read_examples(task, draws, folder)
+        with blaming("inputs"):
+            prediction = predict(
+                draws,
+                examples,
+                _open(device),
+                level=task.level,
+                per_draw=task.per_draw,
+                scratch=folder,
+                progress=watch_pace(task.seconds or math.inf, draws=len(draws)),
+            )
+        text = json.dumps(prediction.document(), allow_nan=False, separators=(",", ":"))
+        (folder / ANSWER_FILE).write_text(text, "ascii")
+    except Exception as error:
+        return _explain(error).refusal
+    return None
+
+
+def watch_pace(seconds: float, draws: int) -> Callable[[float], None]:
+    """Gives up early on a task that would keep others waiting, only to run out of time."""
+    started = time.monotonic()
+
+    def progress(share: float) -> None:
+        elapsed = time.monotonic() - started
+        if elapsed >= PACE_SECONDS and (expected := elapsed / share) > 1.5 * seconds:
+            raise RefusedError(
+                HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+                f"These examples and {draws:,} draws would take about {expected:,.0f} s, and the "
+                f"limit is {seconds:g} s: send fewer examples, select fewer draws with thin, or "
+                "name a GPU as the device.",
+            )
+
+    return progress
+
+
+def _choose_draws(task: Task) -> ChosenDraws:
+    try:
+        if isinstance(job := task.draws, JobDraws):
+            return ChosenDraws.of_job(job.stored, job.spec, job.warnings, task.choice)
+        return ChosenDraws.of_download(job, read_contents(job), task.choice)
+    except ValueError as error:
+        raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None
+
+
+def _open(device: str) -> torch.device:
+    if device == "cuda" and not torch.cuda.is_available():
+        message = f"torch {torch.__version__} cannot use the GPU: run `bnode doctor`, or use cpu."
+        raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "device")
+    return torch.device(device)
+
+
+def _explain(error: Exception) -> RefusedError:
+    match error:
+        case RefusedError():
+            return error
+        case SolverError():
+            message = f"{error} Check first that the inputs are on the training data's scale."
+            return RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "inputs")
+        case DamagedShardError():
+            return RefusedError(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
+        case torch.OutOfMemoryError() | MemoryError():
+            message = "The device ran out of memory: try again when it is free, or name another."
+            return RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, message)
+        case OSError():
+            message = f"A file could not be read or written ({error}): check it, and the disk."
+            return RefusedError(HTTPStatus.INTERNAL_SERVER_ERROR, message)
+    logger.error("A prediction failed", exc_info=error)
+    message = f"The predictor failed ({type(error).__name__}): the server's log says why."
+    return RefusedError(HTTPStatus.INTERNAL_SERVER_ERROR, message)

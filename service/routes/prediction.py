@@ -1,0 +1,107 @@
+"""Predictions from a job's draws. The API only passes files on: the predictor parses them."""
+
+import asyncio
+from collections.abc import Coroutine, Iterator
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+from starlette.requests import ClientDisconnect
+
+from bnode.data.arrays import CHUNK_BYTES
+from bnode.data.reading.context import Entry
+from bnode.posterior.chosen_draws import Choice
+from bnode.posterior.predictions import DEFAULT_LEVEL
+from bnode.service.devices import CPU, NoSuchDeviceError
+from bnode.service.prediction import limits
+from bnode.service.prediction.task import ARRAY_TYPE, BODY_FILE, Files, JobDraws, RefusedError, Task
+from bnode.service.routes.body import save_body
+from bnode.service.routes.context import TheJob, TheService
+from bnode.service.routes.draws import DrawsQuery, select_draws
+from bnode.service.routes.problems import InvalidRequestError
+from bnode.service.uploads.form import FILE_PARTS, Form
+from bnode.service.uploads.refusals import explaining_refusals
+from bnode.service.uploads.submission import read_options
+
+router = APIRouter(prefix="/jobs/{job_id}", tags=["prediction"])
+
+_CONTENT = {
+    "application/json": {"schema": {"type": "object"}, "example": {"dataset": "digits"}},
+    "multipart/form-data": {"schema": {"type": "object", "properties": FILE_PARTS}},
+    ARRAY_TYPE: {"schema": {"type": "string", "format": "binary"}},
+}
+
+
+class PredictionQuery(DrawsQuery):
+    level: Annotated[float, Field(gt=0, lt=1)] = DEFAULT_LEVEL
+    """The probability within a regression's intervals."""
+    per_draw: bool = False
+    """Give each draw's own prediction too."""
+    device: Annotated[str, Field(max_length=60)] = CPU
+
+
+@router.post("/predict", openapi_extra={"requestBody": {"required": True, "content": _CONTENT}})
+async def predict(
+    service: TheService, job: TheJob, request: Request, query: Annotated[PredictionQuery, Query()]
+) -> Response:
+    """For `inputs`, for a `dataset` and its `split`, or for files, from the draws so far."""
+    try:
+        predictor = service.predictors.on(query.device)
+    except NoSuchDeviceError as error:
+        raise InvalidRequestError("device", str(error)) from None
+    stored, draws = await run_in_threadpool(select_draws, service, job, query)
+    with explaining_refusals():
+        async with contextmanager_in_threadpool(service.catalog.uploads.scratch()) as folder:
+            task = Task(
+                draws=JobDraws(stored=stored, spec=job.spec, warnings=job.warnings),
+                choice=Choice(query.chain, draws.start, draws.stop, draws.step),
+                files=await _receive(request, folder),
+                catalog=service.catalog,
+                level=query.level,
+                per_draw=query.per_draw,
+                seconds=limits.SECONDS,
+            )
+            answer = await _while_connected(request, predictor.run(task, folder))
+            # Opened here, it can be read after its folder has gone.
+            headers, file = {"Content-Length": str(answer.stat().st_size)}, answer.open("rb")
+    return StreamingResponse(_chunks(file), headers=headers, media_type="application/json")
+
+
+async def _receive(request: Request, folder: Path) -> Files | None:
+    kind = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+    if kind != "multipart/form-data":
+        limit = limits.FILE_BYTES if kind == ARRAY_TYPE else limits.JSON_BYTES
+        await save_body(request, folder / BODY_FILE, limit)
+        return None
+    form = Form(folder, fields=("options",), limit=limits.FILE_BYTES)
+    await form.receive(request)
+    entries = [Entry(file.name, folder / str(number)) for number, file in enumerate(form.files)]
+    return Files(entries=entries, options=read_options(form))
+
+
+async def _while_connected(request: Request, work: Coroutine[Any, Any, Path]) -> Path:
+    """Work that nobody waits for any longer must not hold up the next request."""
+    working = asyncio.create_task(work)
+    leaving = asyncio.ensure_future(request.receive())  # After the body, that is a disconnect.
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    except RefusedError as error:
+        if (refusal := error.refusal).field:
+            raise InvalidRequestError(refusal.field, refusal.message) from None
+        raise HTTPException(refusal.status, refusal.message) from None
+    finally:
+        working.cancel()
+        leaving.cancel()
+        await asyncio.wait([working, leaving])
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
