@@ -15,9 +15,9 @@ from bnode.data.reading.context import Reading
 from bnode.data.reading.local_files import as_paths, link_files
 from bnode.data.reading.wanted import Precedent
 from bnode.data.uploads.options import Options
-from bnode.posterior.chosen_draws import Choice, ChosenDraws
 from bnode.posterior.contents import Contents, read_contents
 from bnode.posterior.draw_model import DrawModel
+from bnode.posterior.ensemble import Choice, Ensemble
 from bnode.posterior.inputs import Prepared, prepare_inputs
 from bnode.posterior.predictions import DEFAULT_LEVEL, Prediction, RegressionPrediction
 from bnode.posterior.predictive import predict
@@ -84,8 +84,8 @@ class Posterior:
         (weights,) = chosen
         return DrawModel.of_draw(chosen.spec, chosen.manifest, weights)
 
-    def _choose(self, choice: Choice) -> ChosenDraws:
-        return ChosenDraws.of_download(self._path, self._contents, choice)
+    def _choose(self, choice: Choice) -> Ensemble:
+        return Ensemble.of_download(self._path, self._contents, choice)
 
     def _prepare(self, inputs: Any, options: dict[str, Any]) -> Prepared:
         manifest = self._contents.manifest

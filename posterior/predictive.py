@@ -12,8 +12,8 @@ from torch import Tensor
 
 from bnode.data.arrays import DataError
 from bnode.models.likelihoods import Gaussian
-from bnode.posterior.chosen_draws import ChosenDraws
 from bnode.posterior.drawn_network import DrawnNetwork
+from bnode.posterior.ensemble import Ensemble
 from bnode.posterior.inputs import Prepared
 from bnode.posterior.predictions import DEFAULT_LEVEL, Floats, Prediction, RegressionPrediction
 from bnode.posterior.summaries import summarise_classes, summarise_values
@@ -25,7 +25,7 @@ BLOCK_VALUES = 16 << 20
 
 @torch.no_grad()
 def predict(
-    draws: ChosenDraws,
+    draws: Ensemble,
     examples: Prepared,
     device: torch.device,
     *,

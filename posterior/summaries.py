@@ -5,12 +5,13 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
 import numpy as np
-from scipy.special import entr
 from torch import Tensor
 
 from bnode.models.likelihoods import Categorical, Gaussian
-from bnode.posterior.mixture import Mixture
+from bnode.posterior.intervals import NormalMixture
 from bnode.posterior.predictions import Floats
+from bnode.posterior.scoring.forecasts import forecast
+from bnode.posterior.scoring.mixtures import ClassMixture
 
 SPOOL_BYTES = 16 << 20
 
@@ -18,20 +19,16 @@ SPOOL_BYTES = 16 << 20
 def summarise_classes(
     outputs: Iterable[Tensor], likelihood: Categorical, *, per_draw: bool
 ) -> dict[str, Floats]:
-    total, total_entropy, count, kept = np.zeros(()), np.zeros(()), 0, []
+    mixture, kept = ClassMixture(), []
     for logits in outputs:
-        probabilities = likelihood.log_probabilities(logits.double()).exp().cpu().numpy()
-        total = total + probabilities
-        total_entropy = total_entropy + entr(probabilities).sum(axis=1)
-        count += 1
+        mixture.add(each := forecast(likelihood, logits))
         if per_draw:
-            kept.append(probabilities)
-    entropy = entr(total / count).sum(axis=1)
-    return {
-        "probabilities": total / count,
-        "entropy": entropy,
-        "mutual_information": (entropy - total_entropy / count).clip(min=0),
-    } | ({"draw_probabilities": np.stack(kept)} if per_draw else {})
+            kept.append(each.probabilities)
+    summary = {name: values.clip(min=0) for name, values in mixture.uncertainty().items()}
+    summary["probabilities"] = mixture.probabilities
+    if per_draw:
+        summary["draw_probabilities"] = np.stack(kept)
+    return summary
 
 
 def summarise_values(
@@ -47,9 +44,10 @@ def summarise_values(
     mean, squares, total_noise = np.zeros(shape), np.zeros(shape), np.zeros(shape[1])
     count, kept_means, kept_noise = 0, [], []
     with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch) if scratch else None) as file:
-        mixture = Mixture(file, *shape)
+        mixture = NormalMixture(file, *shape)
         for scaled in outputs:
-            means, noise = (part.cpu().numpy() for part in likelihood.moments(scaled))
+            each = forecast(likelihood, scaled)
+            means, noise = each.means, each.noise
             count += 1
             surprise = means - mean  # Welford's update, which stays exact far from zero.
             mean += surprise / count

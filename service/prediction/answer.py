@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from bnode.posterior.chosen_draws import ChosenDraws
 from bnode.posterior.contents import read_contents
+from bnode.posterior.ensemble import Ensemble
 from bnode.posterior.predictive import predict
 from bnode.posterior.shards import DamagedShardError
 from bnode.service.prediction.examples import blaming, read_examples
@@ -72,11 +72,11 @@ def watch_pace(seconds: float, draws: int) -> Callable[[float], None]:
     return progress
 
 
-def _choose_draws(task: Task) -> ChosenDraws:
+def _choose_draws(task: Task) -> Ensemble:
     try:
         if isinstance(job := task.draws, JobDraws):
-            return ChosenDraws.of_job(job.stored, job.spec, job.warnings, task.choice)
-        return ChosenDraws.of_download(job, read_contents(job), task.choice)
+            return Ensemble.of_job(job.stored, job.spec, job.warnings, task.choice)
+        return Ensemble.of_download(job, read_contents(job), task.choice)
     except ValueError as error:
         raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None
 

@@ -17,7 +17,7 @@ from bnode.data.reading.context import Reading
 from bnode.data.reading.wanted import Precedent
 from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.raw import RawArray
-from bnode.posterior.chosen_draws import ChosenDraws
+from bnode.posterior.ensemble import Ensemble
 from bnode.posterior.inputs import Prepared, prepare_inputs
 from bnode.posterior.sources import find_precedent, prepare_dataset, prepare_files
 from bnode.service.prediction import limits
@@ -37,7 +37,7 @@ class Body(Section):
     split: str | None = None
 
 
-def read_examples(task: Task, draws: ChosenDraws, folder: Path) -> Prepared:
+def read_examples(task: Task, draws: Ensemble, folder: Path) -> Prepared:
     manifest = draws.manifest
 
     def check_count(examples: int, held: bool = True) -> None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from bnode.data.catalog import Catalog
 from bnode.data.reading.context import Entry
 from bnode.data.uploads.options import Options
-from bnode.posterior.chosen_draws import Choice
+from bnode.posterior.ensemble import Choice
 from bnode.posterior.shards import StoredDraws
 
 # The files of a task's scratch folder.

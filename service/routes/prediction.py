@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from bnode.data.arrays import CHUNK_BYTES
 from bnode.data.reading.context import Entry
-from bnode.posterior.chosen_draws import Choice
+from bnode.posterior.ensemble import Choice
 from bnode.posterior.predictions import DEFAULT_LEVEL
 from bnode.service.devices import CPU, NoSuchDeviceError
 from bnode.service.prediction import limits

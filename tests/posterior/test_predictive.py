@@ -8,7 +8,7 @@ import torch
 from scipy.special import softmax
 from scipy.stats import norm
 
-from bnode.posterior import chosen_draws, load, predictive
+from bnode.posterior import ensemble, load, predictive
 from tests.data.uploading import hdf5, npz
 from tests.devices import ON_EACH_DEVICE
 from tests.posterior.linear import MadeUp
@@ -27,9 +27,9 @@ def regression(tmp_path):
 
 
 @ON_EACH_DEVICE
-def test_chosen_draws_come_back_by_chain_across_blocks(classifier, monkeypatch, device):
+def test_ensemble_come_back_by_chain_across_blocks(classifier, monkeypatch, device):
     monkeypatch.setattr(predictive, "BLOCK_EXAMPLES", 3)
-    monkeypatch.setattr(chosen_draws, "MAPPED_BYTES", 150)
+    monkeypatch.setattr(ensemble, "MAPPED_BYTES", 150)
     chosen = {"chains": [2, 0], "start": 1, "thin": 2, "device": device}
     prediction = load(classifier.path).predict(INPUTS, per_draw=True, **chosen)
     each = softmax(classifier.outputs(INPUTS), axis=-1)[[0, 2], 1::2]

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from bnode.data.catalog import Catalog
-from bnode.posterior.chosen_draws import Choice
+from bnode.posterior.ensemble import Choice
 from bnode.service.prediction import answer, predictor
 from bnode.service.prediction.task import BODY_FILE, RefusedError, Task
 from tests.posterior.linear import MadeUp

@@ -13,7 +13,7 @@ from bnode.posterior.predictions import Floats
 CHUNK_BYTES = 2 << 20
 
 
-class Mixture:
+class NormalMixture:
     """One for each example and target. A quantile needs every draw, so the draws wait in a file."""
 
     def __init__(self, file: IO[bytes], examples: int, targets: int) -> None:

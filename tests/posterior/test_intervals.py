@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from bnode.posterior import mixture
+from bnode.posterior import intervals
 
 
 def interval(means, noise, level):
-    mixed = mixture.Mixture(io.BytesIO(), *means.shape[1:])
+    mixed = intervals.NormalMixture(io.BytesIO(), *means.shape[1:])
     for draw in zip(means, noise, strict=True):
         mixed.add(*draw)
     return mixed.interval(level)
@@ -34,7 +34,7 @@ def test_each_tail_holds_half_of_what_the_level_leaves(draws, level, spread, off
 
 
 def test_two_modes_read_in_many_chunks_give_no_normal_interval(monkeypatch):
-    monkeypatch.setattr(mixture, "CHUNK_BYTES", 50)
+    monkeypatch.setattr(intervals, "CHUNK_BYTES", 50)
     means = np.repeat([-10.0, 10.0], 5).reshape(10, 1, 1)
     lower, upper = interval(means, np.ones((10, 1)), 0.95)
     assert upper.item() == pytest.approx(10 + norm.ppf(0.95)) == -lower.item()
