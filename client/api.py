@@ -21,6 +21,8 @@ from bnode.client.transport import PATIENT_TIMEOUT, Transport
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bnode.posterior.predictions import Prediction, RegressionPrediction
+
 Spec = Mapping[str, Any] | AnyPath
 
 POLL_SECONDS = 0.25
@@ -143,6 +145,40 @@ class Client:
 
     def report(self, job_id: str) -> Document:
         return self._transport.json("GET", _path(job_id, "/report"))
+
+    def predict(
+        self,
+        job_id: str,
+        inputs: Any = None,
+        *,
+        dataset: str | None = None,
+        split: str | None = None,
+        level: float | None = None,
+        per_draw: bool = False,
+        chains: Sequence[int] | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+        thin: int | None = None,
+        options: Mapping[str, Any] | None = None,
+        device: str | None = None,
+    ) -> "Prediction | RegressionPrediction":
+        """What `bnode.posterior.Posterior.predict` gives, from the draws that the job has so far.
+
+        `inputs` is an array, a data frame, records, or the paths of files and folders. Or name a
+        `dataset` in its place.
+        """
+        # These import NumPy, which would slow the start of every command.
+        from bnode.client.prediction_request import prediction_body
+        from bnode.posterior.predictions import from_document
+
+        route = _path(job_id, "/predict")
+        query = _query(chain=chains, start=start, stop=stop, thin=thin)
+        query |= _query(level=level, per_draw=per_draw, device=device)
+        with prediction_body(inputs, dataset, split, options) as body:
+            answer = self._transport.json(
+                "POST", route, params=query, timeout=PATIENT_TIMEOUT, **body
+            )
+        return from_document(answer)
 
     def download(
         self,

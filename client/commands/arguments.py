@@ -12,6 +12,10 @@ Overrides = Annotated[
 ]
 Home = Annotated[Path | None, typer.Option(help="Holds all state. Default: BNODE_HOME, ~/.bnode.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")]
+Chains = Annotated[list[int] | None, typer.Option(help="Only this chain. Repeatable.")]
+FirstDraw = Annotated[int | None, typer.Option(help="The first draw, counting from 0.")]
+StopDraw = Annotated[int | None, typer.Option(help="The draw to stop before.")]
+Thin = Annotated[int | None, typer.Option(help="Take every this-many-th draw.")]
 Output = Annotated[
     Path | None,
     typer.Option(

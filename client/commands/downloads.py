@@ -8,10 +8,8 @@ import typer
 
 from bnode.client import display
 from bnode.client.api import Client
-from bnode.client.commands.arguments import JobId, Output
+from bnode.client.commands.arguments import Chains, FirstDraw, JobId, Output, StopDraw, Thin
 from bnode.client.partial_file import partial_file
-
-Chains = Annotated[list[int] | None, typer.Option(help="Only this chain. Repeatable.")]
 
 app = typer.Typer()
 
@@ -21,9 +19,9 @@ def download(
     job_id: JobId,
     output: Output = None,
     chain: Chains = None,
-    start: Annotated[int | None, typer.Option(help="The first draw, counting from 0.")] = None,
-    stop: Annotated[int | None, typer.Option(help="The draw to stop before.")] = None,
-    thin: Annotated[int | None, typer.Option(help="Take every this-many-th draw.")] = None,
+    start: FirstDraw = None,
+    stop: StopDraw = None,
+    thin: Thin = None,
     parameter: Annotated[
         list[str] | None, typer.Option(help="Only this one, or layer (layers.7). Repeatable.")
     ] = None,

@@ -1,0 +1,79 @@
+"""Predicts from a downloaded posterior, in the process that a server would start for it."""
+
+import asyncio
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from bnode.client.documents import Document
+from bnode.client.errors import ClientError
+from bnode.client.prediction_request import check_sources
+from bnode.data.arrays import DataError
+from bnode.data.catalog import Catalog
+from bnode.data.reading.local_files import link_files
+from bnode.data.uploads.options import Options
+from bnode.posterior.ensemble import Choice
+from bnode.posterior.predictions import Prediction, RegressionPrediction, from_document
+from bnode.service.devices import Hardware, NoSuchDeviceError
+from bnode.service.prediction.predictor import Predictors
+from bnode.service.prediction.task import BODY_FILE, Files, RefusedError, Task
+from bnode.service.settings import Settings
+from bnode.spec.section import SpecError
+
+
+def predict_from_download(
+    download: Path,
+    paths: Sequence[Path] | None,
+    *,
+    dataset: str | None,
+    split: str | None,
+    level: float,
+    per_draw: bool,
+    options: dict[str, Any],
+    device: str,
+    **choice: Any,
+) -> Prediction | RegressionPrediction:
+    """The arguments are those of `Client.predict`. A data set is looked for in the local home."""
+    check_sources(bool(paths), dataset, split, stray_options=bool(options and not paths))
+    if not download.is_file():
+        raise ClientError(f"There is no file {download}: give a download's path, or a job's id.")
+    settings = Settings.from_environment()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / BODY_FILE).write_text(json.dumps({"dataset": dataset, "split": split}))
+        try:
+            files = Files(entries=link_files(paths or [], folder), options=_checked(options))
+            task = Task(
+                draws=download,
+                choice=Choice(**choice),
+                files=files if paths else None,
+                catalog=Catalog(settings.data_folder, settings.uploads_folder),
+                level=level,
+                per_draw=per_draw,
+                seconds=None,
+            )
+            return from_document(asyncio.run(_run(task, folder, device)))
+        except (DataError, NoSuchDeviceError, RefusedError) as error:
+            raise ClientError(str(error)) from None
+
+
+def _checked(options: dict[str, Any]) -> Options:
+    try:
+        return Options.model_validate(options)
+    except ValidationError as error:
+        raise ClientError(f"--option {SpecError.from_validation(error, options)}") from None
+
+
+async def _run(task: Task, folder: Path, device: str) -> Document:
+    predictors = Predictors(Hardware.discover())
+    try:
+        document: Document = json.loads(
+            (await predictors.on(device).run(task, folder)).read_bytes()
+        )
+        return document
+    finally:
+        await predictors.close()

@@ -1,0 +1,87 @@
+"""A prediction with a row for each example: for the eye, or for a spreadsheet."""
+
+import csv
+import sys
+from typing import Any
+
+from rich.cells import cell_len
+
+from bnode.client import display
+from bnode.client.documents import Document
+
+Columns = dict[str, list[Any]]
+
+VALUE_FIELDS = ("mean", "lower", "upper", "deviation", "model_deviation")
+# A spreadsheet runs a cell that starts with one of these.
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def show_notes(prediction: Document) -> None:
+    screen = display.console(stderr=True)
+    for guess in prediction["guesses"]:
+        screen.print(f"Guess: {printable(guess)}", style="dim")
+    display.show_warnings(screen, map(printable, prediction["warnings"]))
+
+
+def show_table(prediction: Document) -> None:
+    """Padded by hand: rich takes a minute over a large data set, and cuts cells to fit."""
+    padded = []
+    for title, values in _columns(prediction).items():
+        cells = [title, *(_shown(title, value) for value in values)]
+        width, is_text = max(map(cell_len, cells)), title in ("example", "label")
+        gaps = (" " * (width - cell_len(cell)) for cell in cells)
+        padded.append([c + gap if is_text else gap + c for c, gap in zip(cells, gaps, strict=True)])
+    for row in zip(*padded, strict=True):
+        print("  ".join(row))
+    footer = f"Averaged over {prediction['draws']:,} draws."
+    if level := prediction.get("level"):
+        footer += f" A new observation is between lower and upper with probability {level}."
+    display.console(stderr=True).print(footer)
+
+
+def write_csv(prediction: Document) -> None:
+    columns = _columns(prediction)
+    for place, name in enumerate(prediction.get("classes", ())):
+        columns[f"p({name})"] = [row[place] for row in prediction["probabilities"]]
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(map(_inert, columns))
+    writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
+
+
+def printable(text: str) -> str:
+    """With control codes spelt out, which a terminal would otherwise obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _columns(prediction: Document) -> Columns:
+    if "labels" in prediction:
+        columns = {
+            "label": prediction["labels"],
+            "probability": list(map(max, prediction["probabilities"])),
+            "entropy": prediction["entropy"],
+            "mutual_information": prediction["mutual_information"],
+        }
+    else:
+        targets = range(len(prediction["mean"][0]))
+        columns = {
+            f"{field}_{target}" if len(targets) > 1 else field: [
+                r[target] for r in prediction[field]
+            ]
+            for target in targets
+            for field in VALUE_FIELDS
+        }
+    count = len(next(iter(columns.values())))
+    return {"example": prediction.get("names") or list(range(count))} | columns
+
+
+def _shown(title: str, value: Any) -> str:
+    if title in ("example", "label"):
+        return printable(str(value))
+    return format(value, ".7g" if title.startswith(VALUE_FIELDS) else ".3f")
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text
