@@ -5,6 +5,7 @@ into the holes as the file is read. So no second copy of the draws exists, in me
 """
 
 import base64
+import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bnode.posterior.excerpt import Excerpt
 from bnode.posterior.export import Metadata, as_text
-from bnode.posterior.pieces import Piece, fingerprint_of, literal
+from bnode.posterior.pieces import Piece, literal
 
 LEADING = ("chain", "draw")
 INTEGER, READING = np.dtype("<i8"), np.dtype("<f8")
@@ -26,7 +27,6 @@ class Readings(Protocol):
     """The metrics of the steps at which the draws were kept."""
 
     names: Sequence[str]
-    fingerprint: str
 
     def at(self, name: str, chain: int, steps: Sequence[int]) -> NDArray[np.float64]: ...
 
@@ -86,7 +86,11 @@ def _integers(values: ArrayLike) -> Piece:
 def _metric(excerpt: Excerpt, readings: Readings, name: str) -> Piece:
     size = READING.itemsize * len(excerpt.chains) * len(excerpt.steps)
     read = partial(_read_metric, excerpt, partial(readings.at, name))
-    return Piece(size, read, fingerprint_of(readings.fingerprint, name))
+    # From the values, since a job that goes back after a divergence writes some steps twice.
+    digest = hashlib.sha256()
+    for chunk in read(0, size):
+        digest.update(chunk)
+    return Piece(size, read, digest.hexdigest())
 
 
 def _read_metric(

@@ -7,7 +7,7 @@ import numpy as np
 from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import write_shard
 from bnode.service.database import draws, jobs, metrics
-from bnode.service.database.tables import MetricChunk, State
+from bnode.service.database.tables import State
 from bnode.service.server import open_service
 from bnode.service.settings import Settings
 from bnode.spec.dataset import Scaling
@@ -44,7 +44,7 @@ class WrittenJob:
             job.spec = job.spec | {"sampler": job.spec["sampler"] | {"chains": CHAINS}}
             job.manifest, job.step = MANIFEST.model_dump(), STEPS
             jobs.finish(session, job, State.CANCELLED)
-            session.add_all(_metric_chunks(job.id))
+            metrics.write(session, job.id, 1, METRICS)
         self.id, self.path = job.id, f"/v1/jobs/{job.id}"
         self.folder = service.settings.draws_folder(job.id)
         self.folder.mkdir(parents=True)
@@ -76,13 +76,3 @@ def written_job(server):
     yield job
     server.client.delete(job.id)
     service.database.close()
-
-
-def _metric_chunks(job_id):
-    for name, rows in METRICS.items():
-        for chain, row in enumerate(rows):
-            for start in range(0, STEPS, metrics.CHUNK_STEPS):
-                data = row[start : start + metrics.CHUNK_STEPS].tobytes()
-                yield MetricChunk(
-                    job_id=job_id, chain=chain, name=name, first_step=start + 1, data=data
-                )

@@ -8,8 +8,6 @@ from itertools import groupby
 import numpy as np
 from fastapi import HTTPException
 
-from bnode.posterior.excerpt import Excerpt
-from bnode.posterior.pieces import fingerprint_of
 from bnode.service.database import metrics
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import FINISHED
@@ -21,14 +19,11 @@ WAIT_SECONDS = 30
 
 
 class KeptReadings:
-    """The metrics up to a stored draw never change, so the steps alone identify them."""
-
-    def __init__(self, database: Database, job_id: str, excerpt: Excerpt) -> None:
+    def __init__(self, database: Database, job_id: str, last_step: int) -> None:
         self._database, self._job_id = database, job_id
-        recorded = self._wait_for(excerpt.steps[-1])
+        self._wait_for(last_step)
         with database.reading() as session:
             self.names = metrics.names(session, job_id)
-        self.fingerprint = fingerprint_of(job_id, recorded, excerpt.chains, excerpt.steps)
 
     def at(self, name: str, chain: int, steps: Sequence[int]) -> metrics.Column:
         """NaN for a step whose metrics died with its worker."""
@@ -43,14 +38,14 @@ class KeptReadings:
                 found.append(padded[wanted - window.start])
         return np.concatenate(found)
 
-    def _wait_for(self, step: int) -> int:
-        """How far, up to `step`, metrics are stored. They may trail the draws by a moment."""
+    def _wait_for(self, step: int) -> None:
+        """A running job's metrics may trail its draws by a moment."""
         deadline = time.monotonic() + WAIT_SECONDS
         while time.monotonic() < deadline:
             with self._database.reading() as session:
                 job = existing_job(session, self._job_id)
             if job.step >= step or job.state in FINISHED:
-                return min(job.step, step)
+                return
             time.sleep(POLL_SECONDS)
         message = f"The job has not yet stored the metrics of step {step}: try again later."
         raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, message)

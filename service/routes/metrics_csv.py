@@ -17,7 +17,6 @@ from bnode.service.routes.context import (
     TheJob,
     TheService,
     check_chains,
-    existing_job,
 )
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.series import json_numbers
@@ -68,17 +67,13 @@ def _table(
         block, rows = steps[first : first + length], []
         # A transaction for each block, or a slow reader would keep the database's log growing.
         with service.database.reading() as session:
-            # A running job may have gone back since, after a divergence.
-            reached = block[: max(existing_job(session, job_id).step + 1 - block.start, 0)]
             for chain in chains:
                 columns = [
-                    json_numbers(name, metrics.read(session, job_id, chain, name, reached))
+                    json_numbers(name, metrics.read(session, job_id, chain, name, block))
                     for name in names
                 ]
-                rows.append(zip([chain] * len(reached), reached, *columns, strict=True))
+                rows.append(zip([chain] * len(block), block, *columns, strict=True))
         yield _as_csv(row for of_one_step in zip(*rows, strict=True) for row in of_one_step)
-        if reached != block:
-            return
 
 
 def _as_csv(rows: Iterable[Sequence[object]]) -> str:

@@ -95,7 +95,7 @@ def download_netcdf(
     """For ArviZ: the arrays in `posterior`, and their steps and metrics in `sample_stats`."""
 
     def layout(excerpt: Excerpt, metadata: Metadata) -> list[Piece]:
-        readings = KeptReadings(service.database, job.id, excerpt)
+        readings = KeptReadings(service.database, job.id, excerpt.steps[-1])
         return as_netcdf(excerpt, metadata, readings, skeleton.lay_out)
 
     return ranged_response(request, _export(service, job, query, layout), f"{job.id}.nc")

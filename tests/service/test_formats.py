@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 import xarray
 
+from bnode.service.database import metrics
 from bnode.service.database.tables import MetricChunk
-from tests.serving import LiveServer
+from tests.serving import ENDLESS_JOB, LiveServer
 from tests.written_job import ARRAYS, MANIFEST, METRICS, THIN, written_job
 
 SELECTION = {"chain": "2,0", "start": 3, "stop": 45, "thin": 4}
@@ -82,16 +83,25 @@ def test_arviz_summarises_the_chains(server, job, tmp_path):
 
 
 def test_a_running_jobs_file_has_every_kept_steps_metrics(server, tmp_path):
-    job = server.start_drawing()
+    job = server.start_drawing(ENDLESS_JOB | {"sampler": ENDLESS_JOB["sampler"] | {"chains": 2}})
     try:
         saved = arviz.from_netcdf(server.client.download(job["id"], tmp_path / "draws.nc"))
     finally:
         server.client.cancel(job["id"])
         server.client.wait(job["id"])
-    table = server.client.metrics_frame(job["id"]).set_index("step")
-    kept = table.loc[saved.sample_stats["step"][0].data]
-    for name in ("loss", "step_size"):
-        np.testing.assert_array_equal(saved.sample_stats[name][0], kept[name])
+    table = server.client.metrics_frame(job["id"]).set_index(["chain", "step"])
+    assert list(saved.posterior["chain"]) == [0, 1]
+    for chain in (0, 1):
+        kept = table.loc[chain].loc[saved.sample_stats["step"][chain].data]
+        for name in ("loss", "step_size"):
+            np.testing.assert_array_equal(saved.sample_stats[name][chain], kept[name])
+
+
+def test_the_etag_follows_metrics_that_are_written_again(server, job):
+    etag = server.http.head(f"{job.path}/samples.nc").headers["ETag"]
+    with job.row() as (session, _):
+        metrics.write(session, job.id, THIN, {"loss": np.zeros((1, 1))})
+    assert server.http.head(f"{job.path}/samples.nc").headers["ETag"] != etag
 
 
 def test_metrics_that_died_with_the_worker_are_nan(server, job, tmp_path):
