@@ -89,9 +89,9 @@ def _statistics(values: Floats) -> Floats:
 
 
 def _rhat_limit(chains: int, draws: int) -> float:
-    """For m parts of n independent draws, R-hat is about 1 + (χ²ₘ₋₁ / (m − 1) − 1) / 2n."""
+    """Of m parts of n independent draws, R-hat ≈ 1 + (χ²ₘ₋₁ / (m − 1) − 1) / 2(n − 1)."""
     parts = 2 * max(chains, 2)
-    deviation = math.sqrt(2 / (parts - 1)) / (2 * (chains * draws // parts))
+    deviation = math.sqrt(2 / (parts - 1)) / (2 * (chains * draws // parts - 1))
     return max(RHAT_LIMIT, 1 + CHANCE_DEVIATIONS * deviation)
 
 

@@ -6,7 +6,8 @@ import os
 import sys
 import threading
 
-NICENESS = 10
+# Any higher, and a job that keeps every core busy would leave it no time at all.
+NICENESS = 5
 
 
 def main(job_id: str) -> None:

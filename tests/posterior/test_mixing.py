@@ -1,0 +1,70 @@
+import arviz
+import numpy as np
+import pytest
+
+from bnode.posterior.diagnosing.mixing import measure_mixing, measure_temperature
+from bnode.posterior.diagnosing.tracing import Traces
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+def mixing_of(values):
+    """The first row is the log density."""
+    names = [f"quantity {index}" for index in range(1, len(values))]
+    return measure_mixing(Traces(list(range(values.shape[2])), names, values[1:], values[0]))
+
+
+def test_the_statistics_are_arvizs_and_the_worst_quantity_comes_first():
+    values = noise(9, 4, 60)
+    values[5] = values[5].cumsum(axis=1)
+    mixing = mixing_of(values)
+    for trace, row in ((mixing.worst[0], values[5]), (mixing.log_density, values[0])):
+        expected = arviz.rhat(row), arviz.ess(row, method="bulk"), arviz.ess(row, method="tail")
+        assert (trace.rhat, trace.ess_bulk, trace.ess_tail) == pytest.approx(expected)
+        assert trace.values == row.tolist()
+    assert (mixing.worst[0].name, len(mixing.worst)) == ("quantity 5", 4)
+    assert mixing.rhat.median < mixing.rhat_limit < mixing.rhat.worst == mixing.worst[0].rhat
+    assert mixing.ess_bulk.worst == mixing.worst[0].ess_bulk
+
+
+@pytest.mark.parametrize(("chains", "draws"), [(1, 9), (1, 100), (2, 10), (4, 64), (16, 12)])
+def test_independent_draws_stay_within_the_limit_however_few_they_are(chains, draws):
+    mixing = mixing_of(noise(60, chains, draws))
+    assert mixing.rhat.worst_tenth < mixing.rhat_limit
+    assert mixing.single_chain == (chains == 1)
+
+
+def test_one_chain_that_drifts_has_a_high_rhat():
+    mixing = mixing_of(noise(3, 1, 101) + np.linspace(0, 3, 101))
+    assert mixing.log_density.rhat > 1.2 > mixing.rhat_limit
+
+
+def test_a_quantity_that_is_stuck_in_any_chain_gets_no_ess():
+    values = noise(4, 2, 40).cumsum(axis=2)
+    values[1], values[2, 0] = 7, 3
+    mixing = mixing_of(values)
+    assert (mixing.stuck_quantities, mixing.stuck_chains) == (2, [])
+    assert mixing.ess_bulk.median == mixing.worst[0].ess_bulk < 20
+    assert [trace.ess_bulk for trace in mixing.worst[1:]] == [None, None]
+
+
+def test_a_chain_whose_draws_are_one_point_is_named():
+    values = noise(4, 3, 40)
+    values[:, 1] = values[:, 1, :1]
+    mixing = mixing_of(values)
+    assert (mixing.stuck_chains, mixing.rhat, mixing.log_density.ess_bulk) == ([1], None, None)
+
+
+@pytest.mark.parametrize("draws", [1, 7])
+def test_too_few_draws_have_traces_and_no_statistics(draws):
+    mixing = mixing_of(noise(3, 2, draws))
+    assert (mixing.rhat, mixing.rhat_limit, mixing.stuck_chains) == (None, None, [])
+    assert np.shape(mixing.log_density.values) == (2, draws)
+
+
+def test_each_chain_has_its_kinetic_temperature_and_a_standard_error():
+    measured = measure_temperature(noise(2, 400) + np.array([[1], [3]]), target=1)
+    assert measured.means == pytest.approx([1, 3], abs=0.15)
+    assert measured.standard_errors == pytest.approx([0.05, 0.05], rel=0.25)

@@ -1,0 +1,78 @@
+"""A linear regression whose posterior is known, so that draws of any quality can be written."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from bnode.data.arrays import Examples, Loaded, consecutive_splits
+from bnode.data.splits import load_splits
+from bnode.posterior.manifest import Manifest
+from bnode.posterior.scoring.chosen_draws import ChosenDraws
+from bnode.posterior.shards import StoredDraws, write_shard
+from bnode.spec.dataset import DatasetInfo
+from bnode.spec.resolve import merge, resolve
+from bnode.training.evaluation import FINAL, Circumstances, assess
+
+NOISE = 0.5
+SIZES = {"train": 200, "validation": 300, "test": 100}
+JOB = {
+    "data": {"dataset": "plane", "batch_size": 200, "scale": "none"},
+    "model": {"layers": [{"type": "dense", "units": 1}]},
+    "likelihood": {"type": "gaussian", "noise": NOISE},
+    "sampler": {"type": "sgld", "step_size": 0.1},
+    "run": {"steps": 1000},
+}
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Stands for a catalog."""
+
+    noise: float = NOISE
+
+    def describe(self, data, kind):
+        return DatasetInfo(input_shape=(2,), input_dtype="float32", classes=None, splits=SIZES)
+
+    def load(self, data, kind):
+        random = np.random.default_rng(1)
+        inputs = random.normal(size=(600, 2)).astype(np.float32)
+        labels = inputs @ [[1.0], [-2.0]] + 0.5 + random.normal(0, self.noise, (600, 1))
+        return Loaded(Examples(inputs, labels), consecutive_splits(SIZES))
+
+
+def plane_job(noise=NOISE, **overrides):
+    spec = resolve(merge(JOB, overrides), Plane().describe)
+    return spec, load_splits(spec.data, Plane(noise), "values")
+
+
+def white(chains=4, draws=64):
+    """Independent standard normals, for `store` to turn into exact draws."""
+    return np.random.default_rng(0).normal(size=(chains, draws, 3))
+
+
+def store(folder, splits, normals):
+    design = np.column_stack([splits.train.inputs, np.ones(SIZES["train"])])
+    covariance = np.linalg.inv(design.T @ design / NOISE**2 + np.eye(3))
+    mean = covariance @ design.T @ splits.train.labels[:, 0] / NOISE**2
+    draws = (mean + normals @ np.linalg.cholesky(covariance).T).astype(np.float32)
+    manifest = Manifest(
+        chains=len(draws),
+        parameters={"layers.0.weight": (1, 2), "layers.0.bias": (1,)},
+        input_shape=(2,),
+        input_range=splits.input_range,
+        scaling=splits.scaling,
+        classes=None,
+        target_scaling=splits.target_scaling,
+    )
+    steps = list(range(1, draws.shape[1] + 1))
+    return StoredDraws(folder, manifest, [write_shard(folder, manifest, 0, steps, draws)])
+
+
+def assessed(folder, normals, circumstances=None, final=True, **job):
+    """With fewer quantities than a job's report, as three weights make them all alike."""
+    spec, splits = plane_job(**job)
+    stored = store(folder, splits, normals)
+    draws = ChosenDraws(spec, stored, torch.device("cpu"), FINAL.draws, lambda: False)
+    budget = replace(FINAL, final=final, quantities=20)
+    return assess(draws, splits, circumstances or Circumstances(), budget)
