@@ -9,7 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import quote
 
-from bnode.client.documents import ACTIVE_STATES, Dataset, Document, Event, Job, Metrics, Validation
+from bnode.client.documents import (
+    ACTIVE_STATES,
+    Dataset,
+    Document,
+    Event,
+    Job,
+    Metrics,
+    Report,
+    Validation,
+)
 from bnode.client.download import SUFFIXES, Download
 from bnode.client.errors import ClientError
 from bnode.client.file_parts import AnyPath, file_parts
@@ -143,8 +152,8 @@ class Client:
     def logs(self, job_id: str) -> str:
         return self._transport.text("GET", _path(job_id, "/logs"))
 
-    def report(self, job_id: str) -> Document:
-        return self._transport.json("GET", _path(job_id, "/report"))
+    def report(self, job_id: str) -> Report:
+        return cast(Report, self._transport.json("GET", _path(job_id, "/report")))
 
     def predict(
         self,

@@ -7,7 +7,7 @@ import warnings
 import typer
 
 from bnode.client import display
-from bnode.client.commands import checks, datasets, downloads, jobs, prediction, serving
+from bnode.client.commands import checks, datasets, downloads, jobs, prediction, report, serving
 from bnode.client.errors import ClientError
 from bnode.service.settings import StartupError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serving, jobs, prediction, downloads, datasets, checks):
+for commands in (serving, jobs, report, prediction, downloads, datasets, checks):
     app.add_typer(commands.app)
 
 

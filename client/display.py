@@ -9,16 +9,10 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from bnode.client.api import Client
-from bnode.client.documents import ACTIVE_STATES, Document, Job
+from bnode.client.documents import ACTIVE_STATES, Job, Report
 from bnode.client.errors import ClientError
 from bnode.client.progress import step_bar
-
-SCORES = {
-    "accuracy": "accuracy {:.2%}",
-    "rmse": "RMSE {:.4g}",
-    "nll": "NLL {:.3f}",
-    "ece": "ECE {:.3f}",
-}
+from bnode.client.report_display import SCORES, show_scores, show_verdict, unsaid_warnings
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -50,7 +44,7 @@ def follow(client: Client, job_id: str) -> Job:
 
 
 def conclude(client: Client, job: Job) -> None:
-    """Shows the scores of a job whose events have ended, or raises why it has none."""
+    """Shows the scores and verdict of a job whose events have ended, or raises why it has none."""
     if job["state"] in ACTIVE_STATES:
         raise ClientError("The server stopped. The job goes on: watch it when the server is back.")
     if job["state"] != "succeeded":
@@ -62,14 +56,13 @@ def announce_download(path: Path) -> None:
     console().print(f"Saved the draws to {path} ({decimal(path.stat().st_size)}).")
 
 
-def _show_result(job: Job, report: Document) -> None:
+def _show_result(job: Job, report: Report) -> None:
     screen = console()
     engine = f" with the {job['engine']} engine" if job["engine"] else ""
     screen.print(f"Took {job['step']} steps on {job['device']}{engine}; kept {job['draws']} draws.")
-    for split, scores in sorted(report["scores"].items(), reverse=True):
-        shown = [form.format(scores[name]) for name, form in SCORES.items() if name in scores]
-        screen.print(f"{split:<10} {'  '.join(shown)}  ({scores['examples']} examples)")
-    show_warnings(screen, report["warnings"])
+    show_scores(screen, report)
+    show_warnings(screen, unsaid_warnings(report))
+    show_verdict(screen, report)
 
 
 def show_jobs(jobs: Iterable[Job]) -> None:

@@ -53,6 +53,38 @@ class Metrics(TypedDict):
     high: NotRequired[Columns]
 
 
+class Finding(TypedDict):
+    code: str
+    status: str
+    message: str
+    advice: str
+
+
+class Verdict(TypedDict):
+    status: str
+    summary: str
+    findings: list[Finding]
+
+
+class Report(TypedDict):
+    """From `scope` to `diagnostics`, all is None until the job's first report."""
+
+    id: str
+    name: str
+    state: State
+    draws: int
+    final: bool
+    scope: Document | None
+    verdict: Verdict | None
+    scores: dict[str, Document] | None
+    scored_draws: int | None
+    scored_thin: int | None
+    diagnostics: Document | None
+    divergences: list[Document]
+    warnings: list[str]
+    environment: Document | None
+
+
 class Layer(TypedDict):
     place: str
     type: str

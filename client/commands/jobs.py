@@ -40,7 +40,7 @@ def jobs(
 
 @app.command()
 def watch(job_id: JobId) -> None:
-    """Show a job's progress, then its scores. Interrupting this leaves the job running."""
+    """Show a job's progress, then its scores and verdict. Interrupting leaves the job running."""
     with Client() as client:
         display.conclude(client, display.follow(client, job_id))
 

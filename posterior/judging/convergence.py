@@ -22,7 +22,7 @@ def convergence_findings(evidence: Evidence) -> Iterator[Finding]:
     if (mixing := evidence.diagnostics.mixing) is None:
         return
     yield from _stuck(mixing)
-    yield from _disagreement(mixing)
+    yield from _disagreement(mixing, evidence.diagnostics.kinetic_temperature is not None)
     if evidence.final and not mixing.stuck_chains:
         yield from _scarcity(mixing)
     if mixing.single_chain:
@@ -56,7 +56,7 @@ def _stuck(mixing: Mixing) -> Iterator[Finding]:
         )
 
 
-def _disagreement(mixing: Mixing) -> Iterator[Finding]:
+def _disagreement(mixing: Mixing, has_momentum: bool) -> Iterator[Finding]:
     if mixing.rhat is None or (limit := mixing.rhat_limit) is None:
         return
     rhat, density = mixing.rhat, mixing.log_density.rhat
@@ -65,13 +65,14 @@ def _disagreement(mixing: Mixing) -> Iterator[Finding]:
         cause = "it is still drifting, or moves slowly"
         if not mixing.single_chain:
             cause = "they move slowly or sit in different modes, as a neural network's often do"
+        faster = "lower sampler.friction" if has_momentum else "try sampler.type sghmc"
         yield Finding(
             code="rhat",
             status=Status.NOT_CONVERGED,
             message=f"{compared} disagree about predictions: {cause}. R-hat is {rhat.median:.2f} "
             f"at the median, {rhat.worst_tenth:.2f} or more for a tenth of them and "
             f"{rhat.worst:.2f} at worst, against a limit of {limit:.2f}.",
-            advice=f"To mix better, {LONGER}, or try sampler.type sghmc. If you only need good "
+            advice=f"To mix better, {LONGER}, or {faster}. If you only need good "
             "predictions, more sampler.chains usually help more than longer ones.",
         )
     if density is not None and density > limit:

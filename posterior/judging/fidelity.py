@@ -57,6 +57,14 @@ def _sampler(evidence: Evidence) -> Iterator[Finding]:
             f"{'narrower' if sampler.temperature < 1 else 'wider'} than the Bayesian one.",
             advice="For the Bayesian posterior, set sampler.temperature to 1.",
         )
+    if sampler.temperature and sampler.explores_quietly:
+        yield Finding(
+            code="quiet_exploration",
+            status=Status.CONVERGED_WITH_CAVEATS,
+            message="No noise is added while exploring, so each cycle's draws are closer together "
+            "than the temperature implies.",
+            advice="For draws at the full temperature, set sampler.step_size.quiet to false.",
+        )
 
 
 def _likelihood(evidence: Evidence) -> Iterator[Finding]:

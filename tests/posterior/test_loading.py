@@ -138,7 +138,7 @@ def test_a_missing_file_or_a_folder_gives_the_usual_error(tmp_path):
 
 def test_exporting_and_resolving_do_not_import_torch():
     modules = (
-        "bnode.posterior.export, bnode.posterior.scores, bnode.spec.resolve, bnode.data.catalog"
+        "bnode.posterior.export, bnode.posterior.report, bnode.spec.resolve, bnode.data.catalog"
     )
     program = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -70,6 +70,26 @@ def test_a_running_job_is_scored_by_a_process_that_ends_with_its_worker(server, 
         assert "provisional" in [finding["code"] for finding in report["verdict"]["findings"]]
 
 
+def test_real_chains_on_a_conjugate_regression_are_called_converged(server, tmp_path):
+    first, noise = np.random.default_rng(1).normal(size=(2, 200))
+    name = upload_table(server, tmp_path, "line", first, first + noise)
+    spec = {
+        "data": {"dataset": name, "validation": 0.2, "batch_size": 160, "scale": "none"},
+        "model": {"layers": [{"type": "dense", "units": 1}]},
+        "likelihood": {"type": "gaussian", "noise": 1},
+        "sampler": {"type": "baoa", "step_size": 0.3, "friction": 0.5, "chains": 4},
+        "run": {"steps": 560, "burn_in": 48, "thin": 8, "device": "cpu"},
+    }
+    job_id = server.run(spec)["id"]
+    report = server.client.report(job_id)
+    assert (report["verdict"]["status"], report["verdict"]["findings"]) == ("converged", [])
+    readings = server.client.metrics(job_id, ["kinetic_temperature"], chain=3)["values"]
+    at_kept_steps = np.mean(readings["kinetic_temperature"][55::8])
+    assert report["diagnostics"]["kinetic_temperature"]["means"][3] == pytest.approx(at_kept_steps)
+    shown = server.command("report", job_id).stdout
+    assert all(part in shown for part in ("CRPS", "kinetic temperature", "Verdict: converged\n"))
+
+
 def test_a_second_data_set_is_kept_for_its_job_and_told_from_the_first(server, tmp_path):
     sides = np.resize([-3.0, 3.0], 100) + np.linspace(0, 0.1, 100)
     own = upload_table(server, tmp_path, "two sides", sides, np.resize(["left", "right"], 100))

@@ -35,6 +35,7 @@ def test_exact_draws_from_a_conjugate_posterior_have_converged(tmp_path, chains,
 
 
 DIVERGENCE = Divergence(chain=1, step=40, back_to=20, cause="not finite")
+QUIET = {"type": "cyclical", "initial": 0.1, "cycles": 4, "quiet": True}
 RUNS = {
     "one chain": (white(1, 256), {}, "inconclusive", "one_chain"),
     "few draws": (white(4, 9), {}, "inconclusive", "few_draws"),
@@ -47,6 +48,7 @@ RUNS = {
     "hot": (white(), {"circumstances": heated(2)}, "not_converged", "kinetic_temperature"),
     "cool": (white(), {"circumstances": heated(0.7)}, CAVEATS, "kinetic_temperature"),
     "tempered": (white(), {"sampler": {"temperature": 0.5}}, CAVEATS, "temperature"),
+    "quiet": (white(), {"sampler": {"step_size": QUIET}}, CAVEATS, "quiet_exploration"),
     "frozen": (white(), {"sampler": {"temperature": 0}}, "not_a_posterior", "point_estimate"),
     "adam": (white(1, 1), {"sampler": {"type": "adam"}}, "not_a_posterior", "point_estimate"),
     "legacy": (white(), {"sampler": {"type": "sgld_legacy"}}, "not_a_posterior", "sgld_legacy"),
