@@ -90,6 +90,20 @@ class Client:
     def cancel(self, job_id: str) -> Job:
         return cast(Job, self._transport.json("POST", _path(job_id, "/cancel")))
 
+    def resume(
+        self,
+        job_id: str,
+        *,
+        steps: int | None = None,
+        epochs: int | None = None,
+        priority: int | None = None,
+        memory_limit_bytes: int | None = None,
+    ) -> Job:
+        """Goes on from the job's last checkpoint. `steps` or `epochs` is the run's new length."""
+        changes = _query(steps=steps, epochs=epochs, priority=priority)
+        changes |= _query(memory_limit_bytes=memory_limit_bytes)
+        return cast(Job, self._transport.json("POST", _path(job_id, "/resume"), json=changes))
+
     def delete(self, job_id: str) -> None:
         self._transport.text("DELETE", _path(job_id))
 

@@ -21,8 +21,11 @@ class Job(TypedDict):
     id: str
     name: str
     state: State
+    waiting_for: str | None
+    attempt: int
     step: int
     total_steps: int
+    checkpoint_step: int | None
     draws: int
     device: str | None
     engine: str | None

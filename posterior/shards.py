@@ -33,10 +33,12 @@ class Shard:
     steps: Sequence[int]
     size_bytes: int
     sha256: str
+    attempt: int = 1
+    """Part of the name, so that a worker that was given up for dead can overwrite nothing."""
 
     @property
     def file_name(self) -> str:
-        return f"{self.first_draw:010d}.safetensors"
+        return f"{self.first_draw:010d}-{self.attempt}.safetensors"
 
     def select(self, draws: range) -> range:
         """Those of a job's `draws` that lie in this shard, counted from the shard's first."""
@@ -46,12 +48,17 @@ class Shard:
 
 
 def write_shard(
-    folder: Path, manifest: Manifest, first_draw: int, steps: list[int], draws: NDArray[np.float32]
+    folder: Path,
+    manifest: Manifest,
+    first_draw: int,
+    steps: list[int],
+    draws: NDArray[np.float32],
+    attempt: int = 1,
 ) -> Shard:
     """Stores `draws`, shaped [chain, draw, flat], so that a crash leaves the whole file or none."""
     shapes = {name: (*draws.shape[:2], *shape) for name, shape in manifest.parameters.items()}
     header = safetensors_header(shapes, SHARD_FORMAT | {"steps": json.dumps(steps)})
-    digest, partial = hashlib.sha256(header), folder / f"{first_draw}.partial"
+    digest, partial = hashlib.sha256(header), folder / f"{first_draw}-{attempt}.partial"
     try:
         with partial.open("wb") as file:
             file.write(header)
@@ -61,7 +68,8 @@ def write_shard(
                 file.write(values.data)
             file.flush()
             os.fsync(file.fileno())
-        shard = Shard(first_draw, steps, len(header) + draws.size * VALUE_BYTES, digest.hexdigest())
+        size_bytes = len(header) + draws.size * VALUE_BYTES
+        shard = Shard(first_draw, steps, size_bytes, digest.hexdigest(), attempt)
         partial.replace(folder / shard.file_name)
     finally:
         partial.unlink(missing_ok=True)

@@ -11,11 +11,14 @@ from bnode.service.routes import (
     monitoring,
     prediction,
     report,
+    resuming,
     samples,
     system,
 )
 from bnode.service.routes.context import Service, require_token
 from bnode.service.routes.problems import handle_errors
+
+ROUTES = (datasets, jobs, metrics_csv, monitoring, prediction, report, resuming, samples, system)
 
 
 def create_app(service: Service) -> FastAPI:
@@ -23,7 +26,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     service.catalog.uploads.sweep()
     handle_errors(app)
-    for routes in (datasets, jobs, metrics_csv, monitoring, prediction, report, samples, system):
+    for routes in ROUTES:
         app.include_router(routes.router, prefix="/v1", dependencies=[Depends(require_token)])
 
     @app.get("/healthz", tags=["system"])

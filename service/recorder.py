@@ -1,22 +1,23 @@
 """Writes what a running job reports to the database, without holding up its steps."""
 
 import logging
-import queue
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 
-import numpy as np
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from bnode.posterior.report.evaluation import Evaluation
 from bnode.posterior.shards import Shard
-from bnode.service.database import draws, jobs, metrics
-from bnode.service.database.connection import Database
-from bnode.service.database.tables import Job, State
-from bnode.service.series import json_numbers
+from bnode.service.checkpoint_files import delete_checkpoint, write_checkpoint
+from bnode.service.database import draws, jobs
+from bnode.service.database.connection import Database, now
+from bnode.service.database.progress import Progress
+from bnode.service.database.tables import Job
+from bnode.service.settings import Settings
 from bnode.training.observer import Columns, Divergence, Setup
 
 FLUSH_SECONDS = 0.5
@@ -29,34 +30,44 @@ class JobTakenError(RuntimeError):
 
 
 class Recorder:
-    """An `Observer`. Metrics are stored in batches, by a thread that also watches for a cancel."""
+    """An `Observer`. A thread stores metrics in batches, beats the heart and hears of a cancel."""
 
-    def __init__(self, database: Database, job_id: str, pid: int) -> None:
-        self._database, self._job_id, self._pid = database, job_id, pid
-        self._pending: queue.SimpleQueue[tuple[int, Columns]] = queue.SimpleQueue()
-        self._latest: dict[str, float | None] = {}
-        self._stop_job = threading.Event()
+    def __init__(self, settings: Settings, database: Database, job_id: str, attempt: int) -> None:
+        self._settings, self._database = settings, database
+        self._job_id, self._attempt = job_id, attempt
+        self._progress, self._stopping, self._asked_at = Progress(), False, time.monotonic()
+        self._failure: DBAPIError | None = None
 
     @contextmanager
     def job(self) -> Iterator[tuple[Session, Job]]:
-        with self._database.writing() as session:
-            job = jobs.find(session, self._job_id)
-            if job is None or job.state != State.RUNNING or job.worker_pid != self._pid:
-                raise JobTakenError(f"Job {self._job_id} is not running in process {self._pid}.")
-            yield session, job
+        """Every step that was reported is stored in the same transaction."""
+        if self._failure:
+            raise self._failure  # Steps went with that transaction, and later ones would not fit.
+        try:
+            with self._database.writing() as session:
+                if (job := jobs.find_attempt(session, self._job_id, self._attempt)) is None:
+                    raise JobTakenError(f"Attempt {self._attempt} at job {self._job_id} is over.")
+                self._progress.store(session, job)
+                yield session, job
+        except DBAPIError as error:
+            self._failure = error
+            raise
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """On leaving, every step that was reported is stored, or the reason is raised."""
+        """If the database is lost meanwhile, the job is asked to stop and the reason is raised."""
         done = threading.Event()
         with ThreadPoolExecutor(max_workers=1, thread_name_prefix="recorder") as pool:
-            flusher = pool.submit(self._flush_until, done)
-            flusher.add_done_callback(lambda _: self._stop_job.set())
+            beating = pool.submit(self._beat_until, done)
+            beating.add_done_callback(lambda _: self.stop())
             try:
                 yield
             finally:
                 done.set()
-                flusher.result()
+                beating.result()
+
+    def stop(self) -> None:
+        self._stopping = True
 
     def started(self, setup: Setup) -> None:
         logger.info("Engine: %s", setup.engine_reason or "none, as the model has no ODE block")
@@ -73,53 +84,38 @@ class Recorder:
             jobs.warn(session, job, message)
 
     def steps_taken(self, first_step: int, metrics: Columns) -> None:
-        self._pending.put((first_step, metrics))
+        self._progress.add(first_step, metrics)
 
     def diverged(self, divergence: Divergence) -> None:
         with self.job() as (_, job):
-            job.divergences = [*job.divergences, asdict(divergence)]
+            if asdict(divergence) not in job.divergences:  # A resumed job may meet it again.
+                job.divergences = [*job.divergences, asdict(divergence)]
 
     def shard_written(self, shard: Shard) -> None:
         with self.job() as (session, job):
             draws.add_shard(session, job, shard)
+            self._progress.announce(session, job)
+
+    def checkpoint_taken(self, step: int, checkpoint: bytes) -> None:
+        with self.job() as (_, job):
+            if job.checkpoint and job.checkpoint["step"] == step:
+                return
+        folder = self._settings.job_folder(self._job_id)
+        record = write_checkpoint(folder, step, self._attempt, checkpoint)
+        with self.job() as (_, job):
+            before, job.checkpoint, job.crashes = job.checkpoint, record, 0
+        if before:
+            delete_checkpoint(folder, before)
 
     def should_stop(self) -> bool:
-        return self._stop_job.is_set()
+        self._asked_at = time.monotonic()
+        return self._stopping
 
-    def finish(self, state: State, error: str | None, evaluation: Evaluation | None) -> None:
-        with self.job() as (session, job):
-            job.evaluation = evaluation.model_dump() if evaluation else None
-            jobs.announce_progress(session, job, self._latest)
-            jobs.finish(session, job, state, error)
-
-    def _flush_until(self, done: threading.Event) -> None:
+    def _beat_until(self, done: threading.Event) -> None:
         while not done.wait(FLUSH_SECONDS):
-            self._flush()
-        self._flush()
-
-    def _flush(self) -> None:
-        rounds = [self._pending.get() for _ in range(self._pending.qsize())]
-        with self.job() as (session, job):
-            if job.cancel_requested_at:
-                self._stop_job.set()
-            for first_step, columns in _join(rounds):
-                metrics.write(session, job.id, first_step, columns)
-                job.step = first_step + columns["loss"].shape[1] - 1
-                for name, rows in columns.items():
-                    column = rows.mean(axis=0)
-                    known = json_numbers(name, column[np.isfinite(column)][-1:])
-                    self._latest[name] = known[0] if known else self._latest.get(name)
-                jobs.announce_progress(session, job, self._latest)
-
-
-def _join(rounds: list[tuple[int, Columns]]) -> Iterator[tuple[int, Columns]]:
-    """Rounds as one, as far as each goes on where the last left off."""
-    runs: list[tuple[int, list[Columns]]] = []
-    following = None
-    for first_step, columns in rounds:
-        if first_step != following:
-            runs.append((first_step, []))
-        runs[-1][1].append(columns)
-        following = first_step + columns["loss"].shape[1]
-    for first_step, parts in runs:
-        yield first_step, {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
+            with self.job() as (session, job):
+                # Work in progress asks often whether to stop, so a job that does not has hung.
+                if time.monotonic() - self._asked_at < self._settings.stall_seconds:
+                    job.heartbeat_at = now(session)
+                if job.cancel_requested_at:
+                    self.stop()

@@ -14,10 +14,10 @@ from bnode.service.app import create_app
 from bnode.service.database.connection import Database
 from bnode.service.database.migrations import upgrade
 from bnode.service.devices import Hardware
-from bnode.service.executor import Executor
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.context import Service
-from bnode.service.scheduler import Scheduler
+from bnode.service.scheduling.local import LocalExecutor
+from bnode.service.scheduling.scheduler import Scheduler
 from bnode.service.settings import Settings, StartupError
 
 # How long downloads in flight may take to finish at shutdown.
@@ -41,7 +41,8 @@ class Server(uvicorn.Server):
     def run_until_stopped(self, *, scheduling: bool = True) -> None:
         """Running jobs go on after it returns, and the next server finds them."""
         service = self._service
-        scheduler = Scheduler(service.database, Executor(service.settings), service.hardware)
+        executor = LocalExecutor(service.settings, service.hardware)
+        scheduler = Scheduler(service.settings, service.database, executor, service.hardware)
         with closing(service.database), scheduler.running() if scheduling else nullcontext():
             self.run(sockets=[self._listener])
 

@@ -5,6 +5,15 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
+# The settings that are whole numbers, and the least that each may be.
+LEAST = {
+    "cpu_slots": 1,
+    "gpu_slots": 1,
+    "max_retries": 0,
+    "heartbeat_seconds": 2,
+    "stall_seconds": 1,
+}
+
 
 class StartupError(RuntimeError):
     """The service cannot start. The message names the cause and the mend."""
@@ -14,16 +23,28 @@ class StartupError(RuntimeError):
 class Settings:
     home: Path
     data_folder: Path
+    cpu_slots: int = 1
+    """How many jobs may run on the CPU at once."""
+    gpu_slots: int = 4
+    """And on each GPU, if its memory holds them."""
+    max_retries: int = 3
+    heartbeat_seconds: int = 60
+    """A worker that has not written for this long is lost."""
+    stall_seconds: int = 1800
+    """A worker that has not advanced for this long has hung."""
 
     @classmethod
     def from_environment(cls, home: Path | None = None) -> "Settings":
         home = Path(home or os.environ.get("BNODE_HOME") or "~/.bnode").expanduser().resolve()
         data_folder = Path(os.environ.get("BNODE_DATA_DIR") or home / "datasets")
-        return cls(home, data_folder.expanduser().resolve())
+        numbers = {name: _number(name, least) for name, least in LEAST.items()}
+        given = {name: number for name, number in numbers.items() if number is not None}
+        return cls(home, data_folder.expanduser().resolve(), **given)
 
     def environment(self) -> dict[str, str]:
         """The variables from which another process would get these settings."""
-        return {"BNODE_HOME": str(self.home), "BNODE_DATA_DIR": str(self.data_folder)}
+        numbers = {_variable(name): str(getattr(self, name)) for name in LEAST}
+        return numbers | {"BNODE_HOME": str(self.home), "BNODE_DATA_DIR": str(self.data_folder)}
 
     @property
     def database_file(self) -> Path:
@@ -66,6 +87,20 @@ class Settings:
                 "header: use printable ASCII characters only."
             )
         return token
+
+
+def _variable(setting: str) -> str:
+    return f"BNODE_{setting.upper()}"
+
+
+def _number(setting: str, least: int) -> int | None:
+    if not (text := os.environ.get(_variable(setting), "").strip()):
+        return None
+    if not (text.isdecimal() and len(text) < 19 and int(text) >= least):
+        raise StartupError(
+            f"{_variable(setting)} is {text!r:.60}: make it a whole number of at least {least}."
+        )
+    return int(text)
 
 
 def token_from_environment() -> str | None:

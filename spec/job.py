@@ -12,6 +12,8 @@ from bnode.spec.section import MAX_STEPS, Count, FieldError, Section
 from bnode.spec.timeline import Timeline
 
 Steps = Annotated[int, Field(ge=0, le=MAX_STEPS)]
+Priority = Annotated[int, Field(ge=-10, le=10)]
+MemoryLimit = Annotated[int, Field(ge=1, lt=2**60)]
 
 
 class _Run(Section):
@@ -24,6 +26,12 @@ class _Run(Section):
     """Use only those of cuDNN's algorithms that give the same result at every run."""
     evaluate_every: Count | None = None
     """Steps between scores of the present weights on the validation split."""
+    priority: Priority = 0
+    """A higher one starts sooner."""
+    memory_limit_bytes: MemoryLimit | None = None
+    """The most that the job may allocate on its device."""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 10.0
+    """The least time between checkpoints."""
 
     @field_validator("device")
     @classmethod

@@ -29,6 +29,8 @@ class Cosine(Section):
     type: Literal["cosine"]
     initial: Positive | None = None
     final_fraction: FinalFraction = 0.02
+    steps: Count | None = None
+    """How long the fall takes, if not the whole run."""
 
 
 class Cyclical(Section):

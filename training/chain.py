@@ -32,6 +32,7 @@ class ChainSnapshot(NamedTuple):
     state: list[Tensor]
     generator: Tensor
     loss_limit: float
+    halvings: int
 
 
 class Chain:
@@ -87,13 +88,15 @@ class Chain:
 
     def snapshot(self) -> ChainSnapshot:
         state = [part.to("cpu", copy=True) for part in self._state]
-        return ChainSnapshot(state, self.generator.get_state(), float(self._loss_limit))
+        limit = float(self._loss_limit)
+        return ChainSnapshot(state, self.generator.get_state(), limit, self.halvings)
 
     def restore(self, snapshot: ChainSnapshot) -> None:
         for current, saved in zip(self._state, snapshot.state, strict=True):
             current.copy_(saved)
         self.generator.set_state(snapshot.generator)
         self._loss_limit.fill_(snapshot.loss_limit)
+        self.halvings = snapshot.halvings
 
     def _solver_counts(self) -> Tensor:
         """Field calls and rejected steps, summed over the batch and the ODE blocks."""

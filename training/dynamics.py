@@ -57,8 +57,8 @@ def _schedule(timeline: Timeline) -> Callable[[int], float]:
             return samplers.ConstantSchedule(value)
         case schedules.Polynomial(a=a, b=b, gamma=gamma):
             return samplers.PolynomialSchedule(a, b, gamma)
-        case schedules.Cosine(initial=float(initial), final_fraction=final_fraction):
-            return samplers.CosineSchedule(initial, timeline.cycle_steps, final_fraction)
+        case schedules.Cosine(initial=float(initial), final_fraction=final_fraction, steps=steps):
+            return samplers.CosineSchedule(initial, steps or timeline.cycle_steps, final_fraction)
         case schedules.Cyclical(initial=float(initial), final_fraction=final_fraction):
             return samplers.CyclicalSchedule(initial, timeline.cycle_steps, final_fraction)
     raise ValueError("The sampler's step size has yet to be found.")

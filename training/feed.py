@@ -85,6 +85,7 @@ class StreamedFeed:
 def open_feed(spec: JobSpec, train: Examples, device: torch.device) -> Feed:
     order = BatchOrder(len(train.labels), spec.data.batch_size, spec.run.seed, spec.sampler.chains)
     device_bytes = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else CPU_BYTES
+    device_bytes = min(device_bytes, spec.run.memory_limit_bytes or device_bytes)
     streamed = is_streamed(spec.data, train.inputs.nbytes, device_bytes)
     return (StreamedFeed if streamed else ResidentFeed)(train, order, device)
 

@@ -27,6 +27,7 @@ from bnode.training.observer import Columns
 
 class Snapshot(NamedTuple):
     step: int
+    device_type: str
     chains: list[ChainSnapshot]
 
 
@@ -105,7 +106,7 @@ class Lockstep:
         return StepError(number, "the loss, its gradient or the new weights were not finite")
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.done, [chain.snapshot() for chain in self.chains])
+        return Snapshot(self.done, self.device.type, [chain.snapshot() for chain in self.chains])
 
     def restore(self, snapshot: Snapshot) -> None:
         self.done = snapshot.step

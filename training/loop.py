@@ -8,7 +8,9 @@ import numpy as np
 
 from bnode.spec.job import JobSpec
 from bnode.training.failures import StepError
+from bnode.training.interruption import BrokenOffError
 from bnode.training.launcher import Launcher
+from bnode.training.leaks import LeakWatch
 from bnode.training.lockstep import Lockstep
 from bnode.training.meter import Meter
 from bnode.training.monitor import Monitor
@@ -27,6 +29,7 @@ class Loop:
     launcher: Launcher
     meter: Meter
     monitors: Sequence[Monitor]
+    leak_watches: Sequence[LeakWatch]
     outbox: Outbox
     observer: Observer
     step_seconds: float = float("inf")
@@ -39,8 +42,11 @@ class Loop:
                 self._take(*self._plan_round(recovery.next_snapshot))
             except StepError as error:
                 recovery.go_back(error)
+            except BrokenOffError:
+                return recovery.finish(within_step=True)
             else:
                 recovery.after_round()
+        return recovery.finish(within_step=False)
 
     def _take(self, steps: range, kept: Sequence[int]) -> None:
         self.lockstep.begin_round(steps)
@@ -67,7 +73,9 @@ class Loop:
         done, kept = self.lockstep.done, self.spec.kept_steps
         length = min(self.launcher.max_round_steps, 1 + int(ROUND_SECONDS / self.step_seconds))
         last = min(done + length, next_snapshot, self.spec.timeline.phase(done + 1)[1])
-        due = kept[bisect_right(kept, done) : bisect_right(kept, last)]
+        due = kept[
+            bisect_right(kept, max(done, self.outbox.stored_step)) : bisect_right(kept, last)
+        ]
         if len(due) > self.outbox.room:
             last = due[self.outbox.room] - 1
         return range(done + 1, last + 1), due
@@ -76,5 +84,7 @@ class Loop:
         """The meter's are of the whole job, so every chain shows the same."""
         shape, scores = (len(self.monitors), len(steps)), [m.collect(steps) for m in self.monitors]
         readings = self.meter.collect(len(steps))
+        for watch in self.leak_watches:
+            watch.note(readings)
         shared = {name: np.broadcast_to(column, shape) for name, column in readings.items()}
         return shared | {name: np.stack([each[name] for each in scores]) for name in scores[0]}

@@ -31,6 +31,8 @@ class Divergence:
     back_to: int
     """The job goes on from the state after this step."""
     cause: str
+    halvings: int
+    """Of that chain's step size, this one included."""
 
 
 class Observer(Protocol):
@@ -46,6 +48,10 @@ class Observer(Protocol):
 
     def shard_written(self, shard: Shard) -> None:
         """Called in order, but not always from the same thread."""
+        ...
+
+    def checkpoint_taken(self, step: int, checkpoint: bytes) -> None:
+        """Called once every step and every shard up to it has been reported."""
         ...
 
     def should_stop(self) -> bool: ...

@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,25 +19,20 @@ from torch import Tensor
 
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import Manifest
-from bnode.posterior.shards import Shard
 from bnode.training.quarantine import Quarantine
 
 SLABS = 4
+MAX_TASKS = 3 * SLABS
 SLAB_BYTES = 16 << 20
 # A slab is written before it is full once it is this old, so that a running job has draws to show.
 SLAB_SECONDS = 2.0
 
 
 class Outbox:
-    def __init__(
-        self,
-        folder: Path,
-        manifest: Manifest,
-        device: torch.device,
-        written: Callable[[Shard], None],
-    ) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._quarantine = Quarantine(folder, manifest, written)
+    def __init__(self, quarantine: Quarantine, manifest: Manifest, device: torch.device) -> None:
+        self._quarantine = quarantine
+        self.stored_step = quarantine.announced[-1].steps[-1] if quarantine.announced else 0
+        """The draws up to this step are there from an earlier attempt."""
         draw = manifest.chains, manifest.parameter_count
         shape = max(1, SLAB_BYTES // (VALUE_BYTES * math.prod(draw))), *draw
         self._staging = torch.empty(shape, device=device)
@@ -54,10 +48,6 @@ class Outbox:
         self._writer = ThreadPoolExecutor(1, "shard-writer", self._streams.set_device, (device,))
         self._tasks: deque[Future[Tensor | None]] = deque()
         self._good_step = self._last_sent_step = 0
-
-    @property
-    def shards(self) -> list[Shard]:
-        return self._quarantine.announced
 
     @property
     def room(self) -> int:
@@ -85,48 +75,49 @@ class Outbox:
                 self._copied = self._streams.Event()
                 self._copied.record()
             self._slab_steps += steps
-        if self._slab_steps and (
-            not self.room or time.monotonic() - self._slab_opened > SLAB_SECONDS
-        ):
-            self._send_slab()
-            self._collect_tasks()
+        if not self.room or time.monotonic() - self._slab_opened > SLAB_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        """Ends the present shard. Waits for the writer if no slab is free, and raises its error."""
+        if self._slab_steps:
+            work = self._slab, self._slab_steps, self._copied, self._good_step
+            self.then(partial(self._write, *work))
+            self._last_sent_step, self._slab_steps = self._slab_steps[-1], []
+            self._collect(until=lambda: bool(self._free))
             self._slab = self._free.pop()
+
+    def then(self, task: Callable[[], Tensor | None]) -> None:
+        """Runs `task` on the writer's thread once all before it has succeeded."""
+        self._collect(until=lambda: len(self._tasks) < MAX_TASKS)
+        previous = self._tasks[-1] if self._tasks else None
+        self._tasks.append(self._writer.submit(_after, previous, task))
 
     def confirm(self, good_step: int) -> None:
         """Says that the draws up to this step will never be discarded."""
         if self._last_sent_step > self._good_step:
-            self._submit(partial(self._quarantine.clear, good_step))
+            self.then(partial(self._quarantine.clear, good_step))
         self._good_step = good_step
 
     def discard_after(self, good_step: int) -> None:
         del self._slab_steps[bisect_right(self._slab_steps, good_step) :]
-        self._submit(partial(self._quarantine.discard_after, good_step))
+        self.then(partial(self._quarantine.discard_after, good_step))
 
     def close(self) -> None:
         """Returns once every draw that was released and not discarded is on disk and announced."""
         try:
             with self._writer:
-                if self._slab_steps:
-                    self._send_slab()
-                while self._tasks:
-                    self._tasks.popleft().result()
+                self.flush()
+                self._collect(until=lambda: False)
         finally:
             self._quarantine.clear(math.inf)
 
-    def _send_slab(self) -> None:
-        work = self._slab, self._slab_steps, self._copied, self._good_step
-        self._submit(partial(self._write, *work))
-        self._last_sent_step, self._slab_steps = self._slab_steps[-1], []
-
-    def _submit(self, task: Callable[[], Tensor | None]) -> None:
-        previous = self._tasks[-1] if self._tasks else None
-        self._tasks.append(self._writer.submit(_after, previous, task))
-
-    def _collect_tasks(self) -> None:
-        """Waits for the writer if no slab is free, and raises what it raised."""
-        while self._tasks and (self._tasks[0].done() or not self._free):
-            if (slab := self._tasks.popleft().result()) is not None:
+    def _collect(self, until: Callable[[], bool]) -> None:
+        while self._tasks and (self._tasks[0].done() or not until()):
+            # A task that failed stays first in line, so that nothing after it is ever run.
+            if (slab := self._tasks[0].result()) is not None:
                 self._free.append(slab)
+            self._tasks.popleft()
 
     def _write(self, slab: Tensor, steps: list[int], copied: Any, good_step: int) -> Tensor:
         copied.synchronize()

@@ -1,8 +1,11 @@
-"""Takes a job back to its last good state when a chain diverges."""
+"""Keeps the states that a job can go back to: after a divergence, or after its process has died."""
+
+import time
 
 from bnode.spec.job import JobSpec
+from bnode.training.checkpoints import encode
 from bnode.training.failures import StepError, describe_divergence, explain_failed_step
-from bnode.training.lockstep import Lockstep
+from bnode.training.lockstep import Lockstep, Snapshot
 from bnode.training.observer import Divergence, Observer
 from bnode.training.outbox import Outbox
 
@@ -18,16 +21,23 @@ class Recovery:
     ) -> None:
         self._spec, self._lockstep, self._outbox, self._observer = spec, lockstep, outbox, observer
         self._good = self._newest = lockstep.snapshot()
+        self._saved_at, self._to_save = time.monotonic(), False
 
     @property
     def next_snapshot(self) -> int:
         """A round must end on this step."""
-        return self._newest.step + SNAPSHOT_STEPS
+        return (self._newest.step // SNAPSHOT_STEPS + 1) * SNAPSHOT_STEPS
 
     def after_round(self) -> None:
-        if self._lockstep.done == self.next_snapshot:
-            self._good, self._newest = self._newest, self._lockstep.snapshot()
-            self._outbox.confirm(self._good.step)
+        if self._lockstep.done < self.next_snapshot:
+            return
+        self._good, self._newest = self._newest, self._lockstep.snapshot()
+        self._outbox.confirm(self._good.step)
+        if self._to_save:
+            self._save(self._good)
+        self._to_save = time.monotonic() - self._saved_at >= self._spec.run.checkpoint_seconds
+        if self._to_save:
+            self._outbox.flush()  # So that no shard holds draws from both sides of a checkpoint.
 
     def go_back(self, error: StepError) -> None:
         """Halves that chain's step size, or raises a JobError. The others retrace their steps."""
@@ -37,11 +47,22 @@ class Recovery:
         if step == 1 or chain.halvings == MAX_HALVINGS:
             reached = chain.position, chain.halvings
             raise explain_failed_step(self._spec, step, error, *reached) from error
-        divergence = Divergence(error.chain, step, self._good.step, error.symptom)
         self._lockstep.restore(self._good)
-        self._newest = self._good
         chain.halvings += 1
         for block in chain.blocks:
             block.forget_solves()
+        self._good = self._newest = self._lockstep.snapshot()
+        self._to_save = False
+        divergence = Divergence(error.chain, step, self._good.step, error.symptom, chain.halvings)
         self._observer.diverged(divergence)
         self._observer.warn(describe_divergence(self._spec, divergence))
+
+    def finish(self, *, within_step: bool) -> None:
+        """Saves the present state or, if a step was broken off, the last one that was whole."""
+        self._outbox.flush()
+        self._outbox.confirm(self._lockstep.done)
+        self._save(self._newest if within_step else self._lockstep.snapshot())
+
+    def _save(self, snapshot: Snapshot) -> None:
+        self._outbox.then(lambda: self._observer.checkpoint_taken(snapshot.step, encode(snapshot)))
+        self._saved_at = time.monotonic()

@@ -11,20 +11,30 @@ from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import StoredDraws
 from bnode.spec.job import JobSpec
 from bnode.spec.layers import Ode
+from bnode.training import checkpoints
+from bnode.training.checkpoints import Resumption
 from bnode.training.environment import choose_engines, describe_environment
+from bnode.training.interruption import allow_interruption
 from bnode.training.launcher import EagerLauncher, GraphLauncher
+from bnode.training.leaks import watch_for_leaks
 from bnode.training.lockstep import Lockstep
 from bnode.training.loop import Loop
 from bnode.training.meter import CpuMeter, CudaMeter
 from bnode.training.monitor import Monitor
 from bnode.training.observer import Observer, Setup
 from bnode.training.outbox import Outbox
+from bnode.training.quarantine import Quarantine
 from bnode.training.randomness import first_network
 from bnode.training.step_search import find_step_size
 
 
 def draw_samples(
-    spec: JobSpec, splits: Splits, device: torch.device, folder: Path, observer: Observer
+    spec: JobSpec,
+    splits: Splits,
+    device: torch.device,
+    folder: Path,
+    observer: Observer,
+    earlier: Resumption,
 ) -> StoredDraws:
     """Whether it ends, is stopped or fails, every good draw kept until then is in `folder`."""
     torch.backends.cudnn.deterministic = spec.run.deterministic
@@ -34,7 +44,7 @@ def draw_samples(
     setup = _describe(spec, splits, networks[0], device)
     observer.started(setup)
     if observer.should_stop():
-        return StoredDraws(folder, setup.manifest, [])
+        return StoredDraws(folder, setup.manifest, earlier.shards)
     on_gpu, obstacle = device.type == "cuda", _graph_obstacle(spec, splits)
     if on_gpu and obstacle:
         observer.warn(
@@ -42,12 +52,28 @@ def draw_samples(
         )
 
     lockstep, validation = Lockstep(spec, networks, splits.train), splits.held_out.get("validation")
+    if earlier.checkpoint:
+        _resume(lockstep, earlier.checkpoint, observer)
+    allow_interruption((b for chain in lockstep.chains for b in chain.blocks), observer.should_stop)
     launcher = GraphLauncher(lockstep) if on_gpu and not obstacle else EagerLauncher(lockstep)
     monitors = [Monitor(spec, network, validation, observer.warn) for network in networks]
-    with closing(Outbox(folder, setup.manifest, device, observer.shard_written)) as outbox:
+    watches = watch_for_leaks(device, spec.run.memory_limit_bytes, observer.warn)
+    quarantine = Quarantine(folder, setup.manifest, observer.shard_written, earlier)
+    with closing(Outbox(quarantine, setup.manifest, device)) as outbox:
         meter = CudaMeter(launcher.hidden_bytes, observer.warn) if on_gpu else CpuMeter()
-        Loop(spec, lockstep, launcher, meter, monitors, outbox, observer).run()
-    return StoredDraws(folder, setup.manifest, outbox.shards)
+        Loop(spec, lockstep, launcher, meter, monitors, watches, outbox, observer).run()
+    return StoredDraws(folder, setup.manifest, quarantine.announced)
+
+
+def _resume(lockstep: Lockstep, checkpoint: bytes, observer: Observer) -> None:
+    snapshot = checkpoints.decode(checkpoint)
+    if snapshot.device_type != lockstep.device.type:
+        observer.warn(
+            f"After step {snapshot.step} the job moved from {snapshot.device_type} to "
+            f"{lockstep.device.type}. Its draws are as valid, but its seed will not repeat them."
+        )
+        snapshot = checkpoints.move(snapshot, lockstep.device)
+    lockstep.restore(snapshot)
 
 
 def _describe(spec: JobSpec, splits: Splits, network: Network, device: torch.device) -> Setup:

@@ -13,6 +13,7 @@ from bnode.spec.dataset import DatasetInfo, Scaling
 from bnode.spec.job import JobSpec
 from bnode.training.environment import choose_engines
 from bnode.training.failures import JobError
+from bnode.training.memory import explaining_memory
 from bnode.training.streams import on_work_stream
 
 
@@ -20,12 +21,12 @@ def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> Non
     """Takes a full batch forward and backward on `device`. Raises a JobError with the layer."""
     shape, batch_size = dataset.input_shape, spec.data.batch_size
     targets = None if dataset.classes else Scaling.none(dataset.target_size)
-    with _blaming(["building the model"]):
+    with _blaming(spec, ["building the model"]):
         network = Network.of_job(spec, shape, Scaling.none(shape[0]), targets).to(device)
     running = _watch_layers(spec, dataset, network)
     generator = torch.Generator(device).manual_seed(0)
     # Noise is not the data, so a solve that fails on it proves nothing.
-    with _blaming(running), on_work_stream(device), contextlib.suppress(SolverError):
+    with _blaming(spec, running), on_work_stream(device), contextlib.suppress(SolverError):
         inputs = torch.randn(batch_size, *shape, generator=generator, device=device)
         outputs = network(inputs, generator)
         running.append("the backward pass")
@@ -63,16 +64,13 @@ def _watch_layers(spec: JobSpec, dataset: DatasetInfo, network: Network) -> list
 
 
 @contextlib.contextmanager
-def _blaming(running: list[str]) -> Iterator[None]:
+def _blaming(spec: JobSpec, running: list[str]) -> Iterator[None]:
+    limit_bytes = spec.run.memory_limit_bytes
     try:
-        yield
+        with explaining_memory(lambda: f"taking a trial step, in {running[-1]}", limit_bytes):
+            yield
     except JobError:
         raise
-    except (torch.OutOfMemoryError, MemoryError) as error:
-        raise JobError(
-            f"A trial step ran out of memory in {running[-1]}: lower data.batch_size, or shrink "
-            "the model. `bnode check` estimates what a job needs."
-        ) from error
     except Exception as error:
         raise JobError(
             f"A trial step failed in {running[-1]}, with {type(error).__name__}: {error}\n"

@@ -52,3 +52,31 @@ def cancel(job_id: JobId) -> None:
         client.cancel(job_id)
         job = client.wait(job_id)
     print(f"Job {job_id} ended as {job['state']} at step {job['step']}, with {job['draws']} draws.")
+
+
+@app.command()
+def resume(
+    job_id: JobId,
+    steps: Annotated[int | None, typer.Option(help="Extend the run to this many in all.")] = None,
+    epochs: Annotated[int | None, typer.Option(help="Or to this many epochs.")] = None,
+    priority: int | None = None,
+    memory_limit_bytes: int | None = None,
+) -> None:
+    """Go on with a job from its last checkpoint, or extend one that has finished."""
+    with Client() as client:
+        job = client.resume(
+            job_id,
+            steps=steps,
+            epochs=epochs,
+            priority=priority,
+            memory_limit_bytes=memory_limit_bytes,
+        )
+    start = job["checkpoint_step"] or 0
+    print(f"Job {job_id} is queued to go on from step {start} to {job['total_steps']}.")
+
+
+@app.command()
+def delete(job_id: JobId) -> None:
+    """Remove a job with its draws, metrics and log, for good."""
+    with Client() as client:
+        client.delete(job_id)

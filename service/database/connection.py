@@ -1,10 +1,11 @@
 """Transactions on the database, which the server and its workers share."""
 
 import sqlite3
+import time
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.orm import sessionmaker
+from sqlalchemy.orm import Session, sessionmaker
 
 LOCK_WAIT_SECONDS = 60
 
@@ -27,6 +28,11 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+def now(session: Session) -> float:
+    """By the one clock that every server and worker shares. SQLite's is this machine's."""
+    return time.time()
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:

@@ -20,9 +20,12 @@ def stored_draws(session: Session, job: Job, folder: Path) -> StoredDraws | None
     """None until the job's worker has built its model."""
     if job.manifest is None:
         return None
+    return StoredDraws(folder, Manifest.model_validate(job.manifest), shards_of(session, job))
+
+
+def shards_of(session: Session, job: Job) -> list[Shard]:
     query = select(ShardRecord).where(ShardRecord.job_id == job.id).order_by(ShardRecord.first_draw)
-    shards = [
-        Shard(row.first_draw, row.steps, row.size_bytes, row.sha256)
+    return [
+        Shard(row.first_draw, row.steps, row.size_bytes, row.sha256, row.attempt)
         for row in session.scalars(query)
     ]
-    return StoredDraws(folder, Manifest.model_validate(job.manifest), shards)

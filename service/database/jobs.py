@@ -1,18 +1,23 @@
-"""A job's life: queued, running, then finished for good. Each change leaves an event."""
+"""A job's life: queued, running, finished, and perhaps queued again. Each is an event."""
 
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from bnode.service.database.connection import now
 from bnode.service.database.tables import FINISHED, Event, Job, State
-from bnode.spec.resolve import Resolved
+from bnode.service.scheduling.admission import Admission
 
 
 def find(session: Session, job_id: str) -> Job | None:
     return session.scalar(select(Job).where(Job.id == job_id))
+
+
+def find_attempt(session: Session, job_id: str, attempt: int) -> Job | None:
+    """The job, if that attempt is the one that runs it."""
+    return session.scalar(select(Job).filter_by(id=job_id, attempt=attempt, state=State.RUNNING))
 
 
 def find_by_key(session: Session, idempotency_key: str) -> Job | None:
@@ -38,42 +43,77 @@ def events_after(session: Session, job_id: str, event_id: int) -> Sequence[Event
     return session.scalars(query).all()
 
 
-def submit(session: Session, resolved: Resolved, request_sha256: str, key: str | None) -> Job:
-    spec = resolved.spec
+def submit(session: Session, admission: Admission, request_sha256: str, key: str | None) -> Job:
     job = Job(
         id=secrets.token_hex(6),
-        name=spec.name,
         state=State.QUEUED,
-        spec=spec.model_dump(mode="json"),
         idempotency_key=key,
         request_sha256=request_sha256,
-        total_steps=spec.run.steps,
         warnings=[],
-        submitted_at=time.time(),
+        submitted_at=now(session),
     )
+    job.queued_at = job.submitted_at
+    _describe(job, admission)
     session.add(job)
     session.flush()
     _enter(session, job, State.QUEUED)
-    for warning in resolved.warnings:
+    for warning in admission.warnings:
         warn(session, job, warning)
     return job
 
 
-def start(session: Session, job: Job, device: str, host: str, pid: int) -> None:
-    job.device, job.worker_host, job.worker_pid, job.started_at = device, host, pid, time.time()
+def resume(session: Session, job: Job, admission: Admission) -> None:
+    _describe(job, admission)
+    job.error = job.evaluation = job.cancel_requested_at = job.finished_at = None
+    job.crashes, job.queued_at = 0, now(session)
+    _enter(session, job, State.QUEUED)
+
+
+def start(session: Session, job: Job, device: str, pool: str) -> None:
+    job.attempt, job.device, job.pool, job.heartbeat_at = (
+        job.attempt + 1,
+        device,
+        pool,
+        now(session),
+    )
+    job.started_at = job.started_at or job.heartbeat_at
     _enter(session, job, State.RUNNING)
 
 
 def cancel(session: Session, job: Job) -> None:
-    """A running job is only asked: it is cancelled once its worker has stored its draws."""
-    job.cancel_requested_at = job.cancel_requested_at or time.time()
+    """A running job is only asked: it is cancelled once its worker has stored its checkpoint."""
+    job.cancel_requested_at = job.cancel_requested_at or now(session)
     if job.state == State.QUEUED:
         finish(session, job, State.CANCELLED)
 
 
+def requeue(session: Session, job: Job, reason: str) -> None:
+    """It keeps its place in the queue. One that was asked to stop is cancelled instead."""
+    if job.cancel_requested_at:
+        finish(session, job, State.CANCELLED)
+    else:
+        _enter(session, job, State.QUEUED, reason)
+
+
+def lose_worker(session: Session, job: Job, ending: str, max_retries: int) -> None:
+    job.crashes += 1
+    if job.cancel_requested_at:
+        warn(
+            session, job, f"The worker {ending}. Resuming the job restores any draws that it lost."
+        )
+    if job.cancel_requested_at or job.crashes <= max_retries:
+        requeue(session, job, f"Its worker {ending}.")
+    else:
+        error = (
+            f"The worker {ending}. That makes {job.crashes} in a row that reached no new "
+            "checkpoint. The stored draws are kept. See the job's log, then resume it."
+        )
+        finish(session, job, State.FAILED, error)
+
+
 def finish(session: Session, job: Job, state: State, error: str | None = None) -> None:
     if job.state not in FINISHED:
-        job.error, job.finished_at = error, time.time()
+        job.error, job.finished_at = error, now(session)
         _enter(session, job, state)
 
 
@@ -90,6 +130,16 @@ def announce_progress(session: Session, job: Job, metrics: Mapping[str, float | 
     session.add(Event(job_id=job.id, kind="progress", data=data | {"metrics": dict(metrics)}))
 
 
-def _enter(session: Session, job: Job, state: State) -> None:
-    job.state = state
-    session.add(Event(job_id=job.id, kind="state", data={"state": state, "error": job.error}))
+def _describe(job: Job, admission: Admission) -> None:
+    spec = admission.resolved.spec
+    job.name, job.spec, job.total_steps = spec.name, spec.model_dump(mode="json"), spec.run.steps
+    job.priority, job.device_request = spec.run.priority, spec.run.device
+    job.estimate_bytes, job.share_bytes = admission.needed_bytes, admission.share_bytes
+
+
+def _enter(session: Session, job: Job, state: State, reason: str | None = None) -> None:
+    job.state, job.waiting_for, job.held_bytes = state, None, 0
+    if state == State.QUEUED:
+        job.worker_host = job.worker_pid = None
+    data = {"state": state, "error": job.error} | ({"reason": reason} if reason else {})
+    session.add(Event(job_id=job.id, kind="state", data=data))

@@ -6,6 +6,8 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, Double, ForeignKey
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from bnode.service.checkpoint_files import CheckpointRecord
+
 
 class State(StrEnum):
     QUEUED = "queued"
@@ -23,7 +25,7 @@ class Table(DeclarativeBase):
 
 
 class Job(Table):
-    """Times are seconds since the epoch."""
+    """Times are seconds since the epoch, by the database's clock."""
 
     __tablename__ = "jobs"
     __table_args__ = ({"sqlite_autoincrement": True},)
@@ -45,6 +47,24 @@ class Job(Table):
     divergences: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
     """Each has the `chain`, the `step`, the step that the job went `back_to`, and the `cause`."""
 
+    priority: Mapped[int]
+    device_request: Mapped[str]
+    estimate_bytes: Mapped[int] = mapped_column(BigInteger)
+    """The least GPU memory with which it is worth starting."""
+    share_bytes: Mapped[int] = mapped_column(BigInteger)
+    """The most that it may take of a GPU that it shares."""
+    shares_gpu: Mapped[bool] = mapped_column(default=True)
+    held_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
+    """What its allocator holds of the GPU now."""
+    waiting_for: Mapped[str | None]
+
+    attempt: Mapped[int] = mapped_column(default=0)
+    """How many workers it has had. Only the last may write."""
+    crashes: Mapped[int] = mapped_column(default=0)
+    """The workers that were lost since its last checkpoint."""
+    checkpoint: Mapped[CheckpointRecord | None] = mapped_column(JSON)
+    heartbeat_at: Mapped[float] = mapped_column(Double, default=0)
+    pool: Mapped[str | None]
     device: Mapped[str | None]
     worker_host: Mapped[str | None]
     worker_pid: Mapped[int | None]
@@ -55,9 +75,15 @@ class Job(Table):
     evaluation: Mapped[dict[str, Any] | None] = mapped_column(JSON)
 
     submitted_at: Mapped[float] = mapped_column(Double)
+    queued_at: Mapped[float] = mapped_column(Double)
+    """When it was submitted, or last resumed."""
     started_at: Mapped[float | None] = mapped_column(Double)
     cancel_requested_at: Mapped[float | None] = mapped_column(Double)
     finished_at: Mapped[float | None] = mapped_column(Double)
+
+    @property
+    def checkpoint_step(self) -> int | None:
+        return self.checkpoint["step"] if self.checkpoint else None
 
 
 def _job_key() -> ForeignKey:
@@ -83,6 +109,7 @@ class ShardRecord(Table):
     steps: Mapped[list[int]] = mapped_column(JSON)
     size_bytes: Mapped[int] = mapped_column(BigInteger)
     sha256: Mapped[str]
+    attempt: Mapped[int]
 
 
 class MetricChunk(Table):

@@ -72,7 +72,6 @@ class LiveReporter:
 
     def _start(self) -> subprocess.Popen[bytes]:
         limits = dict.fromkeys(THREAD_LIMITS, "1") | {"CUDA_VISIBLE_DEVICES": ""}
-        # Opened afresh: the worker's own output carries the lock that says that the worker lives.
         with self._settings.log_file(self._job_id).open("ab") as log:
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", child_main.__name__, self._job_id],

@@ -2,10 +2,11 @@
 
 from http import HTTPStatus
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel
 
 from bnode.data.uploads.limits import Limit
 from bnode.spec.document import parse_json
@@ -23,13 +24,23 @@ JSON_BODY = {
 }
 
 
-async def _document(request: Request) -> object:
+def json_body(model: type[BaseModel], *, required: bool) -> dict[str, Any]:
+    """For the OpenAPI document."""
+    content = {"application/json": {"schema": model.model_json_schema()}}
+    return {"requestBody": {"required": required, "content": content}}
+
+
+async def _read(request: Request) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_BODY_BYTES:
             message = f"A spec holds settings, not data, and at most {MAX_BODY_BYTES} bytes."
             raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+    return bytes(body)
+
+
+def _parse(body: bytes) -> object:
     try:
         return parse_json(body)
     except (ValueError, RecursionError) as error:
@@ -37,7 +48,16 @@ async def _document(request: Request) -> object:
         raise SpecError(Mistake("", message)) from None
 
 
+async def _document(request: Request) -> object:
+    return _parse(await _read(request))
+
+
+async def _optional_document(request: Request) -> object:
+    return _parse(await _read(request) or b"{}")
+
+
 Document = Annotated[object, Depends(_document)]
+OptionalDocument = Annotated[object, Depends(_optional_document)]
 
 
 async def save_body(request: Request, path: Path, limit: Limit) -> None:

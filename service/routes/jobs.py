@@ -29,8 +29,11 @@ class JobView(BaseModel):
     id: str
     name: str
     state: State
+    waiting_for: str | None
+    attempt: int
     step: int
     total_steps: int
+    checkpoint_step: int | None
     draws: int
     device: str | None
     engine: str | None
@@ -76,8 +79,7 @@ def submit_job(
         job = jobs.find_by_key(session, idempotency_key) if idempotency_key else None
         if job is None:
             # As the only writer, so that its data set cannot be deleted before it is queued.
-            resolved, _ = examine_for(service, document)
-            job = jobs.submit(session, resolved, digest, idempotency_key)
+            job = jobs.submit(session, examine_for(service, document), digest, idempotency_key)
     if job.request_sha256 != digest:
         message = f"Job {job.id} was submitted with this key and another spec: use a new key."
         raise InvalidRequestError("Idempotency-Key", message)
@@ -108,7 +110,7 @@ def show_job(job: TheJob) -> JobView:
 
 @router.post("/{job_id}/cancel")
 def cancel_job(service: TheService, job_id: str) -> JobView:
-    """A running job stays `running` for the moment that it takes to store its last draws."""
+    """A running job stays `running` for the moment that it takes to store its checkpoint."""
     with service.database.writing() as session:
         job = existing_job(session, job_id)
         if job.state in (State.SUCCEEDED, State.FAILED):

@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from bnode.service.database import jobs
+from bnode.service.scheduling.admission import Admission
 from bnode.service.server import open_service
 from bnode.service.settings import Settings
 from bnode.spec.resolve import examine
@@ -23,6 +24,6 @@ def enqueue(service):
         document = SMALL_JOB | {"run": SMALL_JOB["run"] | {"device": device}}
         resolved = examine(document, service.catalog.describe)
         with service.database.writing() as session:
-            return jobs.submit(session, resolved, "", None).id
+            return jobs.submit(session, Admission(resolved, [device], 10**8), "", None).id
 
     return enqueue

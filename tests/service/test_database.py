@@ -7,6 +7,7 @@ from alembic.migration import MigrationContext
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from bnode.posterior.shards import Shard
 from bnode.service.database import jobs, metrics
 from bnode.service.database.tables import State, Table
 from bnode.service.recorder import JobTakenError, Recorder
@@ -32,16 +33,33 @@ def test_writers_that_read_first_take_turns_and_lose_no_update(service, enqueue)
         assert jobs.find(session, job_id).step == 100
 
 
-def test_a_finished_job_never_changes(service, enqueue):
+def test_nothing_but_a_resume_changes_a_finished_job(service, enqueue):
     job_id = enqueue()
     with service.database.writing() as session:
         job = jobs.find(session, job_id)
-        jobs.start(session, job, "cpu", "here", 1)
+        jobs.start(session, job, "cpu", "here")
         jobs.finish(session, job, State.FAILED, "lost")
         jobs.finish(session, job, State.SUCCEEDED)
     assert (job.state, job.error) == ("failed", "lost")
     with pytest.raises(JobTakenError):
-        Recorder(service.database, job_id, 1).warn("late")
+        Recorder(service.settings, service.database, job_id, 1).warn("late")
+
+
+def test_a_stale_attempts_writes_are_refused(service, enqueue):
+    job_id = enqueue()
+    stale, present = (Recorder(service.settings, service.database, job_id, n) for n in (1, 2))
+    with service.database.writing() as session:
+        job = jobs.find(session, job_id)
+        jobs.start(session, job, "cpu", "here")
+        jobs.lose_worker(session, job, "was lost", max_retries=1)
+        jobs.start(session, job, "cpu", "there")
+    stale.steps_taken(1, {"loss": np.ones((1, 9))})
+    with pytest.raises(JobTakenError):
+        stale.shard_written(Shard(0, [1], 4, "", attempt=1))
+    with pytest.raises(JobTakenError):
+        stale.checkpoint_taken(9, b"")
+    with present.job() as (_, job):
+        assert (job.step, job.draws, job.checkpoint) == (0, 0, None)
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -1,14 +1,11 @@
 """Queueing, cancelling, failing and deleting."""
 
-import os
-import signal
-
 import psutil
 import pytest
 from safetensors.numpy import load_file
 
 from bnode.client import ApiError
-from tests.serving import ENDLESS_JOB, SMALL_JOB, until
+from tests.serving import SMALL_JOB, until
 
 
 def stored_draws(server, job, folder):
@@ -29,6 +26,7 @@ def test_a_running_job_holds_its_device_serves_draws_and_keeps_them_when_cancell
         client.download(waiting[0], tmp_path / "early")
     assert client.metrics(waiting[0]) == {"step": [], "values": {}}
     assert client.logs(waiting[0]) == ""
+    assert until(lambda: client.job(waiting[0])["waiting_for"]) == "a slot on cpu"
 
     page = server.http.get("/v1/jobs?state=queued&limit=2").json()
     rest = server.http.get(f"/v1/jobs?state=queued&cursor={page['next_cursor']}").json()
@@ -50,22 +48,10 @@ def test_a_running_job_holds_its_device_serves_draws_and_keeps_them_when_cancell
     assert server.http.get(f"/v1/jobs/{job['id']}").status_code == 404
 
 
-def test_a_killed_worker_fails_its_job_keeps_its_draws_and_frees_the_device(server, tmp_path):
-    job = server.start_drawing()
-    following = server.client.submit(ENDLESS_JOB)["id"]
-    os.kill(job["worker"]["pid"], signal.SIGKILL)
-    job = server.client.wait(job["id"], timeout=60)
-    assert job["state"] == "failed"
-    assert "was killed" in job["error"]
-    assert stored_draws(server, job, tmp_path) == job["draws"]
-    until(lambda: server.client.job(following)["state"] == "running")
-    server.client.cancel(following)
-    assert server.client.wait(following, timeout=60)["state"] == "cancelled"
-
-
 def test_a_diverging_chain_fails_with_its_cause(server):
     job = server.run(SMALL_JOB | {"sampler": {"type": "sgld", "step_size": 1e6}})
     assert job["state"] == "failed"
+    assert job["attempt"] == 1
     assert "diverged" in job["error"]
     assert "sampler.step_size" in job["error"]
     assert "Traceback" in server.client.logs(job["id"])

@@ -13,6 +13,7 @@ from bnode.posterior.export import Export, Selection
 from bnode.posterior.shards import StoredDraws
 from bnode.spec.resolve import merge, resolve
 from bnode.training import outbox
+from bnode.training.checkpoints import Resumption
 from bnode.training.environment import open_device
 from bnode.training.lockstep import Lockstep
 from bnode.training.randomness import first_network
@@ -79,11 +80,15 @@ class Job:
         self.spec, self.folder, self.device, self.stop_after = spec, folder, device, stop_after
         self.splits = splits or splits_for(spec.data)
         self.warnings, self.rounds, self.shards, self.steps_done = [], [], [], 0
-        self.divergences = []
+        self.divergences, self.checkpoints, self.attempt = [], {}, 0
 
     def run(self):
+        """Called again, it goes on from the last checkpoint."""
+        self.attempt += 1
+        checkpoint = self.checkpoints.get(max(self.checkpoints, default=None))
+        earlier = Resumption(self.attempt, list(self.shards), checkpoint)
         self.returned = draw_samples(
-            self.spec, self.splits, open_device(self.device), self.folder, self
+            self.spec, self.splits, open_device(self.device), self.folder, self, earlier
         )
         return self
 
@@ -99,7 +104,11 @@ class Job:
         self.steps_done = first_step + metrics["loss"].shape[1] - 1
 
     def diverged(self, divergence):
-        self.divergences.append(divergence)
+        if divergence not in self.divergences:
+            self.divergences.append(divergence)
+
+    def checkpoint_taken(self, step, checkpoint):
+        self.checkpoints[step] = checkpoint
 
     def shard_written(self, shard):
         self.shards.append(shard)

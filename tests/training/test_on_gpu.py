@@ -6,11 +6,13 @@ from bnode.posterior import load
 from bnode.solvers.fused import engine as fused
 from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
 from bnode.training import feed, launcher, sampling
+from bnode.training.checkpoints import Resumption
 from bnode.training.evaluation import evaluate
 from bnode.training.failures import JobError
 from bnode.training.launcher import GraphLauncher
 from bnode.training.meter import CudaMeter
 from bnode.training.outbox import Outbox
+from bnode.training.quarantine import Quarantine
 from tests.training.jobs import (
     LINEAR_MODEL,
     LOGITS,
@@ -65,7 +67,8 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
     chain.begin_round(range(1, 2))
     graphed.launch()
     graphed.settle(chain.end_round()["loss"].size)
-    outbox = Outbox(tmp_path, manifest, chain.device, lambda shard: None)
+    quarantine = Quarantine(tmp_path, manifest, lambda shard: None, Resumption())
+    outbox = Outbox(quarantine, manifest, chain.device)
     meter = CudaMeter(graphed.hidden_bytes, lambda message: None)
 
     chain.begin_round(range(2, 10))

@@ -37,7 +37,7 @@ def try_model(model, device="cpu"):
 
 
 def out_of_memory(module, values):
-    raise torch.OutOfMemoryError
+    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has")
 
 
 @ON_EACH_DEVICE
@@ -57,7 +57,7 @@ def test_a_sound_model_passes_and_no_global_generator_is_touched(model, device):
         ),
         (lambda module, values: values, r"layers\[0\]\.weight gets no gradient"),
         (lambda module, values: values.missing, r"in model\.layers\[2\]\.layers\[0\].*missing"),
-        (out_of_memory, r"out of memory in model\.layers\[2\]\.layers\[0\].*batch_size"),
+        (out_of_memory, r"GPU memory .* in model\.layers\[2\]\.layers\[0\].*2\.1 GB.*batch_size"),
         (lambda module, values: (values * module.weight).exp().add_(1), "the backward pass"),
     ],
     ids=["shape", "unused", "crash", "memory", "backward"],

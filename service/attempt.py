@@ -1,0 +1,96 @@
+"""One attempt at a job, from where the last left off to its final report."""
+
+import logging
+
+from bnode.data.arrays import DataError
+from bnode.data.catalog import Catalog
+from bnode.data.splits import load_splits
+from bnode.posterior.report.evaluation import Evaluation
+from bnode.service.checkpoint_files import read_checkpoint
+from bnode.service.circumstances import gather, load_unfamiliar
+from bnode.service.database.draws import shards_of
+from bnode.service.database.tables import Job
+from bnode.service.devices import CPU
+from bnode.service.live.reporter import LiveReporter
+from bnode.service.recorder import Recorder
+from bnode.service.settings import Settings
+from bnode.solvers import SolverError
+from bnode.spec.job import JobSpec
+from bnode.spec.section import FieldError
+from bnode.training.checkpoints import Resumption
+from bnode.training.environment import open_device
+from bnode.training.evaluation import evaluate
+from bnode.training.failures import JobError
+from bnode.training.memory import OutOfMemoryError, explaining_memory, limited_memory
+from bnode.training.sampling import draw_samples
+from bnode.training.trial import trial_step
+
+logger = logging.getLogger(__name__)
+
+
+def run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
+    """None if the job was stopped."""
+    spec = JobSpec.model_validate(job.spec)
+    # The executor shows this process one GPU, whatever its number on the server.
+    device = open_device(CPU if job.device == CPU else "cuda")
+    catalog = Catalog(settings.data_folder, settings.uploads_folder)
+    limit_bytes, phase = spec.run.memory_limit_bytes, "loading its data"
+    with (
+        explaining_memory(lambda: phase, limit_bytes),
+        limited_memory(device, job.share_bytes if _has_a_share(job) else limit_bytes),
+    ):
+        trial_step(spec, catalog.describe(spec.data, spec.likelihood.target_kind), device)
+        splits = load_splits(spec.data, catalog, spec.likelihood.target_kind)
+        # Before the first step, so that a data set that cannot be had costs no run.
+        unfamiliar = load_unfamiliar(spec.data, splits.info, catalog)
+
+        phase, earlier = "sampling", _resumption(settings, recorder)
+        logger.info("Sampling %d steps on %d examples", spec.run.steps, len(splits.train.labels))
+        with LiveReporter(settings, job.id, recorder):
+            folder = settings.draws_folder(job.id)
+            stored = draw_samples(spec, splits, device, folder, recorder, earlier)
+        if recorder.should_stop():
+            return None
+
+        phase = "scoring its draws"
+        logger.info("Stored %d draws; scoring them", stored.count)
+        with recorder.job() as (session, job):
+            circumstances = gather(session, job, stored, unfamiliar)
+        return evaluate(spec, splits, device, stored, recorder, circumstances)
+
+
+def outgrew_its_share(job: Job, error: Exception) -> bool:
+    """The share was the scheduler's guess, so the job deserves another try without it."""
+    return isinstance(error, OutOfMemoryError) and _has_a_share(job)
+
+
+def explain(error: Exception) -> str:
+    match error:
+        case JobError() | DataError() | FieldError():
+            return str(error)
+        case SolverError():
+            return f"The draws are stored, but could not be scored. {error}"
+        case OSError():
+            return f"A file could not be read or written ({error}): check the server's disk."
+    return f"{type(error).__name__}: {error}\nThe job's log has the traceback."
+
+
+def _has_a_share(job: Job) -> bool:
+    return job.device != CPU and job.shares_gpu and not job.spec["run"]["memory_limit_bytes"]
+
+
+def _resumption(settings: Settings, recorder: Recorder) -> Resumption:
+    with recorder.job() as (session, job):
+        shards, record = shards_of(session, job), job.checkpoint
+    if record is None:
+        return Resumption(job.attempt, shards)
+    if checkpoint := read_checkpoint(settings.job_folder(job.id), record):
+        logger.info("Going on from step %d", record["step"])
+    else:
+        with recorder.job() as (_, job):
+            job.checkpoint = None
+        recorder.warn(
+            f"The checkpoint {record['name']} is missing or damaged, so the job takes its steps "
+            "again from the first. The stored draws stay. Check the disk."
+        )
+    return Resumption(job.attempt, shards, checkpoint)

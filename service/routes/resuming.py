@@ -1,0 +1,48 @@
+"""Going on with a job that has ended."""
+
+from http import HTTPStatus
+
+from fastapi import APIRouter, HTTPException
+from pydantic import ValidationError
+
+from bnode.service.database import jobs
+from bnode.service.database.tables import FINISHED, State
+from bnode.service.routes.body import OptionalDocument, json_body
+from bnode.service.routes.context import TheService, existing_job
+from bnode.service.routes.jobs import JobView
+from bnode.service.routes.problems import InvalidRequestError
+from bnode.service.routes.validation import examine_for
+from bnode.spec.extension import Changes, revise
+from bnode.spec.resolve import examine
+from bnode.spec.section import SpecError
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+@router.post("/{job_id}/resume", openapi_extra=json_body(Changes, required=False))
+def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> JobView:
+    """Queues it again, to go on from its last checkpoint. `steps` or `epochs` extends it."""
+    try:
+        changes = Changes.model_validate(document)
+    except ValidationError as error:
+        raise SpecError.from_validation(error, document) from None
+    with service.database.writing() as session:
+        job = existing_job(session, job_id)
+        if job.state not in FINISHED:
+            raise HTTPException(HTTPStatus.CONFLICT, f"The job is {job.state} already.")
+        spec = revise(examine(job.spec, service.catalog.describe), changes)
+        if job.state == State.SUCCEEDED and spec.run.steps == job.total_steps:
+            message = f"The job has taken all its {job.total_steps} steps: give more to extend it."
+            raise InvalidRequestError("steps", message)
+        admission = examine_for(service, spec.model_dump(mode="json"))
+        if (
+            job.environment
+            and job.environment["dataset_sha256"] != admission.resolved.dataset.sha256
+        ):
+            message = (
+                f"The data set {spec.data.dataset!r} is no longer the one that the job ran on: "
+                "upload that one again under this name, or submit a new job."
+            )
+            raise HTTPException(HTTPStatus.CONFLICT, message)
+        jobs.resume(session, job, admission)
+    return JobView.of(job)

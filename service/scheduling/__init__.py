@@ -1,0 +1,1 @@
+"""Which job runs where and when, and what happens when its worker is lost."""

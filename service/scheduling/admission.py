@@ -1,0 +1,67 @@
+"""The memory that a job is expected to need, and the refusal of one that could never fit."""
+
+import math
+from typing import NamedTuple
+
+from rich.filesize import decimal
+
+from bnode.service.devices import CPU, Hardware, NoSuchDeviceError
+from bnode.spec import estimate
+from bnode.spec.resolve import Resolved
+from bnode.spec.section import Mistake, SpecError
+
+# A job's share of a GPU leaves room for solves that grow longer, and for the allocator's waste.
+SHARE_FACTOR, SHARE_MARGIN_BYTES = 2, 256 << 20
+
+
+class Admission(NamedTuple):
+    resolved: Resolved
+    devices: list[str]
+    estimate_bytes: int
+    """Of the peak, on a GPU."""
+
+    @property
+    def limit_bytes(self) -> int | None:
+        return self.resolved.spec.run.memory_limit_bytes
+
+    @property
+    def needed_bytes(self) -> int:
+        """The user's own limit is trusted over the estimate."""
+        return self.limit_bytes or self.estimate_bytes
+
+    @property
+    def share_bytes(self) -> int:
+        return self.limit_bytes or SHARE_FACTOR * self.estimate_bytes + SHARE_MARGIN_BYTES
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.estimate_bytes <= self.needed_bytes:
+            return self.resolved.warnings
+        return [
+            *self.resolved.warnings,
+            f"The job will probably need {decimal(self.estimate_bytes)}, which is more than "
+            "run.memory_limit_bytes allows.",
+        ]
+
+
+def admit(resolved: Resolved, hardware: Hardware) -> Admission:
+    spec, dataset = resolved
+    try:
+        devices = hardware.candidates(spec.run.device)
+    except NoSuchDeviceError as error:
+        raise SpecError(Mistake("run.device", str(error))) from None
+    sizes = (each.memory_total_bytes for each in hardware.describe() if each.id in devices)
+    largest = max(size or math.inf for size in sizes)
+    limit = spec.run.memory_limit_bytes
+    estimated = estimate.gpu_memory_bytes(spec, dataset, min(largest, limit or largest))
+    admission = Admission(resolved, devices, estimated)
+    if admission.needed_bytes > largest:
+        has = f"{'the machine' if devices == [CPU] else 'the GPU'} has {decimal(int(largest))}"
+        if limit:
+            raise SpecError(Mistake("run.memory_limit_bytes", f"Lower this, as {has}."))
+        message = (
+            f"The job needs about {decimal(estimated)}, and {has}: lower this or sampler.chains, "
+            "or shrink the model. To try anyway, set run.memory_limit_bytes."
+        )
+        raise SpecError(Mistake("data.batch_size", message))
+    return admission

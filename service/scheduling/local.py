@@ -1,0 +1,103 @@
+"""Runs each job in a process of its own, which outlives the server that started it.
+
+A worker inherits a locked file that holds its process id. The system drops the lock at the moment
+the process ends, so any later server can tell whether it lives, with no risk of a reused id.
+"""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from bnode.service.database.tables import Job
+from bnode.service.devices import CPU, Hardware
+from bnode.service.settings import Settings, environment_without_token
+
+
+class LocalExecutor:
+    def __init__(self, settings: Settings, hardware: Hardware) -> None:
+        self._settings, self._hardware, self.pool = settings, hardware, socket.gethostname()
+        self._children: dict[Path, subprocess.Popen[bytes]] = {}
+
+    def start(self, job: Job) -> None:
+        path = self._pid_file(job)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for earlier in path.parent.glob("*.pid"):
+            earlier.unlink()
+        unnamed = path.with_name("starting.pid")
+        with self._settings.log_file(job.id).open("ab") as log, unnamed.open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            unnamed.replace(path)  # Only now, or another server could find it unlocked.
+            self._children[path] = child = subprocess.Popen(
+                # -P: a folder in the working directory must not shadow a package.
+                [
+                    sys.executable,
+                    "-P",
+                    "-u",
+                    "-m",
+                    "bnode.service.worker",
+                    job.id,
+                    str(job.attempt),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                env=self._environment(job),
+                start_new_session=True,
+            )
+            lock.write(str(child.pid))
+
+    def ending(self, job: Job) -> str | None:
+        if not self._is_here(job) or _is_locked(path := self._pid_file(job)):
+            return None
+        if path not in self._children:
+            return "ended while no server was watching"
+        code = self._children[path].wait()
+        if code == -signal.SIGKILL:
+            return "was killed, perhaps by the system for lack of memory"
+        return f"ended on signal {-code}" if code < 0 else f"exited with status {code}"
+
+    def kill(self, job: Job) -> None:
+        if self._is_here(job) and _is_locked(path := self._pid_file(job)):
+            with contextlib.suppress(ProcessLookupError):
+                if pid := job.worker_pid or int(path.read_text() or 0):
+                    os.kill(pid, signal.SIGKILL)
+
+    def tidy(self) -> None:
+        """Collects the processes that have ended, which would otherwise linger as zombies."""
+        # One that was seen to have ended a round ago has had its `ending` asked for by now.
+        children = self._children.items()
+        self._children = {path: child for path, child in children if child.returncode is None}
+        for child in self._children.values():
+            child.poll()
+
+    def _is_here(self, job: Job) -> bool:
+        return job.pool == self.pool and self._pid_file(job).exists()
+
+    def _pid_file(self, job: Job) -> Path:
+        return self._settings.job_folder(job.id) / f"attempt-{job.attempt}.pid"
+
+    def _environment(self, job: Job) -> dict[str, str]:
+        """The worker sees its own GPU and no other. A CPU slot gets its share of the cores."""
+        environment = environment_without_token() | self._settings.environment()
+        environment["CUDA_VISIBLE_DEVICES"] = self._hardware.gpus.get(str(job.device), "")
+        if job.device == CPU and self._settings.cpu_slots > 1:
+            threads = max(1, len(os.sched_getaffinity(0)) // self._settings.cpu_slots)
+            environment.setdefault("OMP_NUM_THREADS", str(threads))
+        return environment
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

@@ -1,0 +1,93 @@
+"""Which queued jobs can start now, and what the others wait for. It reads and changes nothing."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rich.filesize import decimal
+
+from bnode.service.database.tables import Job
+from bnode.service.devices import CPU, Device, NoSuchDeviceError
+
+# Waiting this long is worth one level of priority, so no stream of urgent jobs starves another.
+AGING_SECONDS = 600
+# What CUDA's context and libraries take in every process, beside torch's allocator.
+CONTEXT_BYTES = 1 << 30
+
+
+class Decision(NamedTuple):
+    job: Job
+    device: str | None
+    waiting_for: str | None
+
+
+@dataclass
+class Room:
+    device: Device
+    slots: int
+    jobs: list[Job] = field(default_factory=list)
+    promised_to: Job | None = None
+    """A job that waits for it. Nothing behind that one may slip in, or it could wait for ever."""
+
+    def obstacle(self, job: Job) -> str | None:
+        name = self.device.id
+        if self.promised_to:
+            return f"job {self.promised_to.id}, which is ahead of it for {name}"
+        if len(self.jobs) >= self.slots:
+            return f"a slot on {name}"
+        if name == CPU:
+            return None
+        if self.jobs and not all(each.shares_gpu for each in (job, *self.jobs)):
+            return f"{name} to be free, as one of the jobs needs it whole"
+        if self.jobs and self._spare_bytes() < _claim(job):
+            return f"{decimal(_claim(job))} of {name} that other jobs hold"
+        if not self.could_hold(job):
+            return f"{decimal(_least(job))} of {name} that other programs hold"
+        return None
+
+    def could_hold(self, job: Job) -> bool:
+        """Whether it would fit if our own jobs were gone."""
+        ours = sum(each.held_bytes + CONTEXT_BYTES for each in self.jobs)
+        total = self.device.memory_total_bytes or math.inf
+        # An idle GPU holds a little for its driver, which must not keep a job waiting for ever.
+        needed = min(_least(job), total - CONTEXT_BYTES)
+        return self.device.id == CPU or self._free_bytes() + ours >= needed
+
+    def _spare_bytes(self) -> float:
+        """Free now, less what the running jobs may yet take."""
+        taken = (each.held_bytes + CONTEXT_BYTES * bool(each.held_bytes) for each in self.jobs)
+        return self._free_bytes() - sum(map(_claim, self.jobs)) + sum(taken)
+
+    def _free_bytes(self) -> float:
+        total, used = self.device.memory_total_bytes, self.device.memory_used_bytes
+        return math.inf if total is None else total - (used or 0)
+
+
+def place(
+    queued: Sequence[Job], rooms: Sequence[Room], candidates: Callable[[str], list[str]]
+) -> Iterator[Decision]:
+    """`candidates` gives the devices that satisfy a `run.device`. The emptiest is preferred."""
+    for job in sorted(queued, key=lambda job: job.queued_at - AGING_SECONDS * job.priority):
+        try:
+            suitable = [room for room in rooms if room.device.id in candidates(job.device_request)]
+        except NoSuchDeviceError as error:
+            yield Decision(job, None, f"a device. {error}")
+            continue
+        suitable.sort(key=lambda room: len(room.jobs))
+        if chosen := next((room for room in suitable if not room.obstacle(job)), None):
+            chosen.jobs.append(job)
+            yield Decision(job, chosen.device.id, None)
+            continue
+        yield Decision(job, None, ", or ".join(str(room.obstacle(job)) for room in suitable))
+        for room in suitable:
+            if room.could_hold(job):
+                room.promised_to = room.promised_to or job
+
+
+def _claim(job: Job) -> int:
+    return job.share_bytes + CONTEXT_BYTES
+
+
+def _least(job: Job) -> int:
+    return job.estimate_bytes + CONTEXT_BYTES

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+
+from bnode.training.leaks import LeakWatch
+from bnode.training.memory import OutOfMemoryError, explaining_memory, limited_memory
+from tests.devices import ON_EACH_DEVICE
+from tests.training.jobs import LINEAR_MODEL, Job, small_spec
+
+STEPS = np.arange(2000)
+
+
+def warnings_about(readings):
+    warnings = []
+    watch = LeakWatch("x_bytes", lambda: 10**9, warnings.append)
+    for piece in np.array_split(readings.astype(float), 77):
+        watch.note({"x_bytes": piece})
+    return warnings
+
+
+def test_steady_growth_is_warned_of_once_with_its_slope_and_the_steps_left():
+    (warning,) = warnings_about(50_000 * STEPS + 10**7 * (STEPS % 50 == 7))
+    assert "x_bytes has grown by 50.0 kB a step" in warning
+    assert "about 20,000 more" in warning
+
+
+@pytest.mark.parametrize(
+    "readings",
+    [10**8 * (STEPS > 300), 10**6 * np.minimum(STEPS, 200), 10**6 * (STEPS % 100), 40 * STEPS],
+    ids=["jump", "filling", "sawtooth", "trickle"],
+)
+def test_other_growth_is_no_leak(readings):
+    assert warnings_about(readings) == []
+
+
+@ON_EACH_DEVICE
+def test_a_job_that_hoards_tensors_is_warned(tmp_path, monkeypatch, device):
+    job, hoard = Job(small_spec(model=LINEAR_MODEL, run={"steps": 700, "thin": 700}), tmp_path), []
+
+    def keep(first_step, metrics):
+        Job.steps_taken(job, first_step, metrics)
+        hoard.append(torch.ones(metrics["loss"].size, 250_000, device=device))
+
+    job.device, job.steps_taken = device, keep
+    assert any("Memory seems to leak" in warning for warning in job.run().warnings)
+
+
+@ON_EACH_DEVICE
+def test_an_allocation_past_the_limit_fails_with_the_phase_the_bytes_and_the_mend(device):
+    place, words = torch.device(device, 0), r"while testing.* wanted 2\.0 GB .* 1\.0 GB.* raise run"
+    try:
+        with (
+            pytest.raises(OutOfMemoryError, match=words),
+            explaining_memory(lambda: "testing", 10**9),
+            limited_memory(place, 10**9),
+        ):
+            torch.empty(2 * 10**9, dtype=torch.uint8, device=place)
+    finally:
+        if device == "cuda":
+            torch.cuda.set_per_process_memory_fraction(1.0)
+    assert len(torch.empty(2 * 10**9, dtype=torch.uint8, device=place)) == 2 * 10**9
+
+
+def test_another_error_passes_through():
+    with pytest.raises(RuntimeError, match=r"^other$"), explaining_memory(str, None):
+        raise RuntimeError("other")

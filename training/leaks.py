@@ -1,0 +1,60 @@
+"""Warns of memory that grows steadily, while there is still time to do something about it."""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+import psutil
+import torch
+from rich.filesize import decimal
+
+from bnode.training.memory import free_host_bytes
+from bnode.training.observer import Columns
+
+# Growth is a leak once it has been steady over so many stretches of so many steps.
+STRETCHES, STRETCH_STEPS = 8, 64
+LEAST_BYTES_PER_STEP = 4096
+
+
+class LeakWatch:
+    """Follows one metric's least value in each stretch, which a passing peak does not move."""
+
+    def __init__(
+        self, metric: str, free_bytes: Callable[[], int], warn: Callable[[str], None]
+    ) -> None:
+        self._metric, self._free_bytes, self._warn = metric, free_bytes, warn
+        self._stretch: list[float] = []
+        self._floors: deque[float] = deque(maxlen=STRETCHES + 1)
+        self._warned = False
+
+    def note(self, readings: Columns) -> None:
+        self._stretch += readings[self._metric].tolist()
+        while len(self._stretch) >= STRETCH_STEPS:
+            self._floors.append(min(self._stretch[:STRETCH_STEPS]))
+            del self._stretch[:STRETCH_STEPS]
+            if len(self._floors) > STRETCHES and not self._warned:
+                self._judge(np.diff(self._floors) / STRETCH_STEPS)
+
+    def _judge(self, slopes: np.typing.NDArray[np.float64]) -> None:
+        slope = int(slopes.mean())
+        if slope >= LEAST_BYTES_PER_STEP and slopes.min() >= slope / 4:
+            self._warned = True
+            self._warn(
+                f"Memory seems to leak: {self._metric} has grown by {decimal(slope)} a step for "
+                f"{STRETCHES * STRETCH_STEPS} steps. At that rate it runs out in about "
+                f"{self._free_bytes() // slope:,} more. Look for a custom layer that keeps its "
+                "inputs or outputs."
+            )
+
+
+def watch_for_leaks(
+    device: torch.device, limit_bytes: int | None, warn: Callable[[str], None]
+) -> list[LeakWatch]:
+    def free_gpu_bytes() -> int:
+        reachable = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+        return min(reachable, limit_bytes or reachable) - torch.cuda.memory_allocated(device)
+
+    free = {"host_rss_bytes": lambda: free_host_bytes(psutil.virtual_memory().available)}
+    if device.type == "cuda":
+        free["gpu_allocated_bytes"] = free_gpu_bytes
+    return [LeakWatch(metric, free_bytes, warn) for metric, free_bytes in free.items()]
