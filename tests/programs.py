@@ -1,0 +1,33 @@
+"""What some tests need beyond the `dev` extra. Without it they skip, and in CI they fail."""
+
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+SOURCES = {
+    "initdb": "install PostgreSQL (Debian: apt-get install postgresql) and add its bin/ to PATH",
+    "ip": "install iproute2 (Debian: apt-get install iproute2)",
+    "weed": "install SeaweedFS (micromamba create -p DIR -c conda-forge seaweedfs) and add "
+    "DIR/bin to PATH",
+}
+
+
+def require_program(name: str) -> Path:
+    if found := shutil.which(name):
+        return Path(found)
+    unavailable(f"needs the program {name}: {SOURCES[name]}")
+
+
+def require_extra(extra: str, module: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        unavailable(f"needs the module {module}: pip install --editable '.[{extra}]'")
+
+
+def unavailable(reason: str) -> NoReturn:
+    if os.environ.get("BNODE_TEST_REQUIRE_ALL"):
+        pytest.fail(f"BNODE_TEST_REQUIRE_ALL is set, and this test {reason}", pytrace=False)
+    pytest.skip(reason)
