@@ -17,9 +17,9 @@ SOURCES = {
 
 
 def require_program(name: str) -> Path:
-    if found := shutil.which(name):
-        return Path(found)
-    unavailable(f"needs the program {name}: {SOURCES[name]}")
+    if (found := shutil.which(name)) is None:
+        unavailable(f"needs the program {name}: {SOURCES[name]}")
+    return Path(found)
 
 
 def require_extra(extra: str, module: str) -> None:
