@@ -1,9 +1,9 @@
 """A job's report, for a terminal."""
 
+import textwrap
 from collections.abc import Iterator
 
 from rich.console import Console
-from rich.padding import Padding
 
 from bnode.client.documents import Document, Report
 
@@ -38,10 +38,10 @@ def show_verdict(screen: Console, report: Report) -> None:
         return
     status = verdict["status"]
     screen.print(f"\nVerdict: {status.replace('_', ' ')}", style=STYLES.get(status, "bold yellow"))
-    screen.print(verdict["summary"], soft_wrap=False)
+    screen.print(textwrap.fill(verdict["summary"], screen.width))
     for finding in verdict["findings"]:
-        screen.print(f"- {finding['message']}", soft_wrap=False)
-        screen.print(Padding(finding["advice"], (0, 0, 0, 2), expand=False), soft_wrap=False)
+        for mark, text in (("- ", finding["message"]), ("  ", finding["advice"])):
+            screen.print(textwrap.fill(mark + text, screen.width, subsequent_indent="  "))
 
 
 def unsaid_warnings(report: Report) -> list[str]:

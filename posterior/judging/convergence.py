@@ -11,6 +11,8 @@ MIN_BULK_ESS = 100
 MIN_TAIL_ESS = 50
 # Shorter chains have too few lags for their ESS to mean anything.
 MIN_DRAWS_OF_A_CHAIN = 10
+# More chains than this get too small a share of a report's draws, however long they are.
+MAX_CHECKED_CHAINS = 16
 # The worst of a thousand quantities strays further by chance than one does.
 WORST_RHAT_ALLOWANCE = 3
 MAX_STUCK_SHARE = 0.1
@@ -91,9 +93,12 @@ def _scarcity(mixing: Mixing) -> Iterator[Finding]:
         yield Finding(
             code="few_draws",
             status=Status.INCONCLUSIVE,
-            message=f"There are too few draws to show convergence: {draws} of each chain were "
-            f"checked, and it takes {MIN_DRAWS_OF_A_CHAIN} of each and over {MIN_BULK_ESS} in all.",
-            advice=f"Lower run.thin, or {LONGER}. Keep sampler.chains to 16 or fewer.",
+            message=f"There are too few draws to show convergence: {chains * draws} were "
+            f"checked, {draws} of each chain. It takes over {MIN_BULK_ESS}, and at least "
+            f"{MIN_DRAWS_OF_A_CHAIN} of each.",
+            advice=f"Lower sampler.chains to {MAX_CHECKED_CHAINS} or fewer."
+            if chains > MAX_CHECKED_CHAINS
+            else f"Lower run.thin, or {LONGER}.",
         )
     elif mixing.ess_bulk and mixing.ess_tail:
         density = mixing.log_density

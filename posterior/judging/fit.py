@@ -53,8 +53,8 @@ def describe_fit(evidence: Evidence) -> str:
     if not scores.nll < scores.blind_nll:
         return f"{figures[0].upper()}{figures[1:]}."
     if fault := _miscalibration(scores):
-        return f"Its predictions are {'over' if fault[0] else 'under'}confident: {figures}."
-    return f"Its predictions show no clear miscalibration: {figures}."
+        return f"The predictions are {'over' if fault[0] else 'under'}confident: {figures}."
+    return f"The predictions show no clear miscalibration: {figures}."
 
 
 def _miscalibration(scores: ClassScores | ValueScores) -> tuple[bool, str] | None:
