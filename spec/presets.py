@@ -1,4 +1,4 @@
-"""Ready-made jobs. Their settings were chosen on the validation split alone."""
+"""Ready-made jobs. Any tuning of their settings is done on the validation split alone."""
 
 from typing import Any
 
@@ -43,6 +43,31 @@ ODENET_MODEL: Document = {
     ]
 }
 
+
+def _stage(*widths: int) -> list[Document]:
+    norm = {"type": "group_norm", "groups": 8, "activation": "relu"}
+    convs = (_conv(channels) | {"activation": "none"} for channels in widths)
+    return [*(layer for conv in convs for layer in (conv, norm)), _POOL]
+
+
+DEEP_MODEL: Document = {
+    "layers": [
+        *(*_stage(32, 32), *_stage(64, 64), *_stage(128)),
+        {"type": "flatten"},
+        {"type": "dense", "units": 288, "activation": "relu"},
+        _ODE_BLOCK,
+        {"type": "dense", "units": 10},
+    ]
+}
+
+
+def _cycles(initial: float, temperature: float) -> Document:
+    schedule = {"type": "cyclical", "initial": initial, "cycles": 5}
+    return {"type": "sghmc", "step_size": schedule, "temperature": temperature, "chains": 4}
+
+
+_LONG_RUN = {"epochs": 30, "thin": 80, "seed": 1}
+
 PRESETS: dict[str, Document] = {
     "digits-sgld": {
         "name": "digits-sgld",
@@ -70,5 +95,33 @@ PRESETS: dict[str, Document] = {
         "prior": {"type": "normal", "scale": 0.2},
         "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.2}},
         "run": {"epochs": 5, "thin": 40, "seed": 1},
+    },
+    "mnist-bayes": {
+        "name": "mnist-bayes",
+        "data": {"dataset": "mnist", "batch_size": 128},
+        "model": REFERENCE_MODEL,
+        "prior": {"type": "normal", "scale": 1.0},
+        "sampler": _cycles(0.03, temperature=1.0),
+        "run": _LONG_RUN,
+    },
+    "mnist-best": {
+        "name": "mnist-best",
+        "data": {"dataset": "mnist", "batch_size": 128, "augment": {"shift": 2}},
+        "model": DEEP_MODEL,
+        "prior": {"type": "normal", "scale": 0.2},
+        "sampler": _cycles(0.02, temperature=0.01),
+        "run": _LONG_RUN,
+    },
+    "fashion-best": {
+        "name": "fashion-best",
+        "data": {
+            "dataset": "fashion-mnist",
+            "batch_size": 128,
+            "augment": {"shift": 1, "flip": True},
+        },
+        "model": DEEP_MODEL,
+        "prior": {"type": "normal", "scale": 0.2},
+        "sampler": _cycles(0.02, temperature=0.1),
+        "run": _LONG_RUN,
     },
 }

@@ -8,6 +8,7 @@ import time
 
 import httpx
 import psutil
+from safetensors.numpy import load_file
 
 from bnode.client import Client
 
@@ -40,6 +41,14 @@ def until(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return value
+
+
+def results_of(server, job_id, folder):
+    """Every byte of a job's draws, their steps, and every chain's losses."""
+    draws = load_file(server.client.download(job_id, folder / job_id))
+    steps = server.http.get(f"/v1/jobs/{job_id}/samples").json()["steps"]
+    losses = b"".join(server.client.metrics_csv(job_id, ["loss"]))
+    return {name: array.tobytes() for name, array in draws.items()}, steps, losses
 
 
 class LiveServer:

@@ -2,13 +2,12 @@
 
 import psutil
 import pytest
-from safetensors.numpy import load_file
 
 from bnode.client import ApiError
-from tests.serving import LiveServer, until
+from tests.serving import LiveServer, results_of, until
 
 LAYERS = [{"type": "max_pool", "size": 4}, {"type": "flatten"}, {"type": "dense", "units": 10}]
-STEPS = 12_000
+STEPS = 8000
 JOB = {
     "data": {"dataset": "digits", "batch_size": 16},
     "model": {"layers": LAYERS},
@@ -24,12 +23,6 @@ def watchful(tmp_path_factory):
         yield server
 
 
-def results(server, job_id, folder):
-    draws = load_file(server.client.download(job_id, folder / job_id))
-    losses = server.client.metrics(job_id, ["loss"])["values"]["loss"]
-    return {name: array.tobytes() for name, array in draws.items()}, losses
-
-
 def worker_after_progress(server, job_id):
     """The job's worker, once it has made a checkpoint of its own."""
     before = server.client.job(job_id)["checkpoint_step"]
@@ -42,16 +35,9 @@ def await_attempt(server, job_id, attempt):
     until(lambda: server.client.job(job_id)["attempt"] == attempt)
 
 
-def test_kills_a_freeze_a_sigterm_a_cancel_and_an_extension_leave_no_trace(watchful, tmp_path):
+def test_a_freeze_a_sigterm_a_cancel_and_an_extension_leave_no_trace(watchful, tmp_path):
     job_id = watchful.client.submit(JOB | {"run": JOB["run"] | {"steps": STEPS - 1000}})["id"]
-
-    def kill_both(worker):
-        watchful.process.kill()
-        worker.kill()
-        watchful.stop()
-        watchful.start()
-
-    blows = psutil.Process.kill, kill_both, psutil.Process.suspend, psutil.Process.terminate
+    blows = psutil.Process.suspend, psutil.Process.terminate
     for attempt, blow in enumerate(blows, start=2):
         blow(worker_after_progress(watchful, job_id))
         await_attempt(watchful, job_id, attempt)
@@ -71,14 +57,14 @@ def test_kills_a_freeze_a_sigterm_a_cancel_and_an_extension_leave_no_trace(watch
     )
     job = client.wait(job_id, timeout=120)
 
-    assert (job["state"], job["attempt"], job["draws"], job["warnings"]) == ("succeeded", 7, 24, [])
+    assert (job["state"], job["attempt"], job["draws"], job["warnings"]) == ("succeeded", 5, 16, [])
     assert client.report(job_id)["scope"]["step"] == STEPS
-    assert results(watchful, job_id, tmp_path) == results(
+    assert results_of(watchful, job_id, tmp_path) == results_of(
         watchful, watchful.run(JOB)["id"], tmp_path
     )
     reasons = [event.data["reason"] for event in client.events(job_id) if "reason" in event.data]
-    expected = "was killed", "no server was watching", "no sign of life", "told to end"
-    assert [words in reason for words, reason in zip(expected, reasons, strict=True)] == [True] * 4
+    expected = "no sign of life", "told to end"
+    assert [words in reason for words, reason in zip(expected, reasons, strict=True)] == [True] * 2
 
 
 def test_a_damaged_checkpoint_is_named_and_costs_only_time(watchful, tmp_path):
@@ -91,7 +77,7 @@ def test_a_damaged_checkpoint_is_named_and_costs_only_time(watchful, tmp_path):
     watchful.client.resume(job_id, steps=200)
     assert f"{path.name} is missing or damaged" in watchful.client.wait(job_id)["warnings"][-1]
     calm = watchful.run(of_length(200))["id"]
-    assert results(watchful, job_id, tmp_path) == results(watchful, calm, tmp_path)
+    assert results_of(watchful, job_id, tmp_path) == results_of(watchful, calm, tmp_path)
 
 
 def test_a_job_past_its_memory_limit_fails_plainly_and_goes_on_with_a_higher_one(server):

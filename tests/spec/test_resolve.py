@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from bnode.spec.layers import infer_shapes
 from bnode.spec.presets import PRESETS
-from tests.spec.documents import REFERENCE, changed, only_mistake, resolved
+from bnode.spec.resolve import examine
+from tests.spec.documents import BUILT_IN, REFERENCE, changed, only_mistake, resolved
 
 
 def with_run(**run):
@@ -51,19 +52,27 @@ def test_a_step_is_kept_when_it_is_a_multiple_of_thin_past_burn_in(steps, burn_i
         assert "No draw would be kept" in only_mistake(document).message
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name in PRESETS if not name.endswith("-best")])
 def test_a_preset_samples_its_model_at_temperature_one(name):
     spec = resolved({"preset": name})
-    assert (spec.model == resolved(REFERENCE).model) == name.endswith("-sgld")
+    assert (spec.model == resolved(REFERENCE).model) == name.endswith(("-sgld", "-bayes"))
     assert spec.sampler.temperature == 1
     assert spec.sampler.caveats() == []
+
+
+@pytest.mark.parametrize("name", ["mnist-best", "fashion-best"])
+def test_a_preset_that_gives_up_the_exact_posterior_says_so(name):
+    tempered, augmented = examine({"preset": name}, BUILT_IN.describe).warnings
+    assert "tempered" in tempered
+    assert "augmented" in augmented
 
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_can_be_lengthened_or_cut_short(name):
     one, two = (resolved({"preset": name, "run": {"epochs": n}}).run.steps for n in (1, 2))
     assert two == 2 * one
-    assert list(resolved({"preset": name, "run": {"steps": 1}}).kept_steps) == [1]
+    least = resolved({"preset": name}).timeline.cycles
+    assert resolved({"preset": name, "run": {"steps": least}}).kept_steps[-1] == least
 
 
 @pytest.mark.parametrize(
