@@ -77,9 +77,10 @@ def test_one_of_several_arrays_is_named_by_an_option():
         b"My title\n\nid;code;share\n1;007;0,39\n",
         gzip.compress("code\tshare\r\n007\t.39".encode("utf-16")),
         b"0.39,007\n",
+        b"SHARE,Code\n0.39,007\n",
         xlsx(new=[["share", "code"], [0.39, "007"]]),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_single_row_is_read_with_its_text_left_as_text(file):
     columns = read(file, TABLE).inputs
@@ -95,6 +96,11 @@ def test_any_row_of_a_table_with_decimal_commas_means_alone_what_it_meant_there(
     assert alone == pytest.approx(upload.columns()["x"])
 
 
+def test_a_text_is_known_with_another_kind_of_space():
+    wanted = Wanted((2,), ("x", "town=New York"))
+    assert read("x,town\n1,New\u00a0York\n".encode(), wanted).inputs["town"] == "New York"
+
+
 def test_a_file_that_shows_its_own_decimal_mark_is_believed():
     wanted = Wanted((2,), ("a", "b"), Precedent(Options(decimal=",")))
     assert read(b"a,b\n1.5,1.250\n", wanted).inputs["b"] == 1.25
@@ -107,6 +113,7 @@ def test_a_file_that_shows_its_own_decimal_mark_is_believed():
         (b"share,code\n1,NA\nn/a,NA\n", TABLE, "no value in row 3"),
         (b"share,code\n1,NA\nlots,NA\n", TABLE, "'lots' in row 3"),
         (b'share,code\n"1,500",NA\n', TABLE, "option `decimal`"),
+        (b"share,code\n1,NA\n1,7\n", TABLE, "'7' in row 3"),
         (b"share,code\n", TABLE, "no rows"),
         (b"share,code\n1,NA\n", IMAGES, "not trained on one"),
         (picture(GREY[0]), TABLE, "is an image"),
@@ -116,7 +123,7 @@ def test_a_file_that_shows_its_own_decimal_mark_is_believed():
         (npz(x=GREY * np.nan), IMAGES, "NaN in example 0"),
         (npz(x=np.array([None])), IMAGES, "pickled"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_an_unusable_file_is_refused_with_the_cause(files, wanted, words):
     with pytest.raises(DataError, match=words):
