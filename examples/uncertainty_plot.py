@@ -21,7 +21,7 @@ LAYERS = [
 ]
 
 
-def main(steps: int = 4000, picture: Path = Path("uncertainty.png")) -> None:
+def main(steps: int = 2000, picture: Path = Path("uncertainty.png")) -> None:
     random = np.random.default_rng(0)
     x = np.concatenate([random.uniform(-3, -1, 40), random.uniform(1, 3, 40)])
     table = pd.DataFrame({"x": x, "y": np.sin(x) + random.normal(0, 0.15, len(x))})
@@ -33,8 +33,8 @@ def main(steps: int = 4000, picture: Path = Path("uncertainty.png")) -> None:
             "data": {"dataset": client.upload(path)["name"], "batch_size": 80, "validation": 0},
             "model": {"layers": LAYERS},
             "prior": {"scale": 1.5, "fan_in": True},
-            "sampler": {"type": "sgld", "step_size": 0.002},
-            "run": {"steps": steps, "burn_in": steps // 4, "thin": steps // 100},
+            "sampler": {"type": "baoa", "step_size": 0.0003, "friction": 0.05},
+            "run": {"steps": steps, "burn_in": steps // 2, "thin": steps // 100},
         }
         job = client.wait(client.submit(spec)["id"], progress=True)
         if job["state"] != "succeeded":

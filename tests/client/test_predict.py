@@ -79,4 +79,4 @@ def test_the_example_goes_from_data_to_a_plot(server, tmp_path, monkeypatch):
     uncertainty_plot.main(steps=100, picture=tmp_path / "plot.png")
     server.client.delete_dataset("gapped-sine")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    assert len(uncertainty_plot.plt.gca().lines) == 15 + 2
+    assert len(uncertainty_plot.plt.gca().lines) == 10 + 2
