@@ -27,6 +27,7 @@ from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import write_shard
 from bnode.service.database import draws, jobs
 from bnode.service.database.tables import State
+from bnode.service.scheduling.admission import admit
 from bnode.service.server import open_service
 from bnode.service.settings import Settings
 from bnode.spec.dataset import Scaling
@@ -81,7 +82,7 @@ def write_job(settings: Settings, size_bytes: float) -> tuple[str, np.ndarray]:
     count = math.ceil(size_bytes / VALUE_BYTES / MANIFEST.parameter_count)
     with contextlib.closing(service.database), service.database.writing() as session:
         resolved = examine({"preset": "digits-sgld"}, service.catalog.describe)
-        job = jobs.submit(session, resolved, "", None)
+        job = jobs.submit(session, admit(resolved, service.hardware), "", None)
         job.manifest = MANIFEST.model_dump()
         jobs.finish(session, job, State.CANCELLED)
         (folder := settings.draws_folder(job.id)).mkdir(parents=True)

@@ -8,6 +8,7 @@ from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import write_shard
 from bnode.service.database import draws, jobs, metrics
 from bnode.service.database.tables import State
+from bnode.service.scheduling.admission import admit
 from bnode.service.server import open_service
 from bnode.service.settings import Settings
 from bnode.spec.dataset import Scaling
@@ -40,7 +41,8 @@ class WrittenJob:
     def __init__(self, service):
         self._database = service.database
         with self._database.writing() as session:
-            job = jobs.submit(session, examine(SMALL_JOB, service.catalog.describe), "", None)
+            resolved = examine(SMALL_JOB, service.catalog.describe)
+            job = jobs.submit(session, admit(resolved, service.hardware), "", None)
             job.spec = job.spec | {"sampler": job.spec["sampler"] | {"chains": CHAINS}}
             job.manifest, job.step = MANIFEST.model_dump(), STEPS
             jobs.finish(session, job, State.CANCELLED)
