@@ -4,25 +4,31 @@ import codecs
 import contextlib
 import json
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from bnode.client.errors import ClientError
 from bnode.spec.document import parse_json
+from bnode.spec.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES
 from bnode.spec.presets import PRESETS
 from bnode.spec.resolve import merge
 
-MAX_FILE_BYTES = 1 << 20
 # Aliases let a short file stand for an enormous, or an endless, document.
 MAX_VALUES = 100_000
 
 
 class _Constructor(SafeConstructor):
     """Leaves a date, as in `name: 2027-01-05`, as the text that it was."""
+
+    def construct_document(self, node: Node) -> Any:
+        _check_size(node)  # First, because merging with `<<` already copies what aliases stand for.
+        return super().construct_document(node)
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
@@ -68,15 +74,15 @@ def _with(node: Any, keys: Sequence[str], value: Any) -> Any:
 def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(MAX_DOCUMENT_BYTES + 1)
     except OSError as error:
         raise ClientError(
             f"Cannot read {path} ({error.strerror}): name a spec file, or one of the presets "
             f"{', '.join(PRESETS)}."
         ) from None
-    if len(data) > MAX_FILE_BYTES:
+    if len(data) > MAX_DOCUMENT_BYTES:
         raise ClientError(
-            f"{path} is over {MAX_FILE_BYTES} bytes, which no spec is: check its name."
+            f"{path} is over {MAX_DOCUMENT_BYTES} bytes, which no spec is: check its name."
         )
     marked_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
@@ -93,28 +99,31 @@ def _parse(text: str, origin: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
-        document = yaml.load(text)
-        _check_size(document)
-        return json.loads(json.dumps(document))
+        return json.loads(json.dumps(yaml.load(text)))
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = " ".join(filter(None, (error.context, error.problem)))
         raise ClientError(
             f"{origin}, line {mark.line + 1}, column {mark.column + 1}: {cause}. Mend it there."
         ) from None
-    except (YAMLError, ValueError, TypeError, LookupError, RecursionError, AssertionError) as error:
+    except RecursionError:
+        message = f"{origin} is nested more than {MAX_DEPTH} deep: nest fewer blocks."
+        raise ClientError(message) from None
+    except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         cause = " ".join(str(error).split())
         raise ClientError(f"{origin} is not a spec in plain YAML or JSON: {cause}.") from None
 
 
-def _check_size(document: object) -> None:
-    pending = [document]
-    for _ in range(MAX_VALUES):
-        node = pending.pop()
-        if isinstance(node, dict | list | tuple):
-            pending += node.values() if isinstance(node, dict) else node
-        if not pending:
-            return
-        if len(pending) > MAX_VALUES:
-            break
-    raise ValueError(f"it stands for more than {MAX_VALUES} values")
+def _check_size(root: Node) -> None:
+    pending, values, characters = [root], 1, 0
+    while pending:
+        if isinstance(node := pending.pop(), ScalarNode):
+            characters += len(node.value)
+        else:
+            values += len(node.value)
+            pending += chain(*node.value) if isinstance(node, MappingNode) else node.value
+        if values > MAX_VALUES or characters > MAX_DOCUMENT_BYTES:
+            raise ValueError(
+                f"it stands for more than {MAX_VALUES} values or {MAX_DOCUMENT_BYTES} characters. "
+                "Use fewer aliases, and none inside its own anchor"
+            )

@@ -3,6 +3,7 @@
 from bnode.spec.dataset import DatasetInfo, Shape
 from bnode.spec.job import JobRequest
 from bnode.spec.layers import Ode, Placed, Time
+from bnode.spec.limits import check_size
 from bnode.spec.model import FOLDED, Likelihood, activation_of
 from bnode.spec.section import FieldError
 
@@ -10,6 +11,7 @@ from bnode.spec.section import FieldError
 def check_model(job: JobRequest, dataset: DatasetInfo) -> Likelihood:
     """Returns the likelihood: the one asked for, or else the one that labels and head imply."""
     layers = job.model.trace(dataset.input_shape)
+    check_size(layers)
     outermost = [placed for placed in layers if not placed.inside]
     head = outermost[-1]
     likelihood = job.likelihood or _implied_likelihood(head.output_shape, dataset)

@@ -9,13 +9,12 @@ from bnode.spec.dataset import Data, DatasetInfo, TargetKind
 from bnode.spec.fit import check_model
 from bnode.spec.job import JobRequest, JobSpec
 from bnode.spec.layers import Dropout
+from bnode.spec.limits import check_document
 from bnode.spec.out_of_distribution import check_out_of_distribution
 from bnode.spec.presets import PRESETS, Document
 from bnode.spec.run_length import resolve_run
 from bnode.spec.sampling import Optimiser
 from bnode.spec.section import FieldError, Mistake, SpecError
-
-MAX_DEPTH = 40
 
 Describe = Callable[[Data, TargetKind], DatasetInfo]
 """Raises a ValueError if the data set cannot be used in that way."""
@@ -58,7 +57,7 @@ def resolve(document: object, describe: Describe) -> JobSpec:
 def examine(document: object, describe: Describe) -> Resolved:
     """Raises a SpecError that names the field."""
     try:
-        _check_depth(document, MAX_DEPTH)
+        check_document(document)
         merged = _apply_preset(document)
         request = JobRequest.model_validate(merged)
         dataset = _describe(request, describe)
@@ -94,14 +93,6 @@ def _apply_preset(document: object) -> object:
             "preset", f"Unknown preset {name!r:.60}: choose from {', '.join(PRESETS)}."
         )
     return merge(PRESETS[name], document)
-
-
-def _check_depth(node: object, allowed: int) -> None:
-    if isinstance(node, dict | list):
-        if not allowed:
-            raise FieldError("", f"It is nested more than {MAX_DEPTH} deep: nest fewer blocks.")
-        for child in node.values() if isinstance(node, dict) else node:
-            _check_depth(child, allowed - 1)
 
 
 def _describe(request: JobRequest, describe: Describe) -> DatasetInfo:

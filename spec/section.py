@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic_core import ErrorDetails
 
 MAX_STEPS = 2**31 - 1
+MOST_MISTAKES_NAMED = 50
 
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
@@ -68,7 +69,8 @@ class SpecError(ValueError):
 
     @classmethod
     def from_validation(cls, error: ValidationError, document: object) -> "SpecError":
-        return cls(*(_mistake(details, document) for details in error.errors()))
+        found = error.errors(include_url=False)[:MOST_MISTAKES_NAMED]
+        return cls(*(_mistake(details, document) for details in found))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

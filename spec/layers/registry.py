@@ -1,6 +1,9 @@
 """From a layer's `type` to its class: a built-in one, or one that an installed package offers."""
 
+import sys
+from functools import lru_cache
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
@@ -21,15 +24,14 @@ def built_in(layer: type[AnyLayer]) -> type[AnyLayer]:
 
 
 def layer_types() -> list[str]:
-    offered = metadata.entry_points(group=ENTRY_POINT_GROUP).names
-    return [*BUILT_IN, *sorted(offered - BUILT_IN.keys())]
+    return [*BUILT_IN, *sorted(_offered().names - BUILT_IN.keys())]
 
 
 def layer_class(name: object) -> type[Layer]:
     if isinstance(name, str):
         if name in BUILT_IN:
             return BUILT_IN[name]
-        for entry in metadata.entry_points(group=ENTRY_POINT_GROUP, name=name):
+        for entry in _offered().select(name=name):
             return _load(entry)
     known = layer_types()
     hint = did_you_mean(str(name), known)
@@ -40,6 +42,17 @@ def layer_class(name: object) -> type[Layer]:
         f"Unknown type {name!r:.60}.{hint} Choose from {', '.join(known)}, or install the package "
         "that offers it.",
     )
+
+
+def _offered() -> metadata.EntryPoints:
+    """A search takes too long to repeat for each layer, so only an installation prompts one."""
+    folders = filter(Path.exists, map(Path, sys.path))
+    return _search(tuple((folder, folder.stat().st_mtime_ns) for folder in folders))
+
+
+@lru_cache(maxsize=1)
+def _search(_state_of_path: object) -> metadata.EntryPoints:
+    return metadata.entry_points(group=ENTRY_POINT_GROUP)
 
 
 def _load(entry: metadata.EntryPoint) -> type[Layer]:

@@ -10,6 +10,9 @@ from bnode.client.spec_file import read_spec
 
 TEXT = "name: étude  # a comment\nsampler: {step_size: 1e-3}\n"
 DOCUMENT = {"name": "étude", "sampler": {"step_size": 0.001}}
+MERGED_TWICE_OVER = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40)
+)
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +79,9 @@ def test_a_preset_is_named_and_overridden():
         ("run:\n\tsteps: 3", "line 2"),
         ("name: !!python/object/apply:print []", "line 1"),
         ("run: &loop [*loop]", "more than 100000 values"),
+        pytest.param(MERGED_TWICE_OVER, "fewer aliases", id="merges"),
+        pytest.param(f"a: &a {'x' * 2000}\nb: [{'*a,' * 2000}]", "fewer aliases", id="long text"),
+        pytest.param("a: " + "[" * 600 + "]" * 600, "nested more than 40", id="deep"),
         ("a: 1\nname: étude".encode("cp1252"), "line 2: this is not UTF-8"),
     ],
 )
