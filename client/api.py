@@ -16,7 +16,9 @@ from bnode.client.documents import (
     Event,
     Job,
     Metrics,
+    NewToken,
     Report,
+    Token,
     Validation,
 )
 from bnode.client.download import SUFFIXES, Download
@@ -252,6 +254,17 @@ class Client:
     def delete_dataset(self, name: str) -> None:
         self._transport.text("DELETE", _dataset_path(name))
 
+    def create_token(self, name: str, *, read_only: bool = False) -> NewToken:
+        """Keep its `token`, which is never shown again. Only the owner's token manages tokens."""
+        request = json.dumps({"name": name, "read_only": read_only})
+        return cast(NewToken, self._transport.json("POST", "/v1/tokens", content=request))
+
+    def tokens(self) -> list[Token]:
+        return list(self._transport.json("GET", "/v1/tokens")["items"])
+
+    def revoke_token(self, name: str) -> None:
+        self._transport.text("DELETE", _named_path("tokens", name, "token", "bnode token list"))
+
     def _post_spec(self, path: str, spec: Spec, headers: dict[str, str]) -> Document:
         document = dict(spec) if isinstance(spec, Mapping) else read_spec(os.fspath(spec))
         # Unlike httpx, json.dumps lets NaN through, for the server to say which field holds it.
@@ -268,9 +281,13 @@ def _path(job_id: str, suffix: str = "") -> str:
 
 
 def _dataset_path(name: str) -> str:
+    return _named_path("datasets", name, "data set", "bnode datasets")
+
+
+def _named_path(route: str, name: str, kind: str, listing: str) -> str:
     if "/" in name or not name.strip("."):
-        raise ClientError(f"{name!r} is not a data set's name: `bnode datasets` lists them.")
-    return f"/v1/datasets/{quote(name, safe='', errors='replace')}"
+        raise ClientError(f"{name!r} is not a {kind}'s name: `{listing}` lists them.")
+    return f"/v1/{route}/{quote(name, safe='', errors='replace')}"
 
 
 def _query(**values: Any) -> Document:

@@ -7,8 +7,18 @@ import warnings
 import typer
 
 from bnode.client import display
-from bnode.client.commands import checks, datasets, downloads, jobs, prediction, report, serving
+from bnode.client.commands import (
+    checks,
+    datasets,
+    downloads,
+    jobs,
+    prediction,
+    report,
+    serving,
+    tokens,
+)
 from bnode.client.errors import ClientError
+from bnode.service.redaction import filter_stderr, redact
 from bnode.service.settings import StartupError
 
 app = typer.Typer(
@@ -17,13 +27,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serving, jobs, report, prediction, downloads, datasets, checks):
+for commands in (serving, jobs, report, prediction, downloads, datasets, checks, tokens):
     app.add_typer(commands.app)
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's code.
+    filter_stderr(redact)
     warnings.showwarning = _show_warning
     try:
         app()

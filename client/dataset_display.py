@@ -7,6 +7,7 @@ from rich.table import Column, Table
 
 from bnode.client.display import console
 from bnode.client.documents import Dataset
+from bnode.service.redaction import printable
 
 MOST_LISTED = 30
 
@@ -53,7 +54,7 @@ def show_dataset(dataset: Dataset) -> None:
     screen = console()
     for title, fact in facts.items():
         if fact:
-            screen.print(f"{title:<10} {fact}")
+            screen.print(f"{title:<10} {printable(str(fact))}")
     for guess in dataset["guesses"]:
         screen.print(f"Guess: {guess}", style="yellow")
     if dataset["problem"]:

@@ -7,17 +7,24 @@ from typing import Any
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
+from rich.text import Text
 
 from bnode.client.api import Client
 from bnode.client.documents import ACTIVE_STATES, Job, Report
 from bnode.client.errors import ClientError
 from bnode.client.progress import step_bar
 from bnode.client.report_display import SCORES, show_scores, show_verdict, unsaid_warnings
+from bnode.service.redaction import printable_lines
+
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable_lines(text), **options)
 
 
 def console(*, stderr: bool = False) -> Console:
-    """With markup off, since names and messages are users' text."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    """With markup and control codes off, since names and messages are users' text."""
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def show_warnings(screen: Console, warnings: Iterable[str]) -> None:

@@ -143,3 +143,13 @@ class Dataset(TypedDict):
     columns: list[Column] | None
     guesses: list[str]
     problem: str | None
+
+
+class Token(TypedDict):
+    name: str
+    read_only: bool
+    created_at: str
+
+
+class NewToken(Token):
+    token: str

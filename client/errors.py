@@ -2,9 +2,14 @@
 
 import httpx
 
+from bnode.service.redaction import redact
+
 
 class ClientError(RuntimeError):
     """A request that could not be made, or an answer that did not arrive whole."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
 
 
 class DisconnectedError(ClientError):

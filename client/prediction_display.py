@@ -8,6 +8,7 @@ from rich.cells import cell_len
 
 from bnode.client import display
 from bnode.client.documents import Document
+from bnode.service.redaction import printable
 
 Columns = dict[str, list[Any]]
 
@@ -46,11 +47,6 @@ def write_csv(prediction: Document) -> None:
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(_inert, columns))
     writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
-
-
-def printable(text: str) -> str:
-    """With control codes spelt out, which a terminal would otherwise obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _columns(prediction: Document) -> Columns:

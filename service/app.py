@@ -1,4 +1,4 @@
-"""The web application: the routes, behind the token."""
+"""The web application: the routes, behind the gate and the token."""
 
 from importlib import metadata
 
@@ -14,20 +14,27 @@ from bnode.service.routes import (
     resuming,
     samples,
     system,
+    tokens,
 )
-from bnode.service.routes.context import Service, require_token
+from bnode.service.routes.access import authorise
+from bnode.service.routes.capacity import hold_stream
+from bnode.service.routes.context import Service
+from bnode.service.routes.gate import Gate
 from bnode.service.routes.problems import handle_errors
 
-ROUTES = (datasets, jobs, metrics_csv, monitoring, prediction, report, resuming, samples, system)
+ROUTES = (datasets, jobs, monitoring, prediction, report, resuming, system, tokens)
+DOWNLOADS = (metrics_csv, samples)
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, host: str) -> FastAPI:
     app = FastAPI(title="bnode", version=metadata.version("bnode"), redoc_url=None)
     app.state.service = service
     service.catalog.uploads.sweep()
     handle_errors(app)
-    for routes in ROUTES:
-        app.include_router(routes.router, prefix="/v1", dependencies=[Depends(require_token)])
+    app.add_middleware(Gate, listening_on=host, allowed_hosts=service.settings.allowed_hosts)
+    for routes in (*ROUTES, *DOWNLOADS):
+        checks = [Depends(authorise), *([Depends(hold_stream)] if routes in DOWNLOADS else [])]
+        app.include_router(routes.router, prefix="/v1", dependencies=checks)
 
     @app.get("/healthz", tags=["system"])
     async def check_health() -> dict[str, str]:

@@ -33,7 +33,7 @@ class Server(uvicorn.Server):
         self.token = self._service.token
         authority = f"[{host}]" if ":" in host else host
         self.url = f"http://{authority}:{self._listener.getsockname()[1]}"
-        app = create_app(self._service)
+        app = create_app(self._service, host)
         super().__init__(
             uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
         )

@@ -1,6 +1,7 @@
 """Where the service keeps its state, and the token that guards it."""
 
 import os
+import re
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ LEAST = {
     "max_retries": 0,
     "heartbeat_seconds": 2,
     "stall_seconds": 1,
+    "max_queued_jobs": 1,
+    "max_streams": 1,
 }
 
 
@@ -32,6 +35,11 @@ class Settings:
     """A worker that has not written for this long is lost."""
     stall_seconds: int = 1800
     """A worker that has not advanced for this long has hung."""
+    max_queued_jobs: int = 1000
+    max_streams: int = 100
+    """Event streams and downloads that are open at once, on this server."""
+    allowed_hosts: tuple[str, ...] = ()
+    """The names under which the server is reached, each with its port if it has an unusual one."""
 
     @classmethod
     def from_environment(cls, home: Path | None = None) -> "Settings":
@@ -39,7 +47,9 @@ class Settings:
         data_folder = Path(os.environ.get("BNODE_DATA_DIR") or home / "datasets")
         numbers = {name: _number(name, least) for name, least in LEAST.items()}
         given = {name: number for name, number in numbers.items() if number is not None}
-        return cls(home, data_folder.expanduser().resolve(), **given)
+        return cls(
+            home, data_folder.expanduser().resolve(), allowed_hosts=_allowed_hosts(), **given
+        )
 
     def environment(self) -> dict[str, str]:
         """The variables from which another process would get these settings."""
@@ -101,6 +111,16 @@ def _number(setting: str, least: int) -> int | None:
             f"{_variable(setting)} is {text!r:.60}: make it a whole number of at least {least}."
         )
     return int(text)
+
+
+def _allowed_hosts() -> tuple[str, ...]:
+    hosts = tuple(os.environ.get("BNODE_ALLOWED_HOSTS", "").replace(",", " ").split())
+    if not all(re.fullmatch(r"([\w.-]+|\[[\w:.]+\])(:\d+)?", host, re.ASCII) for host in hosts):
+        raise StartupError(
+            "BNODE_ALLOWED_HOSTS holds ASCII names with no scheme, path or wildcard: write it like "
+            "bnode.example.org,gpu-box:8443."
+        )
+    return hosts
 
 
 def token_from_environment() -> str | None:

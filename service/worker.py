@@ -16,12 +16,14 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import State
 from bnode.service.recorder import JobTakenError, Recorder
+from bnode.service.redaction import filter_stderr, printable_lines, redact
 from bnode.service.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 
 def main(job_id: str, attempt: str) -> None:
+    filter_stderr(redact, printable_lines)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     settings = Settings.from_environment()
     recorder = Recorder(settings, Database(settings.database_file), job_id, int(attempt))

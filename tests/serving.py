@@ -5,12 +5,16 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import httpx
 import psutil
 from safetensors.numpy import load_file
 
 from bnode.client import Client
+from bnode.service.server import Server
+from bnode.service.settings import Settings
 
 COMMAND = [sys.executable, "-P", "-m", "bnode.client"]
 
@@ -49,6 +53,19 @@ def results_of(server, job_id, folder):
     steps = server.http.get(f"/v1/jobs/{job_id}/samples").json()["steps"]
     losses = b"".join(server.client.metrics_csv(job_id, ["loss"]))
     return {name: array.tobytes() for name, array in draws.items()}, steps, losses
+
+
+@contextlib.contextmanager
+def idle_server(home, **settings):
+    """In this process, and with no scheduler, so that its jobs stay queued."""
+    server = Server(replace(Settings.from_environment(home), **settings), "127.0.0.1", 0)
+    headers = {"Authorization": f"Bearer {server.token}"}
+    with (
+        server.in_background(scheduling=False),
+        Client(server.url, server.token) as client,
+        httpx.Client(base_url=server.url, headers=headers, timeout=60, trust_env=False) as http,
+    ):
+        yield SimpleNamespace(home=home, url=server.url, client=client, http=http)
 
 
 class LiveServer:

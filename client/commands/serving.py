@@ -11,6 +11,7 @@ from bnode.client.api import Client
 from bnode.client.commands.arguments import Home, Output, Overrides, Spec
 from bnode.client.errors import ClientError
 from bnode.client.spec_file import read_spec
+from bnode.service.redaction import filter_stderr, printable_lines
 from bnode.service.settings import Settings, token_from_environment
 
 app = typer.Typer()
@@ -25,6 +26,7 @@ def serve(
     """Run the server. Jobs that are running when it stops go on without it."""
     from bnode.service.server import Server  # Slow to import, and most commands have no use for it.
 
+    filter_stderr(printable_lines)
     settings = Settings.from_environment(home)
     server = Server(settings, host, port)
     token = "BNODE_TOKEN" if token_from_environment() else settings.token_file

@@ -3,11 +3,12 @@
 import secrets
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.connection import now
 from bnode.service.database.tables import FINISHED, Event, Job, State
+from bnode.service.redaction import redact
 from bnode.service.scheduling.admission import Admission
 
 
@@ -27,6 +28,10 @@ def find_by_key(session: Session, idempotency_key: str) -> Job | None:
 def in_state(session: Session, state: State) -> Sequence[Job]:
     """Oldest first."""
     return session.scalars(select(Job).where(Job.state == state).order_by(Job.number)).all()
+
+
+def count(session: Session, state: State) -> int:
+    return session.execute(select(func.count()).where(Job.state == state)).scalar_one()
 
 
 def newest(session: Session, state: State | None, before: int | None, limit: int) -> Sequence[Job]:
@@ -113,12 +118,12 @@ def lose_worker(session: Session, job: Job, ending: str, max_retries: int) -> No
 
 def finish(session: Session, job: Job, state: State, error: str | None = None) -> None:
     if job.state not in FINISHED:
-        job.error, job.finished_at = error, now(session)
+        job.error, job.finished_at = error and redact(error), now(session)
         _enter(session, job, state)
 
 
 def warn(session: Session, job: Job, message: str) -> None:
-    if message not in job.warnings:
+    if (message := redact(message)) not in job.warnings:
         job.warnings = [*job.warnings, message]
         session.add(Event(job_id=job.id, kind="warning", data={"message": message}))
 
@@ -141,5 +146,5 @@ def _enter(session: Session, job: Job, state: State, reason: str | None = None) 
     job.state, job.waiting_for, job.held_bytes = state, None, 0
     if state == State.QUEUED:
         job.worker_host = job.worker_pid = None
-    data = {"state": state, "error": job.error} | ({"reason": reason} if reason else {})
+    data = {"state": state, "error": job.error} | ({"reason": redact(reason)} if reason else {})
     session.add(Event(job_id=job.id, kind="state", data=data))

@@ -121,3 +121,12 @@ class MetricChunk(Table):
     first_step: Mapped[int] = mapped_column(primary_key=True)
     data: Mapped[bytes]
     """Little-endian float64, one for each step. They keep NaN, and byte counts exactly."""
+
+
+class Token(Table):
+    __tablename__ = "tokens"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    sha256: Mapped[str] = mapped_column(unique=True)
+    read_only: Mapped[bool]
+    created_at: Mapped[float] = mapped_column(Double)

@@ -2,17 +2,19 @@
 
 from http import HTTPStatus
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
 
 from bnode.data.uploads.limits import Limit
 from bnode.spec.document import parse_json
+from bnode.spec.limits import MAX_DOCUMENT_BYTES
 from bnode.spec.section import Mistake, SpecError
 
-MAX_BODY_BYTES = 1 << 20
+Model = TypeVar("Model", bound=BaseModel)
 
 JSON_BODY = {
     "requestBody": {
@@ -30,14 +32,32 @@ def json_body(model: type[BaseModel], *, required: bool) -> dict[str, Any]:
     return {"requestBody": {"required": required, "content": content}}
 
 
+def parsed_as(model: type[Model], document: object) -> Model:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        raise SpecError.from_validation(error, document) from None
+
+
 async def _read(request: Request) -> bytes:
+    _check_size(int(request.headers.get("Content-Length", 0)))
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            message = f"A spec holds settings, not data, and at most {MAX_BODY_BYTES} bytes."
-            raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            _check_size(len(body))
+    except ClientDisconnect:
+        raise HTTPException(HTTPStatus.BAD_REQUEST, "The body broke off: send it again.") from None
     return bytes(body)
+
+
+def _check_size(size_bytes: int) -> None:
+    if size_bytes > MAX_DOCUMENT_BYTES:
+        raise HTTPException(
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+            f"This body holds settings, and at most {MAX_DOCUMENT_BYTES:,} bytes: send data with "
+            "`bnode upload`, or to POST /v1/datasets.",
+        )
 
 
 def _parse(body: bytes) -> object:

@@ -1,6 +1,5 @@
-"""What every route is handed: the running service, a caller with the token, and the job meant."""
+"""What every route is handed: the running service, and the job meant."""
 
-import secrets
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,7 +7,6 @@ from http import HTTPStatus
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 from sqlalchemy.orm import Session
 
@@ -31,6 +29,8 @@ class Service:
     token: str = field(repr=False)
     stopping: threading.Event = field(default_factory=threading.Event)
     """Set at shutdown, which open event streams would otherwise hold up."""
+    streams: set[Request] = field(default_factory=set)
+    """The open event streams and downloads. Only the event loop touches it."""
 
     @property
     def catalog(self) -> Catalog:
@@ -43,17 +43,6 @@ async def _service(request: Request) -> Service:
 
 
 TheService = Annotated[Service, Depends(_service)]
-Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-
-
-async def require_token(service: TheService, bearer: Bearer) -> None:
-    if not (bearer and secrets.compare_digest(bearer.credentials.encode(), service.token.encode())):
-        raise HTTPException(
-            HTTPStatus.UNAUTHORIZED,
-            f"The token is {'wrong' if bearer else 'missing'}. Send 'Authorization: Bearer TOKEN' "
-            "with the server's BNODE_TOKEN, or the contents of the file 'token' in its home.",
-            headers={"WWW-Authenticate": "Bearer"},
-        )
 
 
 def existing_job(session: Session, job_id: str) -> Job:

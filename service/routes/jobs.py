@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from bnode.service.database import jobs
 from bnode.service.database.tables import Job, State
 from bnode.service.routes.body import JSON_BODY, Document
+from bnode.service.routes.capacity import check_queue
 from bnode.service.routes.context import Parameters, TheJob, TheService, existing_job
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.validation import Validation, examine_for, validate
@@ -78,6 +79,7 @@ def submit_job(
     with service.database.writing() as session:
         job = jobs.find_by_key(session, idempotency_key) if idempotency_key else None
         if job is None:
+            check_queue(service, session)
             # As the only writer, so that its data set cannot be deleted before it is queued.
             job = jobs.submit(session, examine_for(service, document), digest, idempotency_key)
     if job.request_sha256 != digest:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Depends, Header, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
@@ -13,6 +13,8 @@ from pydantic import Field
 
 from bnode.service.database import jobs, metrics
 from bnode.service.database.tables import FINISHED, Event
+from bnode.service.routes.access import Credential, access_of
+from bnode.service.routes.capacity import hold_stream
 from bnode.service.routes.context import (
     CommaSeparated,
     Parameters,
@@ -63,12 +65,15 @@ def read_metrics(
     return to_series(steps, columns, query.points)
 
 
-@router.get("/events", response_class=EventSourceResponse)
+@router.get("/events", response_class=EventSourceResponse, dependencies=[Depends(hold_stream)])
 async def stream_events(
-    service: TheService, job: TheJob, last_event_id: Annotated[int, Header(ge=0, lt=2**63)] = 0
+    service: TheService,
+    job: TheJob,
+    credential: Credential,
+    last_event_id: Annotated[int, Header(ge=0, lt=2**63)] = 0,
 ) -> AsyncIterator[ServerSentEvent]:
     """`state`, `warning` and `progress` events. The stream ends when the job does."""
-    while not service.stopping.is_set():
+    while not service.stopping.is_set() and await access_of(service, credential):
         events, finished = await run_in_threadpool(_poll, service, job.id, last_event_id)
         for event in events:
             last_event_id = event.id

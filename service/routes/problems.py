@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from bnode.posterior.shards import DamagedShardError
+from bnode.service.redaction import redact
 from bnode.spec.section import Mistake, SpecError
 
 
@@ -32,8 +33,10 @@ def _respond(request: Request, error: Exception) -> Response:
         case HTTPException():
             detail = error.detail
             if detail == HTTPStatus(error.status_code).phrase:
-                detail = f"There is no route {request.method} {request.url.path}: /docs lists them."
-            return _problem(error.status_code, detail, headers=error.headers)
+                detail = (
+                    f"There is no route {request.method} {request.url.path:.200}: /docs lists them."
+                )
+            return problem(error.status_code, detail, headers=error.headers)
         case SpecError():
             return _unprocessable(error.mistakes)
         case InvalidRequestError():
@@ -41,8 +44,8 @@ def _respond(request: Request, error: Exception) -> Response:
         case RequestValidationError():
             return _unprocessable([_mistake(details) for details in error.errors()])
         case DamagedShardError():
-            return _problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
-    return _problem(HTTPStatus.INTERNAL_SERVER_ERROR, "The server failed: its log says why.")
+            return problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
+    return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "The server failed: its log says why.")
 
 
 def _mistake(details: Mapping[str, Sequence[object]]) -> Mistake:
@@ -53,10 +56,10 @@ def _mistake(details: Mapping[str, Sequence[object]]) -> Mistake:
 
 
 def _unprocessable(mistakes: Sequence[Mistake]) -> Response:
-    return _problem(HTTPStatus.UNPROCESSABLE_ENTITY, str(SpecError(*mistakes)), mistakes)
+    return problem(HTTPStatus.UNPROCESSABLE_ENTITY, str(SpecError(*mistakes)), mistakes)
 
 
-def _problem(
+def problem(
     status: int,
     detail: str,
     mistakes: Sequence[Mistake] = (),
@@ -66,7 +69,7 @@ def _problem(
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,
         "status": status,
-        "detail": detail,
+        "detail": redact(detail) if status >= HTTPStatus.INTERNAL_SERVER_ERROR else detail,
     }
     if mistakes:
         document["errors"] = [asdict(mistake) for mistake in mistakes]

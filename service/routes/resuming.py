@@ -3,18 +3,17 @@
 from http import HTTPStatus
 
 from fastapi import APIRouter, HTTPException
-from pydantic import ValidationError
 
 from bnode.service.database import jobs
 from bnode.service.database.tables import FINISHED, State
-from bnode.service.routes.body import OptionalDocument, json_body
+from bnode.service.routes.body import OptionalDocument, json_body, parsed_as
+from bnode.service.routes.capacity import check_queue
 from bnode.service.routes.context import TheService, existing_job
 from bnode.service.routes.jobs import JobView
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.validation import examine_for
 from bnode.spec.extension import Changes, revise
 from bnode.spec.resolve import examine
-from bnode.spec.section import SpecError
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -22,10 +21,7 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 @router.post("/{job_id}/resume", openapi_extra=json_body(Changes, required=False))
 def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> JobView:
     """Queues it again, to go on from its last checkpoint. `steps` or `epochs` extends it."""
-    try:
-        changes = Changes.model_validate(document)
-    except ValidationError as error:
-        raise SpecError.from_validation(error, document) from None
+    changes = parsed_as(Changes, document)
     with service.database.writing() as session:
         job = existing_job(session, job_id)
         if job.state not in FINISHED:
@@ -44,5 +40,6 @@ def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> 
                 "upload that one again under this name, or submit a new job."
             )
             raise HTTPException(HTTPStatus.CONFLICT, message)
+        check_queue(service, session)
         jobs.resume(session, job, admission)
     return JobView.of(job)

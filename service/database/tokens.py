@@ -1,0 +1,35 @@
+"""Named tokens, of which only a hash is stored.
+
+A token is 256 random bits, so a salt or a slow hash would make it no harder to guess.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from bnode.service.database.connection import now
+from bnode.service.database.tables import Token
+from bnode.service.redaction import TOKEN_PREFIX
+
+
+def create(session: Session, name: str, *, read_only: bool) -> tuple[Token, str]:
+    """The row, and the secret that nothing can recover from it."""
+    secret = TOKEN_PREFIX + secrets.token_hex(32)
+    token = Token(name=name, sha256=_hash(secret), read_only=read_only, created_at=now(session))
+    session.add(token)
+    return token, secret
+
+
+def find(session: Session, secret: str) -> Token | None:
+    return session.scalar(select(Token).where(Token.sha256 == _hash(secret)))
+
+
+def by_name(session: Session) -> Sequence[Token]:
+    return session.scalars(select(Token).order_by(Token.name)).all()
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
