@@ -109,7 +109,7 @@ PRESETS: dict[str, Document] = {
         "data": {"dataset": "mnist", "batch_size": 128, "augment": {"shift": 2}},
         "model": DEEP_MODEL,
         "prior": {"type": "normal", "scale": 0.2},
-        "sampler": _cycles(0.02, temperature=0.01),
+        "sampler": _cycles(0.01, temperature=0.01),
         "run": _LONG_RUN,
     },
     "fashion-best": {
@@ -121,7 +121,7 @@ PRESETS: dict[str, Document] = {
         },
         "model": DEEP_MODEL,
         "prior": {"type": "normal", "scale": 0.2},
-        "sampler": _cycles(0.02, temperature=0.1),
+        "sampler": _cycles(0.01, temperature=0.1),
         "run": _LONG_RUN,
     },
 }
