@@ -1,14 +1,16 @@
 PYTHON ?= python3
+# With dev,postgres,s3,ray the tests of those parts run too.
+EXTRAS ?= dev
 BIN := .venv/bin
 
 .PHONY: install demo test lint format
 
-install: .venv/installed
+install: .venv/installed-$(EXTRAS)
 
-.venv/installed: pyproject.toml
+.venv/installed-$(EXTRAS): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("bnode needs Python 3.11 or newer: run make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --editable '.[$(EXTRAS)]'
 	@touch $@
 
 demo: install

@@ -11,7 +11,7 @@ import uvicorn
 from sqlalchemy.exc import DatabaseError
 
 from bnode.service.app import create_app
-from bnode.service.database.connection import Database
+from bnode.service.database.connection import Database, explain_failure
 from bnode.service.database.migrations import upgrade
 from bnode.service.devices import Hardware
 from bnode.service.prediction.predictor import Predictors
@@ -71,17 +71,14 @@ def open_service(settings: Settings) -> Service:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (settings.home / "start.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Servers that start together must agree on a token.
-            token, database = settings.ensure_token(), Database(settings.database_file)
+            token, database = settings.ensure_token(), Database(settings)
             upgrade(database)
     except OSError as error:
         raise StartupError(
             f"Cannot use {settings.home} as the home ({error}): choose another with --home."
         ) from None
     except DatabaseError as error:
-        raise StartupError(
-            f"Cannot open {settings.database_file} ({error.orig}): check the disk, or restore the "
-            "file from a backup."
-        ) from None
+        raise StartupError(explain_failure(settings, error)) from None
     hardware = Hardware.discover()
     return Service(settings, database, hardware, Predictors(hardware), token)
 

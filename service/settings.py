@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 # The settings that are whole numbers, and the least that each may be.
@@ -40,6 +40,8 @@ class Settings:
     """Event streams and downloads that are open at once, on this server."""
     allowed_hosts: tuple[str, ...] = ()
     """The names under which the server is reached, each with its port if it has an unusual one."""
+    database_url: str | None = field(default=None, repr=False)
+    """Of PostgreSQL. It may hold a password, so `environment` leaves it out."""
 
     @classmethod
     def from_environment(cls, home: Path | None = None) -> "Settings":
@@ -48,7 +50,11 @@ class Settings:
         numbers = {name: _number(name, least) for name, least in LEAST.items()}
         given = {name: number for name, number in numbers.items() if number is not None}
         return cls(
-            home, data_folder.expanduser().resolve(), allowed_hosts=_allowed_hosts(), **given
+            home,
+            data_folder.expanduser().resolve(),
+            allowed_hosts=_allowed_hosts(),
+            database_url=os.environ.get("BNODE_DATABASE_URL", "").strip() or None,
+            **given,
         )
 
     def environment(self) -> dict[str, str]:
@@ -128,8 +134,9 @@ def token_from_environment() -> str | None:
 
 
 def environment_without_token() -> dict[str, str]:
-    """For a child process, which has no use for the token and must not be able to leak it."""
-    return {name: value for name, value in os.environ.items() if name != "BNODE_TOKEN"}
+    """For a child process, which has no use for these and must not be able to leak them."""
+    withheld = "BNODE_TOKEN", "BNODE_DATABASE_URL", "RAY_AUTH_TOKEN"
+    return {name: value for name, value in os.environ.items() if name not in withheld}
 
 
 def is_sendable(token: str) -> bool:

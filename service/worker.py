@@ -26,7 +26,7 @@ def main(job_id: str, attempt: str) -> None:
     filter_stderr(redact, printable_lines)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     settings = Settings.from_environment()
-    recorder = Recorder(settings, Database(settings.database_file), job_id, int(attempt))
+    recorder = Recorder(settings, Database(settings, patient=True), job_id, int(attempt))
     signal.signal(signal.SIGTERM, lambda *_: recorder.stop())
     try:
         _work(settings, recorder)

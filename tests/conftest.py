@@ -26,6 +26,8 @@ def _private_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("BNODE_TOKEN", "BNODE_URL", "BNODE_DATA_DIR"):
             patch.delenv(name, raising=False)
+        for name in ("BNODE_DATABASE_URL", "BNODE_RAY_ADDRESS"):
+            patch.delenv(name, raising=False)
         patch.setenv("BNODE_HOME", str(tmp_path_factory.mktemp("home")))
         yield
 

@@ -1,27 +1,33 @@
-"""Transactions on the database, which the server and its workers share."""
+"""Transactions on the database, which the servers and their workers share."""
 
-import sqlite3
+import importlib.util
 import time
-from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, sessionmaker
 
-LOCK_WAIT_SECONDS = 60
+from bnode.service.database import sqlite
+from bnode.service.settings import Settings, StartupError
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(path)),
-            # Without an isolation level the driver leaves BEGIN to `_begin`.
-            connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
-            max_overflow=-1,
-        )
-        event.listen(self._engine, "connect", _configure)
-        event.listen(self._engine, "begin", _begin)
-        writer = self._engine.execution_options(writing=True)
-        self.reading = sessionmaker(self._engine, expire_on_commit=False).begin
+    def __init__(self, settings: Settings, *, patient: bool = False) -> None:
+        """A patient one waits for a PostgreSQL that does not answer, and another fails at once."""
+        if settings.database_url is None:
+            reader, writer = sqlite.engines(settings.database_file)
+        elif importlib.util.find_spec("psycopg") is None:
+            raise StartupError(
+                "BNODE_DATABASE_URL needs bnode's postgres extra: run pip install '.[postgres]' "
+                "in bnode's folder."
+            )
+        else:
+            from bnode.service.database import postgres  # It imports the extra.
+
+            # Half, so that the writers whom a frozen one holds up are not taken for lost.
+            silence_seconds = settings.heartbeat_seconds / 2
+            reader, writer = postgres.engines(settings.database_url, silence_seconds, patient)
+        self._engine = reader
+        self.reading = sessionmaker(reader, expire_on_commit=False).begin
         """Opens a session on a snapshot. It waits for no writer."""
         self.writing = sessionmaker(writer, expire_on_commit=False).begin
         """Opens a session that is the only writer until it commits."""
@@ -30,17 +36,22 @@ class Database:
         self._engine.dispose()
 
 
+def explain_failure(settings: Settings, error: DBAPIError) -> str:
+    cause = " ".join(str(error.orig).split())
+    if settings.database_url:
+        return (
+            f"Cannot use the database at BNODE_DATABASE_URL ({cause}): check the URL, that "
+            "PostgreSQL runs, and that the user owns the database."
+        )
+    return (
+        f"Cannot open {settings.database_file} ({cause}): check the disk, or restore the file "
+        "from a backup."
+    )
+
+
 def now(session: Session) -> float:
     """By the one clock that every server and worker shares. SQLite's is this machine's."""
-    return time.time()
-
-
-def _configure(connection: sqlite3.Connection, _record: object) -> None:
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _begin(connection: Connection) -> None:
-    # A deferred transaction that turns into a writer fails at once if another wrote meanwhile.
-    writing = connection.get_execution_options().get("writing")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+    if session.get_bind().dialect.name == "sqlite":
+        return time.time()
+    clock = session.connection().exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())")
+    return float(clock.scalar_one())

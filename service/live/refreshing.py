@@ -28,7 +28,7 @@ MIN_REST_SECONDS = 3.0
 def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
     """After each it rests for at least as long as it worked."""
     settings = Settings.from_environment()
-    database = Database(settings.database_file)
+    database = Database(settings, patient=True)
     with database.reading() as session:
         if (job := jobs.find(session, job_id)) is None:
             return

@@ -85,6 +85,7 @@ class LocalExecutor:
     def _environment(self, job: Job) -> dict[str, str]:
         """The worker sees its own GPU and no other. A CPU slot gets its share of the cores."""
         environment = environment_without_token() | self._settings.environment()
+        environment["BNODE_DATABASE_URL"] = self._settings.database_url or ""
         environment["CUDA_VISIBLE_DEVICES"] = self._hardware.gpus.get(str(job.device), "")
         if job.device == CPU and self._settings.cpu_slots > 1:
             threads = max(1, len(os.sched_getaffinity(0)) // self._settings.cpu_slots)

@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -7,13 +8,32 @@ from bnode.service.scheduling.admission import Admission
 from bnode.service.server import open_service
 from bnode.service.settings import Settings
 from bnode.spec.resolve import examine
+from tests.postgres import Postgres
 from tests.serving import SMALL_JOB
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as running:
+        yield running
+
+
 @pytest.fixture
-def service(tmp_path):
+def backend():
+    """A module or a test may name another."""
+    return "sqlite"
+
+
+@pytest.fixture
+def settings(tmp_path, backend, request):
+    url = request.getfixturevalue("postgres").new_database() if backend == "postgres" else None
+    return replace(Settings.from_environment(tmp_path), database_url=url)
+
+
+@pytest.fixture
+def service(settings):
     """A home and its database, with no server."""
-    opened = open_service(Settings.from_environment(tmp_path))
+    opened = open_service(settings)
     with closing(opened.database):
         yield opened
 

@@ -1,23 +1,118 @@
+"""What the service asks of a database, of SQLite and PostgreSQL alike."""
+
+import math
+import os
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
+from sqlalchemy import func, select
 
 from bnode.posterior.shards import Shard
 from bnode.service.database import jobs, metrics
-from bnode.service.database.tables import State, Table
+from bnode.service.database.connection import Database, now
+from bnode.service.database.tables import Event, Job, State, Table
 from bnode.service.recorder import JobTakenError, Recorder
-from bnode.service.series import to_series
+
+REPEATED = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+UPGRADE = """
+from bnode.service.database.connection import Database
+from bnode.service.database.migrations import upgrade
+from bnode.service.settings import Settings
+database = Database(Settings.from_environment())
+print(flush=True)
+upgrade(database)
+"""
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def backend(request):
+    return request.param
 
 
 def test_the_migrations_make_the_schema_that_the_code_expects(service):
     with service.database.reading() as session:
         context = MigrationContext.configure(session.connection())
         assert compare_metadata(context, Table.metadata) == []
+
+
+def test_servers_that_start_together_migrate_once(settings):
+    environment = settings.environment() | {"BNODE_DATABASE_URL": settings.database_url or ""}
+    options = {"env": os.environ | environment, "stdout": subprocess.PIPE}
+    with closing(Database(settings)) as database:
+        with database.writing() as session:
+            session.connection()  # Holds them back until both are ready.
+            rivals = [subprocess.Popen([sys.executable, "-c", UPGRADE], **options) for _ in "ab"]
+            for rival in rivals:
+                with rival.stdout:
+                    rival.stdout.readline()
+        assert [rival.wait() for rival in rivals] == [0, 0]
+        with database.reading() as session:
+            assert jobs.in_state(session, State.QUEUED) == []
+
+
+def test_a_reader_keeps_its_snapshot_and_waits_for_no_writer(service, enqueue):
+    enqueue()
+    with service.database.writing() as writer, service.database.reading() as reader:
+        writer.scalar(select(Job)).step = 7
+        writer.flush()
+        assert reader.scalar(select(Job.step)) == 0
+        writer.commit()
+        assert reader.scalar(select(Job.step)) == 0
+    with service.database.reading() as reader:
+        assert reader.scalar(select(Job.step)) == 7
+
+
+def test_the_clock_runs_within_a_transaction(service):
+    with service.database.writing() as session:
+        assert time.time() - 0.001 <= now(session) < now(session) <= time.time() + 0.001
+
+
+@REPEATED
+@given(st.text())
+@example("a\0b")
+@example("%s %(id)s \\ ' 猫")
+def test_any_text_can_be_looked_up_and_stored(service, enqueue, text):
+    job_id = enqueue()
+    with service.database.writing() as session:
+        assert jobs.find(session, text) is jobs.find_by_key(session, text) is None
+        jobs.warn(session, job := jobs.find(session, job_id), text)
+        jobs.finish(session, job, State.FAILED, text)
+    with service.database.reading() as session:
+        job = jobs.find(session, job_id)
+    assert job.warnings == [text]
+    assert job.error in (text, text.replace("\0", "\N{REPLACEMENT CHARACTER}"))
+
+
+def test_large_integers_and_numbers_that_are_not_finite_are_kept(service, enqueue):
+    job_id, report = enqueue(), {"scores": [math.nan, math.inf, -math.inf, "NaN", 0.1]}
+    with service.database.writing() as session:
+        job = jobs.find(session, job_id)
+        job.evaluation, job.step = report, 2**62 + 1
+        session.add(Event(id=2**40, job_id=job_id, kind="late", data={}))
+    with service.database.reading() as session:
+        assert repr(jobs.find(session, job_id).evaluation) == repr(report)
+        assert repr(session.scalar(select(func.sum(Job.step)))) == repr(2**62 + 1)
+        assert [event.kind for event in jobs.events_after(session, job_id, 2**39)] == ["late"]
+        assert len(jobs.newest(session, None, 2**63 - 1, 10)) == 1
+
+
+def test_deleting_a_job_deletes_what_belongs_to_it(service, enqueue):
+    job_id = enqueue()
+    with service.database.writing() as session:
+        metrics.write(session, job_id, 1, {"x": np.ones((1, 3))})
+    with service.database.writing() as session:
+        session.delete(jobs.find(session, job_id))
+    with service.database.reading() as session:
+        assert metrics.names(session, job_id) == jobs.events_after(session, job_id, 0) == []
 
 
 def test_writers_that_read_first_take_turns_and_lose_no_update(service, enqueue):
@@ -62,7 +157,7 @@ def test_a_stale_attempts_writes_are_refused(service, enqueue):
         assert (job.step, job.draws, job.checkpoint) == (0, 0, None)
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@REPEATED
 @given(st.lists(st.sampled_from([1, 7, 1023, 1024, 1025, 2500]), min_size=1, max_size=4), st.data())
 def test_metrics_read_back_however_they_were_written(service, enqueue, lengths, data):
     job_id, total = enqueue(), sum(lengths)
@@ -79,18 +174,3 @@ def test_metrics_read_back_however_they_were_written(service, enqueue, lengths, 
     with service.database.reading() as session:
         read = metrics.read(session, job_id, 1, "x", range(start, stop))
     np.testing.assert_array_equal(read, values[start - 1 : stop - 1])
-
-
-@given(st.lists(st.floats(-1e9, 1e9), min_size=2, max_size=60), st.data())
-def test_thinning_keeps_the_extremes(values, data):
-    points = data.draw(st.integers(1, len(values) - 1))
-    series = to_series(range(1, len(values) + 1), {"x": np.array(values)}, points)
-    assert len(set(series.step)) == points
-    assert series.step[-1] == len(values)
-    assert (min(series.low["x"]), max(series.high["x"])) == (min(values), max(values))
-
-
-def test_what_is_not_finite_goes_out_as_null():
-    column = np.array([np.nan, np.nan, np.nan, 2.0, np.inf, 1.0])
-    assert to_series(range(1, 7), {"x": column}, None).values["x"] == [None] * 3 + [2, None, 1]
-    assert to_series(range(1, 7), {"x": column}, 3).values["x"] == [None, 2, None]

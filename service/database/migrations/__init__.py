@@ -21,6 +21,6 @@ def upgrade(database: Database) -> None:
         if revision is not None and revision not in known:
             raise StartupError(
                 f"The database is at revision {revision}, which a newer bnode wrote: upgrade "
-                "bnode, or choose another home."
+                "bnode, or choose another home and database."
             )
         command.upgrade(config, "head")
