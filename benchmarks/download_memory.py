@@ -29,7 +29,7 @@ from bnode.service.database import draws, jobs
 from bnode.service.database.tables import State
 from bnode.service.scheduling.admission import admit
 from bnode.service.server import open_service
-from bnode.service.settings import Settings
+from bnode.service.settings import Settings, shard_files
 from bnode.spec.dataset import Scaling
 from bnode.spec.resolve import examine
 
@@ -60,7 +60,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings.from_environment(Path(folder))
         job_id, last = write_job(settings, options.gigabytes * 1e9)
-        shards = sorted(settings.draws_folder(job_id).iterdir())
+        shards = sorted((settings.home / shard_files(job_id)).iterdir())
         megabytes = sum(path.stat().st_size for path in shards) / MEGABYTE
         print(f"{megabytes:,.0f} MB in {len(shards)} shards")
         print(f"{'':22}{'seconds':>9}{'CPU seconds':>13}{'rise in MB':>12}")
@@ -85,11 +85,11 @@ def write_job(settings: Settings, size_bytes: float) -> tuple[str, np.ndarray]:
         job = jobs.submit(session, admit(resolved, service.hardware), "", None)
         job.manifest = MANIFEST.model_dump()
         jobs.finish(session, job, State.CANCELLED)
-        (folder := settings.draws_folder(job.id)).mkdir(parents=True)
+        store = settings.store.within(shard_files(job.id))
         for first in range(0, count, SHARD_DRAWS):
             steps = list(range(first + 1, min(first + SHARD_DRAWS, count) + 1))
             values = generator.random((1, len(steps), MANIFEST.parameter_count), np.float32)
-            draws.add_shard(session, job, write_shard(folder, MANIFEST, first, steps, values))
+            draws.add_shard(session, job, write_shard(store, MANIFEST, first, steps, values))
             last.append(values[..., MANIFEST.columns()["last"]])
     return job.id, np.concatenate(last, axis=1)
 

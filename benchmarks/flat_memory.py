@@ -75,8 +75,8 @@ def count_sound_draws(bench: Bench, job: Document, path: Path) -> int:
         for shard_path in shards:
             with safe_open(shard_path, framework="numpy") as shard:
                 count = shard.get_slice("layers.0.bias").get_shape()[1]
-                downloaded = map(_flat, read_draws(whole, 1, range(first, first + count)))
-                stored = map(_flat, read_draws(shard, 1, range(count)))
+                downloaded = map(_flat, read_draws(whole, 0, range(first, first + count)))
+                stored = map(_flat, read_draws(shard, 0, range(count)))
                 for ours, theirs in zip(downloaded, stored, strict=True):
                     if np.isfinite(ours).all() and np.array_equal(ours, theirs):
                         digests.add(hashlib.sha256(ours).digest())

@@ -20,7 +20,7 @@ from bnode.posterior.shards import write_shard
 from bnode.service.database import draws, jobs
 from bnode.service.database.tables import State
 from bnode.service.server import Server, open_service
-from bnode.service.settings import Settings
+from bnode.service.settings import Settings, shard_files
 from bnode.spec.dataset import Scaling
 from bnode.spec.resolve import examine
 
@@ -72,10 +72,10 @@ def write_job(settings: Settings, count: int) -> str:
     with service.database.writing() as session:
         job = jobs.submit(session, resolved, "", None)
         job.manifest = manifest.model_dump()
-        (folder := settings.draws_folder(job.id)).mkdir(parents=True)
+        store = settings.store.within(shard_files(job.id))
         for first in range(0, count, SHARD_DRAWS):
             steps = list(range(first + 1, first + 1 + SHARD_DRAWS))
-            shard = write_shard(folder, manifest, first, steps, np.tile(flat, (1, SHARD_DRAWS, 1)))
+            shard = write_shard(store, manifest, first, steps, np.tile(flat, (1, SHARD_DRAWS, 1)))
             draws.add_shard(session, job, shard)
         jobs.finish(session, job, State.CANCELLED)
     service.database.close()

@@ -12,7 +12,8 @@ from safetensors import safe_open
 from bnode.posterior.contents import Contents
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import Manifest
-from bnode.posterior.shards import Draw, StoredDraws
+from bnode.posterior.shards import Draw, read_draws
+from bnode.posterior.stored_draws import StoredDraws
 from bnode.spec.job import JobSpec
 from bnode.spec.section import SpecError
 
@@ -46,18 +47,17 @@ class Ensemble:
     manifest: Manifest
     warnings: Sequence[str]
     chains: Sequence[int]
-    """Their positions in each file."""
-    files: Sequence[tuple[Path, range]]
-    """With the positions of the draws in each."""
+    """Their positions in the source."""
+    draws: range
+    source: StoredDraws | Path
 
     @classmethod
     def of_job(
         cls, stored: StoredDraws, spec: dict[str, Any], warnings: Sequence[str], choice: Choice
     ) -> "Ensemble":
         chains, draws = choice.among(range(stored.manifest.chains), stored.count)
-        held = ((shard, shard.select(draws)) for shard in stored.shards)
-        files = [(stored.checked_path(shard), indices) for shard, indices in held if indices]
-        return cls(_portable_spec(spec), stored.manifest, warnings, chains, files)
+        stored.check(draws)
+        return cls(_portable_spec(spec), stored.manifest, warnings, chains, draws, stored)
 
     @classmethod
     def of_download(cls, path: Path, contents: Contents, choice: Choice) -> "Ensemble":
@@ -71,26 +71,22 @@ class Ensemble:
                 )
         chains, draws = choice.among(contents.chains, len(contents.steps))
         spec = _portable_spec(contents.spec)
-        return cls(spec, contents.manifest, contents.warnings, chains, [(path, draws)])
+        return cls(spec, contents.manifest, contents.warnings, chains, draws, path)
 
     def __len__(self) -> int:
-        return len(self.chains) * sum(len(indices) for _, indices in self.files)
+        return len(self.chains) * len(self.draws)
 
     def __iter__(self) -> Iterator[Draw]:
         """Chain after chain, so that shards and a download of them give the very same sums."""
+        if isinstance(self.source, StoredDraws):
+            yield from self.source.read(self.draws, self.chains)
+            return
         span = MAPPED_BYTES / (VALUE_BYTES * max(1, self.manifest.parameter_count))
+        run = math.ceil(span / self.draws.step)
         for chain in self.chains:
-            for path, indices in self.files:
-                run = math.ceil(span / indices.step)
-                for start in range(0, len(indices), run):
-                    yield from self._read(path, chain, indices[start : start + run])
-
-    def _read(self, path: Path, chain: int, indices: range) -> Iterator[Draw]:
-        with safe_open(path, framework="numpy") as file:
-            tensors = {name: file.get_slice(name) for name in self.manifest.parameters}
-            for index in indices:
-                place = slice(chain, chain + 1), slice(index, index + 1)
-                yield {name: tensor[place][0, 0] for name, tensor in tensors.items()}
+            for start in range(0, len(self.draws), run):
+                with safe_open(self.source, framework="numpy") as file:
+                    yield from read_draws(file, chain, self.draws[start : start + run])
 
 
 def _portable_spec(document: dict[str, Any]) -> JobSpec:

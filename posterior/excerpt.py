@@ -1,16 +1,22 @@
 """A selection of a job's draws, read from its shards one parameter at a time."""
 
-import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import partial
+from itertools import product
 
 from bnode.posterior import pieces
+from bnode.posterior.fetching import Order, fetch, fetch_each
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.pieces import Piece, fingerprint_of, overlap
-from bnode.posterior.shards import DamagedShardError, StoredDraws
+from bnode.posterior.shards import Shard
+from bnode.posterior.stored_draws import StoredDraws
+
+# Every array has a part in every shard. So small ones are read together, up to this much, and not
+# each with a request for a few bytes of each shard.
+GATHERED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -33,74 +39,84 @@ class Selection:
 class Excerpt:
     def __init__(self, stored: StoredDraws, selection: Selection) -> None:
         selection.check(stored)
-        self._manifest, self._columns = stored.manifest, stored.manifest.columns()
-        self._shards = [
-            (shard, stored.checked_path(shard), indices)
-            for shard in stored.shards
-            if (indices := shard.select(selection.draws))
-        ]
+        stored.check(selection.draws)
+        self._store, self._manifest = stored.store, stored.manifest
+        self._columns, self._shards = stored.manifest.columns(), stored.holding(selection.draws)
         self.chains, self.draws = list(selection.chains), selection.draws
-        self.steps = [shard.steps[i] for shard, _, indices in self._shards for i in indices]
+        self.steps = [shard.steps[i] for shard, indices in self._shards for i in indices]
         self.shapes = {
             name: (len(self.chains), len(self.draws), *stored.manifest.parameters[name])
             for name in selection.parameters
         }
-        # With the times, so that a checksum of a damaged shard does not outlive its repair.
-        sources = [(shard.sha256, path.stat().st_mtime_ns) for shard, path, _ in self._shards]
+        sources = [shard.sha256 for shard, _ in self._shards]
         self._fingerprint = fingerprint_of(sources, self.chains, self.steps)
+        self._gathered: dict[tuple[str, int], bytearray] = {}
 
     def array(self, name: str) -> Piece:
         """One parameter's values as little-endian float32, in the C order of its shape."""
-        size = VALUE_BYTES * math.prod(self.shapes[name])
-        return Piece(size, partial(self._read, name), fingerprint_of(self._fingerprint, name))
+        fingerprint = fingerprint_of(self._fingerprint, name)
+        return Piece(self._size(name), partial(self._read, name), fingerprint)
 
-    def verify(self) -> None:
-        """Checks each shard that it draws on against the SHA-256 from when it was written."""
-        for shard, path, _ in self._shards:
-            if _sha256(path, path.stat().st_mtime_ns) != shard.sha256:
-                last = shard.first_draw + len(shard.steps) - 1
-                raise DamagedShardError(
-                    f"Shard {shard.file_name}, with draws {shard.first_draw} to {last}, has "
-                    "changed since it was written: restore it from a backup, or select other draws."
-                )
+    def _size(self, name: str) -> int:
+        return VALUE_BYTES * math.prod(self.shapes[name])
 
     def _read(self, name: str, start: int, stop: int) -> Iterator[bytes]:
-        position = 0
-        for path, offsets, run_bytes in self._runs(self._columns[name]):
-            total = len(offsets) * run_bytes
-            if wanted := overlap(start - position, stop - position, total):
-                yield from _read_runs(path, offsets, run_bytes, wanted)
-            position += total
-
-    def _runs(self, columns: range) -> Iterator[tuple[Path, range, int]]:
-        """An array in order, as evenly spaced runs of bytes: a file, their offsets, their size."""
-        chains, parameter_count = self._manifest.chains, self._manifest.parameter_count
-        size = VALUE_BYTES * len(columns)
+        if stop - start < self._size(name) or self._size(name) > GATHERED_BYTES:
+            yield from fetch(self._store, self._orders(name, start, stop))
+            return
         for chain in self.chains:
-            for shard, path, indices in self._shards:
-                draws = len(shard.steps)
-                from_here_on = VALUE_BYTES * chains * draws * (parameter_count - columns.start)
-                first = shard.size_bytes - from_here_on + (chain * draws + indices.start) * size
-                if indices.step == 1:
-                    yield path, range(first, first + 1), len(indices) * size
-                else:
-                    stride = indices.step * size
-                    yield path, range(first, first + len(indices) * stride, stride), size
+            if (values := self._gathered.pop((name, chain), None)) is None:
+                yield from self._gather(name, chain)
+            else:
+                for first in range(0, len(values), pieces.CHUNK_BYTES):
+                    yield bytes(values[first : first + pieces.CHUNK_BYTES])
 
-
-def _read_runs(path: Path, offsets: range, run_bytes: int, wanted: range) -> Iterator[bytes]:
-    """The `wanted` bytes of the runs laid end to end."""
-    position = wanted.start
-    with path.open("rb") as file:
-        while position < wanted.stop:
-            run, within = divmod(position, run_bytes)
-            size = min(run_bytes - within, wanted.stop - position, pieces.CHUNK_BYTES)
-            file.seek(offsets[run] + within)
-            yield file.read(size)
+    def _orders(self, name: str, start: int, stop: int) -> Iterator[Order]:
+        position = 0
+        for chain, (shard, indices) in product(self.chains, self._shards):
+            size = self._part_bytes(name, indices)
+            if wanted := overlap(start - position, stop - position, size):
+                yield shard, _cut(self._locate(shard, name, chain, indices), wanted)
             position += size
 
+    def _gather(self, name: str, chain: int) -> Iterator[bytes]:
+        """One chain's values as they come. Those of the others, and of later arrays, are kept."""
+        parts = list(product(self._companions(name), self.chains))
+        orders = (
+            (shard, [span for part in parts for span in self._locate(shard, *part, indices)])
+            for shard, indices in self._shards
+        )
+        self._gathered, gathered = {}, defaultdict[tuple[str, int], bytearray](bytearray)
+        contents = fetch_each(self._store, orders)
+        for (_, indices), content in zip(self._shards, contents, strict=True):
+            rest = memoryview(content)
+            for part in parts:
+                size = self._part_bytes(part[0], indices)
+                gathered[part] += rest[:size]
+                rest = rest[size:]
+            yield bytes(gathered.pop((name, chain)))
+        self._gathered = gathered
 
-@lru_cache(maxsize=8192)
-def _sha256(path: Path, _modified_ns: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    def _companions(self, name: str) -> Iterator[str]:
+        names, room = list(self.shapes), GATHERED_BYTES
+        for later in names[names.index(name) :]:
+            if self._size(later) <= room:
+                room -= self._size(later)
+                yield later
+            elif self._size(later) <= GATHERED_BYTES:
+                return  # Its turn will start the next gathering.
+
+    def _locate(self, shard: Shard, name: str, chain: int, indices: range) -> Iterator[range]:
+        return shard.locate(self._manifest, self._columns[name], chain, indices)
+
+    def _part_bytes(self, name: str, indices: range) -> int:
+        return VALUE_BYTES * len(self._columns[name]) * len(indices)
+
+
+def _cut(spans: Iterator[range], wanted: range) -> Iterator[range]:
+    """The `wanted` bytes of the spans laid end to end."""
+    position = 0
+    for span in spans:
+        if part := overlap(wanted.start - position, wanted.stop - position, len(span)):
+            yield span[part.start : part.stop]
+        position += len(span)

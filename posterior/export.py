@@ -3,13 +3,12 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from bnode.posterior.excerpt import Excerpt, Selection
 from bnode.posterior.header import safetensors_header
 from bnode.posterior.memo import Memo
 from bnode.posterior.pieces import Piece, fingerprint_of, literal, read_joined
-from bnode.posterior.shards import StoredDraws
+from bnode.posterior.stored_draws import StoredDraws
 
 FORMAT = "bnode-posterior"
 FORMAT_VERSION = 1
@@ -45,17 +44,17 @@ class Export:
         warnings: Sequence[str],
         layout: Layout = as_safetensors,
     ) -> None:
-        self._excerpt = Excerpt(stored, selection)
+        excerpt = Excerpt(stored, selection)
         metadata = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "spec": spec,
             "manifest": stored.manifest.model_dump(),
-            "chains": self._excerpt.chains,
-            "steps": self._excerpt.steps,
+            "chains": excerpt.chains,
+            "steps": excerpt.steps,
             "warnings": list(warnings),
         }
-        self._pieces = layout(self._excerpt, metadata)
+        self._pieces = layout(excerpt, metadata)
         self.size_bytes = sum(piece.size_bytes for piece in self._pieces)
         self.fingerprint = fingerprint_of(*(piece.fingerprint for piece in self._pieces))
         """Equal for two exports only if their bytes are."""
@@ -64,14 +63,11 @@ class Export:
         return read_joined(self._pieces, start, stop)
 
     def sha256(self) -> bytes:
-        """Of the whole file, from shards that are as they were written. It reads all of both."""
+        """Of the whole file, all of which it reads the first time."""
         return _digests.get(self.fingerprint, self._hash)
 
     def _hash(self) -> bytes:
         digest = hashlib.sha256()
-        with ThreadPoolExecutor(max_workers=1) as pool:
-            verified = pool.submit(self._excerpt.verify)
-            for chunk in self.read(0, self.size_bytes):
-                digest.update(chunk)
-        verified.result()
+        for chunk in self.read(0, self.size_bytes):
+            digest.update(chunk)
         return digest.digest()

@@ -14,8 +14,11 @@ class Memo(Generic[Value]):
         self._capacity, self._lock = capacity, threading.Lock()
         self._values: dict[str, Value] = {}
 
+    def find(self, fingerprint: str) -> Value | None:
+        return self._values.get(fingerprint)
+
     def get(self, fingerprint: str, work_out: Callable[[], Value]) -> Value:
-        if (value := self._values.get(fingerprint)) is None:
+        if (value := self.find(fingerprint)) is None:
             value = work_out()
         self.put(fingerprint, value)
         return value

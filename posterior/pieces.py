@@ -1,10 +1,13 @@
 """Runs of bytes of a known size, any range of which is made only when it is read."""
 
 import hashlib
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 CHUNK_BYTES = 1 << 20
+# A slow source fills a chunk slowly, and a reader who hears nothing gives up.
+CHUNK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -21,16 +24,17 @@ def literal(data: bytes) -> Piece:
 
 
 def read_joined(pieces: Sequence[Piece], start: int, stop: int) -> Iterator[bytes]:
-    """Bytes `start` to `stop` of the pieces laid end to end, in chunks of about CHUNK_BYTES."""
-    chunk, position = bytearray(), 0
+    """Bytes `start` to `stop` of the pieces laid end to end, with small chunks joined."""
+    chunk, position, sent_at = bytearray(), 0, time.monotonic()
     for piece in pieces:
         wanted = overlap(start - position, stop - position, piece.size_bytes)
         position += piece.size_bytes
         for part in piece.read(wanted.start, wanted.stop) if wanted else ():
             chunk += part
-            if len(chunk) >= CHUNK_BYTES:
+            if len(chunk) >= CHUNK_BYTES or time.monotonic() - sent_at > CHUNK_SECONDS:
                 yield bytes(chunk)
                 chunk.clear()
+                sent_at = time.monotonic()
     yield bytes(chunk)
 
 

@@ -2,27 +2,23 @@
 
 import hashlib
 import json
-import os
+import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import safe_open
 
-from bnode.data.durability import sync
 from bnode.posterior.header import VALUE_BYTES, safetensors_header
 from bnode.posterior.manifest import Manifest
+from bnode.posterior.stores import Store
 
 SHARD_FORMAT = {"format": "bnode-shard", "format_version": "1"}
+BLOCK_BYTES = 64 << 10
+CHECKSUM_DIGITS = 8
 
 Draw = dict[str, NDArray[np.float32]]
-
-
-class DamagedShardError(RuntimeError):
-    """A shard's file is missing, or is not the size that was recorded."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +31,12 @@ class Shard:
     sha256: str
     attempt: int = 1
     """Part of the name, so that a worker that was given up for dead can overwrite nothing."""
+    checksums: str = field(default="", repr=False)
+    """Of its blocks, so that a part can be checked without reading the rest."""
 
     @property
     def file_name(self) -> str:
-        return f"{self.first_draw:010d}-{self.attempt}.safetensors"
+        return shard_name(self.first_draw, self.attempt)
 
     def select(self, draws: range) -> range:
         """Those of a job's `draws` that lie in this shard, counted from the shard's first."""
@@ -46,74 +44,66 @@ class Shard:
         stop = min(draws.stop - self.first_draw, len(self.steps))
         return range(start if start >= 0 else start % draws.step, stop, draws.step)
 
+    def locate(
+        self, manifest: Manifest, columns: range, chain: int, indices: range
+    ) -> Iterator[range]:
+        """The bytes that hold one parameter of some of its draws."""
+        draws, size = len(self.steps), VALUE_BYTES * len(columns)
+        later_columns = manifest.parameter_count - columns.start
+        first = self.size_bytes - VALUE_BYTES * manifest.chains * draws * later_columns
+        first += chain * draws * size
+        if indices.step == 1:
+            yield range(first + indices.start * size, first + indices.stop * size)
+        else:
+            yield from (range(first + i * size, first + (i + 1) * size) for i in indices)
+
+
+class DamagedShardError(RuntimeError):
+    def __init__(self, shard: Shard, symptom: str) -> None:
+        last = shard.first_draw + len(shard.steps) - 1
+        super().__init__(
+            f"Shard {shard.file_name}, with draws {shard.first_draw} to {last}, {symptom}: "
+            "restore it from a backup, or select the other draws with start and stop."
+        )
+
+
+def shard_name(first_draw: int, attempt: int) -> str:
+    return f"{first_draw:010d}-{attempt}.safetensors"
+
+
+def block_checksums(content: bytes | bytearray) -> str:
+    """The CRC-32 of each block, in hexadecimal."""
+    view = memoryview(content)
+    blocks = (view[start : start + BLOCK_BYTES] for start in range(0, len(view), BLOCK_BYTES))
+    return "".join(f"{zlib.crc32(block):0{CHECKSUM_DIGITS}x}" for block in blocks)
+
 
 def write_shard(
-    folder: Path,
+    store: Store,
     manifest: Manifest,
     first_draw: int,
     steps: list[int],
     draws: NDArray[np.float32],
     attempt: int = 1,
 ) -> Shard:
-    """Stores `draws`, shaped [chain, draw, flat], so that a crash leaves the whole file or none."""
+    """Stores `draws`, which are shaped [chain, draw, flat]."""
     shapes = {name: (*draws.shape[:2], *shape) for name, shape in manifest.parameters.items()}
     header = safetensors_header(shapes, SHARD_FORMAT | {"steps": json.dumps(steps)})
-    digest, partial = hashlib.sha256(header), folder / f"{first_draw}-{attempt}.partial"
-    try:
-        with partial.open("wb") as file:
-            file.write(header)
-            for columns in manifest.columns().values():
-                values = np.ascontiguousarray(draws[..., columns.start : columns.stop], dtype="<f4")
-                digest.update(values.data)
-                file.write(values.data)
-            file.flush()
-            os.fsync(file.fileno())
-        size_bytes = len(header) + draws.size * VALUE_BYTES
-        shard = Shard(first_draw, steps, size_bytes, digest.hexdigest(), attempt)
-        partial.replace(folder / shard.file_name)
-    finally:
-        partial.unlink(missing_ok=True)
-    sync(folder)
+    content, position = bytearray(len(header) + VALUE_BYTES * draws.size), len(header)
+    content[:position] = header
+    for columns in manifest.columns().values():
+        values = draws[..., columns.start : columns.stop]
+        np.frombuffer(content, "<f4", values.size, position).reshape(values.shape)[:] = values
+        position += VALUE_BYTES * values.size
+    digest = hashlib.sha256(content).hexdigest()
+    shard = Shard(first_draw, steps, len(content), digest, attempt, block_checksums(content))
+    store.write(shard.file_name, content)
     return shard
 
 
-@dataclass(frozen=True)
-class StoredDraws:
-    """The shards of one job that exist at one moment, in order."""
-
-    folder: Path
-    manifest: Manifest
-    shards: Sequence[Shard]
-
-    @property
-    def count(self) -> int:
-        return sum(len(shard.steps) for shard in self.shards)
-
-    def steps(self) -> list[int]:
-        return [step for shard in self.shards for step in shard.steps]
-
-    def checked_path(self, shard: Shard) -> Path:
-        path = self.folder / shard.file_name
-        if not path.is_file() or path.stat().st_size != shard.size_bytes:
-            last = shard.first_draw + len(shard.steps) - 1
-            raise DamagedShardError(
-                f"Shard {shard.file_name}, with draws {shard.first_draw} to {last}, is missing or "
-                "has changed size: restore it from a backup, or select the other draws."
-            )
-        return path
-
-    def read(self, draws: range) -> Iterator[Draw]:
-        """`draws` of every chain, one at a time."""
-        for shard in self.shards:
-            if indices := shard.select(draws):
-                with safe_open(self.checked_path(shard), framework="numpy") as file:
-                    yield from read_draws(file, self.manifest.chains, indices)
-
-
-def read_draws(file: Any, chains: int, indices: range) -> Iterator[Draw]:
-    """Draws from an open shard or export, whose tensors are shaped [chain, draw, ...]."""
+def read_draws(file: Any, chain: int, indices: range) -> Iterator[Draw]:
+    """Draws from a shard or an export that safetensors has opened."""
     tensors = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-    for chain in range(chains):
-        for index in indices:
-            place = slice(chain, chain + 1), slice(index, index + 1)
-            yield {name: tensor[place][0, 0] for name, tensor in tensors.items()}
+    for index in indices:
+        place = slice(chain, chain + 1), slice(index, index + 1)
+        yield {name: tensor[place][0, 0] for name, tensor in tensors.items()}

@@ -13,7 +13,7 @@ from bnode.service.database.tables import Job
 from bnode.service.devices import CPU
 from bnode.service.live.reporter import LiveReporter
 from bnode.service.recorder import Recorder
-from bnode.service.settings import Settings
+from bnode.service.settings import Settings, job_files, shard_files
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.spec.section import FieldError
@@ -47,8 +47,8 @@ def run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
         phase, earlier = "sampling", _resumption(settings, recorder)
         logger.info("Sampling %d steps on %d examples", spec.run.steps, len(splits.train.labels))
         with LiveReporter(settings, job.id, recorder):
-            folder = settings.draws_folder(job.id)
-            stored = draw_samples(spec, splits, device, folder, recorder, earlier)
+            store = settings.store.within(shard_files(job.id))
+            stored = draw_samples(spec, splits, device, store, recorder, earlier)
         if recorder.should_stop():
             return None
 
@@ -84,11 +84,11 @@ def _resumption(settings: Settings, recorder: Recorder) -> Resumption:
         shards, record = shards_of(session, job), job.checkpoint
     if record is None:
         return Resumption(job.attempt, shards)
-    if checkpoint := read_checkpoint(settings.job_folder(job.id), record):
+    if checkpoint := read_checkpoint(settings.store.within(job_files(job.id)), record):
         logger.info("Going on from step %d", record["step"])
     else:
         with recorder.job() as (_, job):
-            job.checkpoint = None
+            job.checkpoint, job.stored_bytes = None, job.stored_bytes - record["size_bytes"]
         recorder.warn(
             f"The checkpoint {record['name']} is missing or damaged, so the job takes its steps "
             "again from the first. The stored draws stay. Check the disk."

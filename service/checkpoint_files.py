@@ -1,10 +1,12 @@
 """A job's checkpoints at rest. One exists once the job's row holds its size and SHA-256."""
 
 import hashlib
-from pathlib import Path
+from contextlib import suppress
 from typing import TypedDict
 
-from bnode.data.durability import sync
+from bnode.posterior.stores import Store, StoreError
+
+READ_AT_ONCE_BYTES = 16 << 20
 
 
 class CheckpointRecord(TypedDict):
@@ -14,24 +16,19 @@ class CheckpointRecord(TypedDict):
     sha256: str
 
 
-def write_checkpoint(folder: Path, step: int, attempt: int, content: bytes) -> CheckpointRecord:
-    """A torn file does no harm, as no record names it."""
-    path = folder / f"checkpoint-{step}-{attempt}.safetensors"
-    path.write_bytes(content)
-    sync(path)
-    sync(folder)
-    digest = hashlib.sha256(content).hexdigest()
-    return CheckpointRecord(step=step, name=path.name, size_bytes=len(content), sha256=digest)
+def write_checkpoint(store: Store, step: int, attempt: int, content: bytes) -> CheckpointRecord:
+    name, digest = f"checkpoint-{step}-{attempt}.safetensors", hashlib.sha256(content).hexdigest()
+    store.write(name, content)
+    return CheckpointRecord(step=step, name=name, size_bytes=len(content), sha256=digest)
 
 
-def read_checkpoint(folder: Path, record: CheckpointRecord) -> bytes | None:
+def read_checkpoint(store: Store, record: CheckpointRecord) -> bytes | None:
     """None if it is missing or damaged."""
-    try:
-        content = (folder / record["name"]).read_bytes()
-    except FileNotFoundError:
-        return None
+    starts = range(0, record["size_bytes"], READ_AT_ONCE_BYTES)
+    content = b"".join(store.read(record["name"], at, at + READ_AT_ONCE_BYTES) for at in starts)
     return content if hashlib.sha256(content).hexdigest() == record["sha256"] else None
 
 
-def delete_checkpoint(folder: Path, record: CheckpointRecord) -> None:
-    (folder / record["name"]).unlink(missing_ok=True)
+def delete_checkpoint(store: Store, record: CheckpointRecord) -> None:
+    with suppress(StoreError):  # What is left is an orphan, and is swept.
+        store.delete([record["name"]])

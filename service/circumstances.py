@@ -10,7 +10,7 @@ from bnode.data.catalog import Catalog
 from bnode.posterior.report.diagnostics import Divergence
 from bnode.posterior.scoring.forecasts import Floats
 from bnode.posterior.scoring.subsets import choose_rows
-from bnode.posterior.shards import StoredDraws
+from bnode.posterior.stored_draws import StoredDraws
 from bnode.service.database import metrics
 from bnode.service.database.tables import Job
 from bnode.spec.dataset import Data, DatasetInfo

@@ -17,7 +17,7 @@ from bnode.service.database import draws, jobs
 from bnode.service.database.connection import Database, now
 from bnode.service.database.progress import Progress
 from bnode.service.database.tables import Job
-from bnode.service.settings import Settings
+from bnode.service.settings import Settings, job_files
 from bnode.training.observer import Columns, Divergence, Setup
 
 FLUSH_SECONDS = 0.5
@@ -100,12 +100,13 @@ class Recorder:
         with self.job() as (_, job):
             if job.checkpoint and job.checkpoint["step"] == step:
                 return
-        folder = self._settings.job_folder(self._job_id)
-        record = write_checkpoint(folder, step, self._attempt, checkpoint)
+        store = self._settings.store.within(job_files(self._job_id))
+        record = write_checkpoint(store, step, self._attempt, checkpoint)
         with self.job() as (_, job):
             before, job.checkpoint, job.crashes = job.checkpoint, record, 0
+            job.stored_bytes += record["size_bytes"] - (before["size_bytes"] if before else 0)
         if before:
-            delete_checkpoint(folder, before)
+            delete_checkpoint(store, before)
 
     def should_stop(self) -> bool:
         self._asked_at = time.monotonic()

@@ -6,6 +6,8 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bnode.posterior.stores import LocalStore, Store
+
 # The settings that are whole numbers, and the least that each may be.
 LEAST = {
     "cpu_slots": 1,
@@ -74,14 +76,15 @@ class Settings:
     def uploads_folder(self) -> Path:
         return self.home / "uploads"
 
+    @property
+    def store(self) -> Store:
+        return LocalStore(self.home)
+
     def job_folder(self, job_id: str) -> Path:
-        return self.home / "jobs" / job_id
+        return self.home / job_files(job_id)
 
     def log_file(self, job_id: str) -> Path:
         return self.job_folder(job_id) / "worker.log"
-
-    def draws_folder(self, job_id: str) -> Path:
-        return self.job_folder(job_id) / "draws"
 
     def stored_token(self) -> str | None:
         try:
@@ -103,6 +106,15 @@ class Settings:
                 "header: use printable ASCII characters only."
             )
         return token
+
+
+def job_files(job_id: str) -> str:
+    """A job's folder in the store, for its checkpoint, and in the home, for its log."""
+    return f"jobs/{job_id}"
+
+
+def shard_files(job_id: str) -> str:
+    return f"{job_files(job_id)}/draws"
 
 
 def _variable(setting: str) -> str:

@@ -10,7 +10,7 @@ from bnode.service.database import draws, jobs, metrics
 from bnode.service.database.tables import State
 from bnode.service.scheduling.admission import admit
 from bnode.service.server import open_service
-from bnode.service.settings import Settings
+from bnode.service.settings import Settings, shard_files
 from bnode.spec.dataset import Scaling
 from bnode.spec.resolve import examine
 from tests.serving import SMALL_JOB
@@ -48,8 +48,8 @@ class WrittenJob:
             jobs.finish(session, job, State.CANCELLED)
             metrics.write(session, job.id, 1, METRICS)
         self.id, self.path = job.id, f"/v1/jobs/{job.id}"
-        self.folder = service.settings.draws_folder(job.id)
-        self.folder.mkdir(parents=True)
+        self.files = service.settings.store.within(shard_files(job.id))
+        self.folder = service.settings.home / shard_files(job.id)
 
     @contextmanager
     def row(self):
@@ -60,7 +60,7 @@ class WrittenJob:
         with self.row() as (session, job):
             first, stop = job.draws, job.draws + count
             steps = [THIN * (draw + 1) for draw in range(first, stop)]
-            shard = write_shard(self.folder, MANIFEST, first, steps, FLAT[:, first:stop])
+            shard = write_shard(self.files, MANIFEST, first, steps, FLAT[:, first:stop])
             draws.add_shard(session, job, shard)
 
     def warn(self, message):

@@ -20,7 +20,7 @@ from bnode.posterior.scoring.chosen_draws import ChosenDraws, StoppedError
 from bnode.posterior.scoring.forecasts import Floats
 from bnode.posterior.scoring.scorer import Scorer
 from bnode.posterior.scoring.subsets import Subset
-from bnode.posterior.shards import StoredDraws
+from bnode.posterior.stored_draws import StoredDraws
 from bnode.spec.job import JobSpec
 from bnode.spec.sampling import Optimiser
 from bnode.training.observer import Observer

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from bnode.posterior.stores import StoreError
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.training.observer import Divergence
@@ -54,10 +55,10 @@ def explain_failed_step(
     return JobError(f"{cause} Any draws up to the last good state are kept.")
 
 
-def explain_failed_write(step: int, error: OSError) -> JobError:
+def explain_failed_write(step: int, error: StoreError) -> JobError:
     return JobError(
-        f"The draw of step {step} could not be stored: {error.strerror or error}. Free or repair "
-        "the disk, or keep fewer draws with run.thin. The draws before it are kept."
+        f"The draw of step {step} could not be stored. {error} The draws before it are kept: "
+        "free or repair the store, then resume the job."
     )
 
 

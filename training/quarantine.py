@@ -1,14 +1,15 @@
-"""Shards that are on disk, but that nobody is told of until their draws are known to be good."""
+"""Shards that are stored, but that nobody is told of until their draws are known to be good."""
 
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import Shard, write_shard
+from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.stores import Store, StoreError
 from bnode.training.checkpoints import Resumption
 from bnode.training.failures import explain_failed_write
 
@@ -16,13 +17,12 @@ from bnode.training.failures import explain_failed_write
 class Quarantine:
     def __init__(
         self,
-        folder: Path,
+        store: Store,
         manifest: Manifest,
         announce: Callable[[Shard], None],
         earlier: Resumption,
     ) -> None:
-        self._folder, self._manifest, self._announce = folder, manifest, announce
-        folder.mkdir(parents=True, exist_ok=True)
+        self._store, self._manifest, self._announce = store, manifest, announce
         self._held: deque[Shard] = deque()
         self._attempt, self.announced = earlier.attempt, list(earlier.shards)
 
@@ -32,9 +32,9 @@ class Quarantine:
         first_draw = last.first_draw + len(last.steps) if last else 0
         try:
             shard = write_shard(
-                self._folder, self._manifest, first_draw, steps, draws, self._attempt
+                self._store, self._manifest, first_draw, steps, draws, self._attempt
             )
-        except OSError as error:
+        except StoreError as error:
             raise explain_failed_write(steps[0], error) from error
         self._held.append(shard)
 
@@ -44,12 +44,17 @@ class Quarantine:
             self.announced.append(self._held.popleft())
 
     def discard_after(self, good_step: int) -> None:
-        while self._held and self._held[-1].steps[-1] > good_step:
-            shard = self._held.pop()
-            path = self._folder / shard.file_name
-            if steps := [step for step in shard.steps if step <= good_step]:
-                arrays, leading = load_file(path), (self._manifest.chains, len(shard.steps))
-                parts = [arrays[name].reshape(*leading, -1) for name in self._manifest.parameters]
-                self.admit(steps, np.concatenate(parts, axis=2)[:, : len(steps)])
-            else:
-                path.unlink()
+        # All are let go first, so that none is announced if the store fails half-way.
+        spoilt = [shard for shard in self._held if shard.steps[-1] > good_step]
+        self._held = deque(shard for shard in self._held if shard.steps[-1] <= good_step)
+        if spoilt and spoilt[0].steps[0] <= good_step:
+            self._shorten(spoilt.pop(0), good_step)
+        with suppress(StoreError):  # What is left is an orphan, and is swept.
+            self._store.delete([shard.file_name for shard in spoilt])
+
+    def _shorten(self, shard: Shard, good_step: int) -> None:
+        steps = [step for step in shard.steps if step <= good_step]
+        good = range(shard.first_draw, shard.first_draw + len(steps))
+        draws = StoredDraws(self._store, self._manifest, [shard]).read(good)
+        flat = np.array([np.concatenate(list(draw.values()), axis=None) for draw in draws])
+        self.admit(steps, flat.reshape(self._manifest.chains, len(steps), -1))

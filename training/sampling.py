@@ -1,14 +1,14 @@
 """Puts a job's parts together and runs its chains."""
 
 from contextlib import closing
-from pathlib import Path
 
 import torch
 
 from bnode.data.splits import Splits
 from bnode.models.network import Network
 from bnode.posterior.manifest import Manifest
-from bnode.posterior.shards import StoredDraws
+from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.stores import Store
 from bnode.spec.job import JobSpec
 from bnode.spec.layers import Ode
 from bnode.training import checkpoints
@@ -32,11 +32,11 @@ def draw_samples(
     spec: JobSpec,
     splits: Splits,
     device: torch.device,
-    folder: Path,
+    store: Store,
     observer: Observer,
     earlier: Resumption,
 ) -> StoredDraws:
-    """Whether it ends, is stopped or fails, every good draw kept until then is in `folder`."""
+    """Whether it ends, is stopped or fails, every good draw kept until then is in `store`."""
     torch.backends.cudnn.deterministic = spec.run.deterministic
     networks = [first_network(spec, splits, n).to(device) for n in range(spec.sampler.chains)]
     if spec.sampler.lacks_step_size:
@@ -44,7 +44,7 @@ def draw_samples(
     setup = _describe(spec, splits, networks[0], device)
     observer.started(setup)
     if observer.should_stop():
-        return StoredDraws(folder, setup.manifest, earlier.shards)
+        return StoredDraws(store, setup.manifest, earlier.shards)
     on_gpu, obstacle = device.type == "cuda", _graph_obstacle(spec, splits)
     if on_gpu and obstacle:
         observer.warn(
@@ -58,11 +58,11 @@ def draw_samples(
     launcher = GraphLauncher(lockstep) if on_gpu and not obstacle else EagerLauncher(lockstep)
     monitors = [Monitor(spec, network, validation, observer.warn) for network in networks]
     watches = watch_for_leaks(device, spec.run.memory_limit_bytes, observer.warn)
-    quarantine = Quarantine(folder, setup.manifest, observer.shard_written, earlier)
+    quarantine = Quarantine(store, setup.manifest, observer.shard_written, earlier)
     with closing(Outbox(quarantine, setup.manifest, device)) as outbox:
         meter = CudaMeter(launcher.hidden_bytes, observer.warn) if on_gpu else CpuMeter()
         Loop(spec, lockstep, launcher, meter, monitors, watches, outbox, observer).run()
-    return StoredDraws(folder, setup.manifest, quarantine.announced)
+    return StoredDraws(store, setup.manifest, quarantine.announced)
 
 
 def _resume(lockstep: Lockstep, checkpoint: bytes, observer: Observer) -> None:

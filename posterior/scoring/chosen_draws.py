@@ -1,7 +1,7 @@
 """The draws that a report looks at."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,14 @@ import torch
 
 from bnode.data.arrays import Inputs
 from bnode.posterior.drawn_network import DrawnNetwork
+from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.scoring.forecasts import forecast
-from bnode.posterior.shards import Draw, StoredDraws
+from bnode.posterior.shards import Draw
+from bnode.posterior.stored_draws import StoredDraws
 from bnode.spec.job import JobSpec
+
+# A report goes through its draws several times. Up to this much, it asks the store only once.
+KEPT_BYTES = 16 << 20
 
 
 class StoppedError(Exception):
@@ -35,6 +40,9 @@ class ChosenDraws:
         self.indices = range(0, stored.count, math.ceil(stored.count / each))
         self.steps = stored.steps()[:: self.indices.step]
         self.drawn = DrawnNetwork(spec, self.manifest, device)
+        stored.check(self.indices)
+        small = VALUE_BYTES * self.manifest.parameter_count * len(self) <= KEPT_BYTES
+        self._kept = list(stored.read(self.indices)) if small else None
 
     def __len__(self) -> int:
         return self.manifest.chains * len(self.indices)
@@ -45,13 +53,18 @@ class ChosenDraws:
         The order is shuffled, always alike, so that the first few stand for the whole run.
         """
         for place in np.random.default_rng(0).permutation(len(self.indices)).tolist():
-            for chain, draw in enumerate(self.stored.read(self.indices[place : place + 1])):
+            for chain, draw in enumerate(self._of_every_chain(place)):
                 if self._should_stop():
                     raise StoppedError
                 yield chain, place, draw
 
     def forecasts(self, inputs: Inputs) -> Iterator[Any]:
         return (forecast_of(self.drawn, draw, inputs) for _, _, draw in self)
+
+    def _of_every_chain(self, place: int) -> Iterable[Draw]:
+        if self._kept is None:
+            return self.stored.read(self.indices[place : place + 1])
+        return self._kept[place :: len(self.indices)]
 
 
 def forecast_of(drawn: DrawnNetwork, draw: Draw, inputs: Inputs) -> Any:

@@ -1,31 +1,35 @@
 """The index of a job's shards. A file that it does not list is not a shard."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from bnode.posterior.manifest import Manifest
-from bnode.posterior.shards import Shard, StoredDraws
+from bnode.posterior.shards import Shard
+from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.stores import Store
 from bnode.service.database.tables import Job, ShardRecord
+from bnode.service.settings import shard_files
 
 
 def add_shard(session: Session, job: Job, shard: Shard) -> None:
     session.add(ShardRecord(job_id=job.id, **asdict(shard)))
     job.draws = shard.first_draw + len(shard.steps)
+    job.stored_bytes += shard.size_bytes
 
 
-def stored_draws(session: Session, job: Job, folder: Path) -> StoredDraws | None:
+def stored_draws(session: Session, job: Job, store: Store) -> StoredDraws | None:
     """None until the job's worker has built its model."""
     if job.manifest is None:
         return None
-    return StoredDraws(folder, Manifest.model_validate(job.manifest), shards_of(session, job))
+    manifest = Manifest.model_validate(job.manifest)
+    return StoredDraws(store.within(shard_files(job.id)), manifest, shards_of(session, job))
 
 
 def shards_of(session: Session, job: Job) -> list[Shard]:
     query = select(ShardRecord).where(ShardRecord.job_id == job.id).order_by(ShardRecord.first_draw)
     return [
-        Shard(row.first_draw, row.steps, row.size_bytes, row.sha256, row.attempt)
+        Shard(row.first_draw, row.steps, row.size_bytes, row.sha256, row.attempt, row.checksums)
         for row in session.scalars(query)
     ]

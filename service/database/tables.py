@@ -42,6 +42,8 @@ class Job(Table):
     step: Mapped[int] = mapped_column(default=0)
     total_steps: Mapped[int]
     draws: Mapped[int] = mapped_column(default=0)
+    stored_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
+    """Of its shards and its checkpoint."""
     error: Mapped[str | None]
     warnings: Mapped[list[str]] = mapped_column(JSON)
     divergences: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
@@ -110,6 +112,18 @@ class ShardRecord(Table):
     size_bytes: Mapped[int] = mapped_column(BigInteger)
     sha256: Mapped[str]
     attempt: Mapped[int]
+    checksums: Mapped[str]
+
+
+class StoreRecord(Table):
+    """One row: the store that the shards and checkpoints are in."""
+
+    __tablename__ = "store"
+
+    owner: Mapped[str] = mapped_column(primary_key=True)
+    """A random name for this database, which the store holds too."""
+    url: Mapped[str]
+    """Empty for the home, which may be moved."""
 
 
 class MetricChunk(Table):

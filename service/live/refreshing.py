@@ -44,7 +44,7 @@ def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
         with database.reading() as session:
             if (job := jobs.find(session, job_id)) is None:
                 return
-            stored = stored_draws(session, job, settings.draws_folder(job_id))
+            stored = stored_draws(session, job, settings.store)
             circumstances = stored and gather(session, job, stored, unfamiliar)
         if stored and circumstances and stored.count and reported != (stored.count, budget):
             draws = ChosenDraws(spec, stored, torch.device("cpu"), budget.draws, lambda: False)

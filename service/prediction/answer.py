@@ -14,6 +14,7 @@ from bnode.posterior.contents import read_contents
 from bnode.posterior.ensemble import Ensemble
 from bnode.posterior.predictive import predict
 from bnode.posterior.shards import DamagedShardError
+from bnode.posterior.stores import StoreError
 from bnode.service.prediction.examples import blaming, read_examples
 from bnode.service.prediction.task import (
     ANSWER_FILE,
@@ -95,6 +96,8 @@ def _explain(error: Exception) -> RefusedError:
         case SolverError():
             message = f"{error} Check first that the inputs are on the training data's scale."
             return RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "inputs")
+        case StoreError():
+            return RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, f"{error} Try again later.")
         case DamagedShardError():
             return RefusedError(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
         case torch.OutOfMemoryError() | MemoryError():

@@ -10,7 +10,7 @@ from bnode.data.catalog import Catalog
 from bnode.data.reading.context import Entry
 from bnode.data.uploads.options import Options
 from bnode.posterior.ensemble import Choice
-from bnode.posterior.shards import StoredDraws
+from bnode.posterior.stored_draws import StoredDraws
 
 # The files of a task's scratch folder.
 TASK_FILE = "task.json"

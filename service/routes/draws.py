@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import HTTPException
 from pydantic import Field
 
-from bnode.posterior.shards import StoredDraws
+from bnode.posterior.stored_draws import StoredDraws
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
 from bnode.service.routes.context import CommaSeparated, Parameters, Service, check_chains
@@ -27,10 +27,12 @@ class DrawsQuery(Parameters):
 def select_draws(service: Service, job: Job, query: DrawsQuery) -> tuple[StoredDraws, range]:
     """The draws so far, and those of them that are asked for, of which there are some."""
     with service.database.reading() as session:
-        stored = stored_draws(session, job, service.settings.draws_folder(job.id))
+        stored = stored_draws(session, job, service.settings.store)
     if stored is None or not stored.count:
+        first = job.spec["run"]["burn_in"] + job.spec["run"]["thin"]
         outlook = "it ended too soon" if job.state in FINISHED else "try again later"
-        raise HTTPException(HTTPStatus.CONFLICT, f"The job has stored no draw: {outlook}.")
+        message = f"The job has stored no draw, and keeps its first at step {first}: {outlook}."
+        raise HTTPException(HTTPStatus.CONFLICT, message)
     check_chains(job, query.chain)
     if not (draws := range(stored.count)[query.start : query.stop : query.thin]):
         message = f"This selects no draw: start must be below stop, and below {stored.count}."

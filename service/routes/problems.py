@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from bnode.posterior.shards import DamagedShardError
+from bnode.posterior.stores import StoreError
 from bnode.service.redaction import redact
 from bnode.spec.section import Mistake, SpecError
 
@@ -24,7 +25,7 @@ class InvalidRequestError(ValueError):
 
 def handle_errors(app: FastAPI) -> None:
     kinds = HTTPException, RequestValidationError, SpecError, InvalidRequestError, DamagedShardError
-    for kind in (*kinds, Exception):
+    for kind in (*kinds, StoreError, Exception):
         app.add_exception_handler(kind, _respond)
 
 
@@ -43,6 +44,8 @@ def _respond(request: Request, error: Exception) -> Response:
             return _unprocessable([error.mistake])
         case RequestValidationError():
             return _unprocessable([_mistake(details) for details in error.errors()])
+        case StoreError():
+            return problem(HTTPStatus.SERVICE_UNAVAILABLE, f"{error} Try again later.")
         case DamagedShardError():
             return problem(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
     return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "The server failed: its log says why.")

@@ -1,9 +1,8 @@
 """A job's draws: what there is, and any selection of it as one file."""
 
-from http import HTTPStatus
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from bnode.posterior.excerpt import Excerpt, Selection
@@ -11,23 +10,16 @@ from bnode.posterior.export import Export, Layout, Metadata, as_safetensors
 from bnode.posterior.netcdf import as_netcdf
 from bnode.posterior.npz import as_npz
 from bnode.posterior.pieces import Piece
-from bnode.posterior.shards import StoredDraws
+from bnode.posterior.stored_draws import StoredDraws
 from bnode.service.database.draws import stored_draws
-from bnode.service.database.tables import FINISHED, Job
+from bnode.service.database.tables import Job
 from bnode.service.downloads import skeleton
 from bnode.service.downloads.readings import KeptReadings
-from bnode.service.routes.context import (
-    CommaSeparated,
-    Parameters,
-    Service,
-    TheJob,
-    TheService,
-    check_chains,
-)
+from bnode.service.routes.context import CommaSeparated, Service, TheJob, TheService
+from bnode.service.routes.draws import DrawsQuery, select_draws
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.ranges import ranged_response
 from bnode.spec.dataset import Shape
-from bnode.spec.section import MAX_STEPS
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["samples"])
 
@@ -41,21 +33,15 @@ class SampleIndex(BaseModel):
     warnings: list[str]
 
 
-class SamplesQuery(Parameters):
-    chain: Annotated[list[Annotated[int, Field(ge=0)]], CommaSeparated] = Field(default=[])
-    """By default all."""
-    start: Annotated[int, Field(ge=0)] = 0
-    """The first draw. Draws count from 0."""
-    stop: Annotated[int, Field(ge=0)] | None = None
-    """The draw to stop before."""
-    thin: Annotated[int, Field(ge=1, le=MAX_STEPS)] = 1
+class SamplesQuery(DrawsQuery):
     parameters: Annotated[list[str], CommaSeparated] = Field(default=[])
     """Names from the index, or the part of one before a dot, as in `layers.7`. By default all."""
 
 
 @router.get("/samples")
 def index_samples(service: TheService, job: TheJob) -> SampleIndex:
-    stored = _stored(service, job)
+    with service.database.reading() as session:
+        stored = stored_draws(session, job, service.settings.store)
     steps = stored.steps() if stored else []
     return SampleIndex(
         chains=job.spec["sampler"]["chains"],
@@ -102,27 +88,12 @@ def download_netcdf(
 
 
 def _export(service: Service, job: Job, query: SamplesQuery, layout: Layout) -> Export:
-    stored = _stored(service, job)
-    if stored is None or not stored.count:
-        first = job.spec["run"]["burn_in"] + job.spec["run"]["thin"]
-        outlook = "it ended too soon" if job.state in FINISHED else "try again later"
-        message = f"The job has stored no draw, and keeps its first at step {first}: {outlook}."
-        raise HTTPException(HTTPStatus.CONFLICT, message)
-    check_chains(job, query.chain)
-    return Export(stored, _select(stored, query), job.spec, job.warnings, layout)
+    stored, draws = select_draws(service, job, query)
+    return Export(stored, _select(stored, draws, query), job.spec, job.warnings, layout)
 
 
-def _stored(service: Service, job: Job) -> StoredDraws | None:
-    with service.database.reading() as session:
-        return stored_draws(session, job, service.settings.draws_folder(job.id))
-
-
-def _select(stored: StoredDraws, query: SamplesQuery) -> Selection:
+def _select(stored: StoredDraws, draws: range, query: SamplesQuery) -> Selection:
     chains, names = stored.manifest.chains, list(stored.manifest.parameters)
-    draws = range(stored.count)[query.start : query.stop : query.thin]
-    if not draws:
-        message = f"This selects no draw: start must be below stop, and below {stored.count}."
-        raise InvalidRequestError("start", message)
     wanted = set() if query.parameters else set(names)
     for entry in query.parameters:
         matches = [name for name in names if f"{name}.".startswith(f"{entry}.")]

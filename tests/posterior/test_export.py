@@ -11,12 +11,14 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnode.posterior import npz, pieces
+from bnode.posterior import excerpt, fetching, npz, pieces
 from bnode.posterior.excerpt import Selection
 from bnode.posterior.export import Export, as_safetensors
 from bnode.posterior.manifest import Manifest
 from bnode.posterior.memo import Memo
-from bnode.posterior.shards import DamagedShardError, StoredDraws, write_shard
+from bnode.posterior.shards import DamagedShardError, write_shard
+from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import Scaling
 
 MANIFEST = Manifest(
@@ -45,11 +47,12 @@ SELECTIONS = st.builds(
 
 
 def store(folder, draws=DRAWS):
+    files = LocalStore(folder)
     shards = [
-        write_shard(folder, MANIFEST, start, list(range(start + 1, stop + 1)), draws[:, start:stop])
+        write_shard(files, MANIFEST, start, list(range(start + 1, stop + 1)), draws[:, start:stop])
         for start, stop in [(0, 5), (5, 6), (6, 9), (9, 12)]
     ]
-    return StoredDraws(folder, MANIFEST, shards)
+    return StoredDraws(files, MANIFEST, shards)
 
 
 def exported(stored, selection=EVERYTHING, layout=as_safetensors):
@@ -96,10 +99,15 @@ def test_any_byte_range_is_the_same_slice_of_the_whole_file(stored, selection, c
     # Counted from the end, or most ranges would lie within the header.
     start = export.size_bytes - data.draw(st.integers(0, export.size_bytes))
     stop = data.draw(st.integers(start, export.size_bytes))
-    with mock.patch.object(pieces, "CHUNK_BYTES", chunk_bytes):
+    gathered_bytes = data.draw(st.integers(0, 1200))
+    with (
+        mock.patch.object(pieces, "CHUNK_BYTES", chunk_bytes),
+        mock.patch.object(fetching, "REQUEST_BYTES", chunk_bytes),
+        mock.patch.object(excerpt, "GATHERED_BYTES", gathered_bytes),
+    ):
         chunks = list(export.read(start, stop))
-    assert b"".join(chunks) == whole(export)[start:stop]
-    assert all(len(chunk) < 2 * chunk_bytes for chunk in chunks[1:])
+    assert b"".join(chunks) == whole(exported(stored, selection))[start:stop]
+    assert all(len(chunk) < chunk_bytes + max(chunk_bytes, gathered_bytes) for chunk in chunks[1:])
 
 
 @pytest.mark.parametrize(
@@ -121,7 +129,7 @@ def test_the_fingerprint_follows_the_bytes_and_not_later_shards(stored, tmp_path
 
 def test_a_shard_is_a_safetensors_file_of_the_recorded_size_and_digest(stored):
     shard = stored.shards[2]
-    content = stored.checked_path(shard).read_bytes()
+    content = (stored.store.root / shard.file_name).read_bytes()
     assert (len(content), hashlib.sha256(content).hexdigest()) == (shard.size_bytes, shard.sha256)
     for name, tensor in safetensors.numpy.load(content).items():
         np.testing.assert_array_equal(tensor, ARRAYS[name][:, 6:9])

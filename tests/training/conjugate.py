@@ -9,7 +9,9 @@ from bnode.data.arrays import Examples, Loaded, consecutive_splits
 from bnode.data.splits import load_splits
 from bnode.posterior.manifest import Manifest
 from bnode.posterior.scoring.chosen_draws import ChosenDraws
-from bnode.posterior.shards import StoredDraws, write_shard
+from bnode.posterior.shards import write_shard
+from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import DatasetInfo
 from bnode.spec.resolve import merge, resolve
 from bnode.training.evaluation import FINAL, Circumstances, assess
@@ -66,7 +68,8 @@ def store(folder, splits, normals):
         target_scaling=splits.target_scaling,
     )
     steps = list(range(1, draws.shape[1] + 1))
-    return StoredDraws(folder, manifest, [write_shard(folder, manifest, 0, steps, draws)])
+    files = LocalStore(folder)
+    return StoredDraws(files, manifest, [write_shard(files, manifest, 0, steps, draws)])
 
 
 def assessed(folder, normals, circumstances=None, final=True, **job):

@@ -1,7 +1,6 @@
 """Small jobs on the digits, and an observer that remembers everything."""
 
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,8 @@ import torch
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
 from bnode.posterior.export import Export, Selection
-from bnode.posterior.shards import StoredDraws
+from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.stores import LocalStore
 from bnode.spec.resolve import merge, resolve
 from bnode.training import outbox
 from bnode.training.checkpoints import Resumption
@@ -78,7 +78,7 @@ def limit_slabs(monkeypatch, spec, draws):
 class Job:
     def __init__(self, spec, folder, device="cpu", stop_after=float("inf"), splits=None):
         self.spec, self.folder, self.device, self.stop_after = spec, folder, device, stop_after
-        self.splits = splits or splits_for(spec.data)
+        self.store, self.splits = LocalStore(folder), splits or splits_for(spec.data)
         self.warnings, self.rounds, self.shards, self.steps_done = [], [], [], 0
         self.divergences, self.checkpoints, self.attempt = [], {}, 0
 
@@ -88,7 +88,7 @@ class Job:
         checkpoint = self.checkpoints.get(max(self.checkpoints, default=None))
         earlier = Resumption(self.attempt, list(self.shards), checkpoint)
         self.returned = draw_samples(
-            self.spec, self.splits, open_device(self.device), self.folder, self, earlier
+            self.spec, self.splits, open_device(self.device), self.store, self, earlier
         )
         return self
 
@@ -127,11 +127,11 @@ class Job:
     @property
     def stored(self):
         """What the observer was told of, which is all that is known of a job that failed."""
-        return StoredDraws(self.folder, self.setup.manifest, self.shards)
+        return StoredDraws(self.store, self.setup.manifest, self.shards)
 
     def flat_draws(self, chain=0):
-        names, count = self.setup.manifest.parameters, self.stored.count
-        draws = (next(islice(self.stored.read(range(n, n + 1)), chain, None)) for n in range(count))
+        names = self.setup.manifest.parameters
+        draws = self.stored.read(range(self.stored.count), [chain])
         return np.array([np.concatenate([draw[name].ravel() for name in names]) for draw in draws])
 
     def download(self, path, **selected):

@@ -1,10 +1,10 @@
-import errno
 import threading
 
 import numpy as np
 import pytest
 
 from bnode.posterior.shards import write_shard
+from bnode.posterior.stores import StoreError
 from bnode.training import outbox, quarantine
 from bnode.training.failures import JobError
 from tests.training.jobs import Job, eager_positions, limit_slabs, new_chain, ode_model, small_spec
@@ -20,12 +20,12 @@ def test_a_slow_disk_holds_the_chain_back_and_loses_nothing(tmp_path, monkeypatc
             Job.steps_taken(job, *taken)
             stepped.notify()
 
-    def write_only_once_the_chain_must_wait(folder, manifest, first, *rest):
+    def write_only_once_the_chain_must_wait(store, manifest, first, *rest):
         with stepped:
             assert stepped.wait_for(lambda: job.steps_done >= min(30, first + room), timeout=60)
             stepped.wait(0.02)  # A chain that failed to wait would now run further ahead.
             leads.append(job.steps_done - first)
-        return write_shard(folder, manifest, first, *rest)
+        return write_shard(store, manifest, first, *rest)
 
     job.steps_taken = steps_taken
     monkeypatch.setattr(quarantine, "write_shard", write_only_once_the_chain_must_wait)
@@ -39,10 +39,10 @@ def test_a_failing_disk_fails_the_job_and_leaves_no_gap(tmp_path, monkeypatch, f
     job = Job(small_spec(run={"steps": 30}), tmp_path)
     limit_slabs(monkeypatch, job.spec, draws=2)
 
-    def fail_once(folder, manifest, first, *rest):
+    def fail_once(store, manifest, first, *rest):
         if first == failing_draw:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write_shard(folder, manifest, first, *rest)
+            raise StoreError("No space left on device.")
+        return write_shard(store, manifest, first, *rest)
 
     monkeypatch.setattr(quarantine, "write_shard", fail_once)
     with pytest.raises(JobError, match=f"step {failing_draw + 1} .* No space left"):

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from bnode.posterior import load
+from bnode.posterior.stores import LocalStore
 from bnode.solvers.fused import engine as fused
 from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
 from bnode.training import feed, launcher, sampling
@@ -67,7 +68,7 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
     chain.begin_round(range(1, 2))
     graphed.launch()
     graphed.settle(chain.end_round()["loss"].size)
-    quarantine = Quarantine(tmp_path, manifest, lambda shard: None, Resumption())
+    quarantine = Quarantine(LocalStore(tmp_path), manifest, lambda shard: None, Resumption())
     outbox = Outbox(quarantine, manifest, chain.device)
     meter = CudaMeter(graphed.hidden_bytes, lambda message: None)
 

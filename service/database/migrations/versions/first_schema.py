@@ -1,4 +1,4 @@
-"""Jobs, events, shards and metric chunks."""
+"""Jobs, events, shards, their store and metric chunks."""
 
 import sqlalchemy as sql
 from alembic import op
@@ -20,6 +20,7 @@ def upgrade() -> None:
         sql.Column("step", sql.Integer, nullable=False),
         sql.Column("total_steps", sql.Integer, nullable=False),
         sql.Column("draws", sql.Integer, nullable=False),
+        sql.Column("stored_bytes", sql.BigInteger, nullable=False),
         sql.Column("error", sql.String),
         sql.Column("warnings", sql.JSON, nullable=False),
         sql.Column("divergences", sql.JSON, nullable=False),
@@ -66,6 +67,12 @@ def upgrade() -> None:
         sql.Column("size_bytes", sql.BigInteger, nullable=False),
         sql.Column("sha256", sql.String, nullable=False),
         sql.Column("attempt", sql.Integer, nullable=False),
+        sql.Column("checksums", sql.String, nullable=False),
+    )
+    op.create_table(
+        "store",
+        sql.Column("owner", sql.String, primary_key=True),
+        sql.Column("url", sql.String, nullable=False),
     )
     op.create_table(
         "metric_chunks",
