@@ -20,6 +20,7 @@ from bnode.service.routes.access import authorise
 from bnode.service.routes.capacity import hold_stream
 from bnode.service.routes.context import Service
 from bnode.service.routes.gate import Gate
+from bnode.service.routes.outages import handle_outages
 from bnode.service.routes.problems import handle_errors
 
 ROUTES = (datasets, jobs, monitoring, prediction, report, resuming, system, tokens)
@@ -31,6 +32,7 @@ def create_app(service: Service, host: str) -> FastAPI:
     app.state.service = service
     service.catalog.uploads.sweep()
     handle_errors(app)
+    handle_outages(app)
     app.add_middleware(Gate, listening_on=host, allowed_hosts=service.settings.allowed_hosts)
     for routes in (*ROUTES, *DOWNLOADS):
         checks = [Depends(authorise), *([Depends(hold_stream)] if routes in DOWNLOADS else [])]

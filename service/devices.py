@@ -47,10 +47,7 @@ class Hardware:
 
     def candidates(self, request: str) -> list[str]:
         """The devices that would satisfy a spec's `run.device`."""
-        if request == CPU or (request == "auto" and not self.gpus):
-            return [CPU]
-        found = [gpu for gpu in self.gpus if request in ("auto", "cuda", gpu)]
-        if not found:
+        if not (found := matching(request, list(self.gpus))):
             cause = f" ({self.fault})" if self.fault else ""
             raise NoSuchDeviceError(
                 f"The server has no device {request}{cause}: choose from "
@@ -67,6 +64,12 @@ class Hardware:
             memory_used_bytes=memory.total - memory.available,
         )
         return [*(_describe_gpu(*gpu) for gpu in self.gpus.items()), cpu]
+
+
+def matching(request: str, gpus: list[str]) -> list[str]:
+    if request == CPU or (request == "auto" and not gpus):
+        return [CPU]
+    return [gpu for gpu in gpus if request in ("auto", "cuda", gpu)]
 
 
 def visible_gpus(uuids: list[str], listed: str | None) -> list[str]:

@@ -16,7 +16,11 @@ from bnode.service.database.migrations import upgrade
 from bnode.service.devices import Hardware
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.context import Service
+from bnode.service.scheduling.executor import Executor
 from bnode.service.scheduling.local import LocalExecutor
+from bnode.service.scheduling.ray.cluster import Cluster
+from bnode.service.scheduling.ray.executor import RayExecutor
+from bnode.service.scheduling.ray.head import Head
 from bnode.service.scheduling.scheduler import Scheduler
 from bnode.service.settings import Settings, StartupError
 
@@ -41,7 +45,7 @@ class Server(uvicorn.Server):
     def run_until_stopped(self, *, scheduling: bool = True) -> None:
         """Running jobs go on after it returns, and the next server finds them."""
         service = self._service
-        executor = LocalExecutor(service.settings, service.hardware)
+        executor = executor_for(service)
         scheduler = Scheduler(service.settings, service.database, executor, service.hardware)
         with closing(service.database), scheduler.running() if scheduling else nullcontext():
             self.run(sockets=[self._listener])
@@ -67,6 +71,11 @@ class Server(uvicorn.Server):
 
 
 def open_service(settings: Settings) -> Service:
+    if settings.ray_address and not settings.database_url:
+        raise StartupError(
+            "BNODE_RAY_ADDRESS needs BNODE_DATABASE_URL too, as machines cannot share SQLite."
+        )
+    cluster = Cluster(Head(settings.ray_address)) if settings.ray_address else None
     try:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (settings.home / "start.lock").open("w") as lock:
@@ -80,7 +89,13 @@ def open_service(settings: Settings) -> Service:
     except DatabaseError as error:
         raise StartupError(explain_failure(settings, error)) from None
     hardware = Hardware.discover()
-    return Service(settings, database, hardware, Predictors(hardware), token)
+    return Service(settings, database, cluster or hardware, Predictors(hardware), token)
+
+
+def executor_for(service: Service) -> Executor:
+    if isinstance(service.hardware, Hardware):
+        return LocalExecutor(service.settings, service.hardware)
+    return RayExecutor(service.settings, service.hardware)
 
 
 def _listen(host: str, port: int) -> socket.socket:

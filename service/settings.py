@@ -12,6 +12,7 @@ from bnode.posterior.stores import LocalStore, Store
 LEAST = {
     "cpu_slots": 1,
     "gpu_slots": 1,
+    "ray_cpus": 1,
     "max_retries": 0,
     "heartbeat_seconds": 2,
     "stall_seconds": 1,
@@ -44,6 +45,9 @@ class Settings:
     """The names under which the server is reached, each with its port if it has an unusual one."""
     database_url: str | None = field(default=None, repr=False)
     """Of PostgreSQL. It may hold a password, so `environment` leaves it out."""
+    ray_address: str | None = None
+    ray_cpus: int = 1
+    """The cores that a job on the CPU asks of Ray."""
 
     @classmethod
     def from_environment(cls, home: Path | None = None) -> "Settings":
@@ -55,6 +59,7 @@ class Settings:
             home,
             data_folder.expanduser().resolve(),
             allowed_hosts=_allowed_hosts(),
+            ray_address=os.environ.get("BNODE_RAY_ADDRESS", "").strip() or None,
             database_url=os.environ.get("BNODE_DATABASE_URL", "").strip() or None,
             **given,
         )

@@ -13,7 +13,7 @@ import sys
 from sqlalchemy.exc import DBAPIError
 
 from bnode.service.database import jobs
-from bnode.service.database.connection import Database
+from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import State
 from bnode.service.recorder import JobTakenError, Recorder
 from bnode.service.redaction import filter_stderr, printable_lines, redact
@@ -35,8 +35,11 @@ def main(job_id: str, attempt: str) -> None:
 
 
 def _work(settings: Settings, recorder: Recorder) -> None:
-    with recorder.job() as (_, job):
+    with recorder.job() as (session, job):
+        if job.worker_pid is not None:  # A cluster that has lost its memory can start one twice.
+            raise JobTakenError(f"Attempt {job.attempt} at job {job.id} has a worker already.")
         job.worker_host, job.worker_pid = socket.gethostname(), os.getpid()
+        job.waiting_for, job.heartbeat_at = None, now(session)
         logger.info("Attempt %d at job %s, on %s", job.attempt, job.id, job.device)
     evaluation = failure = None
     with recorder.recording():

@@ -11,6 +11,7 @@ import pytest
 SOURCES = {
     "initdb": "install PostgreSQL (Debian: apt-get install postgresql) and add its bin/ to PATH",
     "ip": "install iproute2 (Debian: apt-get install iproute2)",
+    "unshare": "install util-linux, on Linux",
     "weed": "install SeaweedFS (micromamba create -p DIR -c conda-forge seaweedfs) and add "
     "DIR/bin to PATH",
 }

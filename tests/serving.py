@@ -35,6 +35,15 @@ SMALL_JOB = {
     "sampler": {"type": "sgld", "step_size": 0.05},
     "run": {"steps": 200, "burn_in": 100, "thin": 10, "seed": 3, "device": "cpu"},
 }
+LINEAR_JOB = SMALL_JOB | {
+    "model": {
+        "layers": [
+            {"type": "max_pool", "size": 4},
+            {"type": "flatten"},
+            {"type": "dense", "units": 10},
+        ]
+    }
+}
 ENDLESS_JOB = SMALL_JOB | {"run": {"steps": 10**7, "burn_in": 0, "thin": 5, "device": "cpu"}}
 
 

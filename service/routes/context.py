@@ -14,9 +14,9 @@ from bnode.data.catalog import Catalog
 from bnode.service.database import jobs
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import Job
-from bnode.service.devices import Hardware
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.problems import InvalidRequestError
+from bnode.service.scheduling.inventory import Inventory
 from bnode.service.settings import Settings
 
 
@@ -24,7 +24,7 @@ from bnode.service.settings import Settings
 class Service:
     settings: Settings
     database: Database
-    hardware: Hardware
+    hardware: Inventory
     predictors: Predictors
     token: str = field(repr=False)
     stopping: threading.Event = field(default_factory=threading.Event)

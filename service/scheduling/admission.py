@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from rich.filesize import decimal
 
-from bnode.service.devices import CPU, Hardware, NoSuchDeviceError
+from bnode.service.devices import CPU, NoSuchDeviceError
+from bnode.service.scheduling.inventory import Inventory
 from bnode.spec import estimate
 from bnode.spec.resolve import Resolved
 from bnode.spec.section import Mistake, SpecError
@@ -44,7 +45,7 @@ class Admission(NamedTuple):
         ]
 
 
-def admit(resolved: Resolved, hardware: Hardware) -> Admission:
+def admit(resolved: Resolved, hardware: Inventory) -> Admission:
     spec, dataset = resolved
     try:
         devices = hardware.candidates(spec.run.device)

@@ -15,6 +15,8 @@ from pathlib import Path
 
 from bnode.service.database.tables import Job
 from bnode.service.devices import CPU, Hardware
+from bnode.service.scheduling.executor import Ended, exit_words
+from bnode.service.scheduling.placement import Room
 from bnode.service.settings import Settings, environment_without_token
 
 
@@ -22,6 +24,12 @@ class LocalExecutor:
     def __init__(self, settings: Settings, hardware: Hardware) -> None:
         self._settings, self._hardware, self.pool = settings, hardware, socket.gethostname()
         self._children: dict[Path, subprocess.Popen[bytes]] = {}
+
+    def rooms(self) -> list[Room]:
+        return [
+            Room(device, self._settings.cpu_slots if device.id == CPU else self._settings.gpu_slots)
+            for device in self._hardware.describe()
+        ]
 
     def start(self, job: Job) -> None:
         path = self._pid_file(job)
@@ -52,15 +60,12 @@ class LocalExecutor:
             )
             lock.write(str(child.pid))
 
-    def ending(self, job: Job) -> str | None:
+    def inspect(self, job: Job) -> Ended | None:
         if not self._is_here(job) or _is_locked(path := self._pid_file(job)):
             return None
         if path not in self._children:
-            return "ended while no server was watching"
-        code = self._children[path].wait()
-        if code == -signal.SIGKILL:
-            return "was killed, perhaps by the system for lack of memory"
-        return f"ended on signal {-code}" if code < 0 else f"exited with status {code}"
+            return Ended("ended while no server was watching")
+        return Ended(exit_words(self._children[path].wait()))
 
     def kill(self, job: Job) -> None:
         if self._is_here(job) and _is_locked(path := self._pid_file(job)):
@@ -70,7 +75,7 @@ class LocalExecutor:
 
     def tidy(self) -> None:
         """Collects the processes that have ended, which would otherwise linger as zombies."""
-        # One that was seen to have ended a round ago has had its `ending` asked for by now.
+        # One that was seen to have ended a round ago has been inspected by now.
         children = self._children.items()
         self._children = {path: child for path, child in children if child.returncode is None}
         for child in self._children.values():

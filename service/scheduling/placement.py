@@ -20,6 +20,7 @@ class Decision(NamedTuple):
     job: Job
     device: str | None
     waiting_for: str | None
+    whole_gpu: bool = False
 
 
 @dataclass
@@ -29,14 +30,20 @@ class Room:
     jobs: list[Job] = field(default_factory=list)
     promised_to: Job | None = None
     """A job that waits for it. Nothing behind that one may slip in, or it could wait for ever."""
+    whole_gpus: bool = False
+    """Each slot is a card of its own."""
+    closed: str | None = None
+    """What every job has to wait for."""
 
     def obstacle(self, job: Job) -> str | None:
         name = self.device.id
+        if self.closed:
+            return self.closed
         if self.promised_to:
             return f"job {self.promised_to.id}, which is ahead of it for {name}"
         if len(self.jobs) >= self.slots:
             return f"a slot on {name}"
-        if name == CPU:
+        if name == CPU or self.whole_gpus:
             return None
         if self.jobs and not all(each.shares_gpu for each in (job, *self.jobs)):
             return f"{name} to be free, as one of the jobs needs it whole"
@@ -45,6 +52,9 @@ class Room:
         if not self.could_hold(job):
             return f"{decimal(_least(job))} of {name} that other programs hold"
         return None
+
+    def is_too_small_for(self, job: Job) -> bool:
+        return (self.device.memory_total_bytes or math.inf) < job.estimate_bytes
 
     def could_hold(self, job: Job) -> bool:
         """Whether it would fit if our own jobs were gone."""
@@ -74,12 +84,14 @@ def place(
         except NoSuchDeviceError as error:
             yield Decision(job, None, f"a device. {error}")
             continue
+        suitable = [room for room in suitable if not room.is_too_small_for(job)] or suitable
         suitable.sort(key=lambda room: len(room.jobs))
         if chosen := next((room for room in suitable if not room.obstacle(job)), None):
             chosen.jobs.append(job)
-            yield Decision(job, chosen.device.id, None)
+            yield Decision(job, chosen.device.id, None, chosen.whole_gpus)
             continue
-        yield Decision(job, None, ", or ".join(str(room.obstacle(job)) for room in suitable))
+        obstacles = dict.fromkeys(str(room.obstacle(job)) for room in suitable)
+        yield Decision(job, None, ", or ".join(obstacles))
         for room in suitable:
             if room.could_hold(job):
                 room.promised_to = room.promised_to or job

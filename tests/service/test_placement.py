@@ -67,6 +67,13 @@ def test_a_job_that_waits_for_other_programs_holds_nobody_up():
     assert waits == {"large": "12.9 GB of cuda:0 that other programs hold", "small": "cuda:0"}
 
 
+def test_a_job_waits_for_a_gpu_that_is_large_enough_rather_than_take_one_that_is_not():
+    small = gpu(name="cuda:1")
+    small.device.memory_total_bytes = 4 * GIB
+    waits = outcome([job("large", gib=12, device="auto")], gpu(job("running", gib=8)), small)
+    assert waits == {"large": "12.9 GB of cuda:0 that other jobs hold"}
+
+
 def test_a_job_that_outgrew_its_share_gets_the_gpu_alone():
     whole, small = job("whole", shares_gpu=False), job("small")
     assert "needs it whole" in outcome([whole], gpu(small))["whole"]

@@ -17,7 +17,7 @@ from bnode.service.database.connection import Database, now
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, StartupError
 from tests.postgres import PASSWORD
-from tests.serving import SMALL_JOB, LiveServer, until
+from tests.serving import LINEAR_JOB, LiveServer, until
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_two_servers_run_each_job_once_and_outlast_a_restart_of_the_database(pos
     environment = {"BNODE_DATABASE_URL": postgres.new_database(), "CUDA_VISIBLE_DEVICES": ""}
     with LiveServer(tmp_path, **environment) as one, LiveServer(tmp_path, **environment) as other:
         with ThreadPoolExecutor(2) as pool:
-            options = {"json": SMALL_JOB, "headers": {"Idempotency-Key": "once"}}
+            options = {"json": LINEAR_JOB, "headers": {"Idempotency-Key": "once"}}
             answers = pool.map(lambda each: each.http.post("/v1/jobs", **options), (one, other))
             (first,) = {answer.json()["id"] for answer in answers}
         endless = other.start_drawing()
@@ -115,7 +115,7 @@ def test_two_servers_run_each_job_once_and_outlast_a_restart_of_the_database(pos
 
         postgres.stop()
         try:
-            assert one.http.get("/v1/jobs").status_code >= 500
+            assert one.http.get("/v1/jobs").status_code == 503
         finally:
             postgres.start()
         draws = one.client.job(endless["id"])["draws"]

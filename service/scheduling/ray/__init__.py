@@ -1,0 +1,1 @@
+"""Runs jobs on a Ray cluster, over HTTP. No process of bnode's ever imports Ray."""

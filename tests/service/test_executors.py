@@ -1,0 +1,82 @@
+"""What the scheduler asks of an executor. test_ray.py holds Ray's to the same contract."""
+
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from bnode.service.database import jobs
+from bnode.service.database.tables import State
+from bnode.service.scheduling.executor import Ended
+from bnode.service.server import executor_for
+from tests.serving import until
+
+
+class ExecutorContract:
+    @pytest.fixture
+    def attempt(self, service, enqueue, monkeypatch):
+        """The first at a job, on record but not started."""
+        monkeypatch.setenv("BNODE_TOKEN", "for the server alone")
+        executor, job_id = executor_for(service), enqueue()
+
+        def job(**changes):
+            with service.database.writing() as session:
+                found = jobs.find(session, job_id)
+                for name, value in changes.items():
+                    setattr(found, name, value)
+            return found
+
+        def ended(job):
+            executor.tidy()
+            return isinstance(found := executor.inspect(job), Ended) and found
+
+        def start():
+            executor.start(job())
+            return psutil.Process(until(lambda: job().worker_pid))
+
+        with service.database.writing() as session:
+            jobs.start(session, jobs.find(session, job_id), "cpu", executor.pool)
+        yield SimpleNamespace(executor=executor, job=job, ended=ended, start=start)
+        job(state=State.CANCELLED)
+
+    def test_it_has_an_empty_room_for_each_device(self, service):
+        rooms = executor_for(service).rooms()
+        assert [room.device.id for room in rooms] == [d.id for d in service.hardware.describe()]
+        assert all(room.slots and not room.jobs and not room.closed for room in rooms)
+
+    def test_a_worker_is_kept_from_gpus_and_the_token_and_its_death_is_told(self, service, attempt):
+        worker = attempt.start()
+        assert worker.environ()["CUDA_VISIBLE_DEVICES"] == ""
+        assert "BNODE_TOKEN" not in worker.environ()
+        assert worker.cmdline()[-2:] == [attempt.job().id, "1"]
+        assert "Attempt 1" in service.settings.log_file(attempt.job().id).read_text()
+        assert attempt.executor.inspect(attempt.job()) is None
+        worker.kill()
+        ended = until(lambda: attempt.ended(attempt.job()))
+        assert ended == Ended("was killed, perhaps by the system for lack of memory", at_fault=True)
+
+    def test_a_later_server_of_its_pool_adopts_a_worker_and_can_end_it(self, service, attempt):
+        worker, later = attempt.start(), executor_for(service)
+        job = attempt.job()
+        assert later.inspect(job) is None
+        later.kill(job)
+        until(lambda: attempt.ended(job))
+        assert not worker.is_running()
+        assert later.inspect(attempt.job(pool="elsewhere")) is None
+
+    @pytest.mark.parametrize(
+        ("change", "words"), [({"attempt": 2}, "is over"), ({"worker_pid": 2**30}, "has a worker")]
+    )
+    def test_a_worker_that_comes_late_changes_nothing(self, service, attempt, change, words):
+        late, before = attempt.job(), attempt.job(**change)
+        attempt.executor.start(late)
+        assert until(lambda: attempt.ended(late)).how == "exited with status 1"
+        assert words in service.settings.log_file(late.id).read_text()
+        assert (attempt.job().worker_host, attempt.job().heartbeat_at) == (
+            None,
+            before.heartbeat_at,
+        )
+
+
+class TestLocalExecutor(ExecutorContract):
+    pass
