@@ -1,14 +1,21 @@
 """Columns of metrics as JSON can carry them, thinned for a chart if need be."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from bnode.service.database.metrics import Column
 
+# Thinning holds this many at a time, which the processor's cache has room for.
+BLOCK_STEPS = 1 << 16
+
 Numbers = list[int | float | None]
+Read = Callable[[str, range], Column]
+"""A metric's values at those steps."""
 
 
 class Series(BaseModel):
@@ -22,20 +29,41 @@ class Series(BaseModel):
     """When thinned, the greatest value in each bucket, so that no spike is lost."""
 
 
-def to_series(steps: range, columns: Mapping[str, Column], points: int | None) -> Series:
+def to_series(steps: range, names: Sequence[str], read: Read, points: int | None) -> Series:
     if points is None or points >= len(steps):
-        values = {name: json_numbers(name, column) for name, column in columns.items()}
+        values = {name: json_numbers(name, read(name, steps)) for name in names}
         return Series(step=list(steps), values=values)
     edges = np.arange(points + 1) * len(steps) // points
     values, low, high = {}, {}, {}
-    for name, column in columns.items():
-        known = ~np.isnan(column)
-        totals = np.add.reduceat(np.where(known, column, 0), edges[:-1])
-        with np.errstate(invalid="ignore"):
-            values[name] = json_numbers(name, totals / np.add.reduceat(known, edges[:-1]))
-        low[name] = json_numbers(name, np.fmin.reduceat(column, edges[:-1]))
-        high[name] = json_numbers(name, np.fmax.reduceat(column, edges[:-1]))
+    for name in names:
+        thinned = _thin(steps, partial(read, name), edges)
+        values[name], low[name], high[name] = (json_numbers(name, part) for part in thinned)
     return Series(step=(steps.start + edges[1:] - 1).tolist(), values=values, low=low, high=high)
+
+
+def count_numbers(steps: range, names: Sequence[str], points: int | None) -> int:
+    """Of the values in the series that these would make."""
+    return len(names) * (len(steps) if points is None or points >= len(steps) else 3 * points)
+
+
+def _thin(
+    steps: range, read: Callable[[range], Column], edges: NDArray[np.int64]
+) -> tuple[Column, Column, Column]:
+    """Each bucket's mean, least and greatest. A bucket may reach over several blocks."""
+    totals, counts = np.zeros(len(edges) - 1), np.diff(edges)
+    low, high = np.full((2, len(totals)), np.nan)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for first in range(0, len(steps), BLOCK_STEPS):
+            block = read(steps[first : first + BLOCK_STEPS])
+            met = slice(edges.searchsorted(first + 1) - 1, edges.searchsorted(first + len(block)))
+            starts = np.maximum(edges[met] - first, 0)
+            low[met] = np.fmin(low[met], np.fmin.reduceat(block, starts))
+            high[met] = np.fmax(high[met], np.fmax.reduceat(block, starts))
+            if (missing := np.isnan(block)).any():
+                counts[met] -= np.add.reduceat(missing, starts)
+                block = np.where(missing, 0, block)
+            totals[met] += np.add.reduceat(block, starts)
+        return totals / counts, low, high
 
 
 def json_numbers(name: str, column: Column) -> Numbers:

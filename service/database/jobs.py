@@ -16,6 +16,10 @@ def find(session: Session, job_id: str) -> Job | None:
     return session.scalar(select(Job).where(Job.id == job_id))
 
 
+def state_of(session: Session, job_id: str) -> str | None:
+    return session.scalar(select(Job.state).where(Job.id == job_id))
+
+
 def find_attempt(session: Session, job_id: str, attempt: int) -> Job | None:
     """The job, if that attempt is the one that runs it."""
     return session.scalar(select(Job).filter_by(id=job_id, attempt=attempt, state=State.RUNNING))
@@ -32,15 +36,6 @@ def in_state(session: Session, state: State) -> Sequence[Job]:
 
 def count(session: Session, state: State) -> int:
     return session.execute(select(func.count()).where(Job.state == state)).scalar_one()
-
-
-def newest(session: Session, state: State | None, before: int | None, limit: int) -> Sequence[Job]:
-    query = select(Job).order_by(Job.number.desc()).limit(limit)
-    if state is not None:
-        query = query.where(Job.state == state)
-    if before is not None:
-        query = query.where(Job.number < before)
-    return session.scalars(query).all()
 
 
 def events_after(session: Session, job_id: str, event_id: int) -> Sequence[Event]:

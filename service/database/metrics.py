@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.tables import MetricChunk
@@ -16,6 +16,14 @@ CHUNK_STEPS = 1024
 VALUE = np.dtype("<f8")
 
 Column = NDArray[np.float64]
+
+# Built once: a long metric is read in many blocks, and building costs as much as reading one.
+_CHUNKS = (
+    select(MetricChunk.data)
+    .filter_by(job_id=bindparam("job_id"), chain=bindparam("chain"), name=bindparam("name"))
+    .where(MetricChunk.first_step >= bindparam("start"), MetricChunk.first_step < bindparam("stop"))
+    .order_by(MetricChunk.first_step)
+)
 
 
 def write(session: Session, job_id: str, first_step: int, columns: Mapping[str, Column]) -> None:
@@ -48,13 +56,9 @@ def names(session: Session, job_id: str) -> Sequence[str]:
 
 def read(session: Session, job_id: str, chain: int, name: str, steps: range) -> Column:
     start = _chunk_start(steps.start)
-    query = (
-        select(MetricChunk.data)
-        .where(MetricChunk.job_id == job_id, MetricChunk.chain == chain, MetricChunk.name == name)
-        .where(MetricChunk.first_step >= start, MetricChunk.first_step < steps.stop)
-        .order_by(MetricChunk.first_step)
-    )
-    values = np.frombuffer(b"".join(session.scalars(query)), dtype=VALUE)
+    wanted = {"job_id": job_id, "chain": chain, "name": name, "start": start, "stop": steps.stop}
+    chunks = session.connection().execute(_CHUNKS, wanted).scalars().all()
+    values = np.frombuffer(b"".join(chunks), dtype=VALUE)
     return values[steps.start - start :][: len(steps)]
 
 

@@ -7,12 +7,15 @@ import hashlib
 import secrets
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.connection import now
 from bnode.service.database.tables import Token
 from bnode.service.redaction import TOKEN_PREFIX
+
+# Built once, as it is asked at every request.
+_READ_ONLY = select(Token.read_only).where(Token.sha256 == bindparam("sha256"))
 
 
 def create(session: Session, name: str, *, read_only: bool) -> tuple[Token, str]:
@@ -23,8 +26,9 @@ def create(session: Session, name: str, *, read_only: bool) -> tuple[Token, str]
     return token, secret
 
 
-def find(session: Session, secret: str) -> Token | None:
-    return session.scalar(select(Token).where(Token.sha256 == _hash(secret)))
+def is_read_only(session: Session, secret: str) -> bool | None:
+    """None if there is no such token."""
+    return session.connection().scalar(_READ_ONLY, {"sha256": _hash(secret)})
 
 
 def by_name(session: Session) -> Sequence[Token]:

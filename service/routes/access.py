@@ -6,7 +6,6 @@ from http import HTTPStatus
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from bnode.service.database import tokens
@@ -40,14 +39,8 @@ async def access_of(service: Service, credential: str) -> Access:
         return Access.NONE
     if secrets.compare_digest(credential.encode(), service.token.encode()):
         return Access.OWNER
-    return await run_in_threadpool(_named_access, service, credential)
-
-
-def _named_access(service: Service, credential: str) -> Access:
-    with service.database.reading() as session:
-        if (token := tokens.find(session, credential)) is None:
-            return Access.NONE
-    return Access.READ if token.read_only else Access.FULL
+    read_only = await service.look_up(lambda session: tokens.is_read_only(session, credential))
+    return {None: Access.NONE, True: Access.READ, False: Access.FULL}[read_only]
 
 
 async def authorise(service: TheService, credential: Credential, request: Request) -> Access:

@@ -1,12 +1,13 @@
 """What every route is handed: the running service, and the job meant."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 from sqlalchemy.orm import Session
 
@@ -18,6 +19,9 @@ from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.scheduling.inventory import Inventory
 from bnode.service.settings import Settings
+from bnode.service.shared_reads import SharedReads
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,25 @@ class Service:
     """Set at shutdown, which open event streams would otherwise hold up."""
     streams: set[Request] = field(default_factory=set)
     """The open event streams and downloads. Only the event loop touches it."""
+    pages: SharedReads = field(default_factory=SharedReads)
+    """Of the list of jobs, whose first every client polls for."""
 
     @property
     def catalog(self) -> Catalog:
         return Catalog(self.settings.data_folder, self.settings.uploads_folder)
+
+    async def look_up(self, query: Callable[[Session], Found]) -> Found:
+        """For the small, indexed reads that clients poll for.
+
+        A reader of SQLite waits for nobody, so it needs no thread. In threads, which hand over
+        Python's lock at every row, the same reads cost several times as much under load.
+        """
+
+        def read() -> Found:
+            with self.database.reading() as session:
+                return query(session)
+
+        return await run_in_threadpool(read) if self.settings.database_url else read()
 
 
 async def _service(request: Request) -> Service:
@@ -45,10 +64,14 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
+def no_such_job(job_id: str) -> HTTPException:
+    message = f"There is no job {job_id!r:.60}: `bnode jobs` and GET /v1/jobs list them."
+    return HTTPException(HTTPStatus.NOT_FOUND, message)
+
+
 def existing_job(session: Session, job_id: str) -> Job:
     if (job := jobs.find(session, job_id)) is None:
-        message = f"There is no job {job_id!r:.60}: `bnode jobs` and GET /v1/jobs list them."
-        raise HTTPException(HTTPStatus.NOT_FOUND, message)
+        raise no_such_job(job_id)
     return job
 
 

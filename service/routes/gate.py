@@ -49,8 +49,6 @@ class Gate:
                 "address behind a proxy, add the name, with any port, to BNODE_ALLOWED_HOSTS and "
                 "restart the server.",
             )
-        if "\0" in scope["path"]:  # PostgreSQL cannot even look for such text.
-            return problem(HTTPStatus.NOT_FOUND, "No id or name holds %00: check the path.")
         return None
 
     def _is_own(self, origin: str, host: str) -> bool:

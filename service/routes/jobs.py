@@ -3,64 +3,27 @@
 import hashlib
 import json
 import shutil
-from datetime import datetime
+from functools import partial
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
+from sqlalchemy.orm import Session
 
 from bnode.service.database import jobs
-from bnode.service.database.tables import Job, State
+from bnode.service.database.tables import State
 from bnode.service.routes.body import JSON_BODY, Document
 from bnode.service.routes.capacity import check_queue
-from bnode.service.routes.context import Parameters, TheJob, TheService, existing_job
+from bnode.service.routes.context import Parameters, TheService, existing_job, no_such_job
+from bnode.service.routes.job_views import LISTING, JobPage, JobView, view_json
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.validation import Validation, examine_for, validate
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 
-class Worker(BaseModel):
-    host: str
-    pid: int
-
-
-class JobView(BaseModel):
-    id: str
-    name: str
-    state: State
-    waiting_for: str | None
-    attempt: int
-    step: int
-    total_steps: int
-    checkpoint_step: int | None
-    draws: int
-    device: str | None
-    engine: str | None
-    engine_reason: str | None
-    worker: Worker | None
-    error: str | None
-    warnings: list[str]
-    submitted_at: datetime
-    started_at: datetime | None
-    cancel_requested_at: datetime | None
-    finished_at: datetime | None
-    spec: dict[str, Any]
-
-    @classmethod
-    def of(cls, job: Job) -> "JobView":
-        worker = {"host": job.worker_host, "pid": job.worker_pid} if job.worker_pid else None
-        columns = {name: getattr(job, name) for name in cls.model_fields.keys() - {"worker"}}
-        return cls.model_validate(columns | {"worker": worker})
-
-
-class JobPage(BaseModel):
-    items: list[JobView]
-    next_cursor: int | None
-
-
-class Listing(Parameters):
+class PageQuery(Parameters):
     state: State | None = None
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
     cursor: Annotated[int, Field(ge=1, lt=2**63)] | None = None
@@ -95,19 +58,18 @@ def validate_job(service: TheService, document: Document) -> Validation:
     return validate(service, document)
 
 
-@router.get("")
-def list_jobs(service: TheService, query: Annotated[Listing, Query()]) -> JobPage:
+@router.get("", response_model=JobPage)
+async def list_jobs(service: TheService, query: Annotated[PageQuery, Query()]) -> Response:
     """Newest first."""
-    with service.database.reading() as session:
-        found = jobs.newest(session, query.state, query.cursor, query.limit + 1)
-    page = found[: query.limit]
-    cursor = page[-1].number if len(found) > len(page) else None
-    return JobPage(items=[JobView.of(job) for job in page], next_cursor=cursor)
+    read = partial(service.look_up, partial(_page, query))
+    return _json(await service.pages.get(query.model_dump_json(), read))
 
 
-@router.get("/{job_id}")
-def show_job(job: TheJob) -> JobView:
-    return JobView.of(job)
+@router.get("/{job_id}", response_model=JobView)
+async def show_job(service: TheService, job_id: str) -> Response:
+    if (row := await service.look_up(lambda session: LISTING.find(session, job_id))) is None:
+        raise no_such_job(job_id)
+    return _json(view_json(row))
 
 
 @router.post("/{job_id}/cancel")
@@ -132,3 +94,15 @@ def delete_job(service: TheService, job_id: str) -> None:
         session.delete(job)
     if (folder := service.settings.job_folder(job.id)).exists():
         shutil.rmtree(folder)
+
+
+def _page(query: PageQuery, session: Session) -> bytes:
+    found = LISTING.newest(session, query.state, query.cursor, query.limit + 1)
+    page = found[: query.limit]
+    cursor = page[-1]["number"] if len(found) > len(page) else None
+    items = ",".join(map(view_json, page))
+    return f'{{"items":[{items}],"next_cursor":{json.dumps(cursor)}}}'.encode()
+
+
+def _json(content: str | bytes) -> Response:
+    return Response(content, media_type="application/json")

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import Field
+from sqlalchemy.orm import Session
 
 from bnode.service.database import jobs, metrics
 from bnode.service.database.tables import FINISHED, Event
@@ -18,16 +19,16 @@ from bnode.service.routes.capacity import hold_stream
 from bnode.service.routes.context import (
     CommaSeparated,
     Parameters,
-    Service,
     TheJob,
     TheService,
     check_chains,
 )
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.series import Series, to_series
+from bnode.service.series import Series, count_numbers, to_series
 from bnode.spec.section import MAX_STEPS
 
 EVENT_POLL_SECONDS = 0.2
+MAX_NUMBERS = 5_000_000
 LOG_CHUNK_BYTES = 1 << 16
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["monitoring"])
@@ -58,11 +59,15 @@ def read_metrics(
         if known and (unknown := [name for name in query.names if name not in known]):
             message = f"This job has no metric {unknown[0]!r:.60}: choose from {', '.join(known)}."
             raise InvalidRequestError("names", message)
-        columns = {
-            name: metrics.read(session, job.id, query.chain, name, steps)
-            for name in query.names or known
-        }
-    return to_series(steps, columns, query.points)
+        names = query.names or known
+        if count_numbers(steps, names, query.points) > MAX_NUMBERS:
+            raise InvalidRequestError(
+                "points",
+                f"The answer would hold over {MAX_NUMBERS:,} numbers: ask for fewer points, names "
+                "or steps, or take them all from metrics.csv.",
+            )
+        read = partial(metrics.read, session, job.id, query.chain)
+        return to_series(steps, names, read, query.points)
 
 
 @router.get("/events", response_class=EventSourceResponse, dependencies=[Depends(hold_stream)])
@@ -74,7 +79,7 @@ async def stream_events(
 ) -> AsyncIterator[ServerSentEvent]:
     """`state`, `warning` and `progress` events. The stream ends when the job does."""
     while not service.stopping.is_set() and await access_of(service, credential):
-        events, finished = await run_in_threadpool(_poll, service, job.id, last_event_id)
+        events, finished = await service.look_up(partial(_poll, job.id, last_event_id))
         for event in events:
             last_event_id = event.id
             yield ServerSentEvent(id=str(event.id), event=event.kind, data=event.data)
@@ -91,10 +96,9 @@ def read_log(service: TheService, job: TheJob) -> StreamingResponse:
     return StreamingResponse(chunks, media_type="text/plain", headers=headers)
 
 
-def _poll(service: Service, job_id: str, after: int) -> tuple[Sequence[Event], bool]:
-    with service.database.reading() as session:
-        job = jobs.find(session, job_id)
-        return jobs.events_after(session, job_id, after), job is None or job.state in FINISHED
+def _poll(job_id: str, after: int, session: Session) -> tuple[Sequence[Event], bool]:
+    state = jobs.state_of(session, job_id)
+    return jobs.events_after(session, job_id, after), state is None or state in FINISHED
 
 
 def _read_chunks(path: Path) -> Iterator[bytes]:

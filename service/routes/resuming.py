@@ -9,7 +9,7 @@ from bnode.service.database.tables import FINISHED, State
 from bnode.service.routes.body import OptionalDocument, json_body, parsed_as
 from bnode.service.routes.capacity import check_queue
 from bnode.service.routes.context import TheService, existing_job
-from bnode.service.routes.jobs import JobView
+from bnode.service.routes.job_views import JobView
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.validation import examine_for
 from bnode.spec.extension import Changes, revise

@@ -21,6 +21,7 @@ from bnode.service.database import jobs, metrics
 from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import Event, Job, State, Table
 from bnode.service.recorder import JobTakenError, Recorder
+from bnode.service.routes.job_views import LISTING
 
 REPEATED = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 UPGRADE = """
@@ -102,7 +103,7 @@ def test_large_integers_and_numbers_that_are_not_finite_are_kept(service, enqueu
         assert repr(jobs.find(session, job_id).evaluation) == repr(report)
         assert repr(session.scalar(select(func.sum(Job.step)))) == repr(2**62 + 1)
         assert [event.kind for event in jobs.events_after(session, job_id, 2**39)] == ["late"]
-        assert len(jobs.newest(session, None, 2**63 - 1, 10)) == 1
+        assert len(LISTING.newest(session, None, 2**63 - 1, 10)) == 1
 
 
 def test_deleting_a_job_deletes_what_belongs_to_it(service, enqueue):

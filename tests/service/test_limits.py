@@ -1,8 +1,12 @@
 import http.client
+from contextlib import closing
 
 import pytest
 
 from bnode.client import ApiError
+from bnode.service.database import jobs
+from bnode.service.database.connection import Database
+from bnode.service.settings import Settings
 from tests.serving import SMALL_JOB, idle_server, until
 
 FLATTEN, HEAD = {"type": "flatten"}, {"type": "dense", "units": 10}
@@ -52,6 +56,16 @@ def test_streams_are_limited_and_each_gives_its_place_back(small, queued):
     streams.pop().close()
     until(lambda: small.http.get(f"{path}/metrics.csv").is_success, seconds=20)
     streams.pop().close()
+
+
+def test_too_many_metrics_for_one_answer_are_refused_with_the_way_to_get_them(small, queued):
+    with (
+        closing(Database(Settings.from_environment(small.home))) as database,
+        database.writing() as session,
+    ):
+        jobs.find(session, queued).step = 10**9
+    with pytest.raises(ApiError, match=r"points: .* 5,000,000 numbers.*metrics\.csv"):
+        small.client.metrics(queued, ["loss"])
 
 
 def test_a_large_body_is_refused_before_it_is_sent_or_as_it_arrives(small):

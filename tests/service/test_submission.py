@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from tests.serving import SMALL_JOB
+from tests.serving import SMALL_JOB, idle_server
 
 
 def refused(server, status=422, **request):
@@ -88,6 +88,12 @@ def test_a_repeated_idempotency_key_gives_the_same_job(server):
     assert problem["errors"][0]["field"] == "Idempotency-Key"
     server.client.cancel(job_id)
     server.client.wait(job_id)
+
+
+def test_a_job_is_the_same_when_submitted_listed_and_shown(tmp_path):
+    with idle_server(tmp_path) as idle:
+        job = idle.client.submit(SMALL_JOB | {"name": '"}, 猫 \\'})
+        assert job == idle.client.job(job["id"]) == next(idle.client.jobs())
 
 
 def test_unknown_jobs_routes_and_parameters_are_explained(server):
