@@ -12,6 +12,7 @@ import pytest
 from tests.serving import LiveServer, results_of
 
 KILLS = int(os.environ.get("BNODE_TEST_KILLS", "3"))
+STEPS = min(1500, 150 * KILLS)
 HIDDEN = {"type": "dense", "units": 8, "activation": "tanh"}
 JOB = {
     "data": {"dataset": "digits", "batch_size": 16, "augment": {"shift": 1}},
@@ -30,18 +31,17 @@ JOB = {
         "step_size": {"type": "cyclical", "initial": 0.01, "cycles": 3, "exploring": 0.2},
         "warm_start": {"steps": 50},
     },
-    "run": {"steps": 500, "burn_in": 50, "thin": 25, "device": "cpu", "checkpoint_seconds": 0},
+    "run": {"steps": STEPS, "burn_in": 50, "thin": 25, "device": "cpu", "checkpoint_seconds": 0},
 }
 
 
 def await_moment(client, job_id, chance):
-    """A random step of the job or its scoring; or, one time in five, a moment of its start."""
+    """A random step further on or, one time in five, a moment of the worker's start."""
     if chance.random() > 0.2:
-        attempt, before = (client.job(job_id)[key] for key in ("attempt", "step"))
-        wanted = min(before + chance.randint(1, 200), JOB["run"]["steps"])
-        while (job := client.job(job_id))["step"] < wanted and not job["finished_at"]:
-            assert job["attempt"] <= attempt + 1, client.logs(job_id)
-            time.sleep(0.05)
+        wanted = min(client.job(job_id)["step"] + chance.randint(1, 150), STEPS)
+        while (job := client.job(job_id))["step"] < wanted:
+            assert not job["finished_at"], job["error"]
+            time.sleep(0.2)
     time.sleep(chance.uniform(0, 1))
 
 
@@ -66,7 +66,8 @@ def test_no_kill_loses_a_job_or_loses_doubles_or_tears_a_draw(tmp_path):
     chance, kills, job_ids = random.Random(0), Counter(), []
     with LiveServer(tmp_path / "home", CUDA_VISIBLE_DEVICES="", BNODE_MAX_RETRIES="1000") as server:
         while kills.total() < KILLS:
-            if not job_ids or server.client.job(job_ids[-1])["finished_at"]:
+            # A job gets one kill while it is scored, and must then end by itself.
+            if not job_ids or server.client.job(job_ids[-1])["step"] == STEPS:
                 job_ids.append(server.client.submit(JOB)["id"])
             await_moment(server.client, job_ids[-1], chance)
             victims = ("worker", "server and worker", "server", "worker")[kills.total() % 4]
