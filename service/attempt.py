@@ -1,11 +1,14 @@
 """One attempt at a job, from where the last left off to its final report."""
 
 import logging
+from contextlib import suppress
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
 from bnode.posterior.report.evaluation import Evaluation
+from bnode.posterior.shards import DamagedShardError
+from bnode.posterior.stores import StoreError
 from bnode.service.checkpoint_files import read_checkpoint
 from bnode.service.circumstances import gather, load_unfamiliar
 from bnode.service.database.draws import shards_of
@@ -14,6 +17,9 @@ from bnode.service.devices import CPU
 from bnode.service.live.reporter import LiveReporter
 from bnode.service.recorder import Recorder
 from bnode.service.settings import Settings, job_files, shard_files
+from bnode.service.storage.orphans import orphans
+from bnode.service.storage.ownership import MARK_FILE, is_owned, recorded_url, store_record
+from bnode.service.storage.quota import QuotaError
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.spec.section import FieldError
@@ -30,6 +36,24 @@ logger = logging.getLogger(__name__)
 
 def run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
     """None if the job was stopped."""
+    patience = recorder.store.patience
+    try:
+        _check_store(settings, recorder)
+        _sweep(job, recorder, last_attempt=job.attempt - 1)
+        evaluation = _sample_and_score(job, settings, recorder)
+        if patience.failure:  # A report passes over a check that it could not make.
+            raise patience.failure
+    except QuotaError:
+        _sweep(job, recorder, last_attempt=job.attempt)
+        raise
+    except (JobError, StoreError):
+        if patience.failure and recorder.should_stop():
+            return None
+        raise
+    return evaluation
+
+
+def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
     spec = JobSpec.model_validate(job.spec)
     # The executor shows this process one GPU, whatever its number on the server.
     device = open_device(CPU if job.device == CPU else "cuda")
@@ -44,10 +68,10 @@ def run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
         # Before the first step, so that a data set that cannot be had costs no run.
         unfamiliar = load_unfamiliar(spec.data, splits.info, catalog)
 
-        phase, earlier = "sampling", _resumption(settings, recorder)
+        phase, earlier = "sampling", _resumption(recorder)
         logger.info("Sampling %d steps on %d examples", spec.run.steps, len(splits.train.labels))
         with LiveReporter(settings, job.id, recorder):
-            store = settings.store.within(shard_files(job.id))
+            store = recorder.store.within(shard_files(job.id))
             stored = draw_samples(spec, splits, device, store, recorder, earlier)
         if recorder.should_stop():
             return None
@@ -66,10 +90,14 @@ def outgrew_its_share(job: Job, error: Exception) -> bool:
 
 def explain(error: Exception) -> str:
     match error:
-        case JobError() | DataError() | FieldError():
+        case JobError() | DataError() | FieldError() | QuotaError():
             return str(error)
         case SolverError():
             return f"The draws are stored, but could not be scored. {error}"
+        case DamagedShardError():
+            return f"The draws could not be scored. {error} Once it is restored, resume the job."
+        case StoreError():
+            return f"{error} The stored draws are kept: free or repair the store, then resume."
         case OSError():
             return f"A file could not be read or written ({error}): check the server's disk."
     return f"{type(error).__name__}: {error}\nThe job's log has the traceback."
@@ -79,18 +107,39 @@ def _has_a_share(job: Job) -> bool:
     return job.device != CPU and job.shares_gpu and not job.spec["run"]["memory_limit_bytes"]
 
 
-def _resumption(settings: Settings, recorder: Recorder) -> Resumption:
+def _check_store(settings: Settings, recorder: Recorder) -> None:
+    with recorder.job() as (session, _):
+        record = store_record(session)
+    if record.url != recorded_url(settings) or not is_owned(recorder.store, record):
+        raise JobError(
+            f"The worker's store, {recorder.store.url}, is not the database's, or has lost its "
+            f"{MARK_FILE}: give every server and worker the same store, restart the servers, and "
+            "resume the job."
+        )
+
+
+def _sweep(job: Job, recorder: Recorder, last_attempt: int) -> None:
+    """The server would too, but the room may be needed sooner."""
+    files = recorder.store.within(job_files(job.id))
+    names = [entry.name for entry in files.entries()]
+    with recorder.job() as (session, _):
+        left = orphans(session, job.id, names, last_attempt)
+    with suppress(StoreError):
+        files.delete(left)
+
+
+def _resumption(recorder: Recorder) -> Resumption:
     with recorder.job() as (session, job):
         shards, record = shards_of(session, job), job.checkpoint
     if record is None:
         return Resumption(job.attempt, shards)
-    if checkpoint := read_checkpoint(settings.store.within(job_files(job.id)), record):
+    if checkpoint := read_checkpoint(recorder.store.within(job_files(job.id)), record):
         logger.info("Going on from step %d", record["step"])
     else:
         with recorder.job() as (_, job):
             job.checkpoint, job.stored_bytes = None, job.stored_bytes - record["size_bytes"]
         recorder.warn(
             f"The checkpoint {record['name']} is missing or damaged, so the job takes its steps "
-            "again from the first. The stored draws stay. Check the disk."
+            "again from the first. The stored draws stay. Check the store."
         )
     return Resumption(job.attempt, shards, checkpoint)

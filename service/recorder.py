@@ -18,6 +18,8 @@ from bnode.service.database.connection import Database, now
 from bnode.service.database.progress import Progress
 from bnode.service.database.tables import Job
 from bnode.service.settings import Settings, job_files
+from bnode.service.storage.patience import Patience, PatientStore
+from bnode.service.storage.quota import check_room
 from bnode.training.observer import Columns, Divergence, Setup
 
 FLUSH_SECONDS = 0.5
@@ -37,6 +39,8 @@ class Recorder:
         self._job_id, self._attempt = job_id, attempt
         self._progress, self._stopping, self._asked_at = Progress(), False, time.monotonic()
         self._failure: DBAPIError | None = None
+        patience = Patience(settings.store_wait_seconds, self.should_stop, self.warn)
+        self.store = PatientStore(settings.store, patience)
 
     @contextmanager
     def job(self) -> Iterator[tuple[Session, Job]]:
@@ -93,6 +97,7 @@ class Recorder:
 
     def shard_written(self, shard: Shard) -> None:
         with self.job() as (session, job):
+            check_room(session, self._settings.quota_bytes, shard.size_bytes)
             draws.add_shard(session, job, shard)
             self._progress.announce(session, job)
 
@@ -100,11 +105,13 @@ class Recorder:
         with self.job() as (_, job):
             if job.checkpoint and job.checkpoint["step"] == step:
                 return
-        store = self._settings.store.within(job_files(self._job_id))
+        store = self.store.within(job_files(self._job_id))
         record = write_checkpoint(store, step, self._attempt, checkpoint)
-        with self.job() as (_, job):
-            before, job.checkpoint, job.crashes = job.checkpoint, record, 0
-            job.stored_bytes += record["size_bytes"] - (before["size_bytes"] if before else 0)
+        with self.job() as (session, job):
+            before = job.checkpoint
+            growth = record["size_bytes"] - (before["size_bytes"] if before else 0)
+            check_room(session, self._settings.quota_bytes, growth)
+            job.checkpoint, job.crashes, job.stored_bytes = record, 0, job.stored_bytes + growth
         if before:
             delete_checkpoint(store, before)
 

@@ -23,6 +23,8 @@ from bnode.service.scheduling.ray.executor import RayExecutor
 from bnode.service.scheduling.ray.head import Head
 from bnode.service.scheduling.scheduler import Scheduler
 from bnode.service.settings import Settings, StartupError
+from bnode.service.storage.housekeeping import housekeeping
+from bnode.service.storage.ownership import claim_store
 
 # How long downloads in flight may take to finish at shutdown.
 SHUTDOWN_SECONDS = 5
@@ -47,7 +49,11 @@ class Server(uvicorn.Server):
         service = self._service
         executor = executor_for(service)
         scheduler = Scheduler(service.settings, service.database, executor, service.hardware)
-        with closing(service.database), scheduler.running() if scheduling else nullcontext():
+        with (
+            closing(service.database),
+            housekeeping(service.settings, service.database),
+            scheduler.running() if scheduling else nullcontext(),
+        ):
             self.run(sockets=[self._listener])
 
     @contextmanager
@@ -82,6 +88,7 @@ def open_service(settings: Settings) -> Service:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Servers that start together must agree on a token.
             token, database = settings.ensure_token(), Database(settings)
             upgrade(database)
+            claim_store(settings, database)
     except OSError as error:
         raise StartupError(
             f"Cannot use {settings.home} as the home ({error}): choose another with --home."

@@ -6,7 +6,9 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bnode.posterior.stores import LocalStore, Store
+from bnode.posterior.stores import LocalStore, Store, open_store
+
+JOBS, DRAWS = "jobs", "draws"
 
 # The settings that are whole numbers, and the least that each may be.
 LEAST = {
@@ -18,6 +20,10 @@ LEAST = {
     "stall_seconds": 1,
     "max_queued_jobs": 1,
     "max_streams": 1,
+    "quota_bytes": 0,
+    "store_wait_seconds": 0,
+    "sweep_seconds": 1,
+    "abandon_draws": 0,
 }
 
 
@@ -41,6 +47,15 @@ class Settings:
     max_queued_jobs: int = 1000
     max_streams: int = 100
     """Event streams and downloads that are open at once, on this server."""
+    quota_bytes: int = 0
+    """For all jobs' shards and checkpoints together. 0 is no limit."""
+    store_wait_seconds: int = 600
+    """How long a job waits for a store that is full or out of reach."""
+    sweep_seconds: int = 600
+    abandon_draws: int = 0
+    """Unless it is 0, a store is accepted that lacks draws which the database lists."""
+    store_url: str = field(default="", repr=False)
+    """Empty for the home."""
     allowed_hosts: tuple[str, ...] = ()
     """The names under which the server is reached, each with its port if it has an unusual one."""
     database_url: str | None = field(default=None, repr=False)
@@ -58,6 +73,7 @@ class Settings:
         return cls(
             home,
             data_folder.expanduser().resolve(),
+            store_url=os.environ.get("BNODE_STORE_URL", "").strip(),
             allowed_hosts=_allowed_hosts(),
             ray_address=os.environ.get("BNODE_RAY_ADDRESS", "").strip() or None,
             database_url=os.environ.get("BNODE_DATABASE_URL", "").strip() or None,
@@ -67,7 +83,8 @@ class Settings:
     def environment(self) -> dict[str, str]:
         """The variables from which another process would get these settings."""
         numbers = {_variable(name): str(getattr(self, name)) for name in LEAST}
-        return numbers | {"BNODE_HOME": str(self.home), "BNODE_DATA_DIR": str(self.data_folder)}
+        folders = {"BNODE_HOME": str(self.home), "BNODE_DATA_DIR": str(self.data_folder)}
+        return numbers | folders | {"BNODE_STORE_URL": self.store_url}
 
     @property
     def database_file(self) -> Path:
@@ -83,7 +100,7 @@ class Settings:
 
     @property
     def store(self) -> Store:
-        return LocalStore(self.home)
+        return open_store(self.store_url) if self.store_url else LocalStore(self.home)
 
     def job_folder(self, job_id: str) -> Path:
         return self.home / job_files(job_id)
@@ -115,11 +132,11 @@ class Settings:
 
 def job_files(job_id: str) -> str:
     """A job's folder in the store, for its checkpoint, and in the home, for its log."""
-    return f"jobs/{job_id}"
+    return f"{JOBS}/{job_id}"
 
 
 def shard_files(job_id: str) -> str:
-    return f"{job_files(job_id)}/draws"
+    return f"{job_files(job_id)}/{DRAWS}"
 
 
 def _variable(setting: str) -> str:

@@ -1,9 +1,11 @@
 import os
+import secrets
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.buckets import BUCKET, S3Server
 from tests.serving import SMALL_JOB, LiveServer
 
 settings.register_profile(
@@ -26,7 +28,12 @@ def _private_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("BNODE_TOKEN", "BNODE_URL", "BNODE_DATA_DIR"):
             patch.delenv(name, raising=False)
-        for name in ("BNODE_DATABASE_URL", "BNODE_RAY_ADDRESS"):
+        for name in (
+            "BNODE_DATABASE_URL",
+            "BNODE_STORE_URL",
+            "BNODE_QUOTA_BYTES",
+            "BNODE_RAY_ADDRESS",
+        ):
             patch.delenv(name, raising=False)
         patch.setenv("BNODE_HOME", str(tmp_path_factory.mktemp("home")))
         yield
@@ -51,3 +58,30 @@ def finished_job(server):
     job = server.run(SMALL_JOB)
     assert job["state"] == "succeeded", job["error"]
     return job
+
+
+@pytest.fixture(scope="session")
+def _s3_server(tmp_path_factory):
+    server = S3Server(tmp_path_factory.mktemp("weed"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def s3(_s3_server, monkeypatch):
+    """Running, though an earlier test may have stopped it."""
+    _s3_server.configure(monkeypatch)
+    _s3_server.start()
+    return _s3_server
+
+
+@pytest.fixture
+def bucket_url(s3):
+    return f"s3://{BUCKET}/{secrets.token_hex(4)}"
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def store_url(request, tmp_path):
+    if request.param == "bucket":
+        return request.getfixturevalue("bucket_url")
+    return (tmp_path / "é store").as_uri()

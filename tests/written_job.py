@@ -1,6 +1,7 @@
 """A job whose draws and metrics are written by the test, into the home of a real server."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -69,9 +70,9 @@ class WrittenJob:
 
 
 @contextmanager
-def written_job(server):
+def written_job(server, **settings):
     """With 50 of its 60 draws stored."""
-    service = open_service(Settings.from_environment(server.home))
+    service = open_service(replace(Settings.from_environment(server.home), **settings))
     job = WrittenJob(service)
     for count in (20, 1, 29):
         job.store(count)

@@ -1,5 +1,6 @@
 """Scores a running job again and again, on one core of the CPU."""
 
+import logging
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +12,8 @@ from bnode.data.splits import load_splits
 from bnode.posterior.diagnosing.tolerance import with_solvers
 from bnode.posterior.report.evaluation import Evaluation
 from bnode.posterior.scoring.chosen_draws import ChosenDraws
+from bnode.posterior.shards import DamagedShardError
+from bnode.posterior.stores import StoreError
 from bnode.service.circumstances import gather, load_unfamiliar
 from bnode.service.database import jobs
 from bnode.service.database.connection import Database
@@ -23,6 +26,8 @@ LIVE = Budget(final=False, draws=64, examples=500, unfamiliar_examples=250, quan
 # The first report comes soon, and each later one looks at twice the draws, up to the budget.
 FIRST_DRAWS = 4
 MIN_REST_SECONDS = 3.0
+
+logger = logging.getLogger(__name__)
 
 
 def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
@@ -47,8 +52,15 @@ def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
             stored = stored_draws(session, job, settings.store)
             circumstances = stored and gather(session, job, stored, unfamiliar)
         if stored and circumstances and stored.count and reported != (stored.count, budget):
-            draws = ChosenDraws(spec, stored, torch.device("cpu"), budget.draws, lambda: False)
-            yield assess(draws, splits, circumstances, budget)
-            reported = stored.count, budget
-            budget = replace(budget, draws=min(2 * budget.draws, LIVE.draws))
+            try:
+                draws = ChosenDraws(spec, stored, torch.device("cpu"), budget.draws, lambda: False)
+                yield assess(draws, splits, circumstances, budget)
+            except DamagedShardError as error:
+                logger.error("%s", error)
+                return
+            except StoreError as error:
+                logger.warning("%s It will be asked again.", error)
+            else:
+                reported = stored.count, budget
+                budget = replace(budget, draws=min(2 * budget.draws, LIVE.draws))
         time.sleep(max(MIN_REST_SECONDS, time.monotonic() - started))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from functools import partial
 from http import HTTPStatus
 from typing import Annotated
@@ -11,6 +10,7 @@ from fastapi import APIRouter, Header, HTTPException, Query, Response
 from pydantic import Field
 from sqlalchemy.orm import Session
 
+from bnode.posterior.stores import StoreError
 from bnode.service.database import jobs
 from bnode.service.database.tables import State
 from bnode.service.routes.body import JSON_BODY, Document
@@ -19,6 +19,8 @@ from bnode.service.routes.context import Parameters, TheService, existing_job, n
 from bnode.service.routes.job_views import LISTING, JobPage, JobView, view_json
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.validation import Validation, examine_for, validate
+from bnode.service.settings import job_files
+from bnode.service.storage.orphans import places
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -92,8 +94,12 @@ def delete_job(service: TheService, job_id: str) -> None:
         if job.state == State.RUNNING:
             raise HTTPException(HTTPStatus.CONFLICT, "The job is running: cancel it first.")
         session.delete(job)
-    if (folder := service.settings.job_folder(job.id)).exists():
-        shutil.rmtree(folder)
+    try:
+        for store in places(service.settings):
+            store.within(job_files(job.id)).clear()
+    except StoreError as error:
+        message = f"The job is deleted, and its files will be once the store works again. {error}"
+        raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, message) from None
 
 
 def _page(query: PageQuery, session: Session) -> bytes:

@@ -1,13 +1,16 @@
 """What a job would be, and need, on this server."""
 
 import shutil
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel
 from rich.filesize import decimal
 
+from bnode.posterior.stores import LocalStore
 from bnode.service.routes.context import Service
 from bnode.service.scheduling.admission import Admission, admit
+from bnode.service.storage import quota
 from bnode.spec import estimate
 from bnode.spec.dataset import Label, Shape
 from bnode.spec.resolve import examine
@@ -37,18 +40,16 @@ class Validation(BaseModel):
 
 
 def examine_for(service: Service, document: object) -> Admission:
-    return admit(examine(document, service.catalog.describe), service.hardware)
+    resolved = examine(document, service.catalog.describe)
+    quota.refuse_beyond(service.settings.quota_bytes, resolved)
+    return admit(resolved, service.hardware)
 
 
 def validate(service: Service, document: object) -> Validation:
     admission = examine_for(service, document)
     (spec, dataset), warnings = admission.resolved, admission.warnings
     disk_bytes = estimate.disk_bytes(spec, dataset)
-    if disk_bytes > (free_bytes := shutil.disk_usage(service.settings.home).free):
-        warnings.append(
-            f"The draws will not fit the {decimal(free_bytes)} that are free on the server's disk: "
-            "raise run.thin."
-        )
+    warnings = [*warnings, *_doubts_about_room(service, quota.least_bytes(admission.resolved))]
     layers = [
         LayerView(
             place=place,
@@ -73,3 +74,21 @@ def validate(service: Service, document: object) -> Validation:
         disk_bytes=disk_bytes,
         warnings=warnings,
     )
+
+
+def _doubts_about_room(service: Service, needed_bytes: int) -> Iterator[str]:
+    store, quota_bytes = service.settings.store, service.settings.quota_bytes
+    folder = store.root if isinstance(store, LocalStore) and store.root.is_dir() else None
+    if folder and needed_bytes > (free_bytes := shutil.disk_usage(folder).free):
+        yield (
+            f"The draws will not fit the {decimal(free_bytes)} that are free on the server's disk: "
+            "raise run.thin."
+        )
+    if quota_bytes:
+        with service.database.reading() as session:
+            left_bytes = max(0, quota_bytes - quota.used_bytes(session))
+        if needed_bytes > left_bytes:
+            yield (
+                f"The draws will not fit the {decimal(left_bytes)} that are left of the server's "
+                "quota: raise run.thin, or delete other jobs."
+            )

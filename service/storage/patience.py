@@ -1,0 +1,78 @@
+"""Lets a worker wait for a store that is full or out of reach."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from bnode.posterior.stores import Entry, Store, StoreError
+
+POLL_SECONDS = 0.1
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 5.0
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Patience:
+    seconds: int
+    """For each outage."""
+    should_stop: Callable[[], bool]
+    warn: Callable[[str], None]
+    failure: StoreError | None = None
+    """Once a wait has ended in vain, no other begins."""
+
+    def insist(self, request: Callable[[], Result]) -> Result:
+        deadline, pause = None, FIRST_PAUSE_SECONDS
+        while self.failure is None:
+            try:
+                return request()
+            except StoreError as error:
+                if deadline is None:
+                    deadline = time.monotonic() + self.seconds
+                    self.warn(f"{error} The job waits up to {self.seconds} s for the store.")
+                if time.monotonic() >= deadline:
+                    self.failure = StoreError(f"{error} The job waited {self.seconds} s for it.")
+                elif not self._rest(min(time.monotonic() + pause, deadline)):
+                    self.failure = error
+                pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+        raise self.failure
+
+    def _rest(self, until: float) -> bool:
+        """False if the job is stopped. Asking so is also what shows that it has not hung."""
+        while not self.should_stop():
+            if time.monotonic() >= until:
+                return True
+            time.sleep(POLL_SECONDS)
+        return False
+
+
+@dataclass(frozen=True)
+class PatientStore:
+    """It does not wait to delete, as what is left over is swept."""
+
+    store: Store
+    patience: Patience
+
+    @property
+    def url(self) -> str:
+        return self.store.url
+
+    def within(self, folder: str) -> "PatientStore":
+        return replace(self, store=self.store.within(folder))
+
+    def write(self, name: str, content: bytes | bytearray) -> None:
+        self.patience.insist(partial(self.store.write, name, content))
+
+    def read(self, name: str, start: int, stop: int) -> bytes:
+        return self.patience.insist(partial(self.store.read, name, start, stop))
+
+    def entries(self) -> Iterator[Entry]:
+        return iter(self.patience.insist(lambda: list(self.store.entries())))
+
+    def delete(self, names: Sequence[str]) -> None:
+        self.store.delete(names)
+
+    def clear(self) -> None:
+        self.store.clear()

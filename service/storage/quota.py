@@ -1,0 +1,46 @@
+"""The limit on what all jobs' shards and checkpoints may take together."""
+
+from rich.filesize import decimal
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from bnode.service.database.tables import Job
+from bnode.spec import estimate
+from bnode.spec.resolve import Resolved
+from bnode.spec.section import Mistake, SpecError
+
+
+class QuotaError(RuntimeError):
+    """The message names the cause and the mend."""
+
+
+def least_bytes(resolved: Resolved) -> int:
+    """A job's draws, and the weights in its checkpoint."""
+    spec, dataset = resolved
+    draw_bytes = estimate.VALUE_BYTES * estimate.parameter_count(spec, dataset)
+    return spec.sampler.chains * draw_bytes * (len(spec.kept_steps) + 1)
+
+
+def refuse_beyond(quota_bytes: int, resolved: Resolved) -> None:
+    """Only a job that could never fit, as other jobs may be deleted before it runs."""
+    if 0 < quota_bytes < (needed := least_bytes(resolved)):
+        message = (
+            f"The job would store at least {decimal(needed)}, and the quota for all jobs is "
+            f"{decimal(quota_bytes)}: raise this in a new job, ask for fewer steps, or raise the "
+            "server's BNODE_QUOTA_BYTES."
+        )
+        raise SpecError(Mistake("run.thin", message))
+
+
+def used_bytes(session: Session) -> int:
+    return int(session.scalar(select(func.sum(Job.stored_bytes))) or 0)
+
+
+def check_room(session: Session, quota_bytes: int, more_bytes: int) -> None:
+    """The session is the only writer, so jobs that commit together cannot pass the quota."""
+    if quota_bytes and more_bytes > 0 and (used := used_bytes(session)) + more_bytes > quota_bytes:
+        raise QuotaError(
+            f"The jobs hold {decimal(used)}, and another {decimal(more_bytes)} would pass their "
+            f"quota of {decimal(quota_bytes)}. The stored draws are kept: delete other jobs or "
+            "raise BNODE_QUOTA_BYTES, then resume this one."
+        )
