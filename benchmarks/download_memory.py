@@ -1,6 +1,8 @@
 """Serves one large download in each format, and watches the memory of the server and its children.
 
 python -m benchmarks.download_memory      (needs 10 GB of disk under TMPDIR, and no GPU)
+
+BNODE_STORE_URL may name a store that no database has used yet.
 """
 
 import argparse
@@ -25,11 +27,12 @@ from bnode.client import Client
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import write_shard
+from bnode.posterior.stores import Entry, Store
 from bnode.service.database import draws, jobs
 from bnode.service.database.tables import State
 from bnode.service.scheduling.admission import admit
 from bnode.service.server import open_service
-from bnode.service.settings import Settings, shard_files
+from bnode.service.settings import Settings, job_files, shard_files
 from bnode.spec.dataset import Scaling
 from bnode.spec.resolve import examine
 
@@ -60,11 +63,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings.from_environment(Path(folder))
         job_id, last = write_job(settings, options.gigabytes * 1e9)
-        shards = sorted((settings.home / shard_files(job_id)).iterdir())
-        megabytes = sum(path.stat().st_size for path in shards) / MEGABYTE
+        store = settings.store.within(shard_files(job_id))
+        shards = sorted(store.entries())
+        megabytes = sum(shard.size_bytes for shard in shards) / MEGABYTE
         print(f"{megabytes:,.0f} MB in {len(shards)} shards")
         print(f"{'':22}{'seconds':>9}{'CPU seconds':>13}{'rise in MB':>12}")
-        measure("plain read", psutil.Process(), partial(read_files, shards))
+        measure("plain read", psutil.Process(), partial(read_files, store, shards))
 
         token = settings.ensure_token()
         fetches = [("GET", get, suffix) for suffix in READERS] + [("Client.download", save, "nc")]
@@ -74,6 +78,7 @@ def main() -> None:
                 measure(f"{name} {suffix}", server, partial(fetch, url, token, job_id, target))
             np.testing.assert_array_equal(READERS[suffix](target), last)
             target.unlink()
+        settings.store.within(job_files(job_id)).clear()
 
 
 def write_job(settings: Settings, size_bytes: float) -> tuple[str, np.ndarray]:
@@ -94,11 +99,10 @@ def write_job(settings: Settings, size_bytes: float) -> tuple[str, np.ndarray]:
     return job.id, np.concatenate(last, axis=1)
 
 
-def read_files(paths: list[Path]) -> None:
-    for path in paths:
-        with path.open("rb") as file:
-            while file.read(CHUNK_BYTES):
-                pass
+def read_files(store: Store, files: list[Entry]) -> None:
+    for file in files:
+        for start in range(0, file.size_bytes, CHUNK_BYTES):
+            store.read(file.name, start, start + CHUNK_BYTES)
 
 
 @contextlib.contextmanager

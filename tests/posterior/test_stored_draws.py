@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 
 from bnode.posterior import integrity
 from bnode.posterior.excerpt import Selection
 from bnode.posterior.export import Export
+from bnode.posterior.scoring import chosen_draws
 from bnode.posterior.shards import BLOCK_BYTES, DamagedShardError, write_shard
 from bnode.posterior.stored_draws import StoredDraws
 from bnode.posterior.stores import open_store
+from tests.training import conjugate
 from tests.written_job import MANIFEST as WRITTEN
 
 SHAPES = {f"small.{number}": (number + 1,) for number in range(20)} | {"large": (100, 200)}
@@ -113,3 +116,20 @@ def test_a_large_download_starts_at_once_breaks_off_at_damage_and_then_names_it(
         download(started)
     with pytest.raises(DamagedShardError, match="draws 4 to 7, has changed"):
         export(stored)
+
+
+def test_a_report_sees_the_same_draws_kept_or_not_and_none_that_are_damaged(tmp_path, monkeypatch):
+    spec, splits = conjugate.plane_job()
+    stored = conjugate.store(tmp_path, splits, conjugate.white())
+
+    def chosen():
+        draws = chosen_draws.ChosenDraws(spec, stored, torch.device("cpu"), 32, lambda: False)
+        return [(chain, place, *flat([draw])[0]) for chain, place, draw in draws]
+
+    kept = chosen()
+    monkeypatch.setattr(chosen_draws, "KEPT_BYTES", 0)
+    assert chosen() == kept
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:-4] + b"rot!")
+    with pytest.raises(DamagedShardError, match="draws 0 to 63"):
+        chosen()
