@@ -74,6 +74,13 @@ def test_a_job_waits_for_a_gpu_that_is_large_enough_rather_than_take_one_that_is
     assert waits == {"large": "12.9 GB of cuda:0 that other jobs hold"}
 
 
+def test_a_clusters_jobs_each_get_a_card_of_their_own():
+    two_cards = Room(gpu().device, 2, [job("running", gib=12, shares_gpu=False)], whole_gpus=True)
+    placed, waiting = place([job("a", gib=12), job("b")], [two_cards], GPUS.candidates)
+    assert (placed.device, placed.whole_gpu) == ("cuda:0", True)
+    assert waiting.waiting_for == "a slot on cuda:0"
+
+
 def test_a_job_that_outgrew_its_share_gets_the_gpu_alone():
     whole, small = job("whole", shares_gpu=False), job("small")
     assert "needs it whole" in outcome([whole], gpu(small))["whole"]

@@ -81,7 +81,15 @@ class TestRayExecutor(ExecutorContract):
         assert worker in ray.processes_of("second")
         worker.kill()
 
-    def test_a_node_that_is_not_set_up_says_what_it_lacks(self, attempt, monkeypatch, tmp_path):
+    def test_a_worker_that_ray_has_forgotten_is_lost(self, attempt):
+        assert "unknown to Ray" in attempt.executor.inspect(attempt.job(worker_pid=2**30)).how
+
+    def test_a_node_without_bnode_says_so(self, attempt, monkeypatch):
+        monkeypatch.setattr("bnode.service.scheduling.ray.executor.ENTRY_POINT", "absent.node")
+        attempt.executor.start(job := attempt.job())
+        assert "No module named 'absent'" in until(lambda: attempt.ended(job)).how
+
+    def test_a_node_without_the_home_says_so(self, attempt, monkeypatch, tmp_path):
         monkeypatch.setattr(Settings, "environment", lambda _: {"BNODE_HOME": str(tmp_path)})
         attempt.executor.start(job := attempt.job())
         assert f"mount it at {tmp_path}" in until(lambda: attempt.ended(job)).how
@@ -158,6 +166,9 @@ class TestAServerOnRay:
             sum("lost with its Ray node" in why or "no sign of life" in why for why in later) >= 2
         )
         assert served.http.get(f"/v1/jobs/{job_id}/logs").text.count("Going on from step") == 2
+        flexible = served.client.submit(JOB | {"run": JOB["run"] | {"device": "auto"}})["id"]
+        waiting = await_job(served, flexible, lambda job: job["waiting_for"])
+        assert waiting["waiting_for"] == "a node with a GPU (Imagined) to join Ray"
         everything = json.dumps(ray.http.get("/api/jobs/").json())
         assert "BNODE_HOME" in everything
         assert not any(secret in everything for secret in (PASSWORD, ray.token, served.token))

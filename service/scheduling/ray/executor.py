@@ -130,5 +130,5 @@ def _ending(record: dict[str, Any]) -> Ended:
     if (code := record.get("driver_exit_code")) is None:
         return Ended(f"failed in Ray ({said})")
     # Ray has only what was printed before the worker reached the job's own log.
-    silent = not code or ENTRY_POINT in said
+    silent = not code or said.startswith("Running entrypoint")
     return Ended(exit_words(code) if silent else f"{exit_words(code)} ({said})")
