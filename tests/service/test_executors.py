@@ -12,6 +12,13 @@ from bnode.service.server import executor_for
 from tests.serving import until
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 class ExecutorContract:
     @pytest.fixture
     def attempt(self, service, enqueue, monkeypatch):
@@ -61,7 +68,7 @@ class ExecutorContract:
         assert later.inspect(job) is None
         later.kill(job)
         until(lambda: attempt.ended(job))
-        assert not worker.is_running()
+        until(lambda: has_ended(worker), seconds=30)
         assert later.inspect(attempt.job(pool="elsewhere")) is None
 
     @pytest.mark.parametrize(

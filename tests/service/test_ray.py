@@ -10,7 +10,7 @@ from bnode.service.server import open_service
 from bnode.service.settings import Settings, StartupError
 from tests.postgres import PASSWORD
 from tests.ray_cluster import RayCluster, signal_all
-from tests.service.test_executors import ExecutorContract
+from tests.service.test_executors import ExecutorContract, has_ended
 from tests.serving import LINEAR_JOB, LiveServer, results_of, until
 
 JOB = LINEAR_JOB | {
@@ -149,7 +149,7 @@ class TestAServerOnRay:
             # Only the worker thaws, as when a node is cut off from Ray but not from the database.
             (worker,) = (each for each in frozen if each.pid == stale["worker"]["pid"])
             worker.resume()
-            until(lambda: worker.status() == psutil.STATUS_ZOMBIE)
+            until(lambda: has_ended(worker))
             ray.kill_second()
             ray.restore()
 
