@@ -90,7 +90,9 @@ class LiveServer:
         """Workers outlive their server by design, so those that it started are ended here."""
         if self.process.poll() is not None:
             self.start()
-        workers = [job["worker"]["pid"] for job in self.client.jobs(state="running")]
+        workers = [
+            job["worker"]["pid"] for job in self.client.jobs(state="running") if job["worker"]
+        ]
         self.stop()
         for pid in workers:
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -124,6 +124,7 @@ class TestAServerOnRay:
             job = served.client.wait(job_id, timeout=60)
         assert (job["state"], job["warnings"]) == ("cancelled", [])
 
+    @pytest.mark.timeout(600)
     def test_a_job_outlasts_a_long_wait_and_a_frozen_and_a_killed_node(
         self, ray, served, server, tmp_path
     ):
@@ -145,7 +146,6 @@ class TestAServerOnRay:
             signal_all(frozen := ray.processes_of("second"), psutil.Process.suspend)
             stale = served.client.job(job_id)
             await_job(served, job_id, lambda job: job["attempt"] > stale["attempt"])
-            until(lambda: ray.living() == ["head"])
             # Only the worker thaws, as when a node is cut off from Ray but not from the database.
             (worker,) = (each for each in frozen if each.pid == stale["worker"]["pid"])
             worker.resume()

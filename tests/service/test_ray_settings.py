@@ -11,14 +11,13 @@ from bnode.service.settings import StartupError
 
 
 def node(started, model=None, gibs=(), cores=8, state="ALIVE"):
-    raylet = {
-        "startTimeMs": str(started),
+    return {
+        "start_time_ms": started,
         "state": state,
         "labels": {MODEL_LABEL: model} if model else {},
-        "resourcesTotal": {"CPU": float(cores), "GPU": float(len(gibs))},
+        "resources_total": {"CPU": float(cores), "GPU": float(len(gibs))},
+        "readings": {"mem": [cores << 30], "gpus": [{"memoryTotal": 1024 * gib} for gib in gibs]},
     }
-    gpus = [{"memoryTotal": 1024 * gib} for gib in gibs]
-    return {"raylet": raylet, "mem": [cores << 30, 0, 0, 0], "gpus": gpus}
 
 
 def test_each_model_of_gpu_is_one_device_and_keeps_its_number_when_its_nodes_die():

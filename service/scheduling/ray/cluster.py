@@ -61,9 +61,9 @@ class Cluster:
 def resources_of(nodes: list[dict[str, Any]]) -> dict[str, Resource]:
     """A model whose nodes have died keeps its number, and its jobs wait rather than take a CPU."""
     by_model = defaultdict(list)
-    for node in sorted(nodes, key=lambda node: int(node["raylet"]["startTimeMs"])):
+    for node in sorted(nodes, key=lambda node: node["start_time_ms"]):
         if _count(node, "GPU"):
-            by_model[node["raylet"]["labels"].get(MODEL_LABEL)].append(node)
+            by_model[node["labels"].get(MODEL_LABEL)].append(node)
     found = [_gpus(f"cuda:{index}", *entry) for index, entry in enumerate(by_model.items())]
     found.append(_cores([node for node in nodes if _count(node, "CPU")]))
     return {resource.device.id: resource for resource in found}
@@ -71,15 +71,14 @@ def resources_of(nodes: list[dict[str, Any]]) -> dict[str, Resource]:
 
 def _gpus(name: str, model: str | None, nodes: list[dict[str, Any]]) -> Resource:
     counts = [_count(node, "GPU") for node in _living(nodes)]
-    sizes = [
-        gpu["memoryTotal"] * MEBIBYTE for node in _living(nodes) for gpu in node.get("gpus") or ()
-    ]
+    cards = (card for node in _living(nodes) for card in node["readings"].get("gpus") or ())
+    sizes = [card["memoryTotal"] * MEBIBYTE for card in cards]
     return Resource(_device(name, f"{sum(counts)} × {model or 'GPU'}", sizes), counts, model)
 
 
 def _cores(nodes: list[dict[str, Any]]) -> Resource:
     counts = [_count(node, "CPU") for node in _living(nodes)]
-    sizes = [node["mem"][0] for node in _living(nodes) if node.get("mem")]
+    sizes = [node["readings"]["mem"][0] for node in _living(nodes) if "mem" in node["readings"]]
     return Resource(_device(CPU, f"{sum(counts)} × core", sizes), counts)
 
 
@@ -91,8 +90,8 @@ def _device(name: str, words: str, sizes: list[int]) -> Device:
 
 
 def _living(nodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [node for node in nodes if node["raylet"]["state"] == "ALIVE"]
+    return [node for node in nodes if node["state"] == "ALIVE"]
 
 
 def _count(node: dict[str, Any], resource: str) -> int:
-    return int(node["raylet"]["resourcesTotal"].get(resource, 0))
+    return int(node["resources_total"].get(resource, 0))

@@ -12,6 +12,8 @@ import httpx
 from bnode.service.settings import StartupError, is_sendable
 
 TIMEOUT_SECONDS = 5
+# Ray lists no more.
+MOST_NODES = 10_000
 ADDRESS = re.compile(r"(?a)https?://([\w.-]+|\[[0-9a-f:]+\])(:(?P<port>\d{1,5}))?(/[\w./~-]*)?")
 
 
@@ -37,10 +39,13 @@ class Head:
         )
 
     def nodes(self) -> list[dict[str, Any]]:
-        """The dead ones too."""
-        match self._ask("GET", "/nodes?view=summary"):
-            case {"data": {"summary": list(nodes)}}:
-                return nodes
+        """The dead ones too. Each has its `readings` of memory, once it has reported them."""
+        # The second list forgets what a node had when it dies.
+        listed = self._ask("GET", f"/api/v0/nodes?detail=true&limit={MOST_NODES}")
+        match listed, self._ask("GET", "/nodes?view=summary"):
+            case {"data": {"result": {"result": list(nodes)}}}, {"data": {"summary": list(rows)}}:
+                readings = {row["raylet"]["nodeId"]: row for row in rows}
+                return [node | {"readings": readings.get(node["node_id"], {})} for node in nodes]
         raise RayError("has no list of nodes at that address")
 
     def job(self, submission_id: str) -> dict[str, Any] | None:
