@@ -47,7 +47,7 @@ def test_the_downloaded_draws_reproduce_the_reported_scores(job, path):
 def test_a_prediction_averages_probabilities_and_splits_its_entropy(job, path, images):
     (chain, network), each = new_chain(job.spec), []
     for draw in job.flat_draws():
-        chain.position.copy_(torch.from_numpy(draw))
+        chain.positions[0].copy_(torch.from_numpy(draw))
         each.append(network(torch.from_numpy(images)).detach().double().softmax(dim=1).numpy())
     prediction, mean = load(path).predict(images), np.mean(each, axis=0)
     assert prediction.probabilities == pytest.approx(mean, abs=1e-5)
