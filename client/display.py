@@ -1,6 +1,6 @@
 """What the command prints. Results go to standard output; progress and warnings to the other."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,8 @@ def follow(client: Client, job_id: str) -> Job:
     job, screen = client.job(job_id), console(stderr=True)
     state, step, total, readings = job["state"], 0, job["total_steps"], ""
     screen.print(f"Job {job['id']}: {job['name']}")
+    if job["waiting_for"]:
+        screen.print(f"It waits for {job['waiting_for']}")
     with step_bar(screen) as bar:
         for _, kind, data in client.events(job_id):
             if kind == "warning":
@@ -72,7 +74,7 @@ def _show_result(job: Job, report: Report) -> None:
     show_verdict(screen, report)
 
 
-def show_jobs(jobs: Iterable[Job]) -> None:
+def show_jobs(jobs: Sequence[Job]) -> None:
     table = Table(box=None, pad_edge=False)
     for title in ("id", "state", "step", "draws", "device", "engine"):
         table.add_column(title, no_wrap=True)
@@ -81,7 +83,11 @@ def show_jobs(jobs: Iterable[Job]) -> None:
         steps = f"{job['step']}/{job['total_steps']}"
         cells = job["id"], job["state"], steps, str(job["draws"]), job["device"], job["engine"]
         table.add_row(*cells, job["name"])
-    console().print(table, soft_wrap=False)
+    screen = console()
+    screen.print(table, soft_wrap=False)
+    for job in jobs:
+        if job["waiting_for"]:
+            screen.print(f"Job {job['id']} waits for {job['waiting_for']}")
 
 
 def _readings(metrics: Mapping[str, Any]) -> str:

@@ -36,6 +36,8 @@ logger = logging.getLogger(__name__)
 
 def run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
     """None if the job was stopped."""
+    if recorder.should_stop():  # While torch was imported.
+        return None
     patience = recorder.store.patience
     try:
         _check_store(settings, recorder)

@@ -1,7 +1,7 @@
 """What every route is handed: the running service, and the job meant."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Annotated, TypeVar
@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 from sqlalchemy.orm import Session
 
 from bnode.data.catalog import Catalog
-from bnode.service.database import jobs
+from bnode.service.database import jobs, metrics
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import Job
 from bnode.service.prediction.predictor import Predictors
@@ -87,6 +87,15 @@ def check_chains(job: Job, asked: Iterable[int]) -> None:
     chains = job.spec["sampler"]["chains"]
     if any(chain >= chains for chain in asked):
         raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {chains - 1}.")
+
+
+def choose_metrics(session: Session, job: Job, asked: Sequence[str]) -> Sequence[str]:
+    """Those asked for, or else all. Before its first step a job has none."""
+    known = metrics.names(session, job.id)
+    if known and (unknown := [name for name in asked if name not in known]):
+        message = f"This job has no metric {unknown[0]!r:.60}: choose from {', '.join(known)}."
+        raise InvalidRequestError("names", message)
+    return known and (asked or known)
 
 
 class Parameters(BaseModel):

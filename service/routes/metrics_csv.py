@@ -17,8 +17,8 @@ from bnode.service.routes.context import (
     TheJob,
     TheService,
     check_chains,
+    choose_metrics,
 )
-from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.series import json_numbers
 from bnode.spec.section import MAX_STEPS
 
@@ -45,12 +45,7 @@ def download_metrics(
     """A row for each step of each chain, by step. A number that is not finite is an empty cell."""
     check_chains(job, query.chain)
     with service.database.reading() as session:
-        known = metrics.names(session, job.id)
-    if known and (unknown := [name for name in query.names if name not in known]):
-        message = f"This job has no metric {unknown[0]!r:.60}: choose from {', '.join(known)}."
-        raise InvalidRequestError("names", message)
-    # With none known yet, the names asked for are unchecked text, and stay out of the table.
-    names = (query.names or known) if known else []
+        names = choose_metrics(session, job, query.names)
     chains = sorted(set(query.chain)) or range(job.spec["sampler"]["chains"])
     steps = range(job.step + 1)[max(query.start, 1) : query.stop]
     headers = {"Content-Disposition": f'attachment; filename="{job.id}-metrics.csv"'}

@@ -22,6 +22,7 @@ from bnode.service.routes.context import (
     TheJob,
     TheService,
     check_chains,
+    choose_metrics,
 )
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.series import Series, count_numbers, to_series
@@ -55,11 +56,8 @@ def read_metrics(
     if query.stop is not None:
         steps = steps[: max(query.stop - steps.start, 0)]
     with service.database.reading() as session:
-        known = metrics.names(session, job.id)
-        if known and (unknown := [name for name in query.names if name not in known]):
-            message = f"This job has no metric {unknown[0]!r:.60}: choose from {', '.join(known)}."
-            raise InvalidRequestError("names", message)
-        names = query.names or known
+        # A script that polls from the start finds the names that it asked for, each empty.
+        names = choose_metrics(session, job, query.names) or query.names
         if count_numbers(steps, names, query.points) > MAX_NUMBERS:
             raise InvalidRequestError(
                 "points",

@@ -17,16 +17,20 @@ def test_a_running_job_holds_its_device_serves_draws_and_keeps_them_when_cancell
 ):
     client = server.client
     running = server.start_drawing()
-    waiting = [client.submit(SMALL_JOB)["id"] for _ in range(3)]
+    cyclical = {"sampler": {"step_size": {"type": "cyclical", "initial": 0.05, "cycles": 1}}}
+    waiting = [client.submit(SMALL_JOB | more)["id"] for more in ({}, {}, cyclical)]
     assert stored_draws(server, running, tmp_path) >= running["draws"]
     assert not client.report(running["id"])["final"]
     with pytest.raises(ApiError, match="cancel it first"):
         client.delete(running["id"])
     with pytest.raises(ApiError, match="first at step 110: try again later"):
         client.download(waiting[0], tmp_path / "early")
+    with pytest.raises(ApiError, match="first at step 170: try again later"):
+        client.download(waiting[2], tmp_path / "early")
     assert client.metrics(waiting[0]) == {"step": [], "values": {}}
     assert client.logs(waiting[0]) == ""
     assert until(lambda: client.job(waiting[0])["waiting_for"]) == "a slot on cpu"
+    assert f"Job {waiting[0]} waits for a slot on cpu" in server.command("jobs").stdout
 
     page = server.http.get("/v1/jobs?state=queued&limit=2").json()
     rest = server.http.get(f"/v1/jobs?state=queued&cursor={page['next_cursor']}").json()
