@@ -9,6 +9,8 @@ from typing import NoReturn
 import pytest
 
 SOURCES = {
+    "docker-compose": "install it (micromamba create -p DIR -c conda-forge docker-compose) and "
+    "add DIR/bin to PATH",
     "initdb": "install PostgreSQL (Debian: apt-get install postgresql) and add its bin/ to PATH",
     "ip": "install iproute2 (Debian: apt-get install iproute2)",
     "unshare": "install util-linux, on Linux",
