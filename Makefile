@@ -20,7 +20,7 @@ demo: install
 	@echo "  $(BIN)/bnode run mnist-sgld"
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check
