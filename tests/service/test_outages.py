@@ -20,13 +20,13 @@ from tests.serving import SMALL_JOB, LiveServer, until
 from tests.written_job import WrittenJob
 
 LONG_JOB = SMALL_JOB | {"run": SMALL_JOB["run"] | {"steps": 10**5, "checkpoint_seconds": 1}}
-QUOTA_BYTES = 10**9
+QUOTA_BYTES, SMALL_DISK_MIB = 10**9, 200
 
 
 @pytest.fixture
 def small_disk(tmp_path, monkeypatch):
     """Mounted on `tmp_path` for the servers alone. This gives the way to it from outside."""
-    script = 'mount -t tmpfs -o size=200m small "$0" && echo mounted && cat'
+    script = f'mount -t tmpfs -o size={SMALL_DISK_MIB}m small "$0" && echo mounted && cat'
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
     try:
         holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -43,8 +43,9 @@ def small_disk(tmp_path, monkeypatch):
 
 
 def fill(path):
+    """Bounded, so that a wrong path cannot fill the machine's own disk."""
     with pytest.raises(OSError, match=str(errno.ENOSPC)), path.open("ab", buffering=0) as file:
-        file.writelines(iter(lambda: bytes(1 << 20), None))
+        file.writelines(bytes(1 << 20) for _ in range(SMALL_DISK_MIB + 2))
 
 
 def warned(server, job_id, words):
