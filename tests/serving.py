@@ -90,13 +90,13 @@ class LiveServer:
         """Workers outlive their server by design, so those that it started are ended here."""
         if self.process.poll() is not None:
             self.start()
-        workers = [
-            job["worker"]["pid"] for job in self.client.jobs(state="running") if job["worker"]
-        ]
+        running = [job for job in self.client.jobs(state="running") if job["worker"]]
         self.stop()
-        for pid in workers:
+        for job in running:
             with contextlib.suppress(psutil.NoSuchProcess):
-                psutil.Process(pid).kill()
+                # The number may have gone to another process since.
+                if job["id"] in (worker := psutil.Process(job["worker"]["pid"])).cmdline():
+                    worker.kill()
 
     def start(self):
         self.process = subprocess.Popen(

@@ -1,11 +1,10 @@
-"""Real jobs on a bucket whose server is stopped, and on a disk that is full."""
+"""Real jobs on a bucket whose server is stopped, and on a disk that is said to be full."""
 
-import errno
-import subprocess
+import shutil
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
+import psutil
 import pytest
 from safetensors.numpy import load
 
@@ -13,39 +12,22 @@ from bnode.posterior.stores import StoreError, open_store
 from bnode.service.server import open_service
 from bnode.service.settings import job_files, shard_files
 from bnode.service.storage.patience import Patience
-from tests import serving
+from bnode.service.storage.reserve import Reserve
 from tests.buckets import KEY_ID, SECRET
-from tests.programs import unavailable
 from tests.serving import SMALL_JOB, LiveServer, until
 from tests.written_job import WrittenJob
 
 LONG_JOB = SMALL_JOB | {"run": SMALL_JOB["run"] | {"steps": 10**5, "checkpoint_seconds": 1}}
-QUOTA_BYTES, SMALL_DISK_MIB = 10**9, 200
+QUOTA_BYTES = 10**9
+# Run at the start of the server and of each worker. No test may fill the machine's own disk.
+TELL_OF_A_FULL_DISK = """
+import os, shutil
 
+def disk_usage(path, real=shutil.disk_usage):
+    return real(path)._replace(free=0) if os.path.exists({switch!r}) else real(path)
 
-@pytest.fixture
-def small_disk(tmp_path, monkeypatch):
-    """Mounted on `tmp_path` for the servers alone. This gives the way to it from outside."""
-    script = f'mount -t tmpfs -o size={SMALL_DISK_MIB}m small "$0" && echo mounted && cat'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
-    try:
-        holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    except FileNotFoundError:
-        unavailable("needs the program unshare, of util-linux")
-    with holder:
-        if not holder.stdout.readline():
-            unavailable("needs to mount a file system in a namespace of its own")
-        entering = ["nsenter", f"--target={holder.pid}", "--user", "--mount"]
-        monkeypatch.setattr(
-            serving, "COMMAND", [*entering, "--preserve-credentials", *serving.COMMAND]
-        )
-        yield Path(f"/proc/{holder.pid}/root{tmp_path}")
-
-
-def fill(path):
-    """Bounded, so that a wrong path cannot fill the machine's own disk."""
-    with pytest.raises(OSError, match=str(errno.ENOSPC)), path.open("ab", buffering=0) as file:
-        file.writelines(bytes(1 << 20) for _ in range(SMALL_DISK_MIB + 2))
+shutil.disk_usage = disk_usage
+"""
 
 
 def warned(server, job_id, words):
@@ -109,12 +91,14 @@ def test_a_job_on_a_bucket_outlasts_an_outage_a_full_quota_and_a_damaged_shard(
 
 
 def test_a_full_home_is_waited_for_then_fails_the_job_and_loses_nothing(
-    small_disk, tmp_path, server, finished_job
+    tmp_path, server, finished_job
 ):
-    variables = {"BNODE_STORE_WAIT_SECONDS": "4", "BNODE_TOKEN": "chosen by hand"}
-    with LiveServer(tmp_path, CUDA_VISIBLE_DEVICES="", **variables) as live:
+    home, switch = tmp_path / "home", tmp_path / "full"
+    (tmp_path / "sitecustomize.py").write_text(TELL_OF_A_FULL_DISK.format(switch=str(switch)))
+    variables = {"BNODE_STORE_WAIT_SECONDS": "4", "PYTHONPATH": str(tmp_path)}
+    with LiveServer(home, CUDA_VISIBLE_DEVICES="", **variables) as live:
         job_id = live.start_drawing(LONG_JOB)["id"]
-        fill(small_disk / "filler")
+        switch.touch()
         warned(live, job_id, "No space left on device. The job waits up to 4 s")
         job = live.client.wait(job_id)
         assert job["state"] == "failed"
@@ -122,12 +106,28 @@ def test_a_full_home_is_waited_for_then_fails_the_job_and_loses_nothing(
         assert_undisturbed(live, job_id, server, finished_job)
 
         live.client.resume(job_id)
-        log = small_disk / job_files(job_id) / "worker.log"
+        log = home / job_files(job_id) / "worker.log"
         until(lambda: log.read_text().count("The job waits up to") == 2)
         live.client.cancel(job_id)
         assert live.client.wait(job_id)["state"] == "cancelled"
         live.client.delete(job_id)
-        assert not list((small_disk / "jobs").iterdir())
+        assert not list((home / "jobs").iterdir())
+
+
+def test_the_reserve_is_given_up_on_a_full_disk_and_taken_again_when_there_is_room(
+    tmp_path, monkeypatch
+):
+    def descriptors_held_at(free_bytes):
+        usage = real._replace(total=10 << 20, free=free_bytes)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+        reserve.adjust()
+        return psutil.Process().num_fds() - before
+
+    real, before = shutil.disk_usage(tmp_path), psutil.Process().num_fds()
+    with closing(Reserve(tmp_path)) as reserve:
+        held = [descriptors_held_at(kib << 10) for kib in (5000, 600, 100, 600, 5000)]
+        assert not list(tmp_path.iterdir())
+    assert held == [1, 1, 0, 0, 1]
 
 
 def test_a_wait_keeps_asking_whether_to_stop_and_none_follows_one_in_vain():

@@ -42,7 +42,7 @@ def test_a_finished_job_has_its_final_report(server, finished_job):
     assert {"one_chain", "few_draws"} <= {each["code"] for each in report["verdict"]["findings"]}
 
 
-@pytest.mark.parametrize("ending", ["cancelled", "failed"])
+@pytest.mark.parametrize("ending", ["cancelled", "killed"])
 def test_a_running_job_is_scored_by_a_process_that_ends_with_its_worker(server, ending):
     job = server.start_drawing(ENDLESS_JOB)
     worker = psutil.Process(job["worker"]["pid"])
@@ -51,16 +51,15 @@ def test_a_running_job_is_scored_by_a_process_that_ends_with_its_worker(server, 
         live = until(lambda: (report := server.client.report(job["id"]))["scores"] and report)
         assert scorer.nice() > worker.nice()
         assert scorer.environ()["CUDA_VISIBLE_DEVICES"] == ""
-        if ending == "failed":
+        if ending == "killed":
             # Were the worker's lock shared with the scorer, the job would now run for ever.
             scorer.suspend()
             worker.kill()
-            server.client.wait(job["id"], timeout=30)
+            until(lambda: server.client.job(job["id"])["attempt"] == 2, seconds=30)
             scorer.resume()
     finally:
-        if server.client.job(job["id"])["state"] == "running":
-            server.client.cancel(job["id"])
-    assert server.client.wait(job["id"])["state"] == ending
+        server.client.cancel(job["id"])
+    assert server.client.wait(job["id"])["state"] == "cancelled"
     until(lambda: not scorer.is_running() or scorer.status() == psutil.STATUS_ZOMBIE)
 
     kept = server.client.report(job["id"])
