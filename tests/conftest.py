@@ -48,9 +48,20 @@ def test_data():
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """Shared by the tests, each of which leaves no job of its own running."""
+    """Shared by the tests."""
     with LiveServer(tmp_path_factory.mktemp("served"), CUDA_VISIBLE_DEVICES="") as live:
         yield live
+
+
+@pytest.fixture(autouse=True)
+def _no_job_left(request):
+    """Or one failure would keep every later test's job in the queue."""
+    shared = request.getfixturevalue("server") if "server" in request.fixturenames else None
+    yield
+    if isinstance(shared, LiveServer):
+        for state in ("queued", "running"):
+            for job in list(shared.client.jobs(state=state)):
+                shared.http.post(f"/v1/jobs/{job['id']}/cancel")
 
 
 @pytest.fixture(scope="session")

@@ -17,8 +17,9 @@ def test_a_running_job_holds_its_device_serves_draws_and_keeps_them_when_cancell
 ):
     client = server.client
     running = server.start_drawing()
-    cyclical = {"sampler": {"step_size": {"type": "cyclical", "initial": 0.05, "cycles": 1}}}
-    waiting = [client.submit(SMALL_JOB | more)["id"] for more in ({}, {}, cyclical)]
+    cyclical = {"type": "cyclical", "initial": 0.05, "cycles": 1}
+    changes = {}, {}, {"sampler": SMALL_JOB["sampler"] | {"step_size": cyclical}}
+    waiting = [client.submit(SMALL_JOB | more)["id"] for more in changes]
     assert stored_draws(server, running, tmp_path) >= running["draws"]
     assert not client.report(running["id"])["final"]
     with pytest.raises(ApiError, match="cancel it first"):
