@@ -26,7 +26,7 @@ def test_a_running_job_holds_its_device_serves_draws_and_keeps_them_when_cancell
         client.delete(running["id"])
     with pytest.raises(ApiError, match="first at step 110: try again later"):
         client.download(waiting[0], tmp_path / "early")
-    with pytest.raises(ApiError, match="first at step 170: try again later"):
+    with pytest.raises(ApiError, match="first at step 150: try again later"):
         client.download(waiting[2], tmp_path / "early")
     assert client.metrics(waiting[0]) == {"step": [], "values": {}}
     assert client.logs(waiting[0]) == ""
