@@ -1,5 +1,6 @@
 """Warns of memory that grows steadily, while there is still time to do something about it."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -14,15 +15,25 @@ from bnode.training.observer import Columns
 # Growth is a leak once it has been steady over so many stretches of so many steps.
 STRETCHES, STRETCH_STEPS = 8, 64
 LEAST_BYTES_PER_STEP = 4096
+# What the database's and the allocator's caches may take on the host as a run settles.
+CACHE_BYTES = 32 << 20
 
 
 class LeakWatch:
-    """Follows one metric's least value in each stretch, which a passing peak does not move."""
+    """Follows one metric's least value in each stretch, which a passing peak does not move.
+
+    The first `expected_bytes` of growth are no leak, however steady.
+    """
 
     def __init__(
-        self, metric: str, free_bytes: Callable[[], int], warn: Callable[[str], None]
+        self,
+        metric: str,
+        free_bytes: Callable[[], int],
+        warn: Callable[[str], None],
+        expected_bytes: int = 0,
     ) -> None:
         self._metric, self._free_bytes, self._warn = metric, free_bytes, warn
+        self._expected_bytes, self._lowest = expected_bytes, math.inf
         self._stretch: list[float] = []
         self._floors: deque[float] = deque(maxlen=STRETCHES + 1)
         self._warned = False
@@ -32,7 +43,9 @@ class LeakWatch:
         while len(self._stretch) >= STRETCH_STEPS:
             self._floors.append(min(self._stretch[:STRETCH_STEPS]))
             del self._stretch[:STRETCH_STEPS]
-            if len(self._floors) > STRETCHES and not self._warned:
+            self._lowest = min(self._lowest, self._floors[-1])
+            unexplained = self._floors[-1] - self._lowest > self._expected_bytes
+            if len(self._floors) > STRETCHES and unexplained and not self._warned:
                 self._judge(np.diff(self._floors) / STRETCH_STEPS)
 
     def _judge(self, slopes: np.typing.NDArray[np.float64]) -> None:
@@ -48,13 +61,18 @@ class LeakWatch:
 
 
 def watch_for_leaks(
-    device: torch.device, limit_bytes: int | None, warn: Callable[[str], None]
+    device: torch.device, limit_bytes: int | None, buffer_bytes: int, warn: Callable[[str], None]
 ) -> list[LeakWatch]:
+    """A buffer on the host counts as resident only as it is filled, which looks like a leak."""
+
+    def free_ram_bytes() -> int:
+        return free_host_bytes(psutil.virtual_memory().available)
+
     def free_gpu_bytes() -> int:
         reachable = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
         return min(reachable, limit_bytes or reachable) - torch.cuda.memory_allocated(device)
 
-    free = {"host_rss_bytes": lambda: free_host_bytes(psutil.virtual_memory().available)}
+    watches = [LeakWatch("host_rss_bytes", free_ram_bytes, warn, buffer_bytes + CACHE_BYTES)]
     if device.type == "cuda":
-        free["gpu_allocated_bytes"] = free_gpu_bytes
-    return [LeakWatch(metric, free_bytes, warn) for metric, free_bytes in free.items()]
+        watches.append(LeakWatch("gpu_allocated_bytes", free_gpu_bytes, warn))
+    return watches

@@ -37,6 +37,7 @@ class Outbox:
         shape = max(1, SLAB_BYTES // (VALUE_BYTES * math.prod(draw))), *draw
         self._staging = torch.empty(shape, device=device)
         self._staged_steps: list[int] = []
+        self.buffer_bytes = (SLABS + 1) * self._staging.nbytes
 
         self._streams: Any = torch.get_device_module(device)  # On the CPU these do nothing.
         self._side_stream, self._copied = self._streams.Stream(), self._streams.Event()

@@ -57,9 +57,10 @@ def draw_samples(
     allow_interruption((b for chain in lockstep.chains for b in chain.blocks), observer.should_stop)
     launcher = GraphLauncher(lockstep) if on_gpu and not obstacle else EagerLauncher(lockstep)
     monitors = [Monitor(spec, network, validation, observer.warn) for network in networks]
-    watches = watch_for_leaks(device, spec.run.memory_limit_bytes, observer.warn)
     quarantine = Quarantine(store, setup.manifest, observer.shard_written, earlier)
     with closing(Outbox(quarantine, setup.manifest, device)) as outbox:
+        limit_bytes = spec.run.memory_limit_bytes
+        watches = watch_for_leaks(device, limit_bytes, outbox.buffer_bytes, observer.warn)
         meter = CudaMeter(launcher.hidden_bytes, observer.warn) if on_gpu else CpuMeter()
         Loop(spec, lockstep, launcher, meter, monitors, watches, outbox, observer).run()
     return StoredDraws(store, setup.manifest, quarantine.announced)

@@ -10,9 +10,9 @@ from tests.training.jobs import LINEAR_MODEL, Job, small_spec
 STEPS = np.arange(2000)
 
 
-def warnings_about(readings):
+def warnings_about(readings, expected_bytes=0):
     warnings = []
-    watch = LeakWatch("x_bytes", lambda: 10**9, warnings.append)
+    watch = LeakWatch("x_bytes", lambda: 10**9, warnings.append, expected_bytes)
     for piece in np.array_split(readings.astype(float), 77):
         watch.note({"x_bytes": piece})
     return warnings
@@ -31,6 +31,12 @@ def test_steady_growth_is_warned_of_once_with_its_slope_and_the_steps_left():
 )
 def test_other_growth_is_no_leak(readings):
     assert warnings_about(readings) == []
+
+
+def test_growth_is_a_leak_only_past_what_is_expected():
+    readings = 10**9 + 50_000 * STEPS
+    assert warnings_about(readings, expected_bytes=10**8) == []
+    assert warnings_about(readings, expected_bytes=9 * 10**7)
 
 
 @ON_EACH_DEVICE
