@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Annotated
 
 import numpy as np
@@ -20,7 +19,7 @@ BATCH_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class StoredDraws:
-    store: Annotated[Store, PlainValidator(open_store), PlainSerializer(attrgetter("url"))]
+    store: Annotated[Store, PlainValidator(open_store), PlainSerializer(lambda store: store.url)]
     """In JSON it is a URL, which holds no credentials."""
     manifest: Manifest
     shards: Sequence[Shard]
