@@ -3,6 +3,8 @@
 import io
 import sys
 import warnings
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -29,6 +31,15 @@ app = typer.Typer(
 )
 for commands in (serving, jobs, report, prediction, downloads, datasets, checks, tokens):
     app.add_typer(commands.app)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print bnode's version.")] = False,
+) -> None:
+    if version:
+        print(f"bnode {metadata.version('bnode')}")
+        raise typer.Exit
 
 
 def main() -> None:

@@ -24,7 +24,10 @@ class ApiError(ClientError):
         if response.headers.get("Content-Type") == "application/problem+json":
             response.read()
             problem = response.json()
-        stranger = f"{response.url} answered {response.status_code}: is that a bnode server?"
+        doubt = "is that a bnode server?"
+        if response.status_code in (httpx.codes.BAD_GATEWAY, httpx.codes.GATEWAY_TIMEOUT):
+            doubt = "a proxy there cannot reach the server. Is `bnode serve` running behind it?"
+        stranger = f"{response.url} answered {response.status_code}: {doubt}"
         super().__init__(problem.get("detail", stranger))
         self.status: int = response.status_code
         self.errors: list[dict[str, str]] = problem.get("errors", [])

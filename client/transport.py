@@ -32,6 +32,8 @@ class Transport:
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=TIMEOUT,
             trust_env=not local,  # A proxy cannot reach this machine's loopback.
+            # Unlike a proxy, SSL_CERT_FILE holds there too.
+            verify=self._url.scheme != "https" or httpx.create_ssl_context(),
         )
 
     @contextmanager
@@ -42,6 +44,11 @@ class Transport:
                     raise ApiError(response)
                 yield response
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise ClientError(
+                    f"The certificate of {self._url} is not trusted ({error}). If it is your "
+                    "lab's own, set SSL_CERT_FILE to the certificate that signed it."
+                ) from None
             raise DisconnectedError(
                 f"No server answers at {self._url} ({error}): start one with `bnode serve`, or "
                 "set BNODE_URL."

@@ -1,5 +1,6 @@
 """New inputs, checked against the training data and laid out like it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -67,9 +68,11 @@ def channels_first(values: Batch, shape: Shape) -> Batch:
 
 def check_shape(found: Sequence[int], shape: Shape) -> None:
     if tuple(found[1:]) != shape or not found[0]:
+        alone = math.prod(found) == math.prod(shape) and len(found) <= len(shape)
+        mend = "Put a single example in a list" if alone else "Reshape or resize them"
         raise DataError(
             f"inputs must have shape [examples, {', '.join(map(str, shape))}] with at least one "
-            f"example, not {list(found)}. Put a single example in a list."
+            f"example, not {list(found)}. {mend}."
         )
 
 

@@ -142,6 +142,7 @@ def _resumption(recorder: Recorder) -> Resumption:
             job.checkpoint, job.stored_bytes = None, job.stored_bytes - record["size_bytes"]
         recorder.warn(
             f"The checkpoint {record['name']} is missing or damaged, so the job takes its steps "
-            "again from the first. The stored draws stay. Check the store."
+            "again from the first. The stored draws stay. Unless a backup was restored, check "
+            "the store."
         )
     return Resumption(job.attempt, shards, checkpoint)

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+from importlib import metadata
 
 import pytest
 from safetensors.numpy import load_file
@@ -20,6 +21,11 @@ def start_run(folder, *arguments):
     command = [*COMMAND, "run", "--home", folder / "home", *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, cwd=folder, env=os.environ | {"OMP_NUM_THREADS": "1"}, **pipes)
+
+
+def test_it_names_its_version():
+    output = subprocess.check_output([*COMMAND, "--version"], text=True)
+    assert output == f"bnode {metadata.version('bnode')}\n"
 
 
 def test_run_needs_no_server_and_saves_the_draws(tmp_path, spec_file):

@@ -118,6 +118,7 @@ def test_inputs_on_another_scale_are_warned_of(server, finished_job):
         ({"json": {"inputs": [10**400]}}, "array of numbers"),
         ({"json": {"inputs": "digits.csv"}}, "array of numbers"),
         ({"json": {"inputs": IMAGES[0].tolist()}}, "single example in a list"),
+        ({"json": {"inputs": [IMAGES[0].ravel().tolist() * 2]}}, "Reshape or resize"),
         ({"json": {"inputs": (IMAGES * 1e300).tolist()}}, "infinity"),
         ({"json": {"dataset": "digit"}}, "Did you mean 'digits'"),
         ({"content": json.dumps({"dataset": "\ud800"})}, "dataset"),
