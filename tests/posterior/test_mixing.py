@@ -22,7 +22,7 @@ def test_the_statistics_are_arvizs_and_the_worst_quantity_comes_first():
     mixing = mixing_of(values)
     for trace, row in ((mixing.worst[0], values[5]), (mixing.log_density, values[0])):
         tail = arviz.ess(row, method="tail", prob=(0.05, 0.95))
-        expected = arviz.rhat(row), arviz.ess(row, method="bulk"), tail
+        expected = np.array([arviz.rhat(row), arviz.ess(row, method="bulk"), tail])
         assert (trace.rhat, trace.ess_bulk, trace.ess_tail) == pytest.approx(expected)
         assert trace.values == row.tolist()
     assert (mixing.worst[0].name, len(mixing.worst)) == ("quantity 5", 4)
