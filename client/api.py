@@ -21,7 +21,7 @@ from bnode.client.documents import (
     Token,
     Validation,
 )
-from bnode.client.download import SUFFIXES, Download
+from bnode.client.download import Download, format_suffix
 from bnode.client.errors import ClientError
 from bnode.client.file_parts import AnyPath, file_parts
 from bnode.client.partial_file import partial_file
@@ -217,7 +217,7 @@ class Client:
         parameters: Sequence[str] | None = None,
         progress: bool = False,
     ) -> Path:
-        """Saves draws `start:stop:thin`: as npz or NetCDF by the suffix, or else as safetensors.
+        """Saves draws `start:stop:thin`: as `.npz`, as `.nc`, or as `.safetensors`, the default.
 
         `path` changes only once all have come and match the server's SHA-256. A download that is
         interrupted goes on where it stopped, in this call or a later one, with the draws that the
@@ -225,7 +225,7 @@ class Client:
         """
         query = _query(chain=chains, start=start, stop=stop, thin=thin, parameters=parameters)
         route, target = _path(job_id), Path(path)
-        suffix = target.suffix.lower() if target.suffix.lower() in SUFFIXES else ".safetensors"
+        suffix = format_suffix(target)
         with partial_file(target) as partial, byte_bar(progress_screen(progress)) as show:
             return Download(self._transport, route, suffix, query, partial, show).run()
 

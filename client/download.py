@@ -27,6 +27,16 @@ PASSING = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GA
 SHA256 = re.compile(r"sha-256=:([A-Za-z0-9+/]{43}=):")
 
 
+def format_suffix(target: Path) -> str:
+    """The suffix of the format that a file of this name is expected to hold."""
+    suffix = target.suffix.lower() or ".safetensors"
+    if suffix not in SUFFIXES:
+        raise ClientError(
+            f"Draws cannot be saved as {target.suffix}: end the name in .safetensors, .npz or .nc."
+        )
+    return suffix
+
+
 class UnusableBytesError(Exception):
     """The bytes so far are not the start of the server's file."""
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ import typer
 from bnode.client import display
 from bnode.client.api import Client
 from bnode.client.commands.arguments import Home, Output, Overrides, Spec
+from bnode.client.download import format_suffix
 from bnode.client.errors import ClientError
 from bnode.client.spec_file import read_spec
 from bnode.service.redaction import filter_stderr, printable_lines
@@ -40,8 +42,8 @@ def run(spec: Spec, overrides: Overrides = None, output: Output = None, home: Ho
     from bnode.service.server import Server
 
     document = read_spec(spec, overrides or ())
-    if output and not os.access(output.parent, os.W_OK):
-        raise ClientError(f"Cannot write to the folder {output.parent}: choose another --output.")
+    if output:
+        _check_output(output)
     server = Server(Settings.from_environment(home), "127.0.0.1", 0)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with server.in_background(), Client(server.url, server.token) as client:
@@ -58,3 +60,10 @@ def run(spec: Spec, overrides: Overrides = None, output: Output = None, home: Ho
             if job["draws"]:
                 path = output or f"{job_id}.safetensors"
                 display.announce_download(client.download(job_id, path, progress=True))
+
+
+def _check_output(output: Path) -> None:
+    """So that a mistake in it does not come to light only once the job has run."""
+    format_suffix(output)
+    if not os.access(output.parent, os.W_OK):
+        raise ClientError(f"Cannot write to the folder {output.parent}: choose another --output.")

@@ -37,6 +37,15 @@ def test_run_needs_no_server_and_saves_the_draws(tmp_path, spec_file):
     assert load_file(tmp_path / "draws.safetensors")["layers.0.bias"].shape == (1, 4, 4)
 
 
+@pytest.mark.parametrize(
+    ("output", "mend"), [("draws.csv", ".npz or .nc"), ("absent/draws.nc", "another --output")]
+)
+def test_run_refuses_a_bad_output_before_it_starts(tmp_path, spec_file, output, mend):
+    process = start_run(tmp_path, spec_file, "-o", output)
+    assert mend in process.communicate()[1]
+    assert (process.returncode, list(tmp_path.iterdir())) == (1, [spec_file])
+
+
 def test_interrupting_run_cancels_its_job_and_saves_the_draws_so_far(tmp_path, spec_file):
     process = start_run(tmp_path, spec_file, "--set", "run={steps: 3000, burn_in: 0}")
     assert any(line.startswith("step") for line in process.stderr)

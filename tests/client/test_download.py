@@ -100,3 +100,9 @@ def test_downloads_to_one_name_take_turns_however_long_it_is(server, job, tmp_pa
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(server.client.download, [job.id] * 3, [target] * 3))
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [expected(server, job)]
+
+
+def test_a_name_that_promises_another_format_is_refused(server, job, tmp_path):
+    with pytest.raises(ClientError, match=r"cannot be saved as \.pt: end the name in"):
+        server.client.download(job.id, tmp_path / "draws.pt")
+    assert not list(tmp_path.iterdir())
