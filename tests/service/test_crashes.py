@@ -1,4 +1,4 @@
-"""Kills at random moments. BNODE_TEST_KILLS=200 makes it the full test, of about half an hour."""
+"""Kills at random moments. BNODE_TEST_KILLS=200 makes it the full test, of under an hour."""
 
 import contextlib
 import os
