@@ -92,10 +92,12 @@ def check_chains(job: Job, asked: Iterable[int]) -> None:
 def choose_metrics(session: Session, job: Job, asked: Sequence[str]) -> Sequence[str]:
     """Those asked for, or else all. Before its first step a job has none."""
     known = metrics.names(session, job.id)
-    if known and (unknown := [name for name in asked if name not in known]):
+    if not known:  # The names asked for cannot be checked yet, so they stay out of the answer.
+        return []
+    if unknown := [name for name in asked if name not in known]:
         message = f"This job has no metric {unknown[0]!r:.60}: choose from {', '.join(known)}."
         raise InvalidRequestError("names", message)
-    return known and (asked or known)
+    return asked or known
 
 
 class Parameters(BaseModel):
