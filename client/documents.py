@@ -31,6 +31,7 @@ class Job(TypedDict):
     engine: str | None
     engine_reason: str | None
     worker: Worker | None
+    gpu_share_bytes: int | None
     error: str | None
     warnings: list[str]
     submitted_at: str

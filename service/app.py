@@ -1,15 +1,18 @@
-"""The web application: the routes, behind the gate and the token."""
+"""The web application: the routes and the dashboard, behind the gate and the token."""
 
 from importlib import metadata
 
 from fastapi import Depends, FastAPI
 
+from bnode.service.dashboard import files, session
 from bnode.service.routes import (
     datasets,
+    images,
     jobs,
     metrics_csv,
     monitoring,
     prediction,
+    prometheus,
     report,
     resuming,
     samples,
@@ -23,7 +26,7 @@ from bnode.service.routes.gate import Gate
 from bnode.service.routes.outages import handle_outages
 from bnode.service.routes.problems import handle_errors
 
-ROUTES = (datasets, jobs, monitoring, prediction, report, resuming, system, tokens)
+ROUTES = (datasets, images, jobs, monitoring, prediction, report, resuming, system, tokens)
 DOWNLOADS = (metrics_csv, samples)
 
 
@@ -37,6 +40,9 @@ def create_app(service: Service, host: str) -> FastAPI:
     for routes in (*ROUTES, *DOWNLOADS):
         checks = [Depends(authorise), *([Depends(hold_stream)] if routes in DOWNLOADS else [])]
         app.include_router(routes.router, prefix="/v1", dependencies=checks)
+    app.include_router(prometheus.router, dependencies=[Depends(authorise)])
+    app.include_router(session.router)
+    app.include_router(files.router)
 
     @app.get("/healthz", tags=["system"])
     async def check_health() -> dict[str, str]:

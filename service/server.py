@@ -11,6 +11,7 @@ import uvicorn
 from sqlalchemy.exc import DatabaseError
 
 from bnode.service.app import create_app
+from bnode.service.dashboard.passes import LINK, OWNER
 from bnode.service.database.connection import Database, explain_failure
 from bnode.service.database.migrations import upgrade
 from bnode.service.devices import Hardware
@@ -43,6 +44,10 @@ class Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
         )
+
+    def sign_in_link(self) -> str:
+        """Its key comes after the #, so no proxy logs it."""
+        return f"{self.url}/#/?key={LINK.issue(self.token, OWNER)}"
 
     def run_until_stopped(self, *, scheduling: bool = True) -> None:
         """Running jobs go on after it returns, and the next server finds them."""

@@ -32,11 +32,19 @@ class Listing:
         return found[0] if found else None
 
     def newest(
-        self, session: Session, state: State | None, before: int | None, limit: int
+        self,
+        session: Session,
+        state: State | None,
+        before: int | None,
+        limit: int,
+        search: str = "",
     ) -> list[Listed]:
         query = self._all.order_by(Job.number.desc()).limit(limit)
         if state is not None:
             query = query.where(Job.state == state)
+        for word in search.split():
+            in_name = Job.name.icontains(word, autoescape=True)
+            query = query.where(in_name | Job.id.istartswith(word, autoescape=True))
         if before is not None:
             query = query.where(Job.number < before)
         return _as_listed(session.connection().execute(query))

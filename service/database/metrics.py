@@ -3,14 +3,14 @@
 A row for each step would take fifty times as long to read, and SQLite would turn NaN into NULL.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
-from bnode.service.database.tables import MetricChunk
+from bnode.service.database.tables import MetricChunk, ShardRecord
 
 CHUNK_STEPS = 1024
 VALUE = np.dtype("<f8")
@@ -60,6 +60,17 @@ def read(session: Session, job_id: str, chain: int, name: str, steps: range) -> 
     chunks = session.connection().execute(_CHUNKS, wanted).scalars().all()
     values = np.frombuffer(b"".join(chunks), dtype=VALUE)
     return values[steps.start - start :][: len(steps)]
+
+
+def draw_bytes(session: Session, job_id: str) -> Callable[[range], Column]:
+    """Gives the stored size of the draws that were kept up to each step."""
+    query = select(ShardRecord.steps, ShardRecord.size_bytes).filter_by(job_id=job_id)
+    shards = session.execute(query.order_by(ShardRecord.first_draw)).all()
+    kept = np.array([step for steps, _ in shards for step in steps], np.int64)
+    counts = np.array([len(steps) for steps, _ in shards], np.int64)
+    sizes = np.repeat(np.array([size for _, size in shards]) / counts, counts)
+    totals = np.concatenate([[0], sizes.cumsum()])
+    return lambda steps: totals[kept.searchsorted(np.arange(steps.start, steps.stop), "right")]
 
 
 def _chunk_start(step: int) -> int:

@@ -21,19 +21,19 @@ _READ_ONLY = select(Token.read_only).where(Token.sha256 == bindparam("sha256"))
 def create(session: Session, name: str, *, read_only: bool) -> tuple[Token, str]:
     """The row, and the secret that nothing can recover from it."""
     secret = TOKEN_PREFIX + secrets.token_hex(32)
-    token = Token(name=name, sha256=_hash(secret), read_only=read_only, created_at=now(session))
+    token = Token(name=name, sha256=hash_of(secret), read_only=read_only, created_at=now(session))
     session.add(token)
     return token, secret
 
 
-def is_read_only(session: Session, secret: str) -> bool | None:
+def is_read_only(session: Session, sha256: str) -> bool | None:
     """None if there is no such token."""
-    return session.connection().scalar(_READ_ONLY, {"sha256": _hash(secret)})
+    return session.connection().scalar(_READ_ONLY, {"sha256": sha256})
 
 
 def by_name(session: Session) -> Sequence[Token]:
     return session.scalars(select(Token).order_by(Token.name)).all()
 
 
-def _hash(secret: str) -> str:
+def hash_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from bnode.service.database.listing import Listed, Listing
 from bnode.service.database.tables import Job, State
+from bnode.service.devices import CPU
 
 
 class Worker(BaseModel):
@@ -31,6 +32,8 @@ class _Status(BaseModel):
     engine_reason: str | None
     worker_host: str | None = Field(exclude=True)
     worker_pid: int | None = Field(exclude=True)
+    share_bytes: int = Field(exclude=True)
+    shares_gpu: bool = Field(exclude=True)
     error: str | None
     warnings: list[str]
     submitted_at: datetime
@@ -42,6 +45,12 @@ class _Status(BaseModel):
     @property
     def worker(self) -> Worker | None:
         return Worker(host=str(self.worker_host), pid=self.worker_pid) if self.worker_pid else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def gpu_share_bytes(self) -> int | None:
+        """The most that it may take of a GPU that other jobs may use too."""
+        return self.share_bytes if self.shares_gpu and self.device not in (None, CPU) else None
 
 
 class JobView(_Status):

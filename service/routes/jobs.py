@@ -27,6 +27,8 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 class PageQuery(Parameters):
     state: State | None = None
+    search: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] = ""
+    """Words, each of which is in the job's name or begins its id."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
     cursor: Annotated[int, Field(ge=1, lt=2**63)] | None = None
     """The `next_cursor` of the page before."""
@@ -103,7 +105,7 @@ def delete_job(service: TheService, job_id: str) -> None:
 
 
 def _page(query: PageQuery, session: Session) -> bytes:
-    found = LISTING.newest(session, query.state, query.cursor, query.limit + 1)
+    found = LISTING.newest(session, query.state, query.cursor, query.limit + 1, query.search)
     page = found[: query.limit]
     cursor = page[-1]["number"] if len(found) > len(page) else None
     items = ",".join(map(view_json, page))

@@ -25,9 +25,10 @@ from bnode.service.routes.context import (
     choose_metrics,
 )
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.series import Series, count_numbers, to_series
+from bnode.service.series import Read, Series, count_numbers, to_series
 from bnode.spec.section import MAX_STEPS
 
+DRAW_BYTES = "draw_bytes"
 EVENT_POLL_SECONDS = 0.2
 MAX_NUMBERS = 5_000_000
 LOG_CHUNK_BYTES = 1 << 16
@@ -37,7 +38,7 @@ router = APIRouter(prefix="/jobs/{job_id}", tags=["monitoring"])
 
 class MetricsQuery(Parameters):
     names: Annotated[list[str], CommaSeparated] = Field(default=[])
-    """By default all."""
+    """By default all that the worker reads. `draw_bytes` comes only if it is named."""
     chain: Annotated[int, Field(ge=0)] = 0
     start: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 1
     """The first step. Steps count from 1."""
@@ -57,15 +58,15 @@ def read_metrics(
         steps = steps[: max(query.stop - steps.start, 0)]
     with service.database.reading() as session:
         # A script that polls from the start finds the names that it asked for, each empty.
-        names = choose_metrics(session, job, query.names) or query.names
+        known = choose_metrics(session, job, [name for name in query.names if name != DRAW_BYTES])
+        names = query.names or known
         if count_numbers(steps, names, query.points) > MAX_NUMBERS:
             raise InvalidRequestError(
                 "points",
                 f"The answer would hold over {MAX_NUMBERS:,} numbers: ask for fewer points, names "
                 "or steps, or take them all from metrics.csv.",
             )
-        read = partial(metrics.read, session, job.id, query.chain)
-        return to_series(steps, names, read, query.points)
+        return to_series(steps, names, _reader(session, job.id, query), query.points)
 
 
 @router.get("/events", response_class=EventSourceResponse, dependencies=[Depends(hold_stream)])
@@ -92,6 +93,14 @@ def read_log(service: TheService, job: TheJob) -> StreamingResponse:
     chunks = _read_chunks(service.settings.log_file(job.id))
     headers = {"X-Content-Type-Options": "nosniff"}
     return StreamingResponse(chunks, media_type="text/plain", headers=headers)
+
+
+def _reader(session: Session, job_id: str, query: MetricsQuery) -> Read:
+    recorded = partial(metrics.read, session, job_id, query.chain)
+    if DRAW_BYTES not in query.names:
+        return recorded
+    stored = metrics.draw_bytes(session, job_id)
+    return lambda name, steps: stored(steps) if name == DRAW_BYTES else recorded(name, steps)
 
 
 def _poll(job_id: str, after: int, session: Session) -> tuple[Sequence[Event], bool]:

@@ -1,0 +1,1 @@
+"""The pages that a browser shows, in `static/`, and what only they need of the server."""

@@ -1,0 +1,42 @@
+// How each metric is named and scaled in a chart. One that is not listed goes by its own name.
+
+import { bytes, number, percent, phrase } from "../core/format.js";
+
+const PLAIN = { format: number, y: { hoverformat: ".4~g", exponentformat: "e" } };
+const COUNT = { format: number, y: { hoverformat: ",.4~r", rangemode: "tozero" } };
+const SHARE = { format: percent(1), y: { tickformat: ".1~%", hoverformat: ".2%" } };
+export const BYTES = {
+  format: bytes,
+  y: { tickformat: "~s", hoverformat: ".4s", ticksuffix: "B", rangemode: "tozero" },
+};
+
+// In the order in which they are shown. `ofJob` marks those that are the same in every chain.
+const METRICS = {
+  loss: { ...PLAIN, title: "Loss", note: "Of each batch", offersLog: true },
+  nfe: { ...COUNT, title: "Solver calls", note: "Of the field, for an average example" },
+  rejected_steps: { ...COUNT, title: "Solver rejections", note: "Over the whole batch" },
+  step_seconds: {
+    ...COUNT,
+    title: "Throughput",
+    note: "Steps a second",
+    convert: (seconds) => (seconds ? 1 / seconds : null),
+    ofJob: true,
+  },
+  step_size: { ...PLAIN, title: "Step size", note: "The sampler's η", offersLog: true },
+  grad_norm: { ...PLAIN, title: "Gradient norm", note: "As the sampler saw it", offersLog: true },
+  validation_loss: { ...PLAIN, title: "Validation loss", note: "Of the present weights" },
+  validation_accuracy: { ...SHARE, title: "Validation accuracy", note: "Of the present weights" },
+  validation_rmse: { ...PLAIN, title: "Validation RMSE", note: "Of the present weights" },
+  kinetic_temperature: { ...PLAIN, title: "Kinetic temperature", note: "Of the momentum" },
+  gpu_peak_bytes: { ...BYTES, title: "GPU memory", note: "The peak of each step", ofJob: true },
+  host_rss_bytes: { ...BYTES, title: "Host memory", note: "Resident in the worker", ofJob: true },
+};
+
+export function describeMetric(name) {
+  const unlisted = name.endsWith("_bytes") ? { ...BYTES, ofJob: true } : PLAIN;
+  return METRICS[name] ?? { ...unlisted, title: phrase(name) };
+}
+
+export function inOrder(names) {
+  return [...new Set([...Object.keys(METRICS).filter((name) => names.includes(name)), ...names])];
+}

@@ -1,0 +1,31 @@
+// Loads Plotly, once, from the server's own copy.
+
+import { OfflineError } from "../core/api.js";
+import { element } from "../core/dom.js";
+
+let loaded;
+
+export function loadPlotly() {
+  loaded ??= new Promise((resolve, reject) => {
+    const { head } = document;
+    // The bundle appends a style sheet for its maps, which the content security policy would
+    // refuse with an error. The sheets that its charts need start empty.
+    head.appendChild = (node) => node.textContent || head.append(node);
+    const script = element("script", { src: "dashboard/plotly.js" });
+    script.onload = () => {
+      delete head.appendChild;
+      resolve(window.Plotly);
+    };
+    script.onerror = () => {
+      loaded = undefined;
+      reject(new OfflineError());
+    };
+    head.append(script);
+  });
+  return loaded;
+}
+
+/** Plotly reads tags and entities in every label, and fills in what is like %{this}. */
+export function plainLabel(text) {
+  return String(text).replace(/[&<>%]/g, (character) => `&#${character.codePointAt(0)};`);
+}

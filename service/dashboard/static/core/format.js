@@ -1,0 +1,49 @@
+// Numbers and times in words. The API sends null for a number that is not finite.
+
+const NONE = "–";
+const BYTE_UNITS = ["B", "kB", "MB", "GB", "TB", "PB"];
+
+const orNone = (format) => (value) => (Number.isFinite(value) ? format(value) : NONE);
+
+export const count = orNone((value) => Math.round(value).toLocaleString("en"));
+
+export const fixed = (digits) => orNone((value) => value.toFixed(digits));
+
+export const percent = (digits) => orNone((value) => `${(100 * value).toFixed(digits)}%`);
+
+export const number = orNone((value) => {
+  const size = Math.abs(value);
+  if (size && (size < 1e-3 || size >= 1e7)) return value.toExponential(2);
+  return size >= 100 ? count(value) : String(Number(value.toPrecision(3)));
+});
+
+export const bytes = orNone((value) => {
+  let [size, unit] = [value, 0];
+  for (; Math.abs(size) >= 999.5 && unit < BYTE_UNITS.length - 1; unit += 1) size /= 1000;
+  return `${Number(size.toPrecision(3))} ${BYTE_UNITS[unit]}`;
+});
+
+export const duration = orNone((seconds) => {
+  if (seconds < 90) return `${Math.ceil(seconds)} s`;
+  if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 48 * 3600) return `${Number((seconds / 3600).toFixed(1))} h`;
+  return `${count(seconds / 86400)} days`;
+});
+
+export function moment(time) {
+  const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+  return time ? new Date(time).toLocaleString("en", { ...style, hourCycle: "h23" }) : NONE;
+}
+
+export function counted(amount, noun) {
+  return `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+}
+
+export function shape(sizes) {
+  return sizes.join(" × ");
+}
+
+/** `not_converged` as "Not converged". */
+export function phrase(name) {
+  return name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+}

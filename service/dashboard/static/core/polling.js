@@ -1,0 +1,79 @@
+// Keeps a page up to date.
+//
+// Pages ask again for all that they show, so an outage leaves no gap to fill. An event stream
+// would hold one of the six connections that a browser allows all its tabs together.
+
+import { notice } from "../parts/states.js";
+import { ApiError, OfflineError } from "./api.js";
+import { show } from "./dom.js";
+import { refreshSession } from "./session.js";
+
+const PAUSE_MS = 1000;
+// So that a page whose answers are slow takes at most a fifth of the server's time.
+const REST_FACTOR = 4;
+const LONGEST_PAUSE_MS = 10_000;
+
+/**
+ * Runs `refresh` until `signal` aborts, and shows what goes wrong in the element `problem`.
+ * Returns a function that has it run again at once.
+ */
+export function poll(signal, problem, refresh) {
+  let wake = () => {};
+  let wanted = false;
+  const now = () => {
+    wanted = true;
+    wake();
+  };
+  document.addEventListener("visibilitychange", now, { signal });
+  signal.addEventListener("abort", now);
+
+  async function repeat() {
+    while (!signal.aborted) {
+      wanted = false;
+      const started = performance.now();
+      const again = await attempt(signal, problem, refresh);
+      const pause = Math.max(PAUSE_MS, REST_FACTOR * (performance.now() - started));
+      if (wanted) continue;
+      await new Promise((resolve) => {
+        wake = resolve;
+        if (again && !document.hidden) setTimeout(resolve, Math.min(pause, LONGEST_PAUSE_MS));
+      });
+    }
+  }
+
+  queueMicrotask(repeat);
+  return now;
+}
+
+/** Resolves to whether the same requests are worth making again. */
+async function attempt(signal, problem, refresh) {
+  const offline = document.getElementById("offline");
+  try {
+    await refresh().catch(async (error) => {
+      if (error.status === 401) await refreshSession();
+      throw error;
+    });
+    offline.hidden = true;
+    show(problem);
+    return true;
+  } catch (error) {
+    if (signal.aborted) return false;
+    offline.hidden = !(error instanceof OfflineError);
+    if (error instanceof OfflineError) return true;
+    if (!(error instanceof ApiError)) console.error(error);
+    show(problem, notice("bad", error.message));
+    return error.status === 429 || error.status >= 500;
+  }
+}
+
+/** Wraps `work` so that it runs only when its first argument differs from the last that worked. */
+export function onChange(work) {
+  let done;
+  return async (key, ...rest) => {
+    const text = JSON.stringify(key);
+    if (text === done) return;
+    done = undefined;
+    await work(key, ...rest);
+    done = text;
+  };
+}

@@ -1,0 +1,95 @@
+// Several jobs side by side: their scores, their curves, and where their specs differ.
+
+import { colour } from "../../charts/colours.js";
+import { metricCurve } from "../../charts/curves.js";
+import { chartGrid } from "../../charts/grid.js";
+import { describeMetric, inOrder } from "../../charts/metrics.js";
+import { Zoom } from "../../charts/zoom.js";
+import { go, withQuery } from "../../core/address.js";
+import { get, jobPath } from "../../core/api.js";
+import { element, show } from "../../core/dom.js";
+import { onChange, poll } from "../../core/polling.js";
+import { swatch } from "../../parts/blocks.js";
+import { jobLink } from "../../parts/job_labels.js";
+import { empty, loading } from "../../parts/states.js";
+import { differencesCard, scoresCard } from "./tables.js";
+
+export function comparePage({ query, signal }) {
+  document.title = "Compare · bnode";
+  const ids = [...new Set(query.get("jobs")?.split(",").filter(Boolean))];
+  const zoom = new Zoom(query, () => refreshNow());
+  const grid = chartGrid(signal, zoom.set);
+  const [problem, chooser] = [element("div"), element("div.row")];
+  const tables = element("div.stack", loading());
+  zoom.element.hidden = true;
+
+  const load = onChange(async ([jobs]) => {
+    if (!jobs.length) {
+      return show(
+        tables,
+        empty("Nothing to compare yet", "Add jobs here, or tick them in the list."),
+      );
+    }
+    const lastStep = Math.max(...jobs.map((job) => job.step));
+    const { query: steps, axis } = zoom.over(lastStep);
+    const ofEach = (route, asked) =>
+      Promise.all(jobs.map((job) => get(`${jobPath(job.id)}/${route}`, asked, signal)));
+    const [reports, series] = await Promise.all([ofEach("report"), ofEach("metrics", steps)]);
+    show(tables, scoresCard(jobs, reports), differencesCard(jobs));
+    zoom.element.hidden = !lastStep;
+    await grid.draw(overlays(jobs, series, axis));
+  });
+
+  const refreshNow = poll(signal, problem, async () => {
+    const find = (id) =>
+      get(jobPath(id), {}, signal).catch((error) => {
+        if (error.status !== 404) throw error;
+      });
+    const [recent, ...found] = await Promise.all([get("jobs", {}, signal), ...ids.map(find)]);
+    const jobs = found.filter(Boolean);
+    const chip = (id, index) => jobChip(ids, id, found[index], jobs.indexOf(found[index]));
+    show(chooser, ids.map(chip), adder(ids, recent.items));
+    await load([jobs, zoom.range]);
+  });
+
+  return [element("h1", "Compare"), problem, chooser, zoom.element, grid.element, tables];
+}
+
+function compare(ids) {
+  go(withQuery("#/compare", { jobs: String(ids) }));
+}
+
+function jobChip(ids, id, job, place) {
+  const onclick = () => compare(ids.filter((other) => other !== id));
+  return element(
+    "span.chip",
+    job
+      ? [swatch(colour(place)), jobLink(job)]
+      : element("span.name.muted", `There is no job ${id}`),
+    element("button.quiet", { "aria-label": `Remove ${job?.name ?? id}`, onclick }, "×"),
+  );
+}
+
+function adder(ids, recent) {
+  const option = ({ id, name }) => element("option", { value: id }, `${name} (${id})`);
+  return element(
+    "select",
+    { "aria-label": "Add a job", onchange: ({ target }) => compare([...ids, target.value]) },
+    element("option", { value: "" }, "Add a job…"),
+    recent.filter(({ id }) => !ids.includes(id)).map(option),
+  );
+}
+
+/** The first chain of each job. Of the GPU's readings, the peak stands for all. */
+function overlays(jobs, series, axis) {
+  const names = inOrder(series.flatMap(({ values }) => Object.keys(values)));
+  const isShown = (name) => !name.startsWith("gpu_") || name === "gpu_peak_bytes";
+  return names.filter(isShown).map((metric) => {
+    const { format, convert, ...figure } = describeMetric(metric);
+    const curves = jobs.flatMap(({ id, name }, index) => {
+      const look = { key: id, name, colour: colour(index), format, convert };
+      return metric in series[index].values ? [metricCurve(series[index], metric, look)] : [];
+    });
+    return { ...figure, curves, x: axis };
+  });
+}

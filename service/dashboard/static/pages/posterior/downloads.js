@@ -1,0 +1,84 @@
+// The draws as files, with their sizes and the Python that opens them.
+
+import { request } from "../../core/api.js";
+import { element, show } from "../../core/dom.js";
+import { bytes, counted } from "../../core/format.js";
+import { code } from "../../parts/blocks.js";
+
+const FORMATS = [
+  {
+    suffix: "safetensors",
+    purpose: "To predict with no server",
+    python: (file) => `from bnode import posterior\n\ndraws = posterior.load("${file}")`,
+  },
+  {
+    suffix: "npz",
+    purpose: "Arrays of [chain, draw, ...]",
+    python: (file) => `import numpy as np\n\ndraws = np.load("${file}")`,
+  },
+  {
+    suffix: "nc",
+    purpose: "For ArviZ",
+    python: (file) => `import arviz as az\n\ndraws = az.from_netcdf("${file}")`,
+  },
+];
+// The server lays a file out in order to tell its size, so a running job's is not asked often.
+const MEASURE_EVERY_MS = 30_000;
+
+export function downloadsSection({ path, signal }) {
+  const section = element("div");
+  const sizes = new Map();
+  let [job, measured] = [null, { draws: 0, at: -Infinity }];
+
+  function tile({ suffix, purpose, python }) {
+    const [file, size] = [`${job.id}.${suffix}`, sizes.get(suffix)];
+    const isBehind = size?.draws < job.draws && !size.problem;
+    const words = size ? (size.problem ?? bytes(size.bytes)) : "measuring…";
+    const link = element(
+      "a.button",
+      { href: `v1/${path}/samples.${suffix}`, download: file },
+      `.${suffix}`,
+    );
+    const label = element(
+      "div",
+      element("b", isBehind && "over ", words),
+      element("small", purpose),
+    );
+    return element("li.stack", element("div.row", link, label), code(python(file)));
+  }
+
+  function draw() {
+    const csv = { href: `v1/${path}/metrics.csv`, download: `${job.id}.csv` };
+    const header = element(
+      "header",
+      element("h2", `Download ${counted(job.draws * job.spec.sampler.chains, "draw")}`),
+      element("a", csv, "Every step's metrics, as CSV"),
+    );
+    const tiles = element("ul.downloads", FORMATS.map(tile));
+    show(section, job.draws > 0 && element("section.card", header, tiles));
+  }
+
+  async function measure({ suffix }) {
+    const { draws } = job;
+    try {
+      const { headers } = await request("HEAD", `v1/${path}/samples.${suffix}`, { signal });
+      sizes.set(suffix, { draws, bytes: Number(headers.get("Content-Length")) });
+    } catch {
+      // The answer to a HEAD has no body to say why. The download itself will.
+      sizes.set(suffix, { draws, problem: "size not known" });
+    }
+    draw();
+  }
+
+  function update(latest) {
+    job = latest;
+    const isDue = job.state !== "running" || performance.now() - measured.at > MEASURE_EVERY_MS;
+    if (job.draws !== measured.draws && isDue) {
+      measured = { draws: job.draws, at: performance.now() };
+      FORMATS.forEach(measure);
+    }
+    draw();
+  }
+
+  return { element: section, update };
+}

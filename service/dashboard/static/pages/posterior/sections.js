@@ -1,0 +1,28 @@
+// What the posterior page shows for each task.
+//
+// A section takes `{path, signal}`: the job's path in the API, and a signal that aborts when the
+// page is left. It returns its `element`, and `update(job, report)`, which is called whenever either
+// changes. A section with nothing to show leaves its element empty or hidden.
+
+import { downloadsSection } from "./downloads.js";
+import { mixingSection } from "./mixing.js";
+import { predictionSection } from "./prediction.js";
+import { scoresSection } from "./scores.js";
+import { unsureSection } from "./unsure.js";
+import { verdictSection } from "./verdict.js";
+
+const BY_TASK = {
+  supervised: [
+    verdictSection,
+    scoresSection,
+    mixingSection,
+    predictionSection,
+    unsureSection,
+    downloadsSection,
+  ],
+};
+const OF_ANY_TASK = [verdictSection, mixingSection, downloadsSection];
+
+export function sectionsFor(job) {
+  return BY_TASK[job.spec.task ?? "supervised"] ?? OF_ANY_TASK;
+}
