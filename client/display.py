@@ -1,6 +1,6 @@
 """What the command prints. Results go to standard output; progress and warnings to the other."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from bnode.client.api import Client
-from bnode.client.documents import ACTIVE_STATES, Job, Report
+from bnode.client.documents import Job, Report
 from bnode.client.errors import ClientError
-from bnode.client.progress import step_bar
-from bnode.client.report_display import SCORES, show_scores, show_verdict, unsaid_warnings
+from bnode.client.report_display import show_scores, show_verdict, unsaid_warnings
 from bnode.service.redaction import printable_lines
 
 
@@ -32,30 +31,8 @@ def show_warnings(screen: Console, warnings: Iterable[str]) -> None:
         screen.print(f"Warning: {warning}", style="yellow")
 
 
-def follow(client: Client, job_id: str) -> Job:
-    """Shows a job's progress until its events end, and returns the job."""
-    job, screen = client.job(job_id), console(stderr=True)
-    state, step, total, readings = job["state"], 0, job["total_steps"], ""
-    screen.print(f"Job {job['id']}: {job['name']}")
-    if job["waiting_for"]:
-        screen.print(f"It waits for {job['waiting_for']}")
-    with step_bar(screen) as bar:
-        for _, kind, data in client.events(job_id):
-            if kind == "warning":
-                show_warnings(screen, [data["message"]])
-            elif kind == "state":
-                state = data["state"]
-            elif kind == "progress":
-                step, total = data["step"], data["total_steps"]
-                readings = _readings(data["metrics"])
-            bar.show(state, step, total, readings)
-    return client.job(job_id)
-
-
 def conclude(client: Client, job: Job) -> None:
-    """Shows the scores and verdict of a job whose events have ended, or raises why it has none."""
-    if job["state"] in ACTIVE_STATES:
-        raise ClientError("The server stopped. The job goes on: watch it when the server is back.")
+    """Shows the scores and verdict of a job that has ended, or raises why it has none."""
     if job["state"] != "succeeded":
         raise ClientError(job["error"] or f"The job was cancelled at step {job['step']}.")
     _show_result(job, client.report(job["id"]))
@@ -88,20 +65,3 @@ def show_jobs(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if job["waiting_for"]:
             screen.print(f"Job {job['id']} waits for {job['waiting_for']}")
-
-
-def _readings(metrics: Mapping[str, Any]) -> str:
-    if not metrics:
-        return ""
-    place, memory = "RAM", metrics["host_rss_bytes"]
-    if "gpu_peak_bytes" in metrics:
-        place, memory = "GPU", metrics["gpu_peak_bytes"]
-    seconds = metrics["step_seconds"]
-    speed = f"{seconds:.1f} s" if round(seconds, 3) >= 1 else f"{1000 * seconds:.3g} ms"
-    scores = [
-        f"validation {form.format(score)}"
-        for name, form in SCORES.items()
-        if (score := metrics.get(f"validation_{name}")) is not None
-    ]
-    loss = f"loss {metrics['loss']:.3f}"
-    return "  ".join([loss, *scores, f"{speed}/step", f"{place} {decimal(memory)}"])

@@ -1,9 +1,9 @@
 """Progress on standard error: a bar on a terminal, and a few lines anywhere else."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import (
     BarColumn,
     DownloadColumn,
@@ -18,10 +18,26 @@ from rich.progress import (
 PROGRESS_LINES = 10
 
 
+class _Bar(Progress):
+    below: RenderableType | None = None
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        yield from super().get_renderables()
+        if self.below is not None:
+            yield self.below
+
+
 class StepBar:
-    def __init__(self, bar: Progress) -> None:
+    def __init__(self, bar: _Bar) -> None:
         self._bar, self._printed = bar, 0
         self._task = bar.add_task("", total=None, readings="")
+
+    @property
+    def is_live(self) -> bool:
+        return not self._bar.disable
+
+    def show_below(self, details: RenderableType) -> None:
+        self._bar.below = details
 
     def show(self, state: str, step: int, total: int, readings: str) -> None:
         phase = state if state != "running" else "scoring" if step == total else "sampling"
@@ -49,8 +65,8 @@ def byte_bar(screen: Console) -> Iterator[Callable[[str, int, int | None], None]
         )
 
 
-def _bar(screen: Console, count: ProgressColumn) -> Progress:
-    return Progress(
+def _bar(screen: Console, count: ProgressColumn) -> _Bar:
+    return _Bar(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=20),
         count,

@@ -10,6 +10,7 @@ from bnode.client import display
 from bnode.client.api import Client
 from bnode.client.commands.arguments import JobId, Overrides, Spec
 from bnode.client.spec_file import read_spec
+from bnode.client.watching import follow
 
 app = typer.Typer()
 
@@ -39,10 +40,15 @@ def jobs(
 
 
 @app.command()
-def watch(job_id: JobId) -> None:
-    """Show a job's progress, then its scores and verdict. Interrupting leaves the job running."""
+def watch(
+    job_id: JobId,
+    reconnect_seconds: Annotated[
+        int, typer.Option(min=0, max=10**9, help="How long to wait for a server that has gone.")
+    ] = 600,
+) -> None:
+    """Show a job live, then its scores and verdict. Interrupting leaves the job running."""
     with Client() as client:
-        display.conclude(client, display.follow(client, job_id))
+        display.conclude(client, follow(client, job_id, reconnect_seconds))
 
 
 @app.command()

@@ -13,6 +13,7 @@ from bnode.client.commands.arguments import Home, Output, Overrides, Spec
 from bnode.client.download import format_suffix
 from bnode.client.errors import ClientError
 from bnode.client.spec_file import read_spec
+from bnode.client.watching import follow
 from bnode.service.redaction import filter_stderr, printable_lines
 from bnode.service.settings import Settings, token_from_environment
 
@@ -25,14 +26,18 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     home: Home = None,
 ) -> None:
-    """Run the server. Jobs that are running when it stops go on without it."""
+    """Run the server and its dashboard. Jobs that are running when it stops go on without it."""
     from bnode.service.server import Server  # Slow to import, and most commands have no use for it.
 
     filter_stderr(printable_lines)
     settings = Settings.from_environment(home)
     server = Server(settings, host, port)
     token = "BNODE_TOKEN" if token_from_environment() else settings.token_file
-    display.console().print(f"Serving on {server.url} with the token in {token}")
+    # In one write, because a program that wants only the address may stop reading after it.
+    display.console().print(
+        f"Serving on {server.url} with the token in {token}\n"
+        f"This link signs you in to the dashboard, for an hour from now: {server.sign_in_link()}"
+    )
     server.run_until_stopped()
 
 
@@ -49,7 +54,7 @@ def run(spec: Spec, overrides: Overrides = None, output: Output = None, home: Ho
     with server.in_background(), Client(server.url, server.token) as client:
         job_id = client.submit(document)["id"]
         try:
-            job = display.follow(client, job_id)
+            job = follow(client, job_id, patience_seconds=0)
         except KeyboardInterrupt:
             display.console(stderr=True).print("Cancelling the job.")
             client.cancel(job_id)
