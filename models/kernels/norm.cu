@@ -5,14 +5,7 @@
 // passes over a group find it in the cache.
 #include "constants.cuh"
 #include "activation.cuh"
-
-constexpr int WARP = 32;
-
-__device__ __forceinline__ float warp_sum(float value) {
-#pragma unroll
-  for (int lane = WARP / 2; lane > 0; lane /= 2) value += __shfl_xor_sync(0xffffffffu, value, lane);
-  return value;
-}
+#include "warp.cuh"
 
 // The calling warp's group.
 struct Group {
@@ -42,9 +35,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) norm_forward(
 
   float sum = 0.0f, squares = 0.0f;
   for (int i = group.lane; i < GROUP_VALUES; i += WARP) sum += x[i];
-  const float mean = warp_sum(sum) / GROUP_VALUES;
+  const float mean = sum_over_lanes(sum) / GROUP_VALUES;
   for (int i = group.lane; i < GROUP_VALUES; i += WARP) squares += (x[i] - mean) * (x[i] - mean);
-  const float sharpness = 1.0f / sqrtf(warp_sum(squares) / GROUP_VALUES + EPSILON);
+  const float sharpness = 1.0f / sqrtf(sum_over_lanes(squares) / GROUP_VALUES + EPSILON);
 
   for (int i = group.lane; i < GROUP_VALUES; i += WARP) {
     const int channel = group.first_channel + i / PIXELS;
@@ -79,8 +72,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) norm_backward(
       gain_sum = fmaf(gradient, standardised(i), gain_sum);
       bias_sum += gradient;
     }
-    gain_sum = warp_sum(gain_sum);
-    bias_sum = warp_sum(bias_sum);
+    gain_sum = sum_over_lanes(gain_sum);
+    bias_sum = sum_over_lanes(bias_sum);
     const size_t at = 2 * (size_t(group.index) * GROUP_CHANNELS + within) + group.lane;
     if (group.lane < 2) partial_sums[at] = group.lane ? bias_sum : gain_sum;
     along_values += (1.0f + extra_gain[channel]) * gain_sum / GROUP_VALUES;

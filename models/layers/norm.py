@@ -58,15 +58,14 @@ class NormProgram:
     activation: str
 
     def sources(self) -> dict[str, str]:
-        integers = plan.ACTIVATION_CODES | {
+        integers = {
             "THREADS": THREADS,
             "GROUPS": self.groups,
             "GROUP_CHANNELS": self.group_channels,
             "PIXELS": self.pixels,
             "NORM_ACTIVATION": plan.ACTIVATION_CODES[self.activation.upper()],
         }
-        files = {path.name: path.read_text("utf-8") for path in (SOURCE, plan.ACTIVATION_SOURCE)}
-        return files | {"constants.cuh": plan.declare(integers, {"EPSILON": EPSILON})}
+        return plan.sources_around(SOURCE, plan.declare(integers, {"EPSILON": EPSILON}))
 
     def launch(self, name: str, batch: Tensor, *arguments: Tensor | int) -> None:
         blocks = plan.ceil_div(len(batch) * self.groups * plan.WARP, THREADS)

@@ -44,7 +44,7 @@ def kernel_image(program: Program, architecture: int) -> bytes:
     """`program` for a GPU of, say, `architecture` 90, from the disk cache if it is there."""
     files = program.sources()
     key = repr((files, architecture, nvrtc_version()))
-    path = _cache_folder() / hashlib.sha256(key.encode()).hexdigest()
+    path = cache_folder() / hashlib.sha256(key.encode()).hexdigest()
     if path.is_file():
         return path.read_bytes()
     image = _compile(files, architecture)
@@ -97,5 +97,5 @@ def _call(name: str, *arguments: object) -> list[Any]:
     return list(results)
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     return Path(os.environ.get("BNODE_HOME") or "~/.bnode").expanduser() / "kernels"

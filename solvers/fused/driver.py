@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bnode.solvers.fused.compiler import MIN_ARCHITECTURE, Program, kernel_image, nvrtc_problem
 
-Argument = Tensor | int | float | None
+Argument = Tensor | tuple[Tensor, ...] | int | float | None
 
 
 class Kernels:
@@ -25,26 +25,41 @@ class Kernels:
         image = kernel_image(program, architecture(device))
         with self._current():
             (self._module,) = _call("cuModuleLoadData", image)
+        self._functions: dict[str, object] = {}
 
-    def resident_blocks(self, name: str, threads: int) -> int:
+    def resident_blocks(self, name: str, threads: int, shared: int) -> int:
         """The most blocks of a kernel that the device runs at once."""
         with self._current():
             query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
-            (each,) = _call(query, self._function(name), threads, 0)
+            (each,) = _call(query, self._function(name, shared), threads, shared)
         return int(each * torch.cuda.get_device_properties(self._device).multi_processor_count)
 
-    def launch(self, name: str, grid: tuple[int, int], threads: int, *arguments: Argument) -> None:
-        """Tensors and None are passed as pointers, numbers as 32-bit `int` and `float`."""
+    def launch(
+        self, name: str, grid: tuple[int, int], threads: int, *arguments: Argument, shared: int = 0
+    ) -> None:
+        """`shared` is the bytes of dynamic shared memory, the same at every launch of a kernel.
+
+        Tensors and None are passed as pointers, a tuple as a struct of pointers, and numbers as
+        32-bit `int` and `float`.
+        """
         values = [_c_value(argument) for argument in arguments]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         stream = torch.cuda.current_stream(self._device).cuda_stream
         with self._current():
-            shape = (*grid, 1, threads, 1, 1)
-            function = self._function(name)
-            _call("cuLaunchKernel", function, *shape, 0, stream, ctypes.addressof(pointers), 0)
+            shape = (*grid, 1, threads, 1, 1, shared)
+            function = self._function(name, shared)
+            _call("cuLaunchKernel", function, *shape, stream, ctypes.addressof(pointers), 0)
 
-    def _function(self, name: str) -> object:
-        return _call("cuModuleGetFunction", self._module, name.encode())[0]
+    def _function(self, name: str, shared: int) -> object:
+        from cuda.bindings.driver import CUfunction_attribute  # Installed on Linux only.
+
+        if name not in self._functions:
+            (function,) = _call("cuModuleGetFunction", self._module, name.encode())
+            if shared:
+                limit = CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                _call("cuFuncSetAttribute", function, limit, shared)
+            self._functions[name] = function
+        return self._functions[name]
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -76,7 +91,19 @@ def architecture(device: torch.device) -> int:
     return 10 * major + minor
 
 
-def _c_value(argument: Argument) -> ctypes.c_void_p | ctypes.c_int | ctypes.c_float:
+@cache
+def max_shared_bytes(device: torch.device) -> int:
+    """The most shared memory that a block can ask for."""
+    from cuda.bindings.driver import CUdevice_attribute  # Installed on Linux only.
+
+    _call("cuInit", 0)
+    limit = CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+    return int(*_call("cuDeviceGetAttribute", limit, *_call("cuDeviceGet", device.index)))
+
+
+def _c_value(argument: Argument) -> Any:
+    if isinstance(argument, tuple):
+        return (ctypes.c_void_p * len(argument))(*(part.data_ptr() for part in argument))
     if isinstance(argument, int):
         return ctypes.c_int(argument)
     if isinstance(argument, float):

@@ -9,9 +9,9 @@ from torch.autograd.function import once_differentiable
 
 from bnode.solvers.dense import Dense, DenseField
 from bnode.solvers.errors import Status, failure
-from bnode.solvers.fused.driver import device_obstacle
+from bnode.solvers.fused.driver import device_obstacle, max_shared_bytes
 from bnode.solvers.fused.launches import Problem, Record
-from bnode.solvers.fused.plan import MAX_LAYERS, MAX_WIDTH, plan_field
+from bnode.solvers.fused.plan import MAX_LAYERS, MAX_WIDTH, Plan, plan_field
 from bnode.solvers.options import Options
 from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Field, Span
@@ -50,13 +50,13 @@ def solve(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcom
     outgrows the tape comes out as NaN; the same call outside the graph raises the error or
     lengthens the tape, after which the graph can be captured anew.
     """
-    plan = plan_field(field.widths, field.activations, field.time_input)
-    parameters = torch.cat([parameter.flatten() for parameter in field.parameters()])
-    taped = torch.is_grad_enabled() and (y0.requires_grad or parameters.requires_grad)
+    plan = plan_for(field, y0.device)
+    given = [tensor.contiguous() for tensor in (y0, *field.parameters())]
+    taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
     while True:
         tape_steps = _tape_steps.get(field, FIRST_TAPE_STEPS) if taped else 0
         problem = Problem(plan, span, options, tape_steps)
-        ys, counts, reached = _FusedSolve.apply(problem, y0.contiguous(), parameters)
+        ys, counts, reached = _FusedSolve.apply(problem, *given)
         if torch.cuda.is_current_stream_capturing():
             break
         _, accepted, _, statuses = counts.cpu()
@@ -78,13 +78,17 @@ def solve(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcom
     return Outcome(ys, *counts[:3])
 
 
+def plan_for(field: DenseField, device: torch.device) -> Plan:
+    return plan_field(field.widths, field.activations, field.time_input, max_shared_bytes(device))
+
+
 def forget_tape(field: Field) -> None:
     _tape_steps.pop(field, None)
 
 
 class _FusedSolve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, problem: Problem, y0: Tensor, parameters: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, problem: Problem, y0: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
         ys, record = problem.forward(y0, parameters)
         ctx.problem = problem
         ctx.save_for_backward(*record)
@@ -96,20 +100,15 @@ class _FusedSolve(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, ys_gradient: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         if ys_gradient is None:
-            return None, None, None
+            return (None,) * len(ctx.needs_input_grad)
         return None, *ctx.problem.backward(Record(*ctx.saved_tensors), ys_gradient.contiguous())
 
 
 def _is_altered(field: DenseField) -> bool:
     """Whether `field` computes anything other than what its constructor's arguments describe."""
     plan = plan_field(field.widths, field.activations, field.time_input)
-    expected = [
-        shape
-        for layer in plan.layers
-        for shape in ((layer.outputs, layer.inputs), (layer.outputs,))
-    ]
     return (
         tuple(type(layer) is Dense and layer.activation for layer in field) != field.activations
-        or [parameter.shape for parameter in field.parameters()] != expected
+        or [parameter.shape for parameter in field.parameters()] != plan.parameter_shapes
         or any(module._forward_hooks or module._forward_pre_hooks for module in field.modules())
     )

@@ -1,5 +1,7 @@
 """The buffers and launches of one fused solve and its adjoint. The kernels say what they hold."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bnode.solvers.fused.driver import Kernels, load_kernels
-from bnode.solvers.fused.plan import GRADIENT_THREADS, Plan, ceil_div
+from bnode.solvers.fused.plan import GRADIENT_THREADS, SUM_WARPS, WARP, Plan, ceil_div
 from bnode.solvers.options import Options
 from bnode.solvers.span import Span, equal_steps
 from bnode.solvers.tableau import TSIT5
@@ -39,7 +41,7 @@ class Problem:
     tape_steps: int
     """Accepted steps that the tape holds for each sample; 0 where no gradient is wanted."""
 
-    def forward(self, y0: Tensor, parameters: Tensor) -> tuple[Tensor, Record]:
+    def forward(self, y0: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor, Record]:
         plan, span, options, batch = self.plan, self.span, self.options, len(y0)
         kernels = load_kernels(plan, y0.device)
         ys = y0.new_empty(len(span.times), *y0.shape)
@@ -64,11 +66,12 @@ class Problem:
             *(float(options.rtol), float(options.atol), int(options.max_steps)),
             span.length / fixed_steps if fixed_steps else 0.0,
             *(ys, record.counts, record.reached, record.mesh, record.tape, self.tape_steps),
+            shared=plan.shared_bytes,
         )
         return ys, record
 
-    def backward(self, record: Record, ys_gradient: Tensor) -> tuple[Tensor, Tensor]:
-        """The gradients of the initial state and of the flat parameters."""
+    def backward(self, record: Record, ys_gradient: Tensor) -> tuple[Tensor, ...]:
+        """The gradients of the initial state and of each parameter."""
         plan, batch = self.plan, ys_gradient.shape[1]
         kernels = load_kernels(plan, ys_gradient.device)
         y0_gradient = torch.empty_like(ys_gradient[0])
@@ -80,6 +83,7 @@ class Problem:
             *(record.packed, ys_gradient, batch, self.span.direction),
             *(record.interior, len(record.interior)),
             *(record.counts, record.mesh, record.tape, self.tape_steps, deltas, y0_gradient),
+            shared=plan.shared_bytes,
         )
         groups = min(batch, ceil_div(GRADIENT_BLOCKS, plan.tiles))
         partial_sums = ys_gradient.new_empty(groups, plan.parameter_count)
@@ -89,16 +93,25 @@ class Problem:
             GRADIENT_THREADS,
             *(record.counts, record.tape, deltas, self.tape_steps, batch, partial_sums),
         )
-        return y0_gradient, partial_sums.sum(dim=0)
+        return y0_gradient, *sum_rows(kernels, partial_sums, plan.parameter_shapes)
 
     @property
     def _tape_rows(self) -> int:
         return 1 + TSIT5.calls_per_step * self.tape_steps if self.tape_steps else 0
 
 
+def sum_rows(kernels: Kernels, table: Tensor, shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+    """The sum of the table's rows, cut into tensors of those shapes."""
+    flat = table.new_empty(table.shape[1])
+    grid = ceil_div(len(flat), WARP), 1
+    kernels.launch("sum_rows", grid, SUM_WARPS * WARP, table, *table.shape, flat)
+    parts = flat.split([math.prod(shape) for shape in shapes])
+    return [part.view(*shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
 @cache
 def _solver_blocks(plan: Plan, kernels: Kernels) -> int:
-    return kernels.resident_blocks("solve_forward", plan.threads)
+    return kernels.resident_blocks("solve_forward", plan.threads, plan.shared_bytes)
 
 
 def _to_device(values: list[float], like: Tensor) -> Tensor:

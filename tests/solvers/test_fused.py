@@ -2,13 +2,11 @@
 
 import pytest
 import torch
-from torch.nn.utils import parameters_to_vector
 
 from bnode.solvers import solve
 from bnode.solvers.fused import engine
 from bnode.solvers.fused.driver import load_kernels
 from bnode.solvers.fused.launches import Problem
-from bnode.solvers.fused.plan import plan_field
 from bnode.solvers.options import Options
 from bnode.solvers.span import Span
 from tests.solvers.fields import (
@@ -32,13 +30,13 @@ DENSE_ROUNDING = 1e-4
 
 
 def plan_of(field):
-    return plan_field(field.widths, field.activations, field.time_input)
+    return engine.plan_for(field, torch.zeros(1, device=GPU).device)
 
 
 def fused_meshes(field, y0, times, **settings):
     """The ends of each sample's accepted steps. The kernel takes the same ones at every run."""
     problem = Problem(plan_of(field), Span.through(times), Options(**settings), tape_steps=40)
-    _, taped = problem.forward(y0.detach(), parameters_to_vector(field.parameters()).detach())
+    _, taped = problem.forward(y0.detach(), tuple(field.parameters()))
     steps = taped.counts[1].tolist()
     return [mesh[: count + 1].tolist() for mesh, count in zip(taped.mesh, steps, strict=True)]
 
@@ -84,7 +82,8 @@ def test_the_kernels_controller_is_the_plain_engines():
 def test_any_batch_size_works(shape, crowded):
     field = random_field(*SHAPES[shape])
     kernels = load_kernels(plan_of(field), torch.zeros(1, device=GPU).device)
-    resident = kernels.resident_blocks("solve_forward", plan_of(field).threads)
+    room = plan_of(field).threads, plan_of(field).shared_bytes
+    resident = kernels.resident_blocks("solve_forward", *room)
     y0 = noise(resident + 3 if crowded else 1, field.widths[0]).requires_grad_()
     times = [0, 0.2, 0.5]
     expected = results(field.double(), y0.double(), times, step_size=0.5, engine="torch")

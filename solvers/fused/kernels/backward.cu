@@ -19,14 +19,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
       const size_t at = (size_t(output) * batch + sample) * STATE_WIDTH + State::row();
       return State::owns_row() ? ys_gradient[at] : 0.0f;
     };
+    const float* const tape = tapes + first_row(sample, tape_steps) * TAPE_WIDTH;
+    float* const deltas = all_deltas + first_row(sample, tape_steps) * OUTPUT_WIDTH;
+    // The calls come one by one, from the last to the first.
     const auto pull_back = [&](int call, float gradient) {
-      const size_t row = first_row(sample, tape_steps) + call;
-      return field.pull_back(packed, direction * gradient, tapes + row * TAPE_WIDTH,
-                             all_deltas + row * OUTPUT_WIDTH);
+      const float* const next_row = tape + size_t(max(call - 1, 0)) * TAPE_WIDTH;
+      return field.pull_back(packed, direction * gradient, next_row,
+                             deltas + size_t(call) * OUTPUT_WIDTH);
     };
     const float* const mesh = meshes + size_t(sample) * (tape_steps + 1);
     const int steps = taped_steps(counts, batch, sample, tape_steps);
     int last_interior = interior_count - 1;
+    field.begin_at(tape + size_t(steps) * CALLS_PER_STEP * TAPE_WIDTH);
 
     // Gradients of the state at a step's end, and of the slope there, which the next step reused.
     float after = output_gradient(1 + interior_count);

@@ -8,9 +8,7 @@ constexpr float EPSILON = 1.1920929e-7f;
 // The root mean square of a vector shaped like the state.
 __device__ __forceinline__ float rms(float component) {
   __shared__ float warp_sums[THREADS / WARP];
-  float sum = State::owns_row() ? component * component : 0.0f;
-#pragma unroll
-  for (int lane = WARP / 2; lane > 0; lane /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, lane);
+  float sum = sum_over_lanes(State::owns_row() ? component * component : 0.0f);
   __syncthreads();
   if (threadIdx.x % WARP == 0) warp_sums[threadIdx.x / WARP] = sum;
   __syncthreads();
@@ -39,7 +37,7 @@ struct Controller {
     const float speed = rms(slope / scale);
     const float guess = fminf(magnitude, speed) < 1e-5f ? 1e-6f : 0.01f * magnitude / speed;
     const float trial = fminf(fmaxf(guess, 0.0f), length);  // 0 for a NaN
-    const float trial_slope = rate(trial, state + trial * slope, nullptr);
+    const float trial_slope = rate(trial, state + trial * slope, {});
     const float curvature = rms((trial_slope - slope) / scale) / trial;
     const float size = powf(0.01f / fmaxf(fmaxf(speed, curvature), 1e-15f), 1.0f / ORDER);
     return fmaxf(fminf(100.0f * trial, size), min_step(0.0f));

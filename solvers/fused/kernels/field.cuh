@@ -5,13 +5,18 @@
 #include "tape.cuh"
 #include "activation.cuh"
 
+// Where a call is recorded, if it is.
+struct Row {
+  float* values;
+  bool kept;
+};
+
 // Layers L onward.
 template <int L = 0>
 struct Field {
   using Weights = Matrix<L, false>;
   using Inputs = Matrix<(L + LAYERS - 1) % LAYERS, false>;  // whose rows are this layer's inputs
   static constexpr int ACTIVATION = PLAN[L].activation;
-  static constexpr int BIAS_AT = PLAN[L].weight_at + PLAN[L].outputs * PLAN[L].inputs;
   static constexpr int INPUT_AT = PLAN[L].input_at;
   static constexpr int DERIVATIVE_AT = INPUT_WIDTH + PLAN[L].output_at;
 
@@ -19,19 +24,20 @@ struct Field {
   float bias;
   Field<L + 1> later;
 
-  __device__ __forceinline__ void load(const float* parameters, const float4* packed) {
+  __device__ __forceinline__ void load(const Parameters& parameters, const float4* packed) {
     weights.load(packed);
-    bias = Weights::owns_row() ? parameters[BIAS_AT + Weights::row()] : 0.0f;
+    bias = Weights::owns_row() ? parameters.layers[L].bias[Weights::row()] : 0.0f;
     if constexpr (L + 1 < LAYERS) later.load(parameters, packed);
   }
 
-  // Records the call in the tape's `row`, unless that is null.
   __device__ __forceinline__ float evaluate(const float4* packed, float time, float input,
-                                            float* row) const {
+                                            Row row) const {
     if (Inputs::owns_row()) put(Inputs::row(), input, row);
     if (L == 0 && TIME_INPUT && threadIdx.x == 0) put(STATE_WIDTH, time, row);
     const Activated output = activate<ACTIVATION>(weights.multiply(packed) + bias);
-    if (row && Weights::owns_row()) row[DERIVATIVE_AT + Weights::row()] = output.derivative;
+    if (row.kept & Weights::owns_row()) {
+      row.values[DERIVATIVE_AT + Weights::row()] = output.derivative;
+    }
     if constexpr (L + 1 < LAYERS) {
       return later.evaluate(packed, time, output.value, row);
     } else {
@@ -39,9 +45,9 @@ struct Field {
     }
   }
 
-  static __device__ __forceinline__ void put(int column, float input, float* row) {
+  static __device__ __forceinline__ void put(int column, float input, Row row) {
     Weights::vector()[column] = input;
-    if (row) row[INPUT_AT + column] = input;
+    if (row.kept) row.values[INPUT_AT + column] = input;
   }
 };
 
@@ -56,6 +62,7 @@ struct FieldAdjoint {
   static constexpr int OUTPUT_AT = PLAN[L].output_at;
 
   Weights weights;
+  float derivative;  // of the activation, in the call that is pulled back next
   FieldAdjoint<L + 1> later;
 
   __device__ __forceinline__ void load(const float4* packed) {
@@ -63,16 +70,21 @@ struct FieldAdjoint {
     if constexpr (L + 1 < LAYERS) later.load(packed);
   }
 
-  // Pulls the slope's `gradient` back through the call in the tape's `row`, to this layer's input.
-  // Each layer's delta, the gradient before its activation, goes to `deltas`.
-  __device__ __forceinline__ float pull_back(const float4* packed, float gradient, const float* row,
-                                             float* deltas) const {
-    // Read before the later layers run, so that they hide the latency.
-    const int unit = OUTPUT_AT + Outputs::row();
-    const float derivative = Outputs::owns_row() ? row[INPUT_WIDTH + unit] : 0.0f;
-    if constexpr (L + 1 < LAYERS) gradient = later.pull_back(packed, gradient, row, deltas);
+  __device__ __forceinline__ void begin_at(const float* row) {
+    if (Outputs::owns_row()) derivative = row[INPUT_WIDTH + OUTPUT_AT + Outputs::row()];
+    if constexpr (L + 1 < LAYERS) later.begin_at(row);
+  }
+
+  // Pulls the slope's `gradient` back through one call, to this layer's input. Each layer's delta,
+  // the gradient before its activation, goes to `deltas`. The call after this one is in the tape's
+  // `next_row`, which is read now so that the wait for it is hidden.
+  __device__ __forceinline__ float pull_back(const float4* packed, float gradient,
+                                             const float* next_row, float* deltas) {
+    if constexpr (L + 1 < LAYERS) gradient = later.pull_back(packed, gradient, next_row, deltas);
     if (Outputs::owns_row()) {
+      const int unit = OUTPUT_AT + Outputs::row();
       Weights::vector()[Outputs::row()] = deltas[unit] = gradient * derivative;
+      derivative = next_row[INPUT_WIDTH + unit];
     }
     return weights.multiply(packed);
   }

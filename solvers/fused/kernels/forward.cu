@@ -10,7 +10,7 @@
 #include "field.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
-    const float* parameters, const float4* packed,
+    Parameters parameters, const float4* packed,
     const float* y0,  // [batch, STATE_WIDTH]
     int batch, float start, float end, float length, float direction,
     const float* interior,  // the time elapsed at each output between the first and the last
@@ -23,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
     int tape_steps) {
   Field<> field;
   field.load(parameters, packed);
-  const auto rate = [&](float elapsed, float state, float* row) {
+  const auto rate = [&](float elapsed, float state, Row row) {
     const float time = start + direction * elapsed;
     const float clamped = fminf(fmaxf(time, fminf(start, end)), fmaxf(start, end));
     return direction * field.evaluate(packed, clamped, state, row);
@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
 
     write_output(0, state);
     if (threadIdx.x == 0) mesh[0] = 0.0f;
-    slopes[0] = rate(0.0f, state, tape_steps > 0 ? tape : nullptr);
+    slopes[0] = rate(0.0f, state, {tape, tape_steps > 0});
     float next_size = controller.first_size(rate, state, slopes[0]);
 
     while (elapsed < length && status == SOLVED) {
@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
         for (int j = 0; j < i; ++j) mix = fmaf(COUPLING[i][j], slopes[j], mix);
         after = fmaf(size, mix, state);
         const float time = NODES[i] == 1.0f ? stop : elapsed + NODES[i] * size;
-        slopes[i] = rate(time, after, taped ? rows + i * TAPE_WIDTH : nullptr);
+        slopes[i] = rate(time, after, {rows + i * TAPE_WIDTH, taped});
       }
       float mix = 0.0f;
 #pragma unroll
