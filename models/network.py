@@ -14,7 +14,7 @@ from bnode.models.likelihoods import Categorical, Likelihood, build_likelihood
 from bnode.solvers.dense import Dense
 from bnode.spec.dataset import Scaling, Shape
 from bnode.spec.job import JobSpec
-from bnode.spec.layers import Layer
+from bnode.spec.layers import Layer, infer_shapes
 
 
 class Network(nn.Module):
@@ -37,6 +37,8 @@ class Network(nn.Module):
             torch.default_generator.manual_seed(seed)
             self.layers = build_stack(layers, input_shape)
             self.layers.apply(_initialise)
+        self.shapes = infer_shapes(layers, input_shape, "layers")
+        """Of one example, as it enters each layer and as it leaves the last."""
         self.likelihood = likelihood or Categorical()
         per_channel = (-1, *[1] * (len(input_shape) - 1))
         gain = 1 / torch.tensor(scaling.deviation).reshape(per_channel)
@@ -62,11 +64,15 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
         """Dropout acts only if there is a generator."""
+        outputs: Tensor = self.layers(self.prepare(inputs, generator))
+        return outputs
+
+    def prepare(self, inputs: Tensor, generator: Generator | None) -> Tensor:
+        """Scales a batch for the first layer, and draws its dropout masks."""
         values = torch.addcmul(self.shift, inputs, self.gain)
         for dropout in self._dropouts:
             dropout.redraw(values, generator)
-        outputs: Tensor = self.layers(values)
-        return outputs
+        return values
 
     def ode_blocks(self) -> dict[str, OdeBlock]:
         return {

@@ -23,22 +23,30 @@ from bnode.solvers.options import Options
 from bnode.solvers.pinning import pin_weights
 from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Field, Span, equal_steps
-from bnode.solvers.step import Step, take_step
+from bnode.solvers.step import Advance, Step, take_step
 from bnode.solvers.tableau import TSIT5
 
 
-def solve(field: Field, y0: Tensor, span: Span, options: Options) -> Outcome:
+def solve(
+    field: Field, y0: Tensor, span: Span, options: Options, advance: Advance | None = None
+) -> Outcome:
+    """`advance` may stand in for `take_step`."""
     controller: control.Controller
     if options.step_size is None:
         controller = control.AdaptiveController(span.length, options.rtol, options.atol)
     else:
         count = equal_steps(span.length, options.step_size)
         controller = control.FixedController(span.length, count)
-    return integrate(field, y0, span, options, controller)
+    return integrate(field, y0, span, options, controller, advance)
 
 
 def integrate(
-    field: Field, y0: Tensor, span: Span, options: Options, controller: control.Controller
+    field: Field,
+    y0: Tensor,
+    span: Span,
+    options: Options,
+    controller: control.Controller,
+    advance: Advance | None = None,
 ) -> Outcome:
     def fail(status: Status, sample: int) -> NoReturn:
         time = span.time_at(float(elapsed[sample]))
@@ -47,7 +55,7 @@ def integrate(
         )
 
     rate = span.in_elapsed_time(pin_weights(field) if options.checkpoint else field)
-    advance = partial(take_step, rate)
+    advance = advance or partial(take_step, rate)
     if options.checkpoint:
         advance = partial(checkpoint, advance, use_reentrant=False)
 
@@ -62,7 +70,7 @@ def integrate(
     for _ in range(options.max_steps):
         stop = torch.where(active & (elapsed + control.STRETCH * size < end), elapsed + size, end)
         step = advance(elapsed, stop, state, slope)
-        error = control.error_norm(step.error(), state, step.after, options.rtol, options.atol)
+        error = control.error_norm(step.error, state, step.after, options.rtol, options.atol)
         accept, size = controller.judge(elapsed, stop, error)
         if not blind and step.after.requires_grad and error.isnan().any():
             # Masking is not enough: backward would multiply the discarded NaN by zero.

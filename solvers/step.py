@@ -1,6 +1,6 @@
 """One Tsit5 step in PyTorch operations, with its error estimate and dense output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,10 +17,7 @@ class Step(NamedTuple):
     before: Tensor
     after: Tensor
     slopes: tuple[Tensor, ...]
-
-    @torch.no_grad()
-    def error(self) -> Tensor:
-        return per_sample(self.stop - self.start, self.before) * _mix(TSIT5.error, self.slopes)
+    error: Tensor
 
     def interpolate(self, samples: Tensor, elapsed: Tensor) -> Tensor:
         """The state of each of `samples` at the matching time within this step, to fourth order."""
@@ -34,6 +31,10 @@ class Step(NamedTuple):
         return state
 
 
+Advance = Callable[[Tensor, Tensor, Tensor, Tensor], Step]
+"""`take_step`, once it has its field."""
+
+
 def take_step(rate: Field, start: Tensor, stop: Tensor, state: Tensor, slope: Tensor) -> Step:
     """Steps each sample from its `start` to its `stop`, given the slope at the start."""
     size = stop - start
@@ -41,7 +42,9 @@ def take_step(rate: Field, start: Tensor, stop: Tensor, state: Tensor, slope: Te
     for node, row in zip(TSIT5.nodes[1:], TSIT5.coupling[1:], strict=True):
         stage = torch.addcmul(state, per_sample(size, state), _mix(row, slopes))
         slopes.append(rate(stop if node == 1 else start + node * size, stage))
-    return Step(start, stop, state, stage, tuple(slopes))
+    with torch.no_grad():
+        error = per_sample(size, state) * _mix(TSIT5.error, slopes)
+    return Step(start, stop, state, stage, tuple(slopes), error)
 
 
 def _mix(weights: Sequence[float], slopes: Sequence[Tensor]) -> Tensor:

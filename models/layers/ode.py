@@ -1,13 +1,18 @@
 """A layer that solves an ODE."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
-from bnode.solvers import SolverError, solve
+from bnode.solvers import Solution, SolverError, plain, solve
 from bnode.solvers.capture import is_capturing
+from bnode.solvers.cpu.coverage import covers
 from bnode.solvers.engines import choose_engine
 from bnode.solvers.fused.engine import forget_tape
 from bnode.solvers.options import Options
+from bnode.solvers.span import Span
+from bnode.solvers.step import Advance
 from bnode.spec.dataset import Shape
 from bnode.spec.layers import Ode
 
@@ -31,12 +36,25 @@ class OdeBlock(nn.Module):
         """Each sample's field calls and rejected steps in the latest solve."""
         self.register_buffer("most_attempts", torch.zeros((), dtype=torch.int32), persistent=False)
 
-    def forward(self, state: Tensor) -> Tensor:
+    @property
+    def has_compiled_step(self) -> bool:
+        """On the CPU. Asking for the torch engine by name keeps it plain."""
+        options = Options(**self._options)
+        usual = (options.method, options.engine, options.checkpoint) == ("tsit5", "auto", False)
+        return usual and covers(self.field)
+
+    def forward(self, state: Tensor, stepper: Callable[..., Advance] | None = None) -> Tensor:
+        """Given the field and the span, `stepper` makes a step for the plain engine to take."""
         options = self._options
         if self.unrolled_steps and is_capturing(state):
             options = options | {"max_steps": self.unrolled_steps}
         try:
-            solution = solve(self.field, state, self._times, **options)
+            if stepper is None:
+                solution = solve(self.field, state, self._times, **options)
+            else:
+                span = Span.through(self._times)
+                given = self.field, state, span, Options(**options), stepper(self.field, span)
+                solution = Solution(*plain.solve(*given), "torch", "its step is compiled")
         except SolverError as error:
             error.layer = self.place
             raise

@@ -97,7 +97,7 @@ def test_the_worked_example_is_reproduced():
     step = take_step(cosine_growth, start, start + 0.5, state, cosine_growth(start, state))
     halfway = step.interpolate(torch.tensor([0]), start + 0.25)
     assert step.after.item() == pytest.approx(1.6151476047756148, abs=1e-14)
-    assert step.error().item() == pytest.approx(6.137258685560629e-06, abs=1e-15)
+    assert step.error.item() == pytest.approx(6.137258685560629e-06, abs=1e-15)
     assert halfway.item() == pytest.approx(1.2807033511126422, abs=1e-14)
     assert [error_with_equal_steps(count) for count in (10, 20, 40, 80)] == pytest.approx(
         [5.0426077091714205e-08, 9.103731102300117e-10, 1.8710810678612688e-11, 4.3964831775e-13],

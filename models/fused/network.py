@@ -1,0 +1,101 @@
+"""A network with some of its layers run together."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from functools import partial
+
+import torch
+from torch import Generator, Tensor, nn
+
+from bnode.models.fused.classifier import ClassifierProgram
+from bnode.models.fused.conv_pool import ConvPool
+from bnode.models.fused.gpu_conv_pool import ConvPoolProgram
+from bnode.models.layers.ode import OdeBlock
+from bnode.models.layers.simple import Conv
+from bnode.models.likelihoods import Categorical
+from bnode.models.network import Network
+from bnode.solvers.cpu.coverage import LEAKS
+from bnode.solvers.dense import Dense
+from bnode.solvers.fused.driver import device_obstacle, max_shared_bytes
+from bnode.spec import layers as spec
+from bnode.spec.dataset import Scaling, Shape
+
+Stage = Callable[[Tensor], Tensor]
+
+
+class FusedNetwork:
+    """Gives what `network` gives, from its present weights, on the device that it is on now.
+
+    It skips the layers' hooks and has no second derivative, so users are handed the plain one.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network, self.device = network, network.gain.device
+        self.stages: dict[int, Stage] = {}
+        """By the number of their first layer."""
+        layers, index = list(network.layers), 0
+        while index < len(layers):
+            pair = self._pair(layers[index : index + 2], network.shapes[index])
+            self.stages[index] = pair or self._single(layers[index])
+            index += 2 if pair else 1
+        self._head_loss = self._fuse_head(layers[-1])
+
+    def outputs(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
+        return self._through(self.stages.values(), inputs, generator)
+
+    def mean_loss(self, inputs: Tensor, labels: Tensor, generator: Generator) -> Tensor:
+        if self._head_loss is None:
+            return self._network.likelihood.mean_loss(self.outputs(inputs, generator), labels)
+        *body, _ = self.stages.values()
+        return self._head_loss(self._through(body, inputs, generator), labels)
+
+    def _through(
+        self, stages: Iterable[Stage], inputs: Tensor, generator: Generator | None
+    ) -> Tensor:
+        values = self._network.prepare(inputs, generator)
+        for stage in stages:
+            values = stage(values)
+        return values
+
+    def _pair(self, layers: list[nn.Module], shape: Shape) -> Stage | None:
+        match layers:
+            case [Conv() as conv, nn.MaxPool2d() as pool]:
+                sizes = ConvPool.of(conv, pool, shape)
+                return self._conv_pool(sizes, conv) if sizes else None
+        return None
+
+    def _conv_pool(self, sizes: ConvPool, conv: Conv) -> Stage | None:
+        if self.device.type == "cpu" and conv.activation in LEAKS:
+            from bnode.models.fused import cpu_conv_pool  # Numba is slow to load.
+
+            return partial(cpu_conv_pool.apply, sizes, conv)
+        program = ConvPoolProgram(**asdict(sizes), activation=conv.activation)
+        if device_obstacle(self.device) or program.shared_bytes > max_shared_bytes(self.device):
+            return None
+        return partial(program.apply, conv)
+
+    def _single(self, layer: nn.Module) -> Stage:
+        if self.device.type == "cpu" and isinstance(layer, OdeBlock) and layer.has_compiled_step:
+            from bnode.solvers.cpu.stepper import Stepper  # Numba is slow to load.
+
+            return partial(layer, stepper=Stepper)
+        return layer
+
+    def _fuse_head(self, head: nn.Module) -> Callable[[Tensor, Tensor], Tensor] | None:
+        softmax = type(self._network.likelihood) is Categorical
+        if type(head) is not Dense or not softmax or device_obstacle(self.device):
+            return None
+        program = ClassifierProgram.of(head)
+        return partial(program.mean_loss, head) if program else None
+
+
+def load_cpu_kernels() -> None:
+    """Compiles them or reads them from the cache, which otherwise happens at their first use."""
+    layers = [
+        spec.Conv(type="conv", channels=1, kernel=1),
+        spec.Pool(type="max_pool", size=2),
+        spec.Flatten(type="flatten"),
+        spec.Ode(type="ode", field=[spec.Dense(type="dense", units=1)]),
+    ]
+    network = FusedNetwork(Network(layers, (1, 2, 2), Scaling.none(1)))
+    network.outputs(torch.ones(1, 1, 2, 2)).sum().backward()

@@ -1,0 +1,61 @@
+"""How kernels are compiled, and where they are kept.
+
+No kernel allocates, so all run without Numba's reference counts, over which threads would contend.
+"""
+
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+
+from bnode.solvers.fused.compiler import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+IMPORT = re.compile(r"^from (bnode[\w.]*) import", re.MULTILINE)
+
+
+def kernel(function: Function) -> Function:
+    """For Python to call. It releases the interpreter's lock, and is cached on disk."""
+    return _cached(function, nogil=True)
+
+
+def parallel_kernel(function: Function) -> Function:
+    """Like `kernel`, with a `prange`. It keeps the lock, as two at once can end the process."""
+    return _cached(function, parallel=True)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    # Numba looks only at a function's own file, and would go on using an old build of its callees.
+    settings: Any = numba.config
+    chosen = settings.CACHE_DIR
+    settings.CACHE_DIR = str(Path(chosen or cache_folder()) / _fingerprint(function.__module__))
+    try:
+        return cast(Function, numba.njit(cache=True, **options, **OPTIONS)(function))
+    finally:
+        settings.CACHE_DIR = chosen
+
+
+def inner(function: Function) -> Function:
+    """For kernels to call."""
+    return register_jitable(**OPTIONS)(function)
+
+
+def vectorised(function: Function) -> Function:
+    """For kernels to call. Its sums may be reordered, but NaN and infinity keep their meaning."""
+    return register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)(function)
+
+
+@cache
+def _fingerprint(module: str) -> str:
+    """Of its source, and of all that it imports from this package."""
+    source = Path(str(sys.modules[module].__file__)).read_text("utf-8")
+    imported = (_fingerprint(name) for name in IMPORT.findall(source) if name in sys.modules)
+    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:16]

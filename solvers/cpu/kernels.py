@@ -1,0 +1,156 @@
+"""One Tsit5 step of a dense field and its adjoint, for samples that have a step to take.
+
+The tape is [stage, sample, value]. A row holds the stage's state and then each layer's
+output, the last of which is its slope. `edges` are where those begin, and where the row ends. The
+deltas have the same layout. A thread takes BLOCK samples through the whole step.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+from numpy.typing import NDArray
+
+from bnode.solvers.compiling import inner, parallel_kernel
+from bnode.solvers.cpu.lanes import LANES, Floats, add_products, add_scaled, full, leak, load, store
+from bnode.solvers.tableau import TSIT5
+
+Integers = NDArray[np.int64]
+
+BLOCK = 16
+STAGES = len(TSIT5.nodes)
+COUPLING = np.array([[*row, *[0] * (STAGES - len(row))] for row in TSIT5.coupling], np.float32)
+ERROR = np.array(TSIT5.error, np.float32)
+
+
+class Block(NamedTuple):
+    """The samples of one thread, and the tape's strides."""
+
+    first: int
+    stop: int
+    width: int
+    stride: int
+
+
+@inner
+def _block(number: int, sizes: Floats, edges: Integers) -> Block:
+    first, width = number * BLOCK, edges[-1]
+    return Block(first, min(len(sizes), first + BLOCK), width, len(sizes) * width)
+
+
+@inner
+def _mix(rows: Floats, at: int, stride: int, weights: Floats, stages: range) -> Any:
+    total = full(0)
+    for stage in stages:
+        total = add_scaled(total, weights[stage], load(rows, at + stage * stride))
+    return total
+
+
+@inner
+def _multiply(
+    rows: Floats, block: Block, source: Integers, target: Integers, weights: Floats, at: int
+) -> int:
+    """From one part of each row into another. Gives where the next layer's weights are."""
+    width, count = block.width, source[1] - source[0]
+    for column in range(target[0], target[1], LANES):
+        bias = load(weights, at)
+        for row in range(block.first * width, block.stop * width, 4 * width):
+            first = row + source[0]
+            starts = first, first + width, first + 2 * width, first + 3 * width
+            sums = add_products((bias, bias, bias, bias), rows, starts, count, weights, at + LANES)
+            for index in range(4):
+                store(rows, row + index * width + column, sums[index])
+        at += (1 + count) * LANES
+    return at
+
+
+@inner
+def _gate(rows: Floats, gates: Floats, block: Block, part: Integers, slope: float) -> None:
+    for row in range(block.first * block.width, block.stop * block.width, block.width):
+        for at in range(row + part[0], row + part[1], LANES):
+            store(rows, at, leak(load(gates, at), load(rows, at), slope))
+
+
+@inner
+def _forward(
+    block: Block, tape: Floats, sizes: Floats, edges: Integers, weights: Floats, leaks: Floats
+) -> None:
+    for stage in range(1, STAGES):
+        rows, weights_at = tape[stage], 0
+        for sample in range(block.first, block.stop):
+            for at in range(sample * block.width, sample * block.width + edges[1], LANES):
+                mix = _mix(tape, at + edges[-2], block.stride, COUPLING[stage], range(stage))
+                store(rows, at, add_scaled(load(tape, at), sizes[sample], mix))
+        for layer in range(len(leaks)):
+            inputs, outputs = edges[layer:], edges[layer + 1 :]
+            weights_at = _multiply(rows, block, inputs, outputs, weights, weights_at)
+            _gate(rows, rows, block, outputs, leaks[layer])
+
+
+@inner
+def _estimate(block: Block, tape: Floats, sizes: Floats, edges: Integers, errors: Floats) -> None:
+    for sample in range(block.first, block.stop):
+        for column in range(0, edges[1], LANES):
+            at = sample * block.width + edges[-2] + column
+            mix = _mix(tape, at, block.stride, ERROR, range(STAGES))
+            store(errors[sample], column, add_scaled(full(0), sizes[sample], mix))
+
+
+@inner
+def _gather_slope(block: Block, deltas: Floats, sizes: Floats, edges: Integers, stage: int) -> None:
+    """A slope's gradient, from the later stages that it went into."""
+    later, slope_at = range(stage + 1, STAGES), edges[-2]
+    for sample in range(block.first, block.stop):
+        for at in range(sample * block.width, sample * block.width + edges[1], LANES):
+            mix = _mix(deltas, at, block.stride, COUPLING[:, stage], later)
+            given = load(deltas, at + slope_at) if stage == STAGES - 1 else full(0)
+            store(deltas[stage], at + slope_at, add_scaled(given, sizes[sample], mix))
+
+
+@inner
+def _pull_back(
+    block: Block,
+    deltas: Floats,
+    tape: Floats,
+    edges: Integers,
+    weights: Floats,
+    leaks: Floats,
+    stage: int,
+) -> None:
+    rows, weights_at = deltas[stage], 0
+    for layer in range(len(leaks) - 1, -1, -1):
+        inputs, outputs = edges[layer:], edges[layer + 1 :]
+        _gate(rows, tape[stage], block, outputs, leaks[layer])
+        weights_at = _multiply(rows, block, outputs, inputs, weights, weights_at)
+    for sample in range(block.first, block.stop):
+        for at in range(sample * block.width, sample * block.width + edges[1], LANES):
+            total = add_scaled(load(deltas, at), 1, load(rows, at))
+            store(deltas, at, total)
+            if stage == STAGES - 1:  # Its input is the new state.
+                store(rows, at, total)
+
+
+@parallel_kernel
+def step_forward(
+    tape: Floats, sizes: Floats, edges: Integers, weights: Floats, leaks: Floats, errors: Floats
+) -> None:
+    """Stage 0 of the tape is given. There is a multiple of four samples."""
+    for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
+        _forward(_block(number, sizes, edges), tape, sizes, edges, weights, leaks)
+        _estimate(_block(number, sizes, edges), tape, sizes, edges, errors)
+
+
+@parallel_kernel
+def step_backward(
+    tape: Floats, sizes: Floats, edges: Integers, weights: Floats, leaks: Floats, deltas: Floats
+) -> None:
+    """Stage 0 of the deltas holds the gradients at the step's end, and then those at its start.
+
+    `weights` are transposed, with biases of zero, and the last layer's come first.
+    """
+    for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
+        block = _block(number, sizes, edges)
+        for stage in range(STAGES - 1, -1, -1):
+            _gather_slope(block, deltas, sizes, edges, stage)
+            if stage:
+                _pull_back(block, deltas, tape, edges, weights, leaks, stage)
