@@ -4,13 +4,18 @@ import torch
 from torch import Tensor
 
 from bnode.data.arrays import Inputs
+from bnode.models.fused.network import FusedNetwork
 from bnode.models.network import Network
 from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import Draw
+from bnode.spec.estimate import prediction_bytes
 from bnode.spec.job import JobSpec
 
 # With no activations kept for backward, a few training batches fit where one did.
 BATCHES_AT_ONCE = 4
+# A GPU needs far more to be kept busy. It gets as many as fit in this, and in a share of its room.
+GPU_BATCH_BYTES = 2 << 30
+GPU_ROOM_SHARE = 0.25
 
 
 class DrawnNetwork:
@@ -19,21 +24,38 @@ class DrawnNetwork:
     def __init__(self, spec: JobSpec, manifest: Manifest, device: torch.device) -> None:
         described = manifest.input_shape, manifest.scaling, manifest.target_scaling
         self.network = Network.of_job(spec, *described).to(device)
-        self._batch_size = spec.data.batch_size
+        self._fused, self._weights = (
+            FusedNetwork(self.network),
+            dict(self.network.named_parameters()),
+        )
+        self._batch_size = BATCHES_AT_ONCE * spec.data.batch_size
+        if device.type == "cuda":
+            budget = min(GPU_BATCH_BYTES, int(GPU_ROOM_SHARE * _room_bytes(self._fused.device)))
+            fitting = budget // prediction_bytes(spec, manifest.input_shape)
+            self._batch_size = max(self._batch_size, fitting)
 
     @torch.no_grad()
     def take(self, draw: Draw) -> None:
         for name, values in draw.items():
-            self.network.get_parameter(name).copy_(torch.from_numpy(values))
+            self._weights[name].copy_(torch.from_numpy(values), non_blocking=True)
 
     @torch.no_grad()
-    def outputs(self, inputs: Inputs) -> Tensor:
+    def outputs(self, inputs: Inputs | Tensor) -> Tensor:
         # Without TF32 a GPU predicts what a CPU does, to rounding.
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            return outputs_in_batches(self.network, inputs, self._batch_size)
+            return outputs_in_batches(self._fused, inputs, self._batch_size)
 
 
-def outputs_in_batches(network: Network, inputs: Inputs, batch_size: int) -> Tensor:
-    size, device = BATCHES_AT_ONCE * batch_size, network.gain.device
-    batches = (inputs[start : start + size] for start in range(0, len(inputs), size))
-    return torch.cat([network(torch.tensor(batch, device=device)) for batch in batches])
+def outputs_in_batches(network: FusedNetwork, inputs: Inputs | Tensor, size: int) -> Tensor:
+    def on_device(start: int) -> Tensor:
+        batch = inputs[start : start + size]
+        return batch if isinstance(batch, Tensor) else torch.tensor(batch, device=network.device)
+
+    return torch.cat([network.outputs(on_device(start)) for start in range(0, len(inputs), size)])
+
+
+def _room_bytes(device: torch.device) -> float:
+    """What is free on the GPU, and within this process's limit."""
+    free, total = torch.cuda.mem_get_info(device)
+    limit = torch.cuda.get_per_process_memory_fraction(device) * total
+    return min(free, limit - torch.cuda.memory_allocated(device))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from bnode.data.arrays import DataError
@@ -19,7 +18,7 @@ from bnode.posterior.predictions import DEFAULT_LEVEL, Floats, Prediction, Regre
 from bnode.posterior.summaries import summarise_classes, summarise_values
 
 # Every draw runs over one block of examples before the next block is read.
-BLOCK_EXAMPLES = 4096
+BLOCK_EXAMPLES = 16384
 BLOCK_VALUES = 16 << 20
 
 
@@ -41,7 +40,7 @@ def predict(
     drawn, count = DrawnNetwork(draws.spec, manifest, device), len(draws)
     likelihood = drawn.network.likelihood
 
-    def outputs(block: NDArray[Any], start: int) -> Iterator[Tensor]:
+    def outputs(block: Tensor, start: int) -> Iterator[Tensor]:
         for done, draw in enumerate(draws, start=1):
             drawn.take(draw)
             yield _finite(drawn.outputs(block), start)
@@ -51,7 +50,7 @@ def predict(
     parts = []
     for start in range(0, len(inputs), size):
         # Torch rounds bytes a little differently, and the source of an input must not matter.
-        block = inputs[start : start + size].astype(np.float32, copy=False)
+        block = torch.tensor(inputs[start : start + size], dtype=torch.float32, device=device)
         each = outputs(block, start)
         if isinstance(likelihood, Gaussian):
             shape = len(block), manifest.output_size

@@ -5,7 +5,7 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,15 +78,23 @@ def block_checksums(content: bytes | bytearray) -> str:
     return "".join(f"{zlib.crc32(block):0{CHECKSUM_DIGITS}x}" for block in blocks)
 
 
-def write_shard(
-    store: Store,
-    manifest: Manifest,
-    first_draw: int,
-    steps: list[int],
-    draws: NDArray[np.float32],
-    attempt: int = 1,
-) -> Shard:
-    """Stores `draws`, which are shaped [chain, draw, flat]."""
+class Encoded(NamedTuple):
+    """A shard that has yet to be given its place among the others."""
+
+    steps: list[int]
+    content: bytearray
+    sha256: str
+    checksums: str
+
+    def write(self, store: Store, first_draw: int, attempt: int) -> Shard:
+        size = len(self.content)
+        shard = Shard(first_draw, self.steps, size, self.sha256, attempt, self.checksums)
+        store.write(shard.file_name, self.content)
+        return shard
+
+
+def encode_shard(manifest: Manifest, steps: list[int], draws: NDArray[np.float32]) -> Encoded:
+    """`draws` are shaped [chain, draw, flat]."""
     shapes = {name: (*draws.shape[:2], *shape) for name, shape in manifest.parameters.items()}
     header = safetensors_header(shapes, SHARD_FORMAT | {"steps": json.dumps(steps)})
     content, position = bytearray(len(header) + VALUE_BYTES * draws.size), len(header)
@@ -95,10 +103,18 @@ def write_shard(
         values = draws[..., columns.start : columns.stop]
         np.frombuffer(content, "<f4", values.size, position).reshape(values.shape)[:] = values
         position += VALUE_BYTES * values.size
-    digest = hashlib.sha256(content).hexdigest()
-    shard = Shard(first_draw, steps, len(content), digest, attempt, block_checksums(content))
-    store.write(shard.file_name, content)
-    return shard
+    return Encoded(steps, content, hashlib.sha256(content).hexdigest(), block_checksums(content))
+
+
+def write_shard(
+    store: Store,
+    manifest: Manifest,
+    first_draw: int,
+    steps: list[int],
+    draws: NDArray[np.float32],
+    attempt: int = 1,
+) -> Shard:
+    return encode_shard(manifest, steps, draws).write(store, first_draw, attempt)
 
 
 def read_draws(file: Any, chain: int, indices: range) -> Iterator[Draw]:

@@ -2,18 +2,25 @@
 
 import math
 
-from bnode.spec.dataset import Data, DatasetInfo
+from bnode.spec.dataset import Data, DatasetInfo, Shape
 from bnode.spec.job import JobSpec
 from bnode.spec.layers import Dropout, Ode, Placed
 
 VALUE_BYTES = 4
 # The weights, their gradient, the proposal, the noise and the sampler's own state.
 WEIGHT_COPIES = 8
-# cuBLAS's workspaces, the draws on their way out, and a round of streamed batches.
-FIXED_BYTES = 96 << 20
+# The draws on their way out, and a round of streamed batches.
+FIXED_BYTES = 32 << 20
+# cuBLAS's, forward and backward, for each chain that runs beside the others.
+WORKSPACE_BYTES = 64 << 20
+# On a GPU so many chains take their step side by side, and the rest wait their turn.
+CHAINS_AT_ONCE = 4
 # An adaptive solve's cost is not known beforehand. This is usual at a tolerance of 1e-3.
 TYPICAL_SOLVER_STEPS = 4
 CALLS_PER_SOLVER_STEP = 6
+# Of a layer's values, which it holds at once: a solver has its slopes too.
+LAYER_COPIES = 4
+SOLVER_COPIES = 20
 METRIC_BYTES_PER_STEP = 100
 # The share of a device's memory that the training inputs may take before they are streamed.
 RESIDENT_SHARE = 0.25
@@ -36,12 +43,22 @@ def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -
     # Backward holds every layer's saved values, and two gradients of the largest.
     largest = max(math.prod(placed.output_shape) for placed in layers)
     per_example = math.prod(dataset.input_shape) + sum(map(_saved_values, layers)) + 2 * largest
-    # Chains take their turns in a step, so one's activations make way for the next's.
     weights = spec.sampler.chains * WEIGHT_COPIES * parameter_count(spec, dataset)
-    values = spec.data.batch_size * per_example + weights
+    at_once = min(spec.sampler.chains, CHAINS_AT_ONCE)
+    values = at_once * spec.data.batch_size * per_example + weights
     input_bytes = spec.data.split_sizes(dataset)["train"] * dataset.example_bytes
     resident = 0 if is_streamed(spec.data, input_bytes, device_bytes) else input_bytes
-    return FIXED_BYTES + VALUE_BYTES * values + resident
+    return FIXED_BYTES + at_once * WORKSPACE_BYTES + VALUE_BYTES * values + resident
+
+
+def prediction_bytes(spec: JobSpec, input_shape: Shape) -> int:
+    """The most that one example takes at a time, when nothing is kept for backward."""
+    sizes = (
+        (SOLVER_COPIES if isinstance(placed.layer, Ode) else LAYER_COPIES)
+        * max(math.prod(placed.input_shape), math.prod(placed.output_shape))
+        for placed in spec.model.trace(input_shape)
+    )
+    return VALUE_BYTES * max(sizes)
 
 
 def is_streamed(data: Data, input_bytes: int, device_bytes: float) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from bnode.models.fused.network import FusedNetwork
 from bnode.models.network import Network
 from bnode.samplers import FlatWeights
 from bnode.samplers.kernel import Kernel, MomentumKernel
@@ -14,6 +15,7 @@ from bnode.spec.timeline import Phase
 from bnode.training.augmentation import augment
 from bnode.training.dynamics import Dynamics
 from bnode.training.randomness import Stream, stream_seed
+from bnode.training.review import METRICS, review
 
 # A chain can blow up for hundreds of steps before anything overflows. A loss of this many times the
 # first is no accident of one batch.
@@ -39,12 +41,13 @@ class Chain:
     def __init__(self, spec: JobSpec, network: Network, dynamics: Dynamics, number: int) -> None:
         self._spec, self.network, self._dynamics = spec, network, dynamics
         self._weights = FlatWeights(network)
+        self._fused = FusedNetwork(network)
         self.position = self._weights.values
         self.blocks = list(network.ode_blocks().values())
         seed = stream_seed(spec.run.seed, Stream.NOISE, number)
         self.generator = torch.Generator(self.position.device).manual_seed(seed)
 
-        self.metric_names = ["loss", "grad_norm", "nfe", "rejected_steps"]
+        self.metric_names = list(METRICS)
         self._has_momentum = isinstance(dynamics.kernel(Phase.NOISY), MomentumKernel)
         self.metric_names += ["kinetic_temperature"] * self._has_momentum
         self._loss_limit = self.position.new_full([], math.inf)
@@ -68,14 +71,12 @@ class Chain:
     def propose(self, inputs: Tensor, labels: Tensor, step_size: Tensor) -> Proposal:
         if self._spec.data.augment.enabled:
             inputs = augment(inputs, self._spec.data.augment, self.generator)
-        loss = self.network.likelihood.mean_loss(self.network(inputs, self.generator), labels)
+        loss = self._fused.mean_loss(inputs, labels, self.generator)
         gradient = self._dynamics.gradient(self._weights.gradient(loss), self.position)
         state = self._kernel.step(self._state, gradient, step_size, self.generator)
 
-        loss, gradient_norm = loss.detach(), gradient.norm()
-        finite = loss.abs() + gradient_norm + state.position.norm() < math.inf
-        torch.logical_and(finite, loss < self._loss_limit, out=self.sound)
-        metrics = [loss[None], gradient_norm[None], self._solver_counts()]
+        outcome = loss.detach(), gradient, state.position, self._solver_counts()
+        metrics = [review(*outcome, self._loss_limit, self.sound)]
         if isinstance(self._kernel, MomentumKernel):
             metrics.append(self._kernel.kinetic_temperature(state))
         elif self._has_momentum:
@@ -99,8 +100,7 @@ class Chain:
         self.halvings = snapshot.halvings
 
     def _solver_counts(self) -> Tensor:
-        """Field calls and rejected steps, summed over the batch and the ODE blocks."""
         if not self.blocks:
-            return self.position.new_zeros(2)
+            return self.position.new_empty(0, 2, 0, dtype=torch.int32)
         counts = torch.stack([count for block in self.blocks for count in block.last_counts])
-        return counts.view(len(self.blocks), 2, -1).sum(dim=(0, 2), dtype=torch.float32)
+        return counts.view(len(self.blocks), 2, -1)

@@ -16,7 +16,7 @@ from bnode.spec.estimate import is_streamed
 from bnode.spec.job import JobSpec
 from bnode.training.randomness import BatchOrder
 
-MAX_ROUND_STEPS = 64
+MAX_ROUND_STEPS = 256
 STREAMED_ROUND_BYTES = 16 << 20
 # The CPU's memory is shared with the server, so jobs on it act as if it had only this much.
 CPU_BYTES = 1 << 30

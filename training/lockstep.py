@@ -7,6 +7,7 @@ the same sequence of kernels and can be replayed as a CUDA graph.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +19,12 @@ from bnode.models.network import Network
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.spec.timeline import Phase
-from bnode.training.chain import Chain, ChainSnapshot
+from bnode.training.chain import Chain, ChainSnapshot, Proposal
 from bnode.training.dynamics import Dynamics
 from bnode.training.failures import StepError
 from bnode.training.feed import MAX_ROUND_STEPS, open_feed
 from bnode.training.observer import Columns
+from bnode.training.streams import side_by_side
 
 
 class Snapshot(NamedTuple):
@@ -71,14 +73,9 @@ class Lockstep:
         """A step that one chain cannot take is taken by none, and nor is the rest of its round."""
         batches = (part.split(self._batch_size) for part in self._feed.batch(self._row))
         step_sizes = self._step_sizes.index_select(0, self._row)[0].split(1)
-        proposals = []
-        for number, (chain, *given) in enumerate(
-            zip(self.chains, *batches, step_sizes, strict=True)
-        ):
-            try:
-                proposals.append(chain.propose(*given))
-            except SolverError as error:
-                raise StepError(number, error) from error
+        given = enumerate(zip(*batches, step_sizes, strict=True))
+        proposals = side_by_side(self.device, [partial(self._propose, *each) for each in given])
+        for chain in self.chains:
             self._healthy &= chain.sound
         for chain, proposal in zip(self.chains, proposals, strict=True):
             chain.apply(proposal, self._healthy)
@@ -113,6 +110,12 @@ class Lockstep:
         self._enter_phase()
         for chain, saved in zip(self.chains, snapshot.chains, strict=True):
             chain.restore(saved)
+
+    def _propose(self, number: int, given: Sequence[Tensor]) -> Proposal:
+        try:
+            return self.chains[number].propose(*given)
+        except SolverError as error:
+            raise StepError(number, error) from error
 
     def _read_rows(self, count: int) -> Columns:
         rows = self._metrics[:count].cpu().numpy().astype(np.float64)

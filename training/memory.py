@@ -9,6 +9,7 @@ import psutil
 import torch
 from rich.filesize import decimal
 
+from bnode.models.fused.network import load_cpu_kernels
 from bnode.training.failures import JobError
 
 UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
@@ -26,6 +27,7 @@ def limited_memory(device: torch.device, limit_bytes: int | None) -> Iterator[No
         total_bytes = torch.cuda.get_device_properties(device).total_memory
         torch.cuda.set_per_process_memory_fraction(min(1.0, limit_bytes / total_bytes), device)
     elif limit_bytes:
+        load_cpu_kernels()  # LLVM ends the process if it runs into the limit.
         ceiling = psutil.Process().memory_info().data + min(limit_bytes, free_host_bytes(1 << 60))
         resource.setrlimit(resource.RLIMIT_DATA, (ceiling, before[1]))
     try:

@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from bnode.data.arrays import Examples
+from bnode.models.fused.network import FusedNetwork
 from bnode.models.network import Network
-from bnode.posterior.drawn_network import outputs_in_batches
+from bnode.posterior.drawn_network import BATCHES_AT_ONCE, outputs_in_batches
 from bnode.posterior.scoring.forecasts import ClassForecast, ValueForecast, forecast
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
@@ -27,6 +28,7 @@ class Monitor:
         warn: Callable[[str], None],
     ) -> None:
         self._spec, self._network, self._validation, self._warn = spec, network, validation, warn
+        self._fused = FusedNetwork(network)
         headline = "rmse" if spec.likelihood.type == "gaussian" else "accuracy"
         self._names = "validation_loss", f"validation_{headline}"
         self._scores: dict[int, tuple[float, float]] = {}
@@ -37,9 +39,10 @@ class Monitor:
         if self._validation is None or not every or (step % every and step != last):
             return
         inputs, labels = self._validation
+        size = BATCHES_AT_ONCE * self._spec.data.batch_size
         try:
             with on_work_stream(self._network.gain.device):
-                outputs = outputs_in_batches(self._network, inputs, self._spec.data.batch_size)
+                outputs = outputs_in_batches(self._fused, inputs, size)
                 predicted = forecast(self._network.likelihood, outputs)
         except SolverError as error:
             self._warn(f"Some validation metrics are null, as a solve in {error.layer} failed.")

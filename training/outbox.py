@@ -1,8 +1,8 @@
 """Carries draws from the device to shards on disk, in bounded memory.
 
 A kept step's weights are copied aside on the device. Once its round is known to be applied they
-cross, on a side stream, into one of a few pinned slabs, and a background thread writes each slab
-as a shard. When every slab is waiting for the disk, so does the chain.
+cross, on a side stream, into one of a few pinned slabs. Background threads turn slabs into shards,
+and one more writes those in order. When every slab is waiting for the disk, so does the chain.
 """
 
 import math
@@ -19,9 +19,12 @@ from torch import Tensor
 
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import Manifest
+from bnode.posterior.shards import Encoded, encode_shard
 from bnode.training.quarantine import Quarantine
 
-SLABS = 4
+SLABS = 6
+# Checksums take longer than a fast disk does.
+ENCODERS = 4
 MAX_TASKS = 3 * SLABS
 SLAB_BYTES = 16 << 20
 # A slab is written before it is full once it is this old, so that a running job has draws to show.
@@ -30,14 +33,14 @@ SLAB_SECONDS = 2.0
 
 class Outbox:
     def __init__(self, quarantine: Quarantine, manifest: Manifest, device: torch.device) -> None:
-        self._quarantine = quarantine
+        self._quarantine, self._manifest = quarantine, manifest
         self.stored_step = quarantine.announced[-1].steps[-1] if quarantine.announced else 0
         """The draws up to this step are there from an earlier attempt."""
         draw = manifest.chains, manifest.parameter_count
         shape = max(1, SLAB_BYTES // (VALUE_BYTES * math.prod(draw))), *draw
         self._staging = torch.empty(shape, device=device)
         self._staged_steps: list[int] = []
-        self.buffer_bytes = (SLABS + 1) * self._staging.nbytes
+        self.buffer_bytes = (2 * SLABS + 1) * self._staging.nbytes
 
         self._streams: Any = torch.get_device_module(device)  # On the CPU these do nothing.
         self._side_stream, self._copied = self._streams.Stream(), self._streams.Event()
@@ -46,7 +49,10 @@ class Outbox:
         self._free = [torch.empty(shape, pin_memory=pinned) for _ in range(SLABS)]
         self._slab, self._slab_steps, self._slab_opened = self._free.pop(), list[int](), 0.0
         # A new thread starts on GPU 0, and would open a context there to wait for an event.
-        self._writer = ThreadPoolExecutor(1, "shard-writer", self._streams.set_device, (device,))
+        self._encoders = ThreadPoolExecutor(
+            ENCODERS, "encoder", self._streams.set_device, (device,)
+        )
+        self._writer = ThreadPoolExecutor(1, "shard-writer")
         self._tasks: deque[Future[Tensor | None]] = deque()
         self._good_step = self._last_sent_step = 0
 
@@ -82,8 +88,10 @@ class Outbox:
     def flush(self) -> None:
         """Ends the present shard. Waits for the writer if no slab is free, and raises its error."""
         if self._slab_steps:
-            work = self._slab, self._slab_steps, self._copied, self._good_step
-            self.then(partial(self._write, *work))
+            encoded = self._encoders.submit(
+                self._encode, self._slab, self._slab_steps, self._copied
+            )
+            self.then(partial(self._write, self._slab, encoded, self._good_step))
             self._last_sent_step, self._slab_steps = self._slab_steps[-1], []
             self._collect(until=lambda: bool(self._free))
             self._slab = self._free.pop()
@@ -107,7 +115,7 @@ class Outbox:
     def close(self) -> None:
         """Returns once every draw that was released and not discarded is on disk and announced."""
         try:
-            with self._writer:
+            with self._encoders, self._writer:
                 self.flush()
                 self._collect(until=lambda: False)
         finally:
@@ -120,9 +128,12 @@ class Outbox:
                 self._free.append(slab)
             self._tasks.popleft()
 
-    def _write(self, slab: Tensor, steps: list[int], copied: Any, good_step: int) -> Tensor:
+    def _encode(self, slab: Tensor, steps: list[int], copied: Any) -> Encoded:
         copied.synchronize()
-        self._quarantine.admit(steps, slab[: len(steps)].transpose(0, 1).numpy())
+        return encode_shard(self._manifest, steps, slab[: len(steps)].transpose(0, 1).numpy())
+
+    def _write(self, slab: Tensor, encoded: Future[Encoded], good_step: int) -> Tensor:
+        self._quarantine.admit_encoded(encoded.result())
         self._quarantine.clear(good_step)
         return slab
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from bnode.posterior.manifest import Manifest
-from bnode.posterior.shards import Shard, write_shard
+from bnode.posterior.shards import Encoded, Shard, encode_shard
 from bnode.posterior.stored_draws import StoredDraws
 from bnode.posterior.stores import Store, StoreError
 from bnode.training.checkpoints import Resumption
@@ -28,14 +28,15 @@ class Quarantine:
 
     def admit(self, steps: list[int], draws: np.typing.NDArray[np.float32]) -> None:
         """Writes `draws`, shaped [chain, draw, flat], as the next shard."""
+        self.admit_encoded(encode_shard(self._manifest, steps, draws))
+
+    def admit_encoded(self, encoded: Encoded) -> None:
         last = next(reversed(self._held or self.announced), None)
         first_draw = last.first_draw + len(last.steps) if last else 0
         try:
-            shard = write_shard(
-                self._store, self._manifest, first_draw, steps, draws, self._attempt
-            )
+            shard = encoded.write(self._store, first_draw, self._attempt)
         except StoreError as error:
-            raise explain_failed_write(steps[0], error) from error
+            raise explain_failed_write(encoded.steps[0], error) from error
         self._held.append(shard)
 
     def clear(self, good_step: float) -> None:

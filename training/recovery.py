@@ -12,6 +12,8 @@ from bnode.training.outbox import Outbox
 # The state just before a failure is already far gone. So a snapshot is taken every so many steps,
 # and counts as good once the chains have lived to see the next.
 SNAPSHOT_STEPS = 64
+# A snapshot ends a round, and a GPU idles between rounds.
+GPU_SNAPSHOT_STEPS = 256
 MAX_HALVINGS = 3
 
 
@@ -20,13 +22,14 @@ class Recovery:
         self, spec: JobSpec, lockstep: Lockstep, outbox: Outbox, observer: Observer
     ) -> None:
         self._spec, self._lockstep, self._outbox, self._observer = spec, lockstep, outbox, observer
+        self._interval = GPU_SNAPSHOT_STEPS if lockstep.device.type == "cuda" else SNAPSHOT_STEPS
         self._good = self._newest = lockstep.snapshot()
         self._saved_at, self._to_save = time.monotonic(), False
 
     @property
     def next_snapshot(self) -> int:
         """A round must end on this step."""
-        return (self._newest.step // SNAPSHOT_STEPS + 1) * SNAPSHOT_STEPS
+        return (self._newest.step // self._interval + 1) * self._interval
 
     def after_round(self) -> None:
         if self._lockstep.done < self.next_snapshot:

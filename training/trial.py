@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from bnode.models.fused.network import FusedNetwork, Stage
 from bnode.models.network import Network, place_in_spec
 from bnode.solvers import SolverError
 from bnode.spec.dataset import DatasetInfo, Scaling
@@ -23,12 +24,14 @@ def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> Non
     targets = None if dataset.classes else Scaling.none(dataset.target_size)
     with _blaming(spec, ["building the model"]):
         network = Network.of_job(spec, shape, Scaling.none(shape[0]), targets).to(device)
+        fused = FusedNetwork(network)
     running = _watch_layers(spec, dataset, network)
+    _watch_stages(fused, running)
     generator = torch.Generator(device).manual_seed(0)
     # Noise is not the data, so a solve that fails on it proves nothing.
     with _blaming(spec, running), on_work_stream(device), contextlib.suppress(SolverError):
         inputs = torch.randn(batch_size, *shape, generator=generator, device=device)
-        outputs = network(inputs, generator)
+        outputs = fused.outputs(inputs, generator)
         running.append("the backward pass")
         outputs.sum().backward()
         for name, weight in network.layers.named_parameters(prefix="layers"):
@@ -61,6 +64,18 @@ def _watch_layers(spec: JobSpec, dataset: DatasetInfo, network: Network) -> list
             module.register_forward_pre_hook(lambda *_, place=place: running.append(place))
             module.register_forward_hook(partial(leave, place))
     return running
+
+
+def _watch_stages(fused: FusedNetwork, running: list[str]) -> None:
+    """Layers that run together skip their hooks, and go by the first one's place."""
+
+    def watched(index: int, stage: Stage, values: Tensor) -> Tensor:
+        running.append(place_in_spec(f"layers.{index}"))
+        values = stage(values)
+        running.pop()
+        return values
+
+    fused.stages = {index: partial(watched, index, stage) for index, stage in fused.stages.items()}
 
 
 @contextlib.contextmanager

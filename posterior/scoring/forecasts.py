@@ -24,6 +24,12 @@ class ClassForecast:
     def probabilities(self) -> Floats:
         return np.exp(self.log_probabilities)
 
+    @property
+    def entropy(self) -> Floats:
+        logs = self.log_probabilities.clip(min=np.finfo(np.float64).min)  # 0 log 0 is 0.
+        entropy: Floats = -np.einsum("ec,ec->e", self.probabilities, logs)
+        return entropy
+
     def log_density(self, labels: NDArray[Any]) -> Floats:
         density: Floats = self.log_probabilities[np.arange(len(labels)), labels]
         return density

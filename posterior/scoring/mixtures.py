@@ -27,7 +27,7 @@ class ClassMixture:
     def add(self, forecast: ClassForecast) -> None:
         self.draws += 1
         self._total = self._total + forecast.probabilities
-        self._total_entropy = self._total_entropy + entr(forecast.probabilities).sum(axis=1)
+        self._total_entropy = self._total_entropy + forecast.entropy
 
     @property
     def probabilities(self) -> Floats:

@@ -42,9 +42,11 @@ def test_draws_that_predict_worse_than_a_blind_guess_are_warned_of(tmp_path):
 
 
 def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch):
-    job, sizes, forward = Job(small_spec(), tmp_path).run(), [], Network.forward
+    job, sizes, prepare = Job(small_spec(), tmp_path).run(), [], Network.prepare
     monkeypatch.setattr(evaluation, "FINAL", replace(evaluation.FINAL, draws=5, quantities=20))
-    monkeypatch.setattr(Network, "forward", lambda n, x: sizes.append(len(x)) or forward(n, x))
+    monkeypatch.setattr(
+        Network, "prepare", lambda n, x, g: sizes.append(len(x)) or prepare(n, x, g)
+    )
     result = scored(job)
     assert (result.draws, result.thin) == (4, 3)
     scoring, tracing, tolerance = 144 + 360, 20, 2 * 10

@@ -3,11 +3,13 @@ import threading
 import numpy as np
 import pytest
 
-from bnode.posterior.shards import write_shard
+from bnode.posterior.shards import Encoded
 from bnode.posterior.stores import StoreError
-from bnode.training import outbox, quarantine
+from bnode.training import outbox
 from bnode.training.failures import JobError
 from tests.training.jobs import Job, eager_positions, limit_slabs, new_chain, ode_model, small_spec
+
+write = Encoded.write
 
 
 def test_a_slow_disk_holds_the_chain_back_and_loses_nothing(tmp_path, monkeypatch):
@@ -20,15 +22,15 @@ def test_a_slow_disk_holds_the_chain_back_and_loses_nothing(tmp_path, monkeypatc
             Job.steps_taken(job, *taken)
             stepped.notify()
 
-    def write_only_once_the_chain_must_wait(store, manifest, first, *rest):
+    def write_only_once_the_chain_must_wait(encoded, store, first, attempt):
         with stepped:
             assert stepped.wait_for(lambda: job.steps_done >= min(30, first + room), timeout=60)
             stepped.wait(0.02)  # A chain that failed to wait would now run further ahead.
             leads.append(job.steps_done - first)
-        return write_shard(store, manifest, first, *rest)
+        return write(encoded, store, first, attempt)
 
     job.steps_taken = steps_taken
-    monkeypatch.setattr(quarantine, "write_shard", write_only_once_the_chain_must_wait)
+    monkeypatch.setattr(Encoded, "write", write_only_once_the_chain_must_wait)
     job.run()
     assert max(leads) == room
     np.testing.assert_array_equal(job.flat_draws(), eager_positions(new_chain(job.spec)[0], 30))
@@ -39,12 +41,12 @@ def test_a_failing_disk_fails_the_job_and_leaves_no_gap(tmp_path, monkeypatch, f
     job = Job(small_spec(run={"steps": 30}), tmp_path)
     limit_slabs(monkeypatch, job.spec, draws=2)
 
-    def fail_once(store, manifest, first, *rest):
+    def fail_once(encoded, store, first, attempt):
         if first == failing_draw:
             raise StoreError("No space left on device.")
-        return write_shard(store, manifest, first, *rest)
+        return write(encoded, store, first, attempt)
 
-    monkeypatch.setattr(quarantine, "write_shard", fail_once)
+    monkeypatch.setattr(Encoded, "write", fail_once)
     with pytest.raises(JobError, match=f"step {failing_draw + 1} .* No space left"):
         job.run()
     assert job.stored.steps() == list(range(1, failing_draw + 1))

@@ -131,7 +131,8 @@ def test_divergence_under_the_graph_is_named_and_not_applied(tmp_path, captures,
 
 
 def test_a_divergence_under_the_graph_is_recovered_from_as_it_is_eagerly(tmp_path, monkeypatch):
-    spec = small_spec(**UNSTABLE, sampler={"step_size": UNSTABLE_SIZE, "chains": 2})
+    sampler = {"step_size": UNSTABLE_SIZE, "chains": 2}
+    spec = small_spec(**UNSTABLE, sampler=sampler, run={"steps": 200})
     graphed = Job(spec, tmp_path / "graphed", "cuda").run()
     monkeypatch.setattr(sampling, "GraphLauncher", launcher.EagerLauncher)
     eager = Job(spec, tmp_path / "eager", "cuda").run()

@@ -100,6 +100,7 @@ def test_a_divergence_is_met_in_the_same_way_after_a_kill(tmp_path, step):
 @pytest.mark.parametrize("name", ["sgld", "psgld", "sgnht", "adam"])
 def test_a_stopped_job_goes_on_from_the_very_step(tmp_path, device, name):
     sampler, run = {"type": name, "step_size": 0.003}, {"steps": 70, "thin": 7}
+    run["steps"] *= 4 if device == "cuda" else 1  # There it is asked to stop only every 256 steps.
     model = ode_model() if device == "cuda" else LINEAR_MODEL
     spec = small_spec(model=model, sampler=sampler, run=run)
     job = Job(spec, tmp_path / "stopped", device, stop_after=7).run()

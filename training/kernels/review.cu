@@ -1,0 +1,45 @@
+// A step's metrics, and whether it is fit to be applied, as review.py states them.
+//
+// Each of BLOCKS blocks sums its share of four arrays, and a second launch of one warp finishes.
+#include "constants.cuh"
+#include "warp.cuh"
+
+static_assert(BLOCKS == WARP && THREADS == WARP * WARP, "one warp adds up the parts of each stage");
+
+__device__ __forceinline__ float4 sum_over_warp(float4 sums) {
+  return {sum_over_lanes(sums.x), sum_over_lanes(sums.y), sum_over_lanes(sums.z),
+          sum_over_lanes(sums.w)};
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) review_parts(
+    const float* __restrict__ gradient, const float* __restrict__ position, int weights,
+    const int* counts,  // [solves, 2, batch]
+    int solves, int batch, float4* parts) {
+  __shared__ float4 warp_sums[WARP];
+  const int first = blockIdx.x * THREADS + threadIdx.x;
+  float4 sums = {0.0f, 0.0f, 0.0f, 0.0f};
+#pragma unroll 4
+  for (int i = first; i < weights; i += BLOCKS * THREADS) {
+    sums.x = fmaf(gradient[i], gradient[i], sums.x);
+    sums.y = fmaf(position[i], position[i], sums.y);
+  }
+  for (int i = first; i < solves * batch; i += BLOCKS * THREADS) {
+    const int* const calls = counts + i + i / batch * batch;
+    sums.z += calls[0];
+    sums.w += calls[batch];
+  }
+  sums = sum_over_warp(sums);
+  if (threadIdx.x % WARP == 0) warp_sums[threadIdx.x / WARP] = sums;
+  __syncthreads();
+  if (threadIdx.x >= WARP) return;
+  sums = sum_over_warp(warp_sums[threadIdx.x]);
+  if (threadIdx.x == 0) parts[blockIdx.x] = sums;
+}
+
+extern "C" __global__ void review_verdict(const float4* parts, const float* loss,
+                                          const float* loss_limit, float4* metrics, bool* sound) {
+  const float4 sums = sum_over_warp(parts[threadIdx.x]);
+  if (threadIdx.x > 0) return;
+  *metrics = {*loss, sqrtf(sums.x), sums.z, sums.w};
+  *sound = isfinite(*loss) && isfinite(sums.x) && isfinite(sums.y) && *loss < *loss_limit;
+}

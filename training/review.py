@@ -1,0 +1,47 @@
+"""A step's metrics, and whether it is fit to be applied.
+
+In PyTorch this takes a dozen launches, and a sixth of a small model's step on a GPU. There the two
+kernels of review.cu run instead.
+"""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from bnode.solvers.fused import plan
+from bnode.solvers.fused.driver import device_obstacle, load_kernels
+
+METRICS = ("loss", "grad_norm", "nfe", "rejected_steps")
+SOURCE = Path(__file__).parent / "kernels" / "review.cu"
+BLOCKS, THREADS = 32, 1024
+
+
+@dataclass(frozen=True)
+class ReviewProgram:
+    def sources(self) -> dict[str, str]:
+        return plan.sources_around(SOURCE, plan.declare({"BLOCKS": BLOCKS, "THREADS": THREADS}, {}))
+
+
+def review(
+    loss: Tensor, gradient: Tensor, position: Tensor, counts: Tensor, limit: Tensor, sound: Tensor
+) -> Tensor:
+    """Gives the `METRICS`, and sets `sound` if all is finite and the loss is under its `limit`.
+
+    `counts` are each example's field calls and rejected steps, shaped [solve, 2, example].
+    """
+    if device_obstacle(loss.device):
+        gradient_norm = gradient.norm()
+        finite = loss.abs() + gradient_norm + position.norm() < math.inf
+        torch.logical_and(finite, loss < limit, out=sound)
+        totals = counts.sum(dim=(0, 2), dtype=torch.float32)
+        return torch.cat([loss[None], gradient_norm[None], totals])
+
+    kernels = load_kernels(ReviewProgram(), loss.device)
+    parts, metrics = loss.new_empty(BLOCKS, len(METRICS)), loss.new_empty(len(METRICS))
+    given = gradient, position, len(position), counts.int(), len(counts), counts.shape[2]
+    kernels.launch("review_parts", (BLOCKS, 1), THREADS, *given, parts)
+    kernels.launch("review_verdict", (1, 1), BLOCKS, parts, loss, limit, metrics, sound)
+    return metrics
