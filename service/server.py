@@ -106,7 +106,9 @@ def open_service(settings: Settings) -> Service:
 
 def executor_for(service: Service) -> Executor:
     if isinstance(service.hardware, Hardware):
-        return LocalExecutor(service.settings, service.hardware)
+        return LocalExecutor(
+            service.settings, service.hardware, next(iter(service.hardware.gpus), None)
+        )
     return RayExecutor(service.settings, service.hardware)
 
 

@@ -93,9 +93,10 @@ class LiveServer:
         running = [job for job in self.client.jobs(state="running") if job["worker"]]
         self.stop()
         for job in running:
-            with contextlib.suppress(psutil.NoSuchProcess):
+            with contextlib.suppress(psutil.Error):
                 # The number may have gone to another process since.
-                if job["id"] in (worker := psutil.Process(job["worker"]["pid"])).cmdline():
+                worker = psutil.Process(job["worker"]["pid"])
+                if worker.environ().get("BNODE_HOME") == str(self.home.resolve()):
                     worker.kill()
 
     def start(self):

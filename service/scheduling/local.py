@@ -10,20 +10,25 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
 from bnode.service.database.tables import Job
 from bnode.service.devices import CPU, Hardware
 from bnode.service.scheduling.executor import Ended, exit_words
 from bnode.service.scheduling.placement import Room
+from bnode.service.scheduling.spare import Spare, module_command
 from bnode.service.settings import Settings, environment_without_token
 
 
 class LocalExecutor:
-    def __init__(self, settings: Settings, hardware: Hardware) -> None:
+    def __init__(
+        self, settings: Settings, hardware: Hardware, spare_for: str | None = None
+    ) -> None:
+        """`spare_for` names a device for which a worker is kept waiting."""
         self._settings, self._hardware, self.pool = settings, hardware, socket.gethostname()
         self._children: dict[Path, subprocess.Popen[bytes]] = {}
+        self._spare_for, self._spare_is_due = spare_for, True
+        self._spare: Spare | None = None
 
     def rooms(self) -> list[Room]:
         return [
@@ -40,24 +45,7 @@ class LocalExecutor:
         with self._settings.log_file(job.id).open("ab") as log, unnamed.open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             unnamed.replace(path)  # Only now, or another server could find it unlocked.
-            self._children[path] = child = subprocess.Popen(
-                # -P: a folder in the working directory must not shadow a package.
-                [
-                    sys.executable,
-                    "-P",
-                    "-u",
-                    "-m",
-                    "bnode.service.worker",
-                    job.id,
-                    str(job.attempt),
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[lock.fileno()],
-                env=self._environment(job),
-                start_new_session=True,
-            )
+            self._children[path] = child = self._launch(job, log.fileno(), lock.fileno())
             lock.write(str(child.pid))
 
     def inspect(self, job: Job) -> Ended | None:
@@ -80,6 +68,27 @@ class LocalExecutor:
         self._children = {path: child for path, child in children if child.returncode is None}
         for child in self._children.values():
             child.poll()
+        # At most one for each job, lest a broken installation start them without end.
+        if self._spare_for and self._spare_is_due:
+            self._spare_is_due = False
+            if self._spare is None or self._spare.process.poll() is not None:
+                self._spare = Spare(self._environment(self._spare_for))
+
+    def _launch(self, job: Job, log: int, lock: int) -> subprocess.Popen[bytes]:
+        arguments, environment = [job.id, str(job.attempt)], self._environment(str(job.device))
+        spare, self._spare_is_due = self._spare, True
+        if spare and spare.environment == environment and spare.hand_over(arguments, log, lock):
+            self._spare = None
+            return spare.process
+        return subprocess.Popen(
+            [*module_command("bnode.service.worker"), *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock],
+            env=environment,
+            start_new_session=True,
+        )
 
     def _is_here(self, job: Job) -> bool:
         return job.pool == self.pool and self._pid_file(job).exists()
@@ -87,12 +96,12 @@ class LocalExecutor:
     def _pid_file(self, job: Job) -> Path:
         return self._settings.job_folder(job.id) / f"attempt-{job.attempt}.pid"
 
-    def _environment(self, job: Job) -> dict[str, str]:
+    def _environment(self, device: str) -> dict[str, str]:
         """The worker sees its own GPU and no other. A CPU slot gets its share of the cores."""
         environment = environment_without_token() | self._settings.environment()
         environment["BNODE_DATABASE_URL"] = self._settings.database_url or ""
-        environment["CUDA_VISIBLE_DEVICES"] = self._hardware.gpus.get(str(job.device), "")
-        if job.device == CPU and self._settings.cpu_slots > 1:
+        environment["CUDA_VISIBLE_DEVICES"] = self._hardware.gpus.get(device, "")
+        if device == CPU and self._settings.cpu_slots > 1:
             threads = max(1, len(os.sched_getaffinity(0)) // self._settings.cpu_slots)
             environment.setdefault("OMP_NUM_THREADS", str(threads))
         return environment

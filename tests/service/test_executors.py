@@ -1,5 +1,6 @@
 """What the scheduler asks of an executor. test_ray.py holds Ray's to the same contract."""
 
+import select
 from types import SimpleNamespace
 
 import psutil
@@ -8,6 +9,7 @@ import pytest
 from bnode.service.database import jobs
 from bnode.service.database.tables import State
 from bnode.service.scheduling.executor import Ended
+from bnode.service.scheduling.local import LocalExecutor
 from bnode.service.server import executor_for
 from tests.serving import until
 
@@ -86,4 +88,27 @@ class ExecutorContract:
 
 
 class TestLocalExecutor(ExecutorContract):
-    pass
+    def test_a_spare_takes_the_job_and_is_adopted_like_any_worker(self, service, attempt):
+        executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
+        executor.tidy()
+        spare = executor._spare
+        assert select.select([spare._line], [], [], 120)[0]
+        executor.start(attempt.job())
+        assert until(lambda: attempt.job().worker_pid) == spare.process.pid
+        assert "Attempt 1" in service.settings.log_file(attempt.job().id).read_text()
+        assert attempt.executor.inspect(attempt.job()) is None
+        attempt.executor.kill(attempt.job())
+        assert until(lambda: attempt.ended(attempt.job()))
+
+    @pytest.mark.parametrize("dead", [False, True], ids=["not-ready", "dead"])
+    def test_a_job_does_not_wait_for_a_spare(self, service, attempt, dead):
+        executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
+        executor.tidy()
+        spare = executor._spare.process
+        if dead:
+            spare.kill()
+            spare.wait()
+        executor.start(attempt.job())
+        assert until(lambda: attempt.job().worker_pid) != spare.pid
+        executor.kill(attempt.job())
+        spare.kill()

@@ -1,10 +1,11 @@
 import pytest
 
+from bnode.spec.resolve import merge
 from tests.serving import SMALL_JOB, LiveServer, results_of, until
 
 pytestmark = pytest.mark.gpu
 
-STEADY = SMALL_JOB | {"run": {"steps": 100_000, "thin": 5000, "device": "cuda:0"}}
+STEADY = SMALL_JOB | {"run": {"steps": 10**7, "burn_in": 0, "thin": 100, "device": "cuda:0"}}
 WIDE = [
     {"type": "conv", "channels": 2048, "kernel": 1},
     {"type": "global_mean_pool"},
@@ -28,6 +29,8 @@ def test_a_job_past_its_limit_fails_plainly_and_its_neighbours_draws_are_unharme
         assert "ran out of GPU memory" in greedy["error"]
         assert "Its limit is 500.0 MB" in greedy["error"]
 
-        assert client.wait(steady, timeout=200)["attempt"] == 1
-        alone = server.run(STEADY)["id"]
+        client.cancel(steady)
+        stopped = client.wait(steady, timeout=60)
+        assert (stopped["state"], stopped["attempt"]) == ("cancelled", 1)
+        alone = server.run(merge(STEADY, {"run": {"steps": stopped["step"]}}))["id"]
         assert results_of(server, steady, tmp_path) == results_of(server, alone, tmp_path)
