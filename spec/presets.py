@@ -44,15 +44,9 @@ ODENET_MODEL: Document = {
 }
 
 
-def _stage(*widths: int) -> list[Document]:
-    norm = {"type": "group_norm", "groups": 8, "activation": "relu"}
-    convs = (_conv(channels) | {"activation": "none"} for channels in widths)
-    return [*(layer for conv in convs for layer in (conv, norm)), _POOL]
-
-
 DEEP_MODEL: Document = {
     "layers": [
-        *(*_stage(32, 32), *_stage(64, 64), *_stage(128)),
+        *(_conv(32), _conv(32), _POOL, _conv(64), _conv(64), _POOL, _conv(128), _POOL),
         {"type": "flatten"},
         {"type": "dense", "units": 288, "activation": "relu"},
         _ODE_BLOCK,
@@ -61,12 +55,10 @@ DEEP_MODEL: Document = {
 }
 
 
-def _cycles(initial: float, temperature: float) -> Document:
-    schedule = {"type": "cyclical", "initial": initial, "cycles": 5}
-    return {"type": "sghmc", "step_size": schedule, "temperature": temperature, "chains": 4}
+def _cycles(initial: float, cycles: int, temperature: float, chains: int) -> Document:
+    schedule = {"type": "cyclical", "initial": initial, "cycles": cycles}
+    return {"type": "sghmc", "step_size": schedule, "temperature": temperature, "chains": chains}
 
-
-_LONG_RUN = {"epochs": 30, "thin": 80, "seed": 1}
 
 PRESETS: dict[str, Document] = {
     "digits-sgld": {
@@ -101,16 +93,16 @@ PRESETS: dict[str, Document] = {
         "data": {"dataset": "mnist", "batch_size": 128},
         "model": REFERENCE_MODEL,
         "prior": {"type": "normal", "scale": 1.0},
-        "sampler": _cycles(0.03, temperature=1.0),
-        "run": _LONG_RUN,
+        "sampler": _cycles(0.03, cycles=5, temperature=1.0, chains=4),
+        "run": {"epochs": 30, "thin": 40, "seed": 1},
     },
     "mnist-best": {
         "name": "mnist-best",
         "data": {"dataset": "mnist", "batch_size": 128, "augment": {"shift": 2}},
         "model": DEEP_MODEL,
-        "prior": {"type": "normal", "scale": 0.2},
-        "sampler": _cycles(0.01, temperature=0.01),
-        "run": _LONG_RUN,
+        "prior": {"type": "normal", "scale": 0.5},
+        "sampler": _cycles(0.02, cycles=3, temperature=0.001, chains=4),
+        "run": {"epochs": 20, "thin": 80, "seed": 1},
     },
     "fashion-best": {
         "name": "fashion-best",
@@ -121,7 +113,7 @@ PRESETS: dict[str, Document] = {
         },
         "model": DEEP_MODEL,
         "prior": {"type": "normal", "scale": 0.2},
-        "sampler": _cycles(0.01, temperature=0.1),
-        "run": _LONG_RUN,
+        "sampler": _cycles(0.03, cycles=3, temperature=0.01, chains=2),
+        "run": {"epochs": 24, "thin": 80, "seed": 1},
     },
 }
