@@ -28,6 +28,7 @@ def main() -> None:
 
     with open_bench(options.device) as bench:
         job = bench.run_job(options.steps, thin=1)
+        print(bench.machine)
         values = bench.client.metrics(job["id"], start=BASELINE_STEP)["values"]
         print(f"{'bytes':20} {f'step {BASELINE_STEP}':>14} {'last step':>14} {'most':>14}")
         for name, column in values.items():
@@ -45,8 +46,9 @@ def main() -> None:
         print(f"{count_sound_draws(bench, job, path):,} of {options.steps:,} draws read back")
 
         if options.device == "cuda":
+            draw = bench.download(job, range(BASELINE_STEP, BASELINE_STEP + 1))
             peer = bench.run_peer(
-                "torchdiffeq", bench.write_problem(job, BASELINE_STEP), "mnist-sgld", "keep"
+                "torch_sgld", bench.write_problem(job, draw), "torchdiffeq", "keep"
             )
             steps, peak = peer["steps"], peer["gpu_peak_bytes"]
             print(

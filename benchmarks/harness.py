@@ -16,10 +16,11 @@ from safetensors.numpy import load_file
 
 from bnode.client import ApiError, Client
 from bnode.data.catalog import Catalog
-from bnode.data.splits import load_splits
+from bnode.data.splits import Splits, load_splits
 from bnode.service.server import Server
 from bnode.service.settings import Settings
 from bnode.spec.dataset import Data
+from bnode.spec.resolve import merge
 
 Document = dict[str, Any]
 
@@ -31,18 +32,18 @@ PRIOR_SCALE = 1.0
 class Bench:
     def __init__(self, client: Client, settings: Settings, device: str) -> None:
         self.client, self.folder, self._settings = client, settings.home, settings
-        self._device = device
+        self.device, self.machine = device, ""
 
-    def run_job(self, steps: int, thin: int, preset: str = "mnist-sgld") -> Document:
-        """A preset's model on MNIST at a constant step size, submitted over HTTP, not scored."""
+    def run_job(self, steps: int, thin: int, **changes: Any) -> Document:
+        """By default the reference model on MNIST. It is submitted over HTTP, and not scored."""
         spec = {
-            "preset": preset,
+            "preset": "mnist-sgld",
             "data": {"batch_size": BATCH_SIZE},
             "prior": {"scale": PRIOR_SCALE},
             "sampler": {"step_size": STEP_SIZE},
-            "run": {"steps": steps, "burn_in": 0, "thin": thin, "device": self._device},
+            "run": {"steps": steps, "burn_in": 0, "thin": thin, "device": self.device},
         }
-        job_id = self.client.submit(spec)["id"]
+        job_id = self.client.submit(merge(spec, changes))["id"]
         while (job := self.client.job(job_id))["state"] in ("queued", "running"):
             if job["step"] == steps:
                 with contextlib.suppress(ApiError):  # It may have ended meanwhile.
@@ -51,41 +52,48 @@ class Bench:
         if job["step"] < steps:
             raise SystemExit(f"{job['error']}\n{self.client.logs(job['id'])}")
         environment = self.client.report(job["id"])["environment"]
-        print(
-            f"{environment.get('gpu', 'CPU')}, torch {environment['torch']}, {job['engine']} engine"
-        )
+        processor = environment.get("gpu", f"{environment['cpu_threads']} CPU threads")
+        self.machine = f"{processor}, torch {environment['torch']}"
         return job
 
-    def write_problem(self, job: Document, draw: int) -> Path:
-        """The job's scaled training data and one of its draws, for a peer to go on from."""
-        saved = self.client.download(job["id"], self.folder / "draw", start=draw, stop=draw + 1)
-        weights = {name: array[0, 0] for name, array in load_file(saved).items()}
+    def splits(self, job: Document) -> Splits:
         catalog = Catalog(self._settings.data_folder, self._settings.uploads_folder)
-        splits = load_splits(Data(**job["spec"]["data"]), catalog)
-        images = (splits.train.inputs - splits.scaling.mean[0]) / splits.scaling.deviation[0]
+        return load_splits(Data(**job["spec"]["data"]), catalog)
+
+    def download(self, job: Document, draws: range) -> Path:
+        path = self.folder / f"{job['id']}.safetensors"
+        return self.client.download(job["id"], path, start=draws.start, stop=draws.stop)
+
+    def write_problem(self, job: Document, posterior: Path) -> Path:
+        """The job's layers, scaled training data and some draws, for a peer to go on from."""
+        splits = self.splits(job)
+        mean, deviation = (np.reshape(part, (-1, 1, 1)) for _, part in splits.scaling)
+        images = (splits.train.inputs[:] - mean) / deviation
         np.savez(
             path := self.folder / "problem.npz",
             images=images.astype(np.float32),
             labels=splits.train.labels,
-            settings=[BATCH_SIZE, STEP_SIZE, PRIOR_SCALE],
-            **weights,
+            settings=[job["spec"]["data"]["batch_size"], STEP_SIZE, PRIOR_SCALE],
+            model=json.dumps(job["spec"]["model"]["layers"]),
+            **load_file(posterior),
         )
         return path
 
     def run_peer(self, name: str, problem: Path, *arguments: str) -> Document:
         """In a process of its own, so that no library's allocator or threads touch another's."""
-        script = Path(__file__).parent / "peers" / f"{name}_sgld.py"
-        output = subprocess.check_output(
-            [sys.executable, script, problem, self._device, *arguments]
-        )
+        script = Path(__file__).parent / "peers" / f"{name}.py"
+        output = subprocess.check_output([sys.executable, script, problem, self.device, *arguments])
         return json.loads(output.splitlines()[-1])
 
 
 @contextlib.contextmanager
 def open_bench(device: str) -> Iterator[Bench]:
-    """The home is temporary, under TMPDIR. The data comes from where bnode usually finds it."""
+    """The home is temporary, under TMPDIR. Data and compiled kernels are in their usual places."""
     with tempfile.TemporaryDirectory() as folder:
-        settings = replace(Settings.from_environment(), home=Path(folder))
+        usual = Settings.from_environment()
+        (kernels := usual.home / "kernels").mkdir(parents=True, exist_ok=True)
+        Path(folder, "kernels").symlink_to(kernels)
+        settings = replace(usual, home=Path(folder))
         server = Server(settings, "127.0.0.1", 0)
         with server.in_background(), Client(server.url, server.token) as client:
             yield Bench(client, settings, device)

@@ -1,7 +1,7 @@
-"""The reference model under SGLD with diffrax's Tsit5, in the fastest set-up known to us.
+"""SGLD with diffrax's Tsit5, in the fastest set-up known to us. Several chains are vmapped.
 
-Arguments: the problem file, the device, and `batch` for one solve of the whole batch or `sample`
-for a vmapped solve of each sample, with step control of its own as in bnode.
+Arguments: the problem file and the device. A chain's batch is one solve: a vmapped solve for each
+example, with step control of its own as in bnode, is a tenth slower.
 """
 
 import json
@@ -24,82 +24,98 @@ from jax import numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 REPEATS, STEPS = 5, 50
-TOLERANCE, MAX_SOLVER_STEPS = 1e-3, 16
+MAX_SOLVER_STEPS = 16
+ACTIVATIONS = {"none": lambda values: values, "relu": jax.nn.relu, "tanh": jnp.tanh}
 
 Weights = dict[str, Array]
 
-problem, per_sample = np.load(sys.argv[1]), sys.argv[3] == "sample"
+problem = np.load(sys.argv[1])
 batch_size, step_size, prior_scale = problem["settings"].tolist()
-start, unravel = ravel_pytree({n: problem[n] for n in problem if n.startswith("layers.")})
+draws = {name: problem[name][:, 0] for name in problem if name.startswith("layers.")}
+starts = jax.vmap(lambda weights: ravel_pytree(weights)[0])(draws)
+_, unravel = ravel_pytree({name: values[0] for name, values in draws.items()})
 
 
-def dense(weights: Weights, name: str, values: Array) -> Array:
-    return values @ weights[f"layers.{name}.weight"].T + weights[f"layers.{name}.bias"]
+def run(layers: list[dict], prefix: str, weights: Weights, values: Array) -> tuple[Array, Array]:
+    """The outputs, and the field calls that they took."""
+    calls = jnp.zeros((), int)
+    for index, layer in enumerate(layers):
+        name = f"{prefix}.{index}"
+        weight, bias = weights.get(f"{name}.weight"), weights.get(f"{name}.bias")
+        match layer["type"]:
+            case "conv":
+                values = lax.conv(values, weight, (1, 1), "SAME")
+                values += bias[:, None, None]
+            case "dense":
+                values = values @ weight.T + bias
+            case "max_pool":
+                window = 1, 1, layer["size"], layer["size"]
+                values = lax.reduce_window(values, -jnp.inf, lax.max, window, window, "VALID")
+            case "flatten":
+                values = values.reshape(len(values), -1)
+            case "ode":
+                solution = solve(layer, f"{name}.field", weights, values)
+                values, calls = solution.ys[-1], calls + 2 + 6 * solution.stats["num_steps"]
+            case other:
+                raise SystemExit(f"This peer has no {other} layer.")
+        values = ACTIVATIONS[layer.get("activation", "none")](values)
+    return values, calls
 
 
-def conv_and_pool(weights: Weights, name: str, values: Array) -> Array:
-    values = lax.conv(values, weights[f"layers.{name}.weight"], (1, 1), "SAME")
-    values = jax.nn.relu(values + weights[f"layers.{name}.bias"][:, None, None])
-    return lax.reduce_window(values, -jnp.inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
+def solve(layer: dict, prefix: str, weights: Weights, state: Array) -> diffrax.Solution:
+    return diffrax.diffeqsolve(
+        diffrax.ODETerm(lambda _, values, own: run(layer["field"], prefix, own, values)[0]),
+        diffrax.Tsit5(),
+        t0=0.0,
+        t1=1.0,
+        dt0=None,
+        y0=state,
+        args={name: part for name, part in weights.items() if name.startswith(prefix)},
+        stepsize_controller=diffrax.PIDController(layer["solver"]["rtol"], layer["solver"]["atol"]),
+        max_steps=MAX_SOLVER_STEPS,
+        adjoint=diffrax.RecursiveCheckpointAdjoint(MAX_SOLVER_STEPS),
+        throw=False,
+    )
 
 
-def ode_block(weights: Weights, block: int, states: Array) -> Array:
-    def field(_time: Array, values: Array, field_weights: Weights) -> Array:
-        for index in range(3):
-            values = jax.nn.relu(dense(field_weights, f"{block}.field.{index}", values))
-        return values
-
-    def solve(state: Array) -> Array:
-        return diffrax.diffeqsolve(
-            diffrax.ODETerm(field),
-            diffrax.Tsit5(),
-            t0=0.0,
-            t1=1.0,
-            dt0=None,
-            y0=state,
-            args={name: part for name, part in weights.items() if f".{block}.field" in name},
-            stepsize_controller=diffrax.PIDController(rtol=TOLERANCE, atol=TOLERANCE),
-            max_steps=MAX_SOLVER_STEPS,
-            adjoint=diffrax.RecursiveCheckpointAdjoint(MAX_SOLVER_STEPS),
-            throw=False,
-        ).ys[-1]
-
-    return jax.vmap(solve)(states) if per_sample else solve(states)
+def mean_loss(position: Array, images: Array, labels: Array) -> tuple[Array, tuple[Array, Array]]:
+    logits, calls = run(json.loads(str(problem["model"])), "layers", unravel(position), images)
+    loss = -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1).mean()
+    return loss, (calls, logits)
 
 
-def mean_loss(position: Array, values: Array, labels: Array) -> Array:
-    weights = unravel(position)
-    for name in ("0", "2", "4"):
-        values = conv_and_pool(weights, name, values)
-    values = ode_block(weights, 8, ode_block(weights, 7, values.reshape(len(values), -1)))
-    log_probabilities = jax.nn.log_softmax(dense(weights, "9", values))
-    return -jnp.take_along_axis(log_probabilities, labels[:, None], axis=1).mean()
-
-
-@jax.jit
-def take_steps(position: Array, key: Array, images: Array, labels: Array) -> tuple[Array, Array]:
-    def step(position: Array, key: Array) -> tuple[Array, Array]:
-        batch_key, noise_key = jax.random.split(key)
-        batch = jax.random.randint(batch_key, (int(batch_size),), 0, len(labels))
-        loss, gradient = jax.value_and_grad(mean_loss)(position, images[batch], labels[batch])
+def take_steps(position: Array, key: Array, batches: Array, images: Array, labels: Array) -> tuple:
+    def step(position: Array, given: tuple[Array, Array]) -> tuple:
+        key, batch = given
+        differentiate = jax.value_and_grad(mean_loss, has_aux=True)
+        (loss, rest), gradient = differentiate(position, images[batch], labels[batch])
         gradient += position / (prior_scale**2 * len(labels))
-        noise = jax.random.normal(noise_key, position.shape)
-        return position - step_size * gradient + (2 * step_size / len(labels)) ** 0.5 * noise, loss
+        noise = (2 * step_size / len(labels)) ** 0.5 * jax.random.normal(key, position.shape)
+        return position - step_size * gradient + noise, (loss, *rest)
 
-    return lax.scan(step, position, jax.random.split(key, STEPS))
+    return lax.scan(step, position, (jax.random.split(key, STEPS), batches))
 
 
 data = jnp.asarray(problem["images"]), jnp.asarray(problem["labels"])
-position, seconds, losses = start, [], []
-for key in list(jax.random.split(jax.random.key(0), 1 + REPEATS)):
+chains, random = len(starts), np.random.default_rng(0)
+pick = (lambda each: each) if chains > 1 else (lambda each: each[0])
+compiled = jax.jit(jax.vmap(take_steps, (0, 0, 0, None, None)) if chains > 1 else take_steps)
+position, seconds, records = pick(starts), [], []
+for repeat in range(1 + REPEATS):
+    batches = random.integers(len(data[1]), size=(chains, STEPS, int(batch_size)), dtype=np.int32)
+    batches[0, 0] = range(int(batch_size))
+    given = pick(jax.random.split(jax.random.key(repeat), chains)), jnp.asarray(pick(batches))
+    jax.block_until_ready(given)
     started = time.perf_counter()
-    position, loss = jax.block_until_ready(take_steps(position, key, *data))
+    position, record = jax.block_until_ready(compiled(position, *given, *data))
     seconds.append((time.perf_counter() - started) / STEPS)
-    losses.append(np.asarray(loss))
-version = f"{diffrax.__version__} on JAX {jax.__version__}"
-# The first call compiles.
-print(
-    json.dumps(
-        {"step_seconds": seconds[1:], "loss": float(np.median(losses[1:])), "version": version}
-    )
-)
+    records.append(record)
+losses, calls, logits = map(np.array, zip(*records, strict=True))
+result = {
+    "seconds": seconds[1:],  # The first call compiles.
+    "loss": float(np.median(losses)),
+    "calls": float(calls.mean()),
+    "logits": logits.reshape(-1, *logits.shape[-2:])[0].tolist(),
+    "version": f"{diffrax.__version__} on JAX {jax.__version__}",
+}
+print(json.dumps(result))

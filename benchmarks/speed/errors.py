@@ -1,0 +1,35 @@
+"""How far each side's outputs are from those of the exact ODEs, for the same weights and images."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from bnode.posterior.contents import read_contents
+from bnode.posterior.diagnosing.tolerance import with_solvers
+from bnode.posterior.drawn_network import DrawnNetwork
+from bnode.posterior.ensemble import Choice, Ensemble
+
+EXACT = {"rtol": 1e-6, "atol": 1e-6}
+
+
+class Exact:
+    """The logits of a download's first draw, in float64 at a thousandth of the tolerance."""
+
+    def __init__(self, posterior: Path, images: NDArray, device: str) -> None:
+        draws = Ensemble.of_download(posterior, read_contents(posterior), Choice())
+        exact_spec = with_solvers(draws.spec, lambda _: EXACT)
+        ours, exact = (
+            DrawnNetwork(spec, draws.manifest, torch.device(device))
+            for spec in (draws.spec, exact_spec)
+        )
+        for network in ours, exact:
+            network.take(next(iter(draws)))
+        with torch.no_grad():
+            inputs = torch.tensor(images, dtype=torch.float64, device=device)
+            self._logits = exact.network.double()(inputs).cpu().numpy()
+        self.our_error = self.error(ours.outputs(images).cpu().numpy())
+
+    def error(self, logits: ArrayLike) -> float:
+        return float(np.linalg.norm(logits - self._logits) / np.linalg.norm(self._logits))

@@ -1,0 +1,38 @@
+"""What keeping every step's draw costs, beside what the disk alone takes to hold as many bytes."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Bench
+from benchmarks.speed.steps import REPEATS, WARM_STEPS, timed
+from benchmarks.speed.table import Row
+
+WINDOW = 1000
+FILE_BYTES = 16 << 20
+
+
+def compare(bench: Bench) -> Iterator[Row]:
+    steps = WARM_STEPS + REPEATS * WINDOW
+    for side, thin in ("keeping only the last draw", steps), ("keeping every draw", 1):
+        job = bench.run_job(steps, thin)
+        yield timed(bench, job, side, WARM_STEPS + 1)
+        draws = bench.folder / "jobs" / job["id"] / "draws"
+        draw_bytes = sum(path.stat().st_size for path in draws.iterdir()) / job["draws"]
+        bench.client.delete(job["id"])
+    files = round(WINDOW * draw_bytes / FILE_BYTES)
+    seconds = [_seconds_a_byte(bench.folder / f"raw-{n}", files) for n in range(REPEATS)]
+    note = f"{1e-9 / sorted(seconds)[REPEATS // 2]:.2f} GB/s"
+    yield Row("write and fsync alone", [draw_bytes * each for each in seconds], note=note)
+
+
+def _seconds_a_byte(folder: Path, files: int) -> float:
+    content = os.urandom(FILE_BYTES)
+    folder.mkdir()
+    started = time.perf_counter()
+    for number in range(files):
+        with (folder / str(number)).open("wb") as file:
+            file.write(content)
+            os.fsync(file.fileno())
+    return (time.perf_counter() - started) / (files * FILE_BYTES)
