@@ -18,7 +18,7 @@ from bnode.solvers.fused.driver import architecture
 from bnode.solvers.fused.plan import plan_field
 from bnode.spec.layers.registry import layer_types
 from bnode.training.environment import driver_version
-from bnode.training.layer_check import TOLERANCE, disagreement, examples_of
+from bnode.training.layer_check import TOLERANCE, disagreement, examples_of, fused_disagreement
 
 REINSTALL = "install a build of torch that suits the driver, as pytorch.org describes"
 
@@ -113,6 +113,21 @@ def _layers(device: torch.device) -> Iterator[Finding]:
     if errors:
         detail = f"{len(errors)} types match the CPU in float64, to {max(errors.values()):.0e}"
         yield Finding(f"layers on {device}", "ok", f"{detail}, forward and backward")
+    yield _fused_layers(device)
+
+
+def _fused_layers(device: torch.device) -> Finding:
+    subject, mend = (
+        f"fused layers on {device}",
+        "reinstall numba" if device.type == "cpu" else REINSTALL,
+    )
+    try:
+        error = fused_disagreement(device)
+    except Exception as failure:
+        return Finding(subject, "fault", f"{type(failure).__name__}: {failure} To mend it, {mend}.")
+    if error < TOLERANCE:
+        return Finding(subject, "ok", f"match the plain ones in float64, to {error:.0e}")
+    return Finding(subject, "fault", f"Their results are off by {error:.2g}. To mend it, {mend}.")
 
 
 if __name__ == "__main__":

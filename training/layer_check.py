@@ -6,15 +6,26 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from bnode.models.fused.network import FusedNetwork
 from bnode.models.layers.dropout import Dropout
 from bnode.models.network import Network
 from bnode.spec.dataset import Scaling, Shape
 from bnode.spec.layers import Layer
 from bnode.spec.layers.registry import layer_class
+from bnode.spec.model import Model
 
 BATCH = 6
 # Far above float32's rounding and the examples' solver tolerance, far below any real fault.
 TOLERANCE = 2e-3
+
+FUSED_SHAPE = 2, 9, 8
+FUSED_LAYERS = [
+    *[{"type": "conv", "channels": 3, "kernel": 3, "padding": 1}, {"type": "max_pool", "size": 2}]
+    * 2,
+    {"type": "flatten"},
+    {"type": "ode", "field": [{"type": "dense", "units": 12}], "solver": {"step_size": 0.5}},
+    {"type": "dense", "units": 3},
+]
 
 
 def examples_of(layer_type: str) -> Iterator[tuple[Layer, Shape]]:
@@ -39,7 +50,24 @@ def disagreement(layer: Layer, shape: Shape, device: torch.device) -> float:
             theirs.mask = None if ours.mask is None else ours.mask.cpu().double()
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         found = _results(network, inputs.to(device), direction.to(device))
-    expected = _results(reference, inputs.double(), direction.double())
+    return _largest_error(found, _results(reference, inputs.double(), direction.double()))
+
+
+def fused_disagreement(device: torch.device) -> float:
+    """The same, for the loss of a network in which every layer runs with another or compiled."""
+    layers = Model.model_validate({"layers": FUSED_LAYERS}).layers
+    network = Network(layers, FUSED_SHAPE, Scaling.none(FUSED_SHAPE[0]))
+    reference, labels = copy.deepcopy(network).double(), torch.arange(BATCH) % 3
+    inputs = torch.randn(BATCH, *FUSED_SHAPE, generator=torch.Generator().manual_seed(0))
+    loss = FusedNetwork(network.to(device)).mean_loss(inputs.to(device), labels.to(device), None)
+    expected = reference.likelihood.mean_loss(reference(inputs.double()), labels)
+    return _largest_error(
+        [loss.detach(), *torch.autograd.grad(loss, list(network.parameters()))],
+        [expected.detach(), *torch.autograd.grad(expected, list(reference.parameters()))],
+    )
+
+
+def _largest_error(found: list[Tensor], expected: list[Tensor]) -> float:
     errors = [
         (ours.cpu() - theirs).norm() / theirs.norm().clamp(min=1e-3)
         for ours, theirs in zip(found, expected, strict=True)

@@ -43,7 +43,7 @@ class FusedNetwork:
     def outputs(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
         return self._through(self.stages.values(), inputs, generator)
 
-    def mean_loss(self, inputs: Tensor, labels: Tensor, generator: Generator) -> Tensor:
+    def mean_loss(self, inputs: Tensor, labels: Tensor, generator: Generator | None) -> Tensor:
         if self._head_loss is None:
             return self._network.likelihood.mean_loss(self.outputs(inputs, generator), labels)
         *body, _ = self.stages.values()

@@ -76,6 +76,7 @@ def test_a_package_adds_a_layer_through_an_entry_point(server, tmp_path):
     environment = os.environ | {"PYTHONPATH": path}
     findings = subprocess.check_output([*COMMAND, "doctor"], env=environment, text=True)
     assert "ok    layers on cpu: 22 types" in findings
+    assert "ok    fused layers on cpu" in findings
 
 
 @pytest.mark.gpu
