@@ -56,6 +56,9 @@ def vectorised(function: Function) -> Function:
 @cache
 def _fingerprint(module: str) -> str:
     """Of its source, and of all that it imports from this package."""
-    source = Path(str(sys.modules[module].__file__)).read_text("utf-8")
-    imported = (_fingerprint(name) for name in IMPORT.findall(source) if name in sys.modules)
-    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:16]
+    sources, pending = dict[str, str](), [module]
+    while pending:
+        if (name := pending.pop()) not in sources and name in sys.modules:
+            sources[name] = Path(str(sys.modules[name].__file__)).read_text("utf-8")
+            pending += IMPORT.findall(sources[name])
+    return hashlib.sha256("".join(sources.values()).encode()).hexdigest()[:16]
