@@ -1,0 +1,110 @@
+"""A vector field as a list of instructions.
+
+They work on a row of registers, each written once: the states, the time, the inputs, and then
+whatever is worked out from those. A row is therefore also the record that backward needs.
+Parameters and constants are loaded from a vector of `values`.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+
+class Op(IntEnum):
+    LOAD = auto()
+    ADD = auto()
+    SUBTRACT = auto()
+    MULTIPLY = auto()
+    DIVIDE = auto()
+    POWER = auto()
+    MIN = auto()
+    MAX = auto()
+    DENSE = auto()
+    # From here on, functions of one argument, each applied to a run of registers.
+    COPY = auto()
+    ABS = auto()
+    SQRT = auto()
+    EXP = auto()
+    LOG = auto()
+    SIN = auto()
+    COS = auto()
+    TANH = auto()
+    RELU = auto()
+    SIGMOID = auto()
+    SOFTPLUS = auto()
+    SILU = auto()
+
+
+INSTRUCTION = np.dtype(
+    [
+        ("op", np.int64),
+        ("target", np.uint64),  # The first register that it writes, of `count`.
+        ("count", np.uint64),
+        ("left", np.uint64),  # A register. For LOAD, a place in the values.
+        ("right", np.uint64),  # A register. For DENSE, where its weights start in the values.
+        ("fan_in", np.uint64),
+    ]
+)
+
+
+class Program(NamedTuple):
+    code: NDArray[np.void]
+    outputs: Integers
+    """The registers that hold its results. A field has one for each state."""
+    width: int
+    """Of a row of registers."""
+
+
+class Assembler:
+    """Each method adds instructions, and returns the registers that they write."""
+
+    def __init__(self, states: int, inputs: int) -> None:
+        self.states, self.time = range(states), states
+        self.inputs = range(states + 1, states + 1 + inputs)
+        self._code: list[tuple[int, ...]] = []
+        self._width = self.inputs.stop
+
+    def load(self, place: int) -> int:
+        return self._add(Op.LOAD, 1, place)[0]
+
+    def apply(self, op: Op, *registers: int) -> int:
+        return self._add(op, 1, *registers)[0]
+
+    def apply_to_each(self, op: Op, registers: range) -> range:
+        return self._add(op, len(registers), registers.start)
+
+    def gather(self, registers: Sequence[int]) -> range:
+        """The same values in a run."""
+        run = range(registers[0], registers[0] + len(registers))
+        if list(registers) == list(run):
+            return run
+        copies = [self.apply(Op.COPY, register) for register in registers]
+        return range(copies[0], copies[-1] + 1)
+
+    def dense(self, registers: range, units: int, place: int) -> range:
+        """Its weights and biases lie in the values from `place` on, as `dense_places` says."""
+        return self._add(Op.DENSE, units, registers.start, place, len(registers))
+
+    def finish(self, outputs: Sequence[int]) -> Program:
+        return Program(np.array(self._code, INSTRUCTION), np.array(outputs, np.int64), self._width)
+
+    def _add(self, op: Op, count: int, left: int, right: int = 0, fan_in: int = 0) -> range:
+        self._code.append((op, self._width, count, left, right, fan_in))
+        self._width += count
+        return range(self._width - count, self._width)
+
+
+def dense_places(fan_in: int, units: int, place: int) -> tuple[Integers, Integers]:
+    """Of a layer's weights, shaped [unit, input], and of its biases.
+
+    The longer axis is the contiguous one, as that is the one worth vectorising.
+    """
+    places = place + np.arange((fan_in + 1) * units)
+    weights = places[:-units].reshape((units, fan_in), order="F" if units > fan_in else "C")
+    return weights, places[-units:]
