@@ -5,6 +5,7 @@ import math
 from bnode.spec.dataset import Data, DatasetInfo, Shape
 from bnode.spec.job import JobSpec
 from bnode.spec.layers import Dropout, Ode, Placed
+from bnode.spec.series.job import SeriesSpec
 
 VALUE_BYTES = 4
 # The weights, their gradient, the proposal, the noise and the sampler's own state.
@@ -32,8 +33,8 @@ def parameter_count(spec: JobSpec, dataset: DatasetInfo) -> int:
     return weights + spec.likelihood.parameter_count(dataset)
 
 
-def disk_bytes(spec: JobSpec, dataset: DatasetInfo) -> int:
-    draw_bytes = len(spec.kept_steps) * VALUE_BYTES * parameter_count(spec, dataset)
+def disk_bytes(spec: JobSpec | SeriesSpec, parameters: int) -> int:
+    draw_bytes = len(spec.kept_steps) * VALUE_BYTES * parameters
     return spec.sampler.chains * (draw_bytes + METRIC_BYTES_PER_STEP * spec.run.steps)
 
 

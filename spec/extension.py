@@ -2,10 +2,11 @@
 
 import math
 
-from bnode.spec.job import JobSpec, MemoryLimit, Priority
+from bnode.spec.job import MemoryLimit, Priority
 from bnode.spec.resolve import Resolved
 from bnode.spec.schedules import Cosine, Cyclical
 from bnode.spec.section import Count, Mistake, Section, SpecError
+from bnode.spec.tasks import AnyResolved, AnySpec
 
 
 class Changes(Section):
@@ -18,10 +19,9 @@ class Changes(Section):
     memory_limit_bytes: MemoryLimit | None = None
 
 
-def revise(resolved: Resolved, changes: Changes) -> JobSpec:
-    spec, dataset = resolved
-    steps_per_epoch = spec.data.split_sizes(dataset)["train"] // spec.data.batch_size
-    steps = changes.steps or (changes.epochs or 0) * steps_per_epoch or spec.run.steps
+def revise(resolved: AnyResolved, changes: Changes) -> AnySpec:
+    spec = resolved.spec
+    steps = changes.steps or _steps_of(changes.epochs, resolved) or spec.run.steps
     if steps < spec.run.steps:
         message = f"This is the run's whole length, so make it at least its {spec.run.steps} steps."
         raise SpecError(Mistake("steps" if changes.steps else "epochs", message))
@@ -31,7 +31,16 @@ def revise(resolved: Resolved, changes: Changes) -> JobSpec:
     return spec.model_copy(update={"run": spec.run.model_copy(update=given)})
 
 
-def extend(spec: JobSpec, extra_steps: int) -> JobSpec:
+def _steps_of(epochs: int | None, resolved: AnyResolved) -> int:
+    if isinstance(resolved, Resolved):
+        data = resolved.spec.data
+        return (epochs or 0) * (data.split_sizes(resolved.dataset)["train"] // data.batch_size)
+    if epochs:
+        raise SpecError(Mistake("epochs", "A dynamics job counts steps: give steps instead."))
+    return 0
+
+
+def extend(spec: AnySpec, extra_steps: int) -> AnySpec:
     """A cosine stays at its last step size. Cycles go on, so their steps are rounded up."""
     schedule, timeline = spec.sampler.step_size, spec.timeline
     if isinstance(schedule, Cosine):
@@ -41,5 +50,5 @@ def extend(spec: JobSpec, extra_steps: int) -> JobSpec:
         schedule = schedule.model_copy(update={"cycles": schedule.cycles + cycles})
         extra_steps = cycles * timeline.cycle_steps
     run = spec.run.model_copy(update={"steps": spec.run.steps + extra_steps, "epochs": None})
-    sampler = spec.sampler.model_copy(update={"step_size": schedule})
+    sampler = spec.sampler.model_copy(update={"step_size": schedule} if schedule else {})
     return spec.model_copy(update={"run": run, "sampler": sampler})

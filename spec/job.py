@@ -57,12 +57,8 @@ class Run(_Run):
     thin: Count
 
 
-class _Job(Section):
+class Named(Section):
     name: Annotated[str, Field(min_length=1, max_length=200)] = "unnamed"
-    data: Data
-    model: Model
-    prior: Prior = Prior()
-    sampler: Sampler
 
     @field_validator("name")
     @classmethod
@@ -70,6 +66,13 @@ class _Job(Section):
         if any(ord(character) < 32 or 127 <= ord(character) < 160 for character in name):
             raise FieldError("", "A name cannot hold line breaks or other control characters.")
         return name
+
+
+class _Job(Named):
+    data: Data
+    model: Model
+    prior: Prior = Prior()
+    sampler: Sampler
 
 
 class JobRequest(_Job):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from bnode.spec.series.presets import SERIES_PRESETS
+
 Document = dict[str, Any]
 
 _POOL = {"type": "max_pool", "size": 2}
@@ -116,4 +118,5 @@ PRESETS: dict[str, Document] = {
         "sampler": _cycles(0.03, cycles=3, temperature=0.01, chains=2),
         "run": {"epochs": 24, "thin": 80, "seed": 1},
     },
+    **SERIES_PRESETS,
 }

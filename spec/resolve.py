@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, cast
 
 from pydantic import ValidationError
 
+from bnode.spec import estimate
 from bnode.spec.dataset import Data, DatasetInfo, TargetKind
 from bnode.spec.fit import check_model
 from bnode.spec.job import JobRequest, JobSpec
@@ -23,6 +24,10 @@ Describe = Callable[[Data, TargetKind], DatasetInfo]
 class Resolved(NamedTuple):
     spec: JobSpec
     dataset: DatasetInfo
+
+    @property
+    def parameter_count(self) -> int:
+        return estimate.parameter_count(self.spec, self.dataset)
 
     @property
     def warnings(self) -> list[str]:
@@ -58,7 +63,7 @@ def examine(document: object, describe: Describe) -> Resolved:
     """Raises a SpecError that names the field."""
     try:
         check_document(document)
-        merged = _apply_preset(document)
+        merged = apply_preset(document)
         request = JobRequest.model_validate(merged)
         dataset = _describe(request, describe)
         check_out_of_distribution(request.data, dataset, describe)
@@ -85,7 +90,7 @@ def merge(defaults: Any, overrides: Any) -> Any:
     return defaults | {key: merge(defaults.get(key), value) for key, value in overrides.items()}
 
 
-def _apply_preset(document: object) -> object:
+def apply_preset(document: object) -> object:
     if not isinstance(document, dict) or (name := document.get("preset")) is None:
         return document
     if not isinstance(name, str) or name not in PRESETS:

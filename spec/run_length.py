@@ -28,12 +28,15 @@ def resolve_run(
         raise FieldError("run.evaluate_every", message)
     if isinstance(sampler, Optimiser) and "burn_in" not in written and "thin" not in written:
         request = request.model_copy(update={"burn_in": steps - 1, "thin": 1})
-    timeline = Timeline(sampler, steps)
+    return sampler, settle_run(request, Timeline(sampler, steps), written)
+
+
+def settle_run(request: RunRequest, timeline: Timeline, written: Container[str]) -> Run:
     _check_room(timeline)
     burn_in = _burn_in(request, timeline, written)
     thin = _thin(request, timeline, burn_in, written)
-    settled = {"steps": steps, "burn_in": burn_in, "thin": thin}
-    return sampler, Run.model_validate(dict(request) | settled)
+    settled = {"steps": timeline.steps, "burn_in": burn_in, "thin": thin}
+    return Run.model_validate(dict(request) | settled)
 
 
 def _steps_per_epoch(data: Data, training: int) -> int:

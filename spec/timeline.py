@@ -4,10 +4,10 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import overload
+from typing import Protocol, overload
 
-from bnode.spec.sampling import Sampler
-from bnode.spec.schedules import Cyclical
+from bnode.spec.sampling import WarmStart
+from bnode.spec.schedules import Cyclical, StepSize
 
 
 class Phase(Enum):
@@ -18,6 +18,17 @@ class Phase(Enum):
     NOISY = auto()
 
 
+class Paced(Protocol):
+    """What a timeline needs to know of a sampler."""
+
+    @property
+    def step_size(self) -> StepSize | None: ...
+    @property
+    def warm_start(self) -> WarmStart | None: ...
+    @property
+    def explores_quietly(self) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Timeline:
     """The warm start, then equal cycles up to the last step. Most schedules have a single one.
@@ -25,7 +36,7 @@ class Timeline:
     The few steps that do not fill a cycle come before the first, at its first step size.
     """
 
-    sampler: Sampler
+    sampler: Paced
     steps: int
 
     @property

@@ -9,6 +9,8 @@ from bnode.spec.presets import PRESETS
 from bnode.spec.resolve import examine
 from tests.spec.documents import BUILT_IN, REFERENCE, changed, only_mistake, resolved
 
+NETWORK_PRESETS = [name for name, preset in PRESETS.items() if "task" not in preset]
+
 
 def with_run(**run):
     return changed(REFERENCE, ["run"], run)
@@ -52,7 +54,7 @@ def test_a_step_is_kept_when_it_is_a_multiple_of_thin_past_burn_in(steps, burn_i
         assert "No draw would be kept" in only_mistake(document).message
 
 
-@pytest.mark.parametrize("name", [name for name in PRESETS if not name.endswith("-best")])
+@pytest.mark.parametrize("name", [name for name in NETWORK_PRESETS if not name.endswith("-best")])
 def test_a_preset_samples_its_model_at_temperature_one(name):
     spec = resolved({"preset": name})
     assert (spec.model == resolved(REFERENCE).model) == name.endswith(("-sgld", "-bayes"))
@@ -67,7 +69,7 @@ def test_a_preset_that_gives_up_the_exact_posterior_says_so(name):
     assert "augmented" in augmented
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", NETWORK_PRESETS)
 def test_a_preset_can_be_lengthened_or_cut_short(name):
     one, two = (resolved({"preset": name, "run": {"epochs": n}}).run.steps for n in (1, 2))
     assert two == 2 * one

@@ -1,0 +1,1 @@
+"""The spec of a job with `task: dynamics`: a system of ODEs, fitted to time series."""

@@ -1,0 +1,117 @@
+"""The prior of one parameter, on its natural scale. Bounds truncate it."""
+
+import math
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from bnode.spec.section import FieldError, Positive, Section
+
+
+class _Bounded(Section):
+    lower: float | None = None
+    upper: float | None = None
+
+    least: ClassVar[float] = -math.inf
+    """Where the distribution itself starts."""
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        low, high = self.support
+        if not low < high:
+            raise FieldError("upper", f"No value is left: make this more than {low:g}.")
+        return self
+
+    @property
+    def support(self) -> tuple[float, float]:
+        low = self.least if self.lower is None else max(self.least, self.lower)
+        return low, math.inf if self.upper is None else self.upper
+
+    @property
+    def bulk(self) -> tuple[float, float]:
+        """Its centre and its spread, were it not bounded."""
+        raise NotImplementedError
+
+    @property
+    def typical(self) -> float:
+        """A plausible value, strictly within the bounds."""
+        (centre, spread), (low, high) = self.bulk, self.support
+        margin = min(spread, high - low) / 2
+        return centre if low < centre < high else low + margin if centre <= low else high - margin
+
+
+class _Located(_Bounded):
+    loc: float = 0.0
+    scale: Positive = 1.0
+
+    @property
+    def bulk(self) -> tuple[float, float]:
+        return self.loc, self.scale
+
+
+class Normal(_Located):
+    type: Literal["normal"]
+
+
+class Cauchy(_Located):
+    type: Literal["cauchy"]
+
+
+class StudentT(_Located):
+    type: Literal["student_t"]
+    degrees_of_freedom: Positive
+
+
+class LogNormal(_Bounded):
+    """Its logarithm is normal, with this `loc` and `scale`."""
+
+    type: Literal["lognormal"]
+    loc: Annotated[float, Field(ge=-300, le=300)] = 0.0
+    scale: Annotated[float, Field(gt=0, le=100)] = 1.0
+
+    least: ClassVar[float] = 0.0
+
+    @property
+    def bulk(self) -> tuple[float, float]:
+        return math.exp(self.loc), math.exp(self.loc) * self.scale
+
+
+class Gamma(_Bounded):
+    type: Literal["gamma"]
+    shape: Positive
+    rate: Positive = 1.0
+
+    least: ClassVar[float] = 0.0
+
+    @property
+    def bulk(self) -> tuple[float, float]:
+        return self.shape / self.rate, math.sqrt(self.shape) / self.rate
+
+
+class Uniform(_Bounded):
+    type: Literal["uniform"]
+    lower: float
+    upper: float
+
+    @property
+    def bulk(self) -> tuple[float, float]:
+        return (self.lower + self.upper) / 2, self.upper - self.lower
+
+
+Prior = Normal | LogNormal | Cauchy | StudentT | Gamma | Uniform
+
+# No name in a spec can look like these tags, so they never show in the place of a mistake.
+NUMBER, MAPPING, TEXT = "a number", "a mapping", "a text"
+TaggedPrior = Annotated[Annotated[Prior, Field(discriminator="type")], Tag(MAPPING)]
+
+
+def number_or_mapping(value: Any) -> str:
+    return MAPPING if isinstance(value, dict | Section) else NUMBER
+
+
+Quantity = Annotated[Annotated[float, Tag(NUMBER)] | TaggedPrior, Discriminator(number_or_mapping)]
+"""A number is known. With a prior, it is inferred."""
+
+
+def typical(quantity: float | Prior) -> float:
+    return quantity.typical if isinstance(quantity, Prior) else quantity
