@@ -24,9 +24,11 @@ from bnode.spec.section import FieldError
 
 class ArraysView:
     def __init__(self, folder: Path, arrays: Arrays, sha256: str, kind: TargetKind) -> None:
-        self._inputs = _stored(folder / INPUTS_FILE)
+        self._inputs = stored_array(folder / INPUTS_FILE)
         of_classes = len(arrays.input_shape) == 3 or "label" in arrays.labels.name.lower()
-        labels = StoredLabels(_stored(folder / LABELS_FILE), slice(None), arrays.labels, of_classes)
+        labels = StoredLabels(
+            stored_array(folder / LABELS_FILE), slice(None), arrays.labels, of_classes
+        )
         self.target = choose_target(labels, kind)
         self.info = DatasetInfo(
             input_shape=arrays.input_shape,
@@ -47,7 +49,7 @@ class TableView:
     def __init__(
         self, folder: Path, table: Table, sha256: str, data: Data, kind: TargetKind
     ) -> None:
-        self._cells, self._roles = _stored(folder / CELLS_FILE), assign_roles(table, data)
+        self._cells, self._roles = stored_array(folder / CELLS_FILE), assign_roles(table, data)
         column = self._roles.target
         position, of_classes = table.columns.index(column), column.name.lower() in CLASS_NAMES
         labels = StoredLabels(self._cells, slice(position, position + 1), column, of_classes)
@@ -96,7 +98,7 @@ def refuse_roles(data: Data) -> None:
         raise FieldError(key, f"Only a table has columns, and {data.dataset} is none: remove this.")
 
 
-def _stored(path: Path) -> RawArray:
+def stored_array(path: Path) -> RawArray:
     try:
         array = RawArray.from_npy(path)
         array.check_length(path.name)

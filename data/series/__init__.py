@@ -1,0 +1,1 @@
+"""A table as time series. Light enough for the API process."""

@@ -1,0 +1,162 @@
+"""From a table with roles to its series: their inputs, and one observation for each filled cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnode.data.series.roles import assign_roles
+from bnode.data.series.table import Floats, SeriesTable, as_label, no_such
+from bnode.spec.section import FieldError
+from bnode.spec.series.clock import SECONDS, Clock
+from bnode.spec.series.dataset import Course, HeldOut, Knots, SeriesData
+
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+MAX_SERIES, MAX_INPUT_VALUES = 2000, 200_000
+
+
+class Observations(NamedTuple):
+    """In the order of their series, and within one of their times."""
+
+    series: Integers
+    times: Floats
+    """Since their series' start."""
+    states: Integers
+    """Places in `data.observe`."""
+    values: Floats
+
+    def take(self, chosen: Mask | Integers) -> "Observations":
+        series, times, states, values = self
+        return Observations(series[chosen], times[chosen], states[chosen], values[chosen])
+
+
+@dataclass(frozen=True)
+class Measurements:
+    data: SeriesData
+    """With every role settled."""
+    courses: list[Course]
+    observations: Observations
+    held_out: Mask
+    sha256: str | None
+    notes: tuple[str, ...]
+
+    @property
+    def fitted(self) -> Observations:
+        return self.observations.take(~self.held_out)
+
+    @property
+    def splits(self) -> dict[str, Observations]:
+        held_out = {"validation": self.observations.take(self.held_out)}
+        return {"train": self.fitted} | (held_out if self.held_out.any() else {})
+
+
+def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> Measurements:
+    """Raises a FieldError for the key of the job that is at fault."""
+    notes: list[str] = []
+    data, measured = assign_roles(table, data, states, notes)
+    clock, times = Clock(data.time_unit), table.cells[str(data.time)]
+    times = times / SECONDS[data.time_unit] if data.time_unit else times
+    observed = np.column_stack([measured[column] for column in data.observe.values()])
+    inputs = {name: measured[each.column] for name, each in data.inputs.items()}
+    seen = np.isfinite(observed).sum(axis=1) > 0
+    used = np.logical_or.reduce([seen, *map(np.isfinite, inputs.values())])
+    names, series = _name_series(table, data, used)
+    if sum(np.isfinite(cells).sum() for cells in inputs.values()) > MAX_INPUT_VALUES:
+        message = f"They may have {MAX_INPUT_VALUES:,} values in all: leave repeated ones empty."
+        raise FieldError("data.inputs", message)
+    courses, parts = list[Course](), []
+    for place, name in enumerate(names):
+        rows = np.flatnonzero(used & (series == place))
+        rows = rows[times[rows].argsort(kind="stable")]
+        if not seen[rows].any():
+            notes += [f"Series {name!r} has no observation, and is left out."] * bool(rows.size)
+            continue
+        start = _start(data, clock, name, times[rows[0]], times[rows[seen[rows]][0]])
+        knots = {key: _knots(key, name, times[rows], inputs[key][rows], clock) for key in inputs}
+        since = {k: Knots(times=list(t - start), values=list(v)) for k, (t, v) in knots.items()}
+        row, state = np.nonzero(~np.isnan(observed[rows]))
+        at, values = times[rows[row]], observed[rows[row], state]
+        parts.append((np.full(len(row), len(courses)), at - start, state, values))
+        courses.append(Course(name=name, start=start, end=at[-1], inputs=since))
+    observations = Observations(*map(np.concatenate, zip(*parts, strict=True)))
+    held_out = _hold_out(data, clock, courses, observations)
+    return Measurements(data, courses, observations, held_out, table.sha256, tuple(notes[:20]))
+
+
+def _name_series(table: SeriesTable, data: SeriesData, used: Mask) -> tuple[list[str], Integers]:
+    for role, name in (("time", data.time), ("series", data.series)):
+        if name and np.isnan(table.cells[name][used]).any():
+            raise FieldError(
+                f"data.{role}",
+                f"A row with measurements has no cell in {name!r}, whose first gap is in "
+                f"{table.columns[name].first_missing}: fill it in, or remove the row.",
+            )
+    if data.series is None:
+        return [""], np.zeros(len(used), np.int64)
+    names, rows = table.labels(table.columns[data.series], "data.series")
+    if len(names) > MAX_SERIES:
+        message = f"This makes {len(names):,} series, and a job may have {MAX_SERIES:,}: use fewer."
+        raise FieldError("data.series", message)
+    return names, rows
+
+
+def _start(data: SeriesData, clock: Clock, series: str, first: float, first_seen: float) -> float:
+    start = first if data.start is None else clock.read(data.start, "data.start")
+    if start > first_seen:
+        message = f"{_subject(series)} is observed at {clock.show(first_seen)}: start no later."
+        raise FieldError("data.start", message)
+    return start
+
+
+def _knots(
+    name: str, series: str, times: Floats, values: Floats, clock: Clock
+) -> tuple[Floats, Floats]:
+    times, values = times[~np.isnan(values)], values[~np.isnan(values)]
+    if not len(times):
+        message = f"{_subject(series)} has no value of it: give one in at least one row."
+        raise FieldError(f"data.inputs.{name}", message)
+    if (clashes := np.flatnonzero((np.diff(times) == 0) & (np.diff(values) != 0))).size:
+        raise FieldError(
+            f"data.inputs.{name}",
+            f"{_subject(series)} has two values of it at {clock.show(times[clashes[0]])}: keep "
+            "one. For a jump, set its interpolation to previous. For separate runs, set "
+            "data.series.",
+        )
+    kept = np.unique(times, return_index=True)[1][: len(times) if np.ptp(values) else 1]
+    return times[kept], values[kept]
+
+
+def _hold_out(
+    data: SeriesData, clock: Clock, courses: Sequence[Course], observations: Observations
+) -> Mask:
+    """A series' first observations are always fitted, as they are what fixes its initial state."""
+    wanted, (series, times, states, _) = data.validation, observations
+    if not wanted:
+        return np.zeros(len(times), bool)
+    starts, ends = np.array([(course.start, course.end) for course in courses]).T
+    if isinstance(wanted, HeldOut):
+        after = (
+            np.inf if wanted.after is None else clock.read(wanted.after, "data.validation.after")
+        )
+        limits, names = after - starts, [course.name for course in courses]
+        for name in map(as_label, wanted.series):
+            if name not in names:
+                raise no_such("series", name, names, "data.validation.series")
+            limits[names.index(name)] = -np.inf
+    else:
+        limits = (1 - wanted) * (ends - starts) * (1 + 1e-12)
+    held_out: Mask = times > np.maximum(limits[series], times[series.searchsorted(series)])
+    if not held_out.any():
+        raise FieldError("data.validation", "This holds out no observation: widen it, or give 0.")
+    for place, name in enumerate(data.observe):
+        if held_out[states == place].all():
+            raise FieldError("data.validation", f"No observation of {name} is left: hold out less.")
+    return held_out
+
+
+def _subject(series: str) -> str:
+    return f"Series {series!r}" if series else "The table"
