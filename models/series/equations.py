@@ -1,0 +1,95 @@
+"""A model's equations, ready to be solved for any of its series."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bnode.models.series.layout import Layout
+from bnode.models.series.translation import Translator
+from bnode.solvers.compiling import inner
+from bnode.solvers.errors import Status
+from bnode.solvers.series.interpreter import run, run_backward
+from bnode.solvers.series.program import Floats, Integers, Program
+from bnode.solvers.series.stepping import set_time
+from bnode.solvers.series.system import Forcing, System
+from bnode.solvers.series.tsit5 import clear
+from bnode.spec.series.dataset import Knots
+from bnode.spec.series.expression import Name, parse
+from bnode.spec.series.job import SeriesSpec
+
+CAUSES = {
+    Status.STEP_LIMIT: "it used all of model.solver.max_steps, as a stiff or very fast system does",
+    Status.STEP_UNDERFLOW: "its steps shrank to nothing, as they do where a state blows up",
+    Status.NON_FINITE: "a state or its rate became NaN or infinite",
+}
+
+
+class Starter(NamedTuple):
+    """Works out initial states: those that are given, and from them the expressions."""
+
+    program: Program
+    places: Integers
+    """Shaped [series, state]: where in the values a given one is."""
+    row: Floats
+    to_row: Floats
+
+
+class Equations:
+    """Not for two threads at once."""
+
+    def __init__(self, spec: SeriesSpec, series: int) -> None:
+        self.spec, self.layout = spec, Layout(spec.model, series)
+        states, solver, layout = spec.model.states, spec.model.solver, self.layout
+        field = self.translator().program(parse(state.rate) for state in states.values())
+        atol = np.array([solver.atol * (state.scale or 1) for state in states.values()])
+        self.system = System(field, float(solver.rtol), atol, solver.max_steps)
+        initial, places = [], np.zeros((series, len(states)), np.int64)
+        for index, (name, state) in enumerate(states.items()):
+            if isinstance(state.initial, str):
+                initial.append(parse(state.initial))
+                places[:, index] = layout.constant(0.0)
+            else:
+                initial.append(Name(name))
+                places[:, index] = layout.place(f"{name}.initial", state.initial or 0.0)
+        program = self.translator().program(initial)
+        self.starter = Starter(program, places, np.zeros(program.width), np.zeros(program.width))
+        self.noise_places = {
+            name: int(layout.place(f"{name}.noise", noise.scale or 0.0))
+            for name, noise in spec.model.noises.items()
+        }
+
+    def translator(self) -> Translator:
+        model = self.spec.model
+        return Translator(model, self.layout, list(model.states), list(self.spec.data.inputs))
+
+    def forcing(self, inputs: Mapping[str, Knots]) -> Forcing:
+        jumps = {name: it.interpolation == "previous" for name, it in self.spec.data.inputs.items()}
+        return Forcing.through(
+            [(np.array(inputs[n].times), np.array(inputs[n].values), jumps[n]) for n in jumps]
+        )
+
+
+@inner
+def start(starter: Starter, series: int, values: Floats, lines: Floats, state: Floats) -> None:
+    """`lines` are those of the forcing's first piece."""
+    outputs, row = starter.program.outputs, starter.row
+    for index in range(len(outputs)):
+        row[index] = values[starter.places[series, index]]
+    set_time(row, len(outputs), 0.0, 0.0, lines)
+    run(starter.program.code, values, row)
+    for index in range(len(outputs)):
+        state[index] = row[outputs[index]]
+
+
+@inner
+def start_backward(
+    starter: Starter, series: int, values: Floats, to_state: Floats, to_values: Floats
+) -> None:
+    outputs, to_row = starter.program.outputs, starter.to_row
+    clear(to_row)
+    for index in range(len(outputs)):
+        to_row[outputs[index]] += to_state[index]
+    run_backward(starter.program.code, values, starter.row, to_row, to_values)
+    for index in range(len(outputs)):
+        to_values[starter.places[series, index]] += to_row[index]
