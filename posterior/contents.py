@@ -7,7 +7,7 @@ from pydantic import BaseModel, Json, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from bnode.posterior.export import FORMAT, FORMAT_VERSION
-from bnode.posterior.manifest import Manifest
+from bnode.posterior.manifest import AnyManifest
 
 OTHER_DOWNLOADS = {b"PK\x03\x04": "an npz", b"\x89HDF\r\n": "a NetCDF"}
 
@@ -17,7 +17,7 @@ class Contents(BaseModel):
 
     format_version: int
     spec: Json[dict[str, Any]]
-    manifest: Json[Manifest]
+    manifest: Json[AnyManifest]
     chains: Json[list[int]]
     steps: Json[list[int]]
     warnings: Json[list[str]]

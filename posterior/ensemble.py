@@ -11,7 +11,7 @@ from safetensors import safe_open
 
 from bnode.posterior.contents import Contents
 from bnode.posterior.header import VALUE_BYTES
-from bnode.posterior.manifest import Manifest
+from bnode.posterior.manifest import DrawLayout, Manifest, of_network
 from bnode.posterior.shards import Draw, read_draws
 from bnode.posterior.stored_draws import StoredDraws
 from bnode.spec.job import JobSpec
@@ -57,36 +57,48 @@ class Ensemble:
     ) -> "Ensemble":
         chains, draws = choice.among(range(stored.manifest.chains), stored.count)
         stored.check(draws)
-        return cls(_portable_spec(spec), stored.manifest, warnings, chains, draws, stored)
+        return cls(
+            _portable_spec(spec), of_network(stored.manifest), warnings, chains, draws, stored
+        )
 
     @classmethod
     def of_download(cls, path: Path, contents: Contents, choice: Choice) -> "Ensemble":
-        if not (contents.chains and contents.steps):
-            raise ValueError(f"{path} holds no draws: download it again once some are kept.")
-        with safe_open(path, framework="numpy") as file:
-            if missing := contents.manifest.parameters.keys() - set(file.keys()):
-                raise ValueError(
-                    f"{path} lacks {', '.join(sorted(missing))}: to predict, download the "
-                    "posterior without selecting parameters."
-                )
-        chains, draws = choice.among(contents.chains, len(contents.steps))
+        chains, draws = choose_in_download(path, contents, choice)
         spec = _portable_spec(contents.spec)
-        return cls(spec, contents.manifest, contents.warnings, chains, draws, path)
+        return cls(spec, of_network(contents.manifest), contents.warnings, chains, draws, path)
 
     def __len__(self) -> int:
         return len(self.chains) * len(self.draws)
 
     def __iter__(self) -> Iterator[Draw]:
-        """Chain after chain, so that shards and a download of them give the very same sums."""
-        if isinstance(self.source, StoredDraws):
-            yield from self.source.read(self.draws, self.chains)
-            return
-        span = MAPPED_BYTES / (VALUE_BYTES * max(1, self.manifest.parameter_count))
-        run = math.ceil(span / self.draws.step)
-        for chain in self.chains:
-            for start in range(0, len(self.draws), run):
-                with safe_open(self.source, framework="numpy") as file:
-                    yield from read_draws(file, chain, self.draws[start : start + run])
+        return read_chosen(self.source, self.manifest, self.chains, self.draws)
+
+
+def choose_in_download(path: Path, contents: Contents, choice: Choice) -> tuple[list[int], range]:
+    if not (contents.chains and contents.steps):
+        raise ValueError(f"{path} holds no draws: download it again once some are kept.")
+    with safe_open(path, framework="numpy") as file:
+        if missing := contents.manifest.parameters.keys() - set(file.keys()):
+            raise ValueError(
+                f"{path} lacks {', '.join(sorted(missing))}: to predict, download the "
+                "posterior without selecting parameters."
+            )
+    return choice.among(contents.chains, len(contents.steps))
+
+
+def read_chosen(
+    source: StoredDraws | Path, manifest: DrawLayout, chains: Sequence[int], draws: range
+) -> Iterator[Draw]:
+    """Chain after chain, so that shards and a download of them give the very same sums."""
+    if isinstance(source, StoredDraws):
+        yield from source.read(draws, chains)
+        return
+    span = MAPPED_BYTES / (VALUE_BYTES * max(1, manifest.parameter_count))
+    run = math.ceil(span / draws.step)
+    for chain in chains:
+        for start in range(0, len(draws), run):
+            with safe_open(source, framework="numpy") as file:
+                yield from read_draws(file, chain, draws[start : start + run])
 
 
 def _portable_spec(document: dict[str, Any]) -> JobSpec:

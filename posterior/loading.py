@@ -19,8 +19,10 @@ from bnode.posterior.contents import Contents, read_contents
 from bnode.posterior.draw_model import DrawModel
 from bnode.posterior.ensemble import Choice, Ensemble
 from bnode.posterior.inputs import Prepared, prepare_inputs
+from bnode.posterior.manifest import SeriesManifest, of_network
 from bnode.posterior.predictions import DEFAULT_LEVEL, Prediction, RegressionPrediction
 from bnode.posterior.predictive import predict
+from bnode.posterior.series.loading import SeriesPosterior
 from bnode.posterior.sources import prepare_files
 from bnode.spec.section import SpecError
 
@@ -29,7 +31,7 @@ class Posterior:
     """Made by `load`. The draws stay in the file and are read one at a time."""
 
     def __init__(self, path: Path, contents: Contents) -> None:
-        self._path, self._contents = path, contents
+        self._path, self._contents, self._manifest = path, contents, of_network(contents.manifest)
         self.spec: dict[str, Any] = contents.spec
         """The resolved spec of the job."""
         self.chains: list[int] = contents.chains
@@ -38,9 +40,9 @@ class Posterior:
         """The step at which each draw was kept."""
         self.warnings: list[str] = contents.warnings
         """What to know before trusting the draws, such as a temperature other than 1."""
-        self.classes = contents.manifest.classes
+        self.classes = self._manifest.classes
         """What each column of a prediction's probabilities stands for. None for a regression."""
-        self.input_names = contents.manifest.input_names
+        self.input_names = self._manifest.input_names
         """For a table, what each input feature is: a column, or `column=value` for one of text."""
 
     def predict(
@@ -88,7 +90,7 @@ class Posterior:
         return Ensemble.of_download(self._path, self._contents, choice)
 
     def _prepare(self, inputs: Any, options: dict[str, Any]) -> Prepared:
-        manifest = self._contents.manifest
+        manifest = self._manifest
         if (paths := as_paths(inputs)) is None:
             if options:
                 raise ValueError("options say how to read files: give paths, or leave them out.")
@@ -102,9 +104,14 @@ class Posterior:
             return prepare_files(files, reading, manifest, Precedent())
 
 
-def load(path: str | os.PathLike[str]) -> Posterior:
+def load(path: str | os.PathLike[str]) -> Posterior | SeriesPosterior:
     """Opens a file from `bnode download` or `GET /v1/jobs/{id}/samples.safetensors`."""
-    posterior = Posterior(Path(path).resolve(), read_contents(Path(path)))
+    file, contents = Path(path).resolve(), read_contents(Path(path))
+    posterior = (
+        SeriesPosterior(file, contents, contents.manifest)
+        if isinstance(contents.manifest, SeriesManifest)
+        else Posterior(file, contents)
+    )
     for warning in posterior.warnings:
         warnings.warn(warning, stacklevel=2)
     return posterior

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnode.posterior.header import VALUE_BYTES, safetensors_header
-from bnode.posterior.manifest import Manifest
+from bnode.posterior.manifest import DrawLayout
 from bnode.posterior.stores import Store
 
 SHARD_FORMAT = {"format": "bnode-shard", "format_version": "1"}
@@ -45,7 +45,7 @@ class Shard:
         return range(start if start >= 0 else start % draws.step, stop, draws.step)
 
     def locate(
-        self, manifest: Manifest, columns: range, chain: int, indices: range
+        self, manifest: DrawLayout, columns: range, chain: int, indices: range
     ) -> Iterator[range]:
         """The bytes that hold one parameter of some of its draws."""
         draws, size = len(self.steps), VALUE_BYTES * len(columns)
@@ -93,7 +93,7 @@ class Encoded(NamedTuple):
         return shard
 
 
-def encode_shard(manifest: Manifest, steps: list[int], draws: NDArray[np.float32]) -> Encoded:
+def encode_shard(manifest: DrawLayout, steps: list[int], draws: NDArray[np.float32]) -> Encoded:
     """`draws` are shaped [chain, draw, flat]."""
     shapes = {name: (*draws.shape[:2], *shape) for name, shape in manifest.parameters.items()}
     header = safetensors_header(shapes, SHARD_FORMAT | {"steps": json.dumps(steps)})
@@ -108,7 +108,7 @@ def encode_shard(manifest: Manifest, steps: list[int], draws: NDArray[np.float32
 
 def write_shard(
     store: Store,
-    manifest: Manifest,
+    manifest: DrawLayout,
     first_draw: int,
     steps: list[int],
     draws: NDArray[np.float32],

@@ -10,7 +10,7 @@ from pydantic import PlainSerializer, PlainValidator
 from bnode.posterior.fetching import Order, fetch_each
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.integrity import check_first
-from bnode.posterior.manifest import Manifest
+from bnode.posterior.manifest import AnyManifest
 from bnode.posterior.shards import Draw, Shard
 from bnode.posterior.stores import Store, open_store
 
@@ -21,7 +21,7 @@ BATCH_BYTES = 16 << 20
 class StoredDraws:
     store: Annotated[Store, PlainValidator(open_store), PlainSerializer(lambda store: store.url)]
     """In JSON it is a URL, which holds no credentials."""
-    manifest: Manifest
+    manifest: AnyManifest
     shards: Sequence[Shard]
     """In order."""
 

@@ -31,7 +31,7 @@ def measure_mixing(traces: Traces) -> Mixing:
     stuck = still.any(axis=1)
     statistics = np.full((3, len(values)), np.nan)
     if draws >= MIN_DRAWS and not stuck.all():
-        statistics[:, ~stuck] = _statistics(values[~stuck])
+        statistics[:, ~stuck] = mixing_statistics(values[~stuck])
     names = ["log density", *traces.names]
 
     def described(index: int) -> Trace:
@@ -72,7 +72,8 @@ def measure_temperature(readings: Floats, target: float) -> KineticTemperature |
     return KineticTemperature(target=target, means=means.tolist(), standard_errors=errors.tolist())
 
 
-def _statistics(values: Floats) -> Floats:
+def mixing_statistics(values: Floats) -> Floats:
+    """R-hat, bulk ESS and tail ESS of quantities shaped [quantity, chain, draw]."""
     # Not at the top: it takes seconds to import, which would put off every job's first step.
     from arviz_stats.base import array_stats
 

@@ -27,6 +27,10 @@ def convergence_findings(evidence: Evidence) -> Iterator[Finding]:
     yield from _disagreement(mixing, evidence.diagnostics.kinetic_temperature is not None)
     if evidence.final and not mixing.stuck_chains:
         yield from _scarcity(mixing)
+    yield from one_chain(mixing)
+
+
+def one_chain(mixing: Mixing) -> Iterator[Finding]:
     if mixing.single_chain:
         yield Finding(
             code="one_chain",

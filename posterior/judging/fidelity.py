@@ -6,7 +6,7 @@ from bnode.posterior.judging.evidence import Evidence
 from bnode.posterior.report.diagnostics import KineticTemperature, ToleranceCheck
 from bnode.posterior.report.verdict import Finding, Status
 from bnode.spec.layers import Dropout
-from bnode.spec.sampling import Optimiser, SgldLegacy
+from bnode.spec.sampling import Optimiser, Sampler, SgldLegacy
 
 # As shares of the target, beyond three standard errors.
 TEMPERATURE_SLACK, GRAVE_TEMPERATURE_ERROR = 0.1, 0.5
@@ -14,7 +14,7 @@ MAX_MEAN_CHANGE, MAX_CHANGE = 0.01, 0.2
 
 
 def fidelity_findings(evidence: Evidence) -> Iterator[Finding]:
-    yield from _sampler(evidence)
+    yield from sampler_findings(evidence.spec.sampler)
     yield from _likelihood(evidence)
     if temperature := evidence.diagnostics.kinetic_temperature:
         yield from _kinetic_temperature(temperature)
@@ -31,8 +31,7 @@ def fidelity_findings(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _sampler(evidence: Evidence) -> Iterator[Finding]:
-    sampler = evidence.spec.sampler
+def sampler_findings(sampler: Sampler) -> Iterator[Finding]:
     if isinstance(sampler, SgldLegacy):
         yield Finding(
             code="sgld_legacy",

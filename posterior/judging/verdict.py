@@ -6,6 +6,7 @@ from bnode.posterior.judging.convergence import convergence_findings
 from bnode.posterior.judging.evidence import Evidence
 from bnode.posterior.judging.fidelity import fidelity_findings
 from bnode.posterior.judging.fit import describe_fit, fit_findings
+from bnode.posterior.report.diagnostics import Diagnostics
 from bnode.posterior.report.verdict import Finding, Status, Verdict
 
 SUMMARIES = {
@@ -21,24 +22,30 @@ SUMMARIES = {
 
 
 def judge(evidence: Evidence) -> Verdict:
-    sources = (fit_findings, convergence_findings, fidelity_findings, _gaps)
+    sources = (fit_findings, convergence_findings, fidelity_findings)
     findings = [finding for source in sources for finding in source(evidence)]
-    findings.sort(key=lambda finding: list(Status).index(finding.status))
+    return conclude(
+        [*findings, *gaps(evidence.diagnostics, evidence.final)], describe_fit(evidence)
+    )
+
+
+def conclude(findings: list[Finding], fit: str) -> Verdict:
+    findings = sorted(findings, key=lambda finding: list(Status).index(finding.status))
     status = findings[0].status if findings else Status.CONVERGED
-    summary = f"{SUMMARIES[status]} {describe_fit(evidence)}"
+    summary = f"{SUMMARIES[status]} {fit}"
     return Verdict(status=status, summary=summary, findings=findings)
 
 
-def _gaps(evidence: Evidence) -> Iterator[Finding]:
-    if not evidence.final:
+def gaps(diagnostics: Diagnostics, final: bool) -> Iterator[Finding]:
+    if not final:
         yield Finding(
             code="provisional",
             status=Status.INCONCLUSIVE,
             message="This report was made while the job ran, from a few draws and examples.",
             advice="Only a job that runs to its end gets the full checks.",
         )
-    unchecked = evidence.diagnostics.mixing is None
-    for failure in evidence.diagnostics.failures:
+    unchecked = diagnostics.mixing is None
+    for failure in diagnostics.failures:
         yield Finding(
             code="check_failed",
             status=Status.INCONCLUSIVE if unchecked else Status.CONVERGED_WITH_CAVEATS,

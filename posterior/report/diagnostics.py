@@ -1,6 +1,7 @@
 """The evidence on whether the draws are a sample of the posterior."""
 
 from bnode.posterior.report.part import Part
+from bnode.posterior.report.series import Transitions
 
 
 class Trace(Part):
@@ -66,6 +67,8 @@ class Diagnostics(Part):
     """None for a sampler without momentum."""
     tolerance: ToleranceCheck | None = None
     """None for a model without ODE blocks."""
+    transitions: Transitions | None = None
+    """None unless it is a dynamics job."""
     failures: list[str] = []  # noqa: RUF012 (pydantic copies it)
     """Why any other part of the report is missing."""
 

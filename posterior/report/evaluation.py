@@ -3,10 +3,13 @@
 from bnode.posterior.report.diagnostics import Diagnostics
 from bnode.posterior.report.part import Part
 from bnode.posterior.report.scores import Scores
+from bnode.posterior.report.series import ParameterSummary, SeriesScores, Trajectory
 from bnode.posterior.report.verdict import Verdict
 
 # Version 1 says no version. It has `draws`, `thin`, and `scores` that are plain numbers.
 FORMAT_VERSION = 2
+# Version 3 adds the report of a dynamics job, and is written for that alone.
+SERIES_FORMAT_VERSION = 3
 
 
 class Scope(Part):
@@ -19,15 +22,26 @@ class Scope(Part):
     """Which draws and examples were used, in words."""
 
 
-class Evaluation(Part):
-    format_version: int = FORMAT_VERSION
+class _Evaluation(Part):
+    format_version: int
     final: bool
     scope: Scope
     draws: int
     """How many draws of each chain were scored."""
     thin: int
     """They are every this-many-th, from the first."""
-    scores: dict[str, Scores]
-    """By the name of the split."""
     diagnostics: Diagnostics
     verdict: Verdict
+
+
+class Evaluation(_Evaluation):
+    format_version: int = FORMAT_VERSION
+    scores: dict[str, Scores]
+    """By the name of the split."""
+
+
+class SeriesEvaluation(_Evaluation):
+    format_version: int = SERIES_FORMAT_VERSION
+    scores: dict[str, SeriesScores]
+    parameters: dict[str, ParameterSummary]
+    trajectories: list[Trajectory]

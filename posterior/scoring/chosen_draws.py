@@ -10,6 +10,7 @@ import torch
 from bnode.data.arrays import Inputs
 from bnode.posterior.drawn_network import DrawnNetwork
 from bnode.posterior.header import VALUE_BYTES
+from bnode.posterior.manifest import of_network
 from bnode.posterior.scoring.forecasts import forecast
 from bnode.posterior.shards import Draw
 from bnode.posterior.stored_draws import StoredDraws
@@ -34,7 +35,7 @@ class ChosenDraws:
         limit: int,
         should_stop: Callable[[], bool],
     ) -> None:
-        self.spec, self.manifest, self.device = spec, stored.manifest, device
+        self.spec, self.manifest, self.device = spec, of_network(stored.manifest), device
         self.stored, self._should_stop = stored, should_stop
         each = max(1, limit // self.manifest.chains)
         self.indices = range(0, stored.count, math.ceil(stored.count / each))

@@ -1,0 +1,111 @@
+"""A model's states and learned terms under one draw after another."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bnode.models.series.equations import Equations
+from bnode.models.series.translation import Translator
+from bnode.posterior.shards import Draw
+from bnode.solvers.errors import Status
+from bnode.solvers.series.interpreter import tabulate
+from bnode.solvers.series.program import Floats, Program
+from bnode.solvers.series.system import Tape
+from bnode.solvers.series.tsit5 import solve
+from bnode.spec.series.dataset import Course
+from bnode.spec.series.expression import Call, Name
+from bnode.spec.series.job import SeriesSpec
+
+MAX_STEPS = 1_000_000
+
+
+class Paths(NamedTuple):
+    """Arrays are shaped [draw, time], and are NaN from where a draw's solve failed."""
+
+    states: dict[str, Floats]
+    terms: dict[str, Floats]
+    noise: dict[str, Floats]
+    """Each observed state's scale of noise, shaped [draw, 1]."""
+    failures: list[Status]
+
+
+class DrawnSystem:
+    def __init__(self, spec: SeriesSpec, series: int, draws: Iterable[Draw]) -> None:
+        """`draws` is gone through once for each question."""
+        self.spec, self._draws, self.equations = spec, draws, Equations(spec, series)
+        self._terms: dict[Call, str] = {}
+        for state, call in spec.model.network_calls():
+            self._terms.setdefault(call, spec.model.states[state].rate[call.at : call.end])
+
+    def paths(
+        self,
+        place: int,
+        course: Course,
+        times: Floats,
+        initial: Mapping[str, float] = {},
+        *,
+        with_terms: bool = False,
+    ) -> Paths:
+        """At `times` since the series' start, in any order."""
+        equations, names = self.equations, list(self.spec.model.states)
+        distinct, order = np.unique(times, return_inverse=True)
+        forcing, starter = equations.forcing(course.inputs), equations.starter
+        # A forecast may be far longer than the fit, and gets steps in proportion.
+        reach = 2 * max(1, distinct[-1] / (course.end - course.start or distinct[-1] or 1))
+        limit = int(min(reach * equations.system.max_steps, MAX_STEPS))
+        system = equations.system._replace(max_steps=limit)
+        tape, count = Tape.for_solves(system, 0, adjoint=False), len(names)
+        terms = equations.translator().program(self._terms if with_terms else [])
+        first = _rows(starter.program, count, np.zeros(1), forcing.at(np.zeros(1)))
+        along = _rows(terms, count, distinct, forcing.at(distinct))
+        replaced, given = np.array(list(map(names.index, initial)), int), list(initial.values())
+        results, noise, failures = [], [], []
+        for values in self.values():
+            first[0, :count] = values[starter.places[place]]
+            first[0, replaced] = given
+            tabulate(starter.program, values, first)
+            tape.rows[0, :count] = first[0, starter.program.outputs]
+            tape.rows[0, replaced] = given
+            ys = np.full((len(distinct), count), np.nan)
+            if status := solve(system, values, forcing, distinct, ys, tape):
+                failures.append(Status(status))
+            along[:, :count] = ys
+            tabulate(terms, values, along)
+            results.append(np.hstack([ys, along[:, terms.outputs]])[order])
+            noise.append(values[list(equations.noise_places.values())])
+        columns = np.transpose(results, (2, 0, 1))
+        return Paths(
+            states=dict(zip(names, columns, strict=False)),
+            terms=dict(zip(self._terms.values(), columns[count:], strict=False)),
+            noise=dict(zip(equations.noise_places, np.transpose(noise)[..., None], strict=True)),
+            failures=failures,
+        )
+
+    def network(self, name: str, points: Floats) -> Floats:
+        """Its outputs, shaped [draw, point, output]."""
+        names = [f"argument {index}" for index in range(points.shape[1])]
+        translator = Translator(self.spec.model, self.equations.layout, names, inputs=[])
+        arguments = tuple(map(Name, names))
+        outputs = range(len(self.spec.model.networks[name].output_scale))
+        program = translator.program(Call(name, arguments, output) for output in outputs)
+        rows, results = np.zeros((len(points), program.width)), []
+        rows[:, : points.shape[1]] = points
+        for values in self.values():
+            tabulate(program, values, rows)
+            results.append(rows[:, program.outputs])
+        return np.array(results)
+
+    def values(self) -> Iterator[Floats]:
+        """The same array each time, filled in anew."""
+        layout = self.equations.layout
+        values, order = layout.blank_values(), layout.export_order()
+        for draw in self._draws:
+            values[order] = np.concatenate([draw[name] for name in layout.places], axis=None)
+            yield values
+
+
+def _rows(program: Program, states: int, times: Floats, inputs: Floats) -> Floats:
+    rows = np.zeros((len(times), program.width))
+    rows[:, states], rows[:, states + 1 : states + 1 + inputs.shape[1]] = times, inputs
+    return rows
