@@ -101,7 +101,8 @@ def open_service(settings: Settings) -> Service:
     except DatabaseError as error:
         raise StartupError(explain_failure(settings, error)) from None
     hardware = Hardware.discover()
-    return Service(settings, database, cluster or hardware, Predictors(hardware), token)
+    predictors = Predictors(hardware, settings.home)
+    return Service(settings, database, cluster or hardware, predictors, token)
 
 
 def executor_for(service: Service) -> Executor:

@@ -44,12 +44,16 @@ def encode(snapshot: Snapshot) -> bytes:
     return save(tensors, {key: str(value) for key, value in metadata.items()})
 
 
-def decode(checkpoint: bytes) -> Snapshot:
+def read_metadata(checkpoint: bytes, newest_version: int) -> dict[str, str]:
     length = int.from_bytes(checkpoint[:LENGTH_BYTES], "little")
     metadata = json.loads(checkpoint[LENGTH_BYTES : LENGTH_BYTES + length])["__metadata__"]
-    if int(metadata["format_version"]) > FORMAT_VERSION:
+    if int(metadata["format_version"]) > newest_version:
         raise JobError("The job's checkpoint was written by a newer bnode: upgrade to resume it.")
-    tensors = load(checkpoint)
+    return dict(metadata)
+
+
+def decode(checkpoint: bytes) -> Snapshot:
+    metadata, tensors = read_metadata(checkpoint, FORMAT_VERSION), load(checkpoint)
 
     def chain(number: int) -> ChainSnapshot:
         names = takewhile(tensors.__contains__, (f"{number}.state.{index}" for index in count()))

@@ -29,7 +29,7 @@ class Dynamics:
     def __init__(self, spec: JobSpec, network: nn.Module, num_examples: int) -> None:
         self._sampler, self.timeline = spec.sampler, spec.timeline
         self._target = samplers.Target(num_examples, spec.sampler.temperature)
-        self._schedule = _schedule(self.timeline)
+        self._schedule = schedule_of(self.timeline)
         with_prior = spec.sampler.with_prior
         self._prior_gradient = log_prior_gradient(spec.prior, network) if with_prior else None
 
@@ -51,7 +51,7 @@ class Dynamics:
         return self._schedule(self.timeline.schedule_step(step))
 
 
-def _schedule(timeline: Timeline) -> Callable[[int], float]:
+def schedule_of(timeline: Timeline) -> Callable[[int], float]:
     match timeline.sampler.step_size:
         case float(value) | schedules.Constant(value=value):
             return samplers.ConstantSchedule(value)

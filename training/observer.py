@@ -6,18 +6,18 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.posterior.manifest import Manifest
+from bnode.posterior.manifest import AnyManifest
 from bnode.posterior.shards import Shard
-from bnode.spec.job import JobSpec
+from bnode.spec.tasks import AnySpec
 
 Columns = dict[str, NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
 class Setup:
-    spec: JobSpec
+    spec: AnySpec
     """With the step size that the trial found, if it named none."""
-    manifest: Manifest
+    manifest: AnyManifest
     engine: str | None
     """The engines of the ODE blocks, joined by `+` if they differ; None if there is no block."""
     engine_reason: str | None

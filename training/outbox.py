@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from bnode.posterior.header import VALUE_BYTES
-from bnode.posterior.manifest import Manifest
+from bnode.posterior.manifest import DrawLayout
 from bnode.posterior.shards import Encoded, encode_shard
 from bnode.training.quarantine import Quarantine
 
@@ -32,7 +32,7 @@ SLAB_SECONDS = 2.0
 
 
 class Outbox:
-    def __init__(self, quarantine: Quarantine, manifest: Manifest, device: torch.device) -> None:
+    def __init__(self, quarantine: Quarantine, manifest: DrawLayout, device: torch.device) -> None:
         self._quarantine, self._manifest = quarantine, manifest
         self.stored_step = quarantine.announced[-1].steps[-1] if quarantine.announced else 0
         """The draws up to this step are there from an earlier attempt."""

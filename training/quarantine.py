@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from bnode.posterior.manifest import Manifest
+from bnode.posterior.manifest import AnyManifest
 from bnode.posterior.shards import Encoded, Shard, encode_shard
 from bnode.posterior.stored_draws import StoredDraws
 from bnode.posterior.stores import Store, StoreError
@@ -18,7 +18,7 @@ class Quarantine:
     def __init__(
         self,
         store: Store,
-        manifest: Manifest,
+        manifest: AnyManifest,
         announce: Callable[[Shard], None],
         earlier: Resumption,
     ) -> None:

@@ -11,8 +11,8 @@ from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
 from bnode.service.routes.context import CommaSeparated, Parameters, Service, check_chains
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.spec.job import JobSpec
 from bnode.spec.section import MAX_STEPS
+from bnode.spec.tasks import stored_spec
 
 
 class DrawsQuery(Parameters):
@@ -30,7 +30,7 @@ def select_draws(service: Service, job: Job, query: DrawsQuery) -> tuple[StoredD
     with service.database.reading() as session:
         stored = stored_draws(session, job, service.settings.store)
     if stored is None or not stored.count:
-        first = JobSpec.model_validate(job.spec).kept_steps[0]
+        first = stored_spec(job.spec).kept_steps[0]
         outlook = "it ended too soon" if job.state in FINISHED else "try again later"
         message = f"The job has stored no draw, and keeps its first at step {first}: {outlook}."
         raise HTTPException(HTTPStatus.CONFLICT, message)

@@ -8,15 +8,16 @@ from rich.filesize import decimal
 from bnode.service.devices import CPU, NoSuchDeviceError
 from bnode.service.scheduling.inventory import Inventory
 from bnode.spec import estimate
-from bnode.spec.resolve import Resolved
 from bnode.spec.section import Mistake, SpecError
+from bnode.spec.series.resolve import ResolvedSeries
+from bnode.spec.tasks import AnyResolved
 
 # A job's share of a GPU leaves room for solves that grow longer, and for the allocator's waste.
 SHARE_FACTOR, SHARE_MARGIN_BYTES = 2, 256 << 20
 
 
 class Admission(NamedTuple):
-    resolved: Resolved
+    resolved: AnyResolved
     devices: list[str]
     estimate_bytes: int
     """Of the peak, on a GPU."""
@@ -45,16 +46,18 @@ class Admission(NamedTuple):
         ]
 
 
-def admit(resolved: Resolved, hardware: Inventory) -> Admission:
-    spec, dataset = resolved
+def admit(resolved: AnyResolved, hardware: Inventory) -> Admission:
+    spec = resolved.spec
     try:
         devices = hardware.candidates(spec.run.device)
     except NoSuchDeviceError as error:
         raise SpecError(Mistake("run.device", str(error))) from None
+    if isinstance(resolved, ResolvedSeries):
+        return Admission(resolved, devices, estimate_bytes=0)
     sizes = (each.memory_total_bytes for each in hardware.describe() if each.id in devices)
     largest = max(size or math.inf for size in sizes)
     limit = spec.run.memory_limit_bytes
-    estimated = estimate.gpu_memory_bytes(spec, dataset, min(largest, limit or largest))
+    estimated = estimate.gpu_memory_bytes(*resolved, min(largest, limit or largest))
     admission = Admission(resolved, devices, estimated)
     if admission.needed_bytes > largest:
         has = f"{'the machine' if devices == [CPU] else 'the GPU'} has {decimal(int(largest))}"

@@ -6,22 +6,21 @@ from sqlalchemy.orm import Session
 
 from bnode.service.database.tables import Job
 from bnode.spec import estimate
-from bnode.spec.resolve import Resolved
 from bnode.spec.section import Mistake, SpecError
+from bnode.spec.tasks import AnyResolved
 
 
 class QuotaError(RuntimeError):
     """The message names the cause and the mend."""
 
 
-def least_bytes(resolved: Resolved) -> int:
+def least_bytes(resolved: AnyResolved) -> int:
     """A job's draws, and the weights in its checkpoint."""
-    spec, dataset = resolved
-    draw_bytes = estimate.VALUE_BYTES * estimate.parameter_count(spec, dataset)
+    spec, draw_bytes = resolved.spec, estimate.VALUE_BYTES * resolved.parameter_count
     return spec.sampler.chains * draw_bytes * (len(spec.kept_steps) + 1)
 
 
-def refuse_beyond(quota_bytes: int, resolved: Resolved) -> None:
+def refuse_beyond(quota_bytes: int, resolved: AnyResolved) -> None:
     """Only a job that could never fit, as other jobs may be deleted before it runs."""
     if 0 < quota_bytes < (needed := least_bytes(resolved)):
         message = (
