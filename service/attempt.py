@@ -6,7 +6,7 @@ from contextlib import suppress
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
-from bnode.posterior.report.evaluation import Evaluation
+from bnode.posterior.report.evaluation import Evaluation, SeriesEvaluation
 from bnode.posterior.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
 from bnode.service.checkpoint_files import read_checkpoint
@@ -21,8 +21,9 @@ from bnode.service.storage.orphans import orphans
 from bnode.service.storage.ownership import MARK_FILE, is_owned, recorded_url, store_record
 from bnode.service.storage.quota import QuotaError
 from bnode.solvers import SolverError
-from bnode.spec.job import JobSpec
 from bnode.spec.section import FieldError
+from bnode.spec.series.job import SeriesSpec
+from bnode.spec.tasks import stored_spec
 from bnode.training.checkpoints import Resumption
 from bnode.training.environment import open_device
 from bnode.training.evaluation import evaluate
@@ -31,10 +32,12 @@ from bnode.training.memory import OutOfMemoryError, explaining_memory, limited_m
 from bnode.training.sampling import draw_samples
 from bnode.training.trial import trial_step
 
+AnyEvaluation = Evaluation | SeriesEvaluation
+
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
+def run(job: Job, settings: Settings, recorder: Recorder) -> AnyEvaluation | None:
     """None if the job was stopped."""
     if recorder.should_stop():  # While torch was imported.
         return None
@@ -55,8 +58,11 @@ def run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
     return evaluation
 
 
-def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
-    spec = JobSpec.model_validate(job.spec)
+def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> AnyEvaluation | None:
+    if isinstance(spec := stored_spec(job.spec), SeriesSpec):
+        from bnode.service import series_attempt  # Numba and SciPy's statistics are slow to import.
+
+        return series_attempt.run(job.id, spec, settings, recorder, _resumption(recorder))
     # The executor shows this process one GPU, whatever its number on the server.
     device = open_device(CPU if job.device == CPU else "cuda")
     catalog = Catalog(settings.data_folder, settings.uploads_folder)

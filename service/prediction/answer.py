@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -25,6 +26,7 @@ from bnode.service.prediction.task import (
     Task,
 )
 from bnode.solvers import SolverError
+from bnode.spec.series.job import is_dynamics
 
 # After this long, the pace shows whether the rest can be done in time.
 PACE_SECONDS = 10
@@ -37,23 +39,40 @@ def answer(folder: Path, device: str) -> Refusal | None:
     try:
         task = Task.model_validate_json((folder / TASK_FILE).read_bytes())
         (folder / TASK_FILE).unlink()  # So that a task that kills the process is not tried again.
-        draws = _choose_draws(task)
-        examples = read_examples(task, draws, folder)
-        with blaming("inputs"):
-            prediction = predict(
-                draws,
-                examples,
-                _open(device),
-                level=task.level,
-                per_draw=task.per_draw,
-                scratch=folder,
-                progress=watch_pace(task.seconds or math.inf, draws=len(draws)),
-            )
-        text = json.dumps(prediction.document(), allow_nan=False, separators=(",", ":"))
+        if _is_about_series(task):
+            from bnode.service.prediction.series import answer_series  # Numba is slow to import.
+
+            document = answer_series(task, folder).document()
+        else:
+            document = _predict_examples(task, folder, device)
+        text = json.dumps(document, allow_nan=False, separators=(",", ":"))
         (folder / ANSWER_FILE).write_text(text, "ascii")
     except Exception as error:
         return _explain(error).refusal
     return None
+
+
+def _is_about_series(task: Task) -> bool:
+    try:
+        source = task.draws if isinstance(task.draws, JobDraws) else read_contents(task.draws)
+    except ValueError as error:
+        raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None
+    return is_dynamics(source.spec)
+
+
+def _predict_examples(task: Task, folder: Path, device: str) -> dict[str, Any]:
+    draws = _choose_draws(task)
+    examples = read_examples(task, draws, folder)
+    with blaming("inputs"):
+        return predict(
+            draws,
+            examples,
+            _open(device),
+            level=task.level,
+            per_draw=task.per_draw,
+            scratch=folder,
+            progress=watch_pace(task.seconds or math.inf, draws=len(draws)),
+        ).document()
 
 
 def watch_pace(seconds: float, draws: int) -> Callable[[float], None]:

@@ -24,8 +24,9 @@ GPU_IDLE_SECONDS = 30
 class Predictor:
     """Runs one task at a time, on the CPU with no GPU in sight, or on one GPU."""
 
-    def __init__(self, gpu_uuid: str | None) -> None:
-        self._gpu_uuid = gpu_uuid
+    def __init__(self, gpu_uuid: str | None, home: Path | None = None) -> None:
+        """Compiled kernels are cached in `home`, by default that of BNODE_HOME."""
+        self._gpu_uuid, self._settings = gpu_uuid, {"BNODE_HOME": str(home)} if home else {}
         self._process: Process | None = None
         self._idling: asyncio.TimerHandle | None = None
         self._endings: set[asyncio.Task[int]] = set()
@@ -90,11 +91,12 @@ class Predictor:
                 self._end()
 
     async def _start(self) -> Process:
+        visible = {"CUDA_VISIBLE_DEVICES": self._gpu_uuid or ""}
         return await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", ENTRY_POINT, "cuda" if self._gpu_uuid else CPU),
             stdin=PIPE,
             stdout=PIPE,
-            env=environment_without_token() | {"CUDA_VISIBLE_DEVICES": self._gpu_uuid or ""},
+            env=environment_without_token() | self._settings | visible,
             start_new_session=True,  # Ctrl-C is for the server, which then ends this in good order.
         )
 
@@ -110,10 +112,10 @@ class Predictor:
 class Predictors:
     """One for each device."""
 
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: Hardware, home: Path | None = None) -> None:
         self._hardware = hardware
         self._by_device = {
-            name: Predictor(hardware.gpus.get(name)) for name in (CPU, *hardware.gpus)
+            name: Predictor(hardware.gpus.get(name), home) for name in (CPU, *hardware.gpus)
         }
 
     def on(self, device: str) -> Predictor:

@@ -37,7 +37,7 @@ _CONTENT = {
 
 class PredictionQuery(DrawsQuery):
     level: Annotated[float, Field(gt=0, lt=1)] = DEFAULT_LEVEL
-    """The probability within a regression's intervals."""
+    """The probability within a regression's intervals, or a dynamics job's bands."""
     per_draw: bool = False
     """Give each draw's own prediction too."""
     device: Annotated[str, Field(max_length=60)] = CPU
@@ -47,7 +47,10 @@ class PredictionQuery(DrawsQuery):
 async def predict(
     service: TheService, job: TheJob, request: Request, query: Annotated[PredictionQuery, Query()]
 ) -> Response:
-    """For `inputs`, for a `dataset` and its `split`, or for files, from the draws so far."""
+    """For `inputs`, for a `dataset` and its `split`, or for files, from the draws so far.
+
+    A dynamics job takes `times`, and gives bands.
+    """
     try:
         predictor = service.predictors.on(query.device)
     except NoSuchDeviceError as error:

@@ -8,11 +8,13 @@ from bnode.posterior.report.diagnostics import Diagnostics, Divergence
 from bnode.posterior.report.evaluation import Scope
 from bnode.posterior.report.part import Part
 from bnode.posterior.report.scores import Scores
+from bnode.posterior.report.series import ParameterSummary, SeriesScores, Trajectory
 from bnode.posterior.report.verdict import Verdict
 from bnode.service.database.tables import State
 from bnode.service.routes.context import TheJob
 
 _OF_THE_JOB = ("id", "name", "state", "draws", "divergences", "warnings", "environment")
+_OF_THE_EVALUATION = ("scope", "verdict", "scores", "diagnostics", "parameters", "trajectories")
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["monitoring"])
 
@@ -26,11 +28,14 @@ class Report(Part):
     """False while the job runs, and for good if it is cancelled or fails."""
     scope: Scope | None
     verdict: Verdict | None
-    scores: dict[str, Scores | dict[str, int | float]] | None
+    scores: dict[str, Scores | SeriesScores | dict[str, int | float]] | None
     """By split. A report of the first stored format has the plain numbers only."""
     scored_draws: int | None
     scored_thin: int | None
     diagnostics: Diagnostics | None
+    parameters: dict[str, ParameterSummary] | None
+    trajectories: list[Trajectory] | None
+    """These two are null unless it is a dynamics job."""
     divergences: list[Divergence]
     warnings: list[str]
     environment: dict[str, Any] | None
@@ -42,7 +47,7 @@ def read_report(job: TheJob) -> Report:
     evaluation = job.evaluation or {}
     return Report.model_validate(
         {name: getattr(job, name) for name in _OF_THE_JOB}
-        | {name: evaluation.get(name) for name in ("scope", "verdict", "scores", "diagnostics")}
+        | {name: evaluation.get(name) for name in _OF_THE_EVALUATION}
         | {
             "final": evaluation.get("final", job.state == State.SUCCEEDED),
             "scored_draws": evaluation.get("draws"),

@@ -11,9 +11,8 @@ from bnode.service.routes.capacity import check_queue
 from bnode.service.routes.context import TheService, existing_job
 from bnode.service.routes.job_views import JobView
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.routes.validation import examine_for
+from bnode.service.routes.validation import examine_for, resolve_for
 from bnode.spec.extension import Changes, revise
-from bnode.spec.resolve import examine
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -26,7 +25,7 @@ def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> 
         job = existing_job(session, job_id)
         if job.state not in FINISHED:
             raise HTTPException(HTTPStatus.CONFLICT, f"The job is {job.state} already.")
-        spec = revise(examine(job.spec, service.catalog.describe), changes)
+        spec = revise(resolve_for(service, job.spec), changes)
         if job.state == State.SUCCEEDED and spec.run.steps == job.total_steps:
             message = f"The job has taken all its {job.total_steps} steps: give more to extend it."
             raise InvalidRequestError("steps", message)

@@ -2,18 +2,22 @@
 
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 from rich.filesize import decimal
 
+from bnode.data.series.summary import describe_series
 from bnode.posterior.stores import LocalStore
 from bnode.service.routes.context import Service
 from bnode.service.scheduling.admission import Admission, admit
 from bnode.service.storage import quota
 from bnode.spec import estimate
 from bnode.spec.dataset import Label, Shape
-from bnode.spec.resolve import examine
+from bnode.spec.resolve import Resolved, examine
+from bnode.spec.series.resolve import ResolvedSeries, examine_series
+from bnode.spec.tasks import AnyResolved, asks_for_dynamics
 
 
 class LayerView(BaseModel):
@@ -29,6 +33,8 @@ class Validation(BaseModel):
     splits: dict[str, int]
     classes: tuple[Label, ...] | None
     input_names: tuple[str, ...] | None
+    series: int | None
+    """How many a dynamics job has."""
     layers: list[LayerView]
     parameter_count: int
     total_steps: int
@@ -39,17 +45,36 @@ class Validation(BaseModel):
     warnings: list[str]
 
 
+def resolve_for(service: Service, document: object) -> AnyResolved:
+    if asks_for_dynamics(document):
+        return examine_series(document, partial(describe_series, service.catalog))
+    return examine(document, service.catalog.describe)
+
+
 def examine_for(service: Service, document: object) -> Admission:
-    resolved = examine(document, service.catalog.describe)
+    resolved = resolve_for(service, document)
     quota.refuse_beyond(service.settings.quota_bytes, resolved)
     return admit(resolved, service.hardware)
 
 
 def validate(service: Service, document: object) -> Validation:
     admission = examine_for(service, document)
-    (spec, dataset), warnings = admission.resolved, admission.warnings
-    disk_bytes = estimate.disk_bytes(spec, dataset)
-    warnings = [*warnings, *_doubts_about_room(service, quota.least_bytes(admission.resolved))]
+    resolved, spec = admission.resolved, admission.resolved.spec
+    return Validation(
+        **(_of_network(resolved) if isinstance(resolved, Resolved) else _of_series(resolved)),
+        spec=spec.model_dump(mode="json"),
+        parameter_count=resolved.parameter_count,
+        total_steps=spec.run.steps,
+        draws=len(spec.kept_steps),
+        devices=admission.devices,
+        gpu_memory_bytes=admission.estimate_bytes,
+        disk_bytes=estimate.disk_bytes(spec, resolved.parameter_count),
+        warnings=[*admission.warnings, *_doubts_about_room(service, quota.least_bytes(resolved))],
+    )
+
+
+def _of_network(resolved: Resolved) -> dict[str, Any]:
+    spec, dataset = resolved
     layers = [
         LayerView(
             place=place,
@@ -60,20 +85,25 @@ def validate(service: Service, document: object) -> Validation:
         )
         for place, layer, entering, leaving, _ in spec.model.trace(dataset.input_shape)
     ]
-    return Validation(
-        spec=spec.model_dump(mode="json"),
-        splits=spec.data.split_sizes(dataset),
-        classes=dataset.classes,
-        input_names=dataset.input_names,
-        layers=layers,
-        parameter_count=estimate.parameter_count(spec, dataset),
-        total_steps=spec.run.steps,
-        draws=len(spec.kept_steps),
-        devices=admission.devices,
-        gpu_memory_bytes=admission.estimate_bytes,
-        disk_bytes=disk_bytes,
-        warnings=warnings,
-    )
+    described = {"classes": dataset.classes, "input_names": dataset.input_names, "series": None}
+    return described | {"splits": spec.data.split_sizes(dataset), "layers": layers}
+
+
+def _of_series(resolved: ResolvedSeries) -> dict[str, Any]:
+    spec, dataset = resolved
+    layers = [
+        LayerView(
+            place=f"model.networks.{name}[{number}]",
+            type="dense",
+            input_shape=(fan_in,),
+            output_shape=(units,),
+            parameter_count=(fan_in + 1) * units,
+        )
+        for name, network in spec.model.networks.items()
+        for number, (fan_in, units) in enumerate(network.layers())
+    ]
+    described = {"classes": None, "input_names": None, "series": len(dataset.courses)}
+    return described | {"splits": dataset.splits, "layers": layers}
 
 
 def _doubts_about_room(service: Service, needed_bytes: int) -> Iterator[str]:

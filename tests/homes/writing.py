@@ -5,6 +5,7 @@ Add one whenever a stored format changes. Never rewrite or remove an old one.
 
 import hashlib
 import json
+import shutil
 import sqlite3
 import sys
 import tarfile
@@ -28,6 +29,25 @@ JOB = {
     "sampler": {"type": "sghmc", "step_size": 0.01, "chains": 2},
     "run": {"steps": 40, "thin": 2, "device": "cpu"},
 }
+DYNAMICS_JOB = {
+    "task": "dynamics",
+    "data": {"dataset": "tanks", "series": "tank", "inputs": ["feed"], "validation": 0.3},
+    "model": {
+        "states": {"level": {"rate": "feed - k * level + leak(level)"}},
+        "parameters": {"k": {"type": "lognormal"}},
+        "networks": {"leak": {"hidden": [2]}},
+    },
+    "sampler": {"type": "nuts", "chains": 2, "max_depth": 4},
+    "run": {"steps": 40, "thin": 2},
+}
+TANKS = """tank,date,level,feed
+a,2024-01-01,5.1,0
+a,2024-01-02,3.0,1
+a,2024-01-04,2.1,
+b,2024-02-01,1.1,2
+b,2024-02-03,3.2,
+b,2024-02-04,3.4,
+"""
 INPUTS = [{"length": 1.0, "colour": "red"}, {"length": -0.5, "colour": "blue"}]
 
 
@@ -48,6 +68,11 @@ def probabilities(path):
         return posterior.load(path).predict(INPUTS).probabilities
 
 
+def levels(path):
+    with warnings.catch_warnings(action="ignore"):
+        return posterior.load(path).predict(["2024-01-03"], series="a").states["level"].mean
+
+
 def write_home(folder):
     lengths = np.random.default_rng(0).normal(size=40).round(2)
     rows = (
@@ -63,7 +88,17 @@ def write_home(folder):
         client.cancel(client.submit(JOB)["id"])
         assert client.wait(finished)["state"] == "succeeded"
         download = client.download(finished, folder / "posterior.safetensors")
+        (folder / "tanks.csv").write_text(TANKS)
+        client.upload(folder / "tanks.csv")
+        dynamics = server.run(DYNAMICS_JOB)["id"]
         expected = {
+            "dynamics": {
+                "id": dynamics,
+                "stored": stored_state(client, dynamics, folder),
+                "levels": levels(
+                    client.download(dynamics, folder / "dynamics.safetensors")
+                ).tolist(),
+            },
             "finished": finished,
             "states": {job["id"]: job["state"] for job in client.jobs()},
             "stored": stored_state(client, finished, folder),
@@ -75,6 +110,7 @@ def write_home(folder):
     ) as database:
         database.execute("UPDATE jobs SET worker_host = 'host', pool = 'host' WHERE attempt > 0")
         database.execute("VACUUM")
+    shutil.rmtree(folder / "home" / "kernels", ignore_errors=True)
     for private in ("token", "jobs/*/worker.log"):
         for path in (folder / "home").glob(private):
             path.unlink()
@@ -90,5 +126,5 @@ if __name__ == "__main__":
         tarfile.open(Path(__file__).with_name(f"{sys.argv[1]}.tar.xz"), "x:xz") as archive,
     ):
         write_home(Path(scratch))
-        for name in ("home", "posterior.safetensors", "expected.json"):
+        for name in ("home", "posterior.safetensors", "dynamics.safetensors", "expected.json"):
             archive.add(Path(scratch) / name, name, filter=anonymous)

@@ -1,0 +1,36 @@
+"""One attempt at a dynamics job."""
+
+from functools import partial
+
+import torch
+
+from bnode.data.catalog import Catalog
+from bnode.data.series.observations import read_series
+from bnode.data.series.table import open_table
+from bnode.posterior.report.evaluation import SeriesEvaluation
+from bnode.service.recorder import Recorder
+from bnode.service.settings import Settings, shard_files
+from bnode.spec.series.job import SeriesSpec
+from bnode.training.checkpoints import Resumption
+from bnode.training.memory import explaining_memory, limited_memory
+from bnode.training.series.fitting import fit_series
+
+
+def run(
+    job_id: str, spec: SeriesSpec, settings: Settings, recorder: Recorder, earlier: Resumption
+) -> SeriesEvaluation | None:
+    """None if the job was stopped."""
+    catalog, limit = (
+        Catalog(settings.data_folder, settings.uploads_folder),
+        spec.run.memory_limit_bytes,
+    )
+    with explaining_memory(lambda: "sampling", limit), limited_memory(torch.device("cpu"), limit):
+        table = open_table(catalog, spec.data.dataset)
+        measurements = read_series(table, spec.data, list(spec.model.states))
+        store = recorder.store.within(shard_files(job_id))
+        return fit_series(spec, measurements, store, recorder, earlier, partial(_show, recorder))[1]
+
+
+def _show(recorder: Recorder, evaluation: SeriesEvaluation) -> None:
+    with recorder.job() as (_, job):
+        job.evaluation = evaluation.model_dump()

@@ -1,0 +1,1 @@
+"""Runs a dynamics job: warm start, chains on threads, checkpoints and the report."""

@@ -1,0 +1,154 @@
+"""Makes a dynamics job's report from its draws."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from bnode.data.series.observations import Measurements, Observations
+from bnode.posterior.diagnosing.mixing import measure_mixing
+from bnode.posterior.header import VALUE_BYTES
+from bnode.posterior.manifest import SeriesManifest
+from bnode.posterior.report.diagnostics import Diagnostics
+from bnode.posterior.report.evaluation import Scope, SeriesEvaluation
+from bnode.posterior.report.series import Transitions
+from bnode.posterior.scoring.subsets import choose_rows
+from bnode.posterior.series.findings import judge
+from bnode.posterior.series.paths import DrawnSystem
+from bnode.posterior.series.scores import score
+from bnode.posterior.series.summaries import chart, summarise_parameters
+from bnode.posterior.stored_draws import StoredDraws
+from bnode.spec.series.job import Nuts, SeriesSpec
+from bnode.training.series.chain import Chain
+from bnode.training.series.probing import check_tolerance, trace
+
+# The findings that also become warnings of the job, and so travel with its downloaded draws.
+WARNINGS = ("flat_fit", "stuck_draws", "divergences", "check_failed")
+MIN_DRAWS, HELD_BYTES, HELD_VALUES = 200, 256 << 20, 4_000_000
+CHARTED_SERIES, CHARTED_HELD_OUT = 6, 3
+
+Result = TypeVar("Result")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Budget:
+    final: bool
+    draws: int
+    """That are solved, over all chains together."""
+    solves: int
+    """For the scores of a split. With many series, fewer draws are solved."""
+    series: int
+    observations: int
+    """These two are of each split."""
+    summarised_draws: int
+
+
+FINAL = Budget(True, 2000, solves=40_000, series=200, observations=4000, summarised_draws=40_000)
+LIVE = Budget(False, MIN_DRAWS, solves=2000, series=10, observations=300, summarised_draws=2000)
+
+
+def assess(
+    spec: SeriesSpec,
+    measurements: Measurements,
+    stored: StoredDraws,
+    chains: Sequence[Chain],
+    done: int,
+    budget: Budget,
+    check: Callable[[], None],
+) -> SeriesEvaluation:
+    """`check` is called often, and may raise in order to stop."""
+    manifest, failures = SeriesManifest.model_validate(stored.manifest), list[str]()
+    splits = {name: _within(seen, budget) for name, seen in measurements.splits.items()}
+    series, room = len(manifest.series), HELD_BYTES // (VALUE_BYTES * manifest.parameter_count)
+    path_values = len(splits["train"].times) * len(spec.model.states)
+    affordable = max(MIN_DRAWS, min(budget.solves // series, HELD_VALUES // path_values))
+    indices = _spaced(stored, min(budget.draws, room, affordable))
+    draws, steps = list(stored.read(indices)), stored.steps()
+    system = DrawnSystem(spec, series, draws)
+
+    def attempt(what: str, measure: Callable[[], Result]) -> Result | None:
+        """Sound draws are not lost for a check that could not be made."""
+        try:
+            return measure()
+        except (ArithmeticError, ValueError) as error:
+            logger.exception("The report lacks %s", what)
+            failures.append(f"The report lacks {what}: {str(error).rstrip('.')}.")
+            return None
+
+    scores = {name: score(system, measurements, seen, check) for name, seen in splits.items()}
+    probed = system, measurements, splits["train"], check
+    mixing = attempt(
+        "R-hat and ESS", lambda: measure_mixing(trace(*probed, steps[:: indices.step]))
+    )
+    tolerance = attempt("the tolerance check", lambda: check_tolerance(*probed, draws))
+    named, many = system.equations.layout.named, _spaced(stored, budget.summarised_draws)
+    parameters = attempt(
+        "its parameters", lambda: summarise_parameters(named, manifest, stored.read(many))
+    )
+    charts = attempt(
+        "its charts", lambda: [chart(system, measurements, p) for p in _charted(measurements)]
+    )
+    transitions = _transitions(spec, chains, done)
+    diagnostics = Diagnostics(
+        mixing=mixing, tolerance=tolerance, transitions=transitions, failures=failures
+    )
+    description = (
+        f"{'Final' if budget.final else 'Provisional'}, from {len(draws)} of the "
+        f"{len(chains) * stored.count} draws kept up to step {steps[-1]}, and "
+        f"{sum(each.examples for each in scores.values())} of the "
+        f"{len(measurements.held_out)} observations."
+    )
+    return SeriesEvaluation(
+        final=budget.final,
+        scope=Scope(
+            step=steps[-1], draws=stored.count, chains=len(chains), description=description
+        ),
+        draws=len(indices),
+        thin=indices.step,
+        scores=scores,
+        diagnostics=diagnostics,
+        verdict=judge(spec, scores, parameters or {}, diagnostics, budget.final),
+        parameters=parameters or {},
+        trajectories=charts or [],
+    )
+
+
+def _spaced(stored: StoredDraws, most: int) -> range:
+    return range(0, stored.count, math.ceil(stored.count / max(1, most // stored.manifest.chains)))
+
+
+def _within(seen: Observations, budget: Budget) -> Observations:
+    series = np.unique(seen.series)
+    seen = seen.take(np.isin(seen.series, series[choose_rows(len(series), budget.series)]))
+    return seen.take(choose_rows(len(seen.times), budget.observations))
+
+
+def _charted(measurements: Measurements) -> list[int]:
+    """The first few, and among them some with observations that are held out."""
+    held = np.unique(measurements.observations.series[measurements.held_out])[:CHARTED_HELD_OUT]
+    places = dict.fromkeys([*held.tolist(), *range(len(measurements.courses))])
+    return sorted(list(places)[:CHARTED_SERIES])
+
+
+def _transitions(spec: SeriesSpec, chains: Sequence[Chain], done: int) -> Transitions:
+    steps, exact = max(1, done - spec.run.burn_in), isinstance(spec.sampler, Nuts)
+
+    def counts(name: str) -> list[int]:
+        return [round(chain.totals[name]) for chain in chains]
+
+    def means(name: str) -> list[float]:
+        return [chain.totals[name] / steps for chain in chains]
+
+    return Transitions(
+        steps=steps,
+        diverging=counts("diverging"),
+        failed_solves=counts("failed_solves"),
+        acceptance_rate=means("acceptance_rate") if exact else None,
+        n_steps=means("n_steps") if exact else None,
+        reached_max_depth=counts("reached_max_depth") if exact else None,
+    )

@@ -1,0 +1,60 @@
+"""A chain of NUTS. To it, a solve that fails is a point of no density, which it never moves to."""
+
+import numpy as np
+from numpy.random import Generator
+
+from bnode.samplers.nuts.adaptation import Averaging, Moments
+from bnode.samplers.nuts.sampler import NUTS, NutsState
+from bnode.solvers.series.program import Floats
+from bnode.spec.series.job import Nuts
+from bnode.training.series.chain import Arrays, Chain, Metrics
+from bnode.training.series.target import Target
+
+
+class NutsChain(Chain):
+    def __init__(self, target: Target, number: int, sampler: Nuts) -> None:
+        super().__init__(target, number)
+        self._nuts = NUTS(
+            target.follow,
+            warm_up=target.spec.run.burn_in,
+            target_acceptance=sampler.target_acceptance,
+            max_depth=sampler.max_depth,
+            dense=sampler.mass == "dense",
+        )
+
+    @property
+    def position(self) -> Floats:
+        return self._now.position
+
+    def begin(self, position: Floats) -> None:
+        density, gradient = self.target(position)
+        self._now = self._nuts.init(position, gradient, density)
+
+    def _move(self, step: int, generator: Generator) -> tuple[float, Floats, Metrics]:
+        self._now, transition = self._nuts.step(self._now, step, generator)
+        deepest = {"reached_max_depth": transition.tree_depth == self._nuts.max_depth}
+        return self._now.log_density, self._now.gradient, transition._asdict() | deepest
+
+    def _state(self) -> Arrays:
+        now = self._now
+        return {
+            "position": now.position,
+            "gradient": now.gradient,
+            "factor": now.factor,
+            "mean": now.moments.mean,
+            "squares": now.moments.squares,
+            "averaging": np.array(now.averaging, float),
+            "numbers": np.array([now.log_density, now.step_size, now.moments.seen]),
+        }
+
+    def _set_state(self, state: Arrays) -> None:
+        density, step_size, count = state["numbers"].tolist()
+        self._now = NutsState(
+            state["position"],
+            state["gradient"],
+            density,
+            step_size,
+            state["factor"],
+            Averaging(*state["averaging"].tolist()),
+            Moments(count, state["mean"], state["squares"]),
+        )

@@ -1,0 +1,65 @@
+"""The posterior of a dynamics job, as one chain sees it."""
+
+import numpy as np
+
+from bnode.data.series.observations import Measurements
+from bnode.models.series.density import log_density
+from bnode.models.series.equations import CAUSES, Equations
+from bnode.models.series.priors import constrain
+from bnode.models.series.problem import Problem, pose
+from bnode.samplers.nuts.doubling import advance, begin
+from bnode.samplers.nuts.tree import GRADIENT, POSITION, Floats, Tree
+from bnode.solvers.compiling import kernel
+from bnode.solvers.errors import Status
+from bnode.spec.series.clock import Clock
+from bnode.spec.series.job import SeriesSpec
+
+
+class Target:
+    """Not for two threads at once."""
+
+    def __init__(
+        self, spec: SeriesSpec, measurements: Measurements, horizon: float = np.inf
+    ) -> None:
+        """Observations later than `horizon` after their series' start are left out."""
+        self.spec, self.measurements = spec, measurements
+        equations, fitted = Equations(spec, len(measurements.courses)), measurements.fitted
+        forcings = [equations.forcing(course.inputs) for course in measurements.courses]
+        self.layout, self._order = equations.layout, equations.layout.export_order()
+        self.problem = pose(equations, forcings, fitted.take(fitted.times <= horizon))
+        self.observations = len(self.problem.observations)
+
+    def __call__(self, position: Floats) -> tuple[float, Floats]:
+        """The log density, and its gradient."""
+        gradient = np.empty_like(position)
+        return log_density(self.problem, position, gradient), gradient
+
+    def follow(self, tree: Tree, first_density: float, step_size: float) -> None:
+        _follow(self.problem, tree, first_density, step_size)
+
+    def draw(self, position: Floats) -> Floats:
+        """On the natural scale, and in the order of a flat draw."""
+        values, slopes, gradient = np.empty((3, len(position)))
+        constrain(self.problem.priors, position, values, slopes, gradient)
+        return np.take(values, self._order)
+
+    def failure(self) -> str:
+        """Why the latest density was 0."""
+        (tally,), (outcome,) = self.problem.tally, self.problem.tape.outcome
+        course = self.measurements.courses[tally["series"]]
+        where = f" of series {course.name!r}" if course.name else ""
+        if (status := Status(tally["status"])) is Status.SOLVED:
+            return (
+                f"the observations{where} were impossible, as they are if a state with log-normal "
+                "or count noise is not above 0, or the gradient was not finite"
+            )
+        time = Clock(self.spec.data.time_unit).show(course.start + outcome["time"])
+        return f"the solve{where} failed at {time}: {CAUSES[status]}"
+
+
+@kernel
+def _follow(problem: Problem, tree: Tree, first_density: float, step_size: float) -> None:
+    """A whole transition of NUTS, so that Python's lock is free for the other chains meanwhile."""
+    begin(tree, first_density, step_size)
+    while advance(tree, log_density(problem, tree.tip[POSITION], tree.tip[GRADIENT])):
+        pass
