@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bnode.posterior.predictions import Prediction, RegressionPrediction
+    from bnode.posterior.series.prediction import SeriesPrediction
 
 Spec = Mapping[str, Any] | AnyPath
 
@@ -204,6 +205,37 @@ class Client:
                 "POST", route, params=query, timeout=PATIENT_TIMEOUT, **body
             )
         return from_document(answer)
+
+    def forecast(
+        self,
+        job_id: str,
+        times: Any = None,
+        *,
+        series: str | float | None = None,
+        initial: Mapping[str, float] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        points: Mapping[str, Any] | None = None,
+        level: float | None = None,
+        quantiles: Sequence[float] | None = None,
+        per_draw: bool = False,
+        chains: Sequence[int] | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+        thin: int | None = None,
+    ) -> "SeriesPrediction":
+        """What `bnode.posterior.SeriesPosterior.predict` gives, from a dynamics job's draws."""
+        from bnode.client.prediction_request import json_body
+        from bnode.posterior.series.prediction import SeriesPrediction
+        from bnode.posterior.series.question import as_document
+
+        asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
+        body = json_body(as_document(asked | {"points": points, "quantiles": quantiles}))
+        query = _query(chain=chains, start=start, stop=stop, thin=thin)
+        query |= _query(level=level, per_draw=per_draw)
+        answer = self._transport.json(
+            "POST", _path(job_id, "/predict"), params=query, timeout=PATIENT_TIMEOUT, **body
+        )
+        return SeriesPrediction.from_document(answer)
 
     def download(
         self,

@@ -13,6 +13,7 @@ from bnode.client.commands import (
     checks,
     datasets,
     downloads,
+    forecast,
     jobs,
     prediction,
     report,
@@ -29,7 +30,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serving, jobs, report, prediction, downloads, datasets, checks, tokens):
+for commands in (serving, jobs, report, prediction, forecast, downloads, datasets, checks, tokens):
     app.add_typer(commands.app)
 
 

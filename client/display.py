@@ -12,7 +12,7 @@ from rich.text import Text
 from bnode.client.api import Client
 from bnode.client.documents import Job, Report
 from bnode.client.errors import ClientError
-from bnode.client.report_display import show_scores, show_verdict, unsaid_warnings
+from bnode.client.report_display import show_parameters, show_scores, show_verdict, unsaid_warnings
 from bnode.service.redaction import printable_lines
 
 
@@ -47,6 +47,7 @@ def _show_result(job: Job, report: Report) -> None:
     engine = f" with the {job['engine']} engine" if job["engine"] else ""
     screen.print(f"Took {job['step']} steps on {job['device']}{engine}; kept {job['draws']} draws.")
     show_scores(screen, report)
+    show_parameters(screen, report)
     show_warnings(screen, unsaid_warnings(report))
     show_verdict(screen, report)
 

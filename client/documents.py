@@ -71,7 +71,7 @@ class Verdict(TypedDict):
 
 
 class Report(TypedDict):
-    """From `scope` to `diagnostics`, all is None until the job's first report."""
+    """From `scope` to `trajectories`, all is None until the job's first report."""
 
     id: str
     name: str
@@ -84,6 +84,8 @@ class Report(TypedDict):
     scored_draws: int | None
     scored_thin: int | None
     diagnostics: Document | None
+    parameters: dict[str, Document] | None
+    trajectories: list[Document] | None
     divergences: list[Document]
     warnings: list[str]
     environment: Document | None
@@ -102,6 +104,7 @@ class Validation(TypedDict):
     splits: dict[str, int]
     classes: list[Label] | None
     input_names: list[str] | None
+    series: int | None
     layers: list[Layer]
     parameter_count: int
     total_steps: int

@@ -18,7 +18,7 @@ from bnode.data.reading.local_files import link_files
 from bnode.data.uploads.options import Options
 from bnode.posterior.ensemble import Choice
 from bnode.posterior.predictions import Prediction, RegressionPrediction, from_document
-from bnode.service.devices import Hardware, NoSuchDeviceError
+from bnode.service.devices import CPU, Hardware, NoSuchDeviceError
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.prediction.task import BODY_FILE, Files, RefusedError, Task
 from bnode.service.settings import Settings
@@ -39,24 +39,44 @@ def predict_from_download(
 ) -> Prediction | RegressionPrediction:
     """The arguments are those of `Client.predict`. A data set is looked for in the local home."""
     check_sources(bool(paths), dataset, split, stray_options=bool(options and not paths))
+    body, asked = {"dataset": dataset, "split": split}, (level, per_draw, Choice(**choice))
+    return from_document(_answer(download, body, *asked, paths, _checked(options), device))
+
+
+def forecast_from_download(
+    download: Path, question: Document, level: float, **choice: Any
+) -> Document:
+    return _answer(download, question, level, False, Choice(**choice), None, Options(), CPU)
+
+
+def _answer(
+    download: Path,
+    body: Document,
+    level: float,
+    per_draw: bool,
+    choice: Choice,
+    paths: Sequence[Path] | None,
+    options: Options,
+    device: str,
+) -> Document:
     if not download.is_file():
         raise ClientError(f"There is no file {download}: give a download's path, or a job's id.")
     settings = Settings.from_environment()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / BODY_FILE).write_text(json.dumps({"dataset": dataset, "split": split}))
+        (folder / BODY_FILE).write_text(json.dumps(body))
         try:
-            files = Files(entries=link_files(paths or [], folder), options=_checked(options))
+            files = Files(entries=link_files(paths or [], folder), options=options)
             task = Task(
                 draws=download,
-                choice=Choice(**choice),
+                choice=choice,
                 files=files if paths else None,
                 catalog=Catalog(settings.data_folder, settings.uploads_folder),
                 level=level,
                 per_draw=per_draw,
                 seconds=None,
             )
-            return from_document(asyncio.run(_run(task, folder, device)))
+            return asyncio.run(_run(task, folder, device))
         except (DataError, NoSuchDeviceError, RefusedError) as error:
             raise ClientError(str(error)) from None
 

@@ -13,6 +13,8 @@ from bnode.service.redaction import printable
 Columns = dict[str, list[Any]]
 
 VALUE_FIELDS = ("mean", "lower", "upper", "deviation", "model_deviation")
+BAND_FIELDS = ("mean", "median", "lower", "upper")
+TEXT_FIELDS = ("example", "label", "time", "name", "band")
 # A spreadsheet runs a cell that starts with one of these.
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -25,15 +27,7 @@ def show_notes(prediction: Document) -> None:
 
 
 def show_table(prediction: Document) -> None:
-    """Padded by hand: rich takes a minute over a large data set, and cuts cells to fit."""
-    padded = []
-    for title, values in _columns(prediction).items():
-        cells = [title, *(_shown(title, value) for value in values)]
-        width, is_text = max(map(cell_len, cells)), title in ("example", "label")
-        gaps = (" " * (width - cell_len(cell)) for cell in cells)
-        padded.append([c + gap if is_text else gap + c for c, gap in zip(cells, gaps, strict=True)])
-    for row in zip(*padded, strict=True):
-        print("  ".join(row))
+    _print_padded(_columns(prediction))
     footer = f"Averaged over {prediction['draws']:,} draws."
     if level := prediction.get("level"):
         footer += f" A new observation is between lower and upper with probability {level}."
@@ -44,6 +38,36 @@ def write_csv(prediction: Document) -> None:
     columns = _columns(prediction)
     for place, name in enumerate(prediction.get("classes", ())):
         columns[f"p({name})"] = [row[place] for row in prediction["probabilities"]]
+    _print_csv(columns)
+
+
+def show_bands(prediction: Document, *, as_csv: bool) -> None:
+    rows = [
+        {"time": time, "name": name, "band": band} | {key: each[key][i] for key in BAND_FIELDS}
+        for band in ("state", "observation", "term")
+        for name, each in prediction[f"{band}s"].items()
+        for i, time in enumerate(prediction["times"])
+    ]
+    (_print_csv if as_csv else _print_padded)({key: [r[key] for r in rows] for key in rows[0]})
+    footer = "From {draws:,} draws. Each band holds a probability of {level}.".format_map(
+        prediction
+    )
+    display.console(stderr=True).print(footer)
+
+
+def _print_padded(columns: Columns) -> None:
+    """By hand: rich takes a minute over a large data set, and cuts cells to fit."""
+    padded = []
+    for title, values in columns.items():
+        cells = [title, *(_shown(title, value) for value in values)]
+        width, is_text = max(map(cell_len, cells)), title in TEXT_FIELDS
+        gaps = (" " * (width - cell_len(cell)) for cell in cells)
+        padded.append([c + gap if is_text else gap + c for c, gap in zip(cells, gaps, strict=True)])
+    for row in zip(*padded, strict=True):
+        print("  ".join(row))
+
+
+def _print_csv(columns: Columns) -> None:
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(_inert, columns))
     writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
@@ -71,9 +95,11 @@ def _columns(prediction: Document) -> Columns:
 
 
 def _shown(title: str, value: Any) -> str:
-    if title in ("example", "label"):
+    if title in TEXT_FIELDS:
         return printable(str(value))
-    return format(value, ".7g" if title.startswith(VALUE_FIELDS) else ".3f")
+    if value is None:
+        return "n/a"
+    return format(value, ".7g" if title.startswith(VALUE_FIELDS + BAND_FIELDS) else ".3f")
 
 
 def _inert(cell: Any) -> Any:

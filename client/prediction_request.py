@@ -26,14 +26,14 @@ def prediction_body(
         with file_parts(paths) as files:
             yield {"files": files, "data": {"options": json.dumps(dict(options or {}))}}
     elif dataset is not None:
-        yield _json({"dataset": dataset, "split": split})
+        yield json_body({"dataset": dataset, "split": split})
     elif hasattr(inputs, "items"):  # A data frame's columns, a mapping, or one row.
-        yield _json({"inputs": {str(name): cells for name, cells in inputs.items()}})
+        yield json_body({"inputs": {str(name): cells for name, cells in inputs.items()}})
     elif hasattr(inputs, "__array__") and (array := np.asarray(inputs)).dtype.kind in "biuf":
         np.save(file := io.BytesIO(), array, allow_pickle=False)
         yield {"content": file.getvalue(), "headers": {"Content-Type": ARRAY_TYPE}}
     else:
-        yield _json({"inputs": inputs})
+        yield json_body({"inputs": inputs})
 
 
 def check_sources(
@@ -47,7 +47,7 @@ def check_sources(
         raise ClientError("Options say how to read files: give paths, or leave them out.")
 
 
-def _json(document: Document) -> Document:
+def json_body(document: Document) -> Document:
     # NaN goes through, for the server to say which example holds it.
     body = json.dumps(document, default=_plain, separators=(",", ":"))
     return {"content": body, "headers": {"Content-Type": "application/json"}}

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from rich.console import Console
+from rich.table import Column, Table
 
 from bnode.client.documents import Document, Report
 
@@ -14,6 +15,14 @@ SCORES = {
     "crps": "CRPS {:.4g}",
     "brier": "Brier {:.3f}",
     "ece": "ECE {:.3f}",
+}
+SUMMARY = {
+    "mean": ("mean", "{:.4g}"),
+    "sd": ("sd", "{:.3g}"),
+    "q05": ("5%", "{:.4g}"),
+    "q95": ("95%", "{:.4g}"),
+    "rhat": ("R-hat", "{:.3f}"),
+    "ess_bulk": ("ESS", "{:.0f}"),
 }
 STYLES = {"converged": "bold green", "poor_fit": "bold red"}
 
@@ -31,6 +40,17 @@ def show_diagnostics(screen: Console, report: Report) -> None:
     for divergence in report["divergences"]:
         line = "chain {chain} at step {step}, back to {back_to}: {cause}".format_map(divergence)
         screen.print(f"{'diverged':<10} {line}")
+
+
+def show_parameters(screen: Console, report: Report) -> None:
+    if parameters := report.get("parameters"):
+        figures = (Column(title, justify="right") for title, _ in SUMMARY.values())
+        table = Table(Column("parameter", overflow="fold"), *figures, box=None, pad_edge=False)
+        for name, summary in parameters.items():
+            table.add_row(
+                name, *(_filled(form, summary[key]) for key, (_, form) in SUMMARY.items())
+            )
+        screen.print(table, soft_wrap=False)
 
 
 def show_verdict(screen: Console, report: Report) -> None:
@@ -56,7 +76,9 @@ def _figures(scores: Document) -> str:
 
 
 def _details(scores: Document) -> Iterator[str]:
-    if scores.get("draws", 1) > 1:
+    for name, own in scores.get("states", {}).items():
+        yield f"{name}: {_figures(own)}  90% bands hold {own['coverage']:.1%}"
+    if scores.get("draws", 1) > 1 and "single_draw" in scores:
         yield f"one draw alone: {_figures(scores['single_draw'])}"
     if intervals := scores.get("intervals"):
         held = ("{level:.0%} hold {coverage:.1%}".format_map(interval) for interval in intervals)
@@ -80,6 +102,9 @@ def _diagnostics(diagnostics: Document) -> Iterator[tuple[str, str]]:
             values = {**spread, "log density": mixing["log_density"][key]}
             parts = (f"{name.replace('_', ' ')} {_filled(form, x)}" for name, x in values.items())
             yield title, "  ".join(parts)
+    if seen := diagnostics.get("transitions"):
+        steps = seen["steps"] * len(seen["diverging"])
+        yield "diverging", f"{sum(seen['diverging'])} of {steps} steps after burn-in"
     if kinetic := diagnostics.get("kinetic_temperature"):
         means = ", ".join(_filled("{:.3g}", mean) for mean in kinetic["means"])
         yield "momentum", f"kinetic temperature {means}, for a target of {kinetic['target']:g}"

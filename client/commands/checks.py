@@ -34,6 +34,8 @@ def check(
         validation = client.validate(document)
     if as_json:
         print(json.dumps(validation, indent=2))
+    elif validation.get("series"):
+        _show_dynamics(validation)
     else:
         _show_validation(validation)
 
@@ -55,6 +57,24 @@ def doctor() -> None:
         raise ClientError("The check itself crashed, so jobs would too: reinstall torch.")
     if faults:
         raise ClientError(f"Found {faults} fault{'s' * (faults > 1)}, each with its mend above.")
+
+
+def _show_dynamics(job: Validation) -> None:
+    spec, screen = job["spec"], display.console()
+    for name, state in spec["model"]["states"].items():
+        screen.print(f"d{name}/dt = {state['rate']}")
+        if column := spec["data"]["observe"].get(name):
+            screen.print(f"    observed in {column!r}, with {state['noise']['type']} noise")
+    unit = spec["data"]["time_unit"] or "its own units"
+    splits = ", ".join(f"{count:,} {name}" for name, count in job["splits"].items())
+    screen.print(
+        f"\ntime          {spec['data']['time']!r}, in {unit}"
+        f"\nobservations  {splits}, in {job['series']:,} series"
+        f"\nparameters    {job['parameter_count']:,}"
+        f"\nsteps         {job['total_steps']:,} of {spec['sampler']['type']}"
+        f"\ndraws         {job['draws']:,}, about {decimal(job['disk_bytes'])} of disk"
+    )
+    display.show_warnings(screen, job["warnings"])
 
 
 def _show_validation(job: Validation) -> None:

@@ -36,6 +36,7 @@ def report(
     if found["scope"]:
         screen.print(found["scope"]["description"])
     report_display.show_scores(screen, found, details=True)
+    report_display.show_parameters(screen, found)
     report_display.show_diagnostics(screen, found)
     display.show_warnings(screen, report_display.unsaid_warnings(found))
     report_display.show_verdict(screen, found)
