@@ -4,6 +4,9 @@
 // page is left. It returns its `element`, and `update(job, report)`, which is called whenever either
 // changes. A section with nothing to show leaves its element empty or hidden.
 
+import { parametersSection } from "../dynamics/parameters.js";
+import { pathsSection } from "../dynamics/paths.js";
+import { seriesScoresSection } from "../dynamics/scores.js";
 import { downloadsSection } from "./downloads.js";
 import { mixingSection } from "./mixing.js";
 import { predictionSection } from "./prediction.js";
@@ -18,6 +21,14 @@ const BY_TASK = {
     mixingSection,
     predictionSection,
     unsureSection,
+    downloadsSection,
+  ],
+  dynamics: [
+    verdictSection,
+    pathsSection,
+    seriesScoresSection,
+    parametersSection,
+    mixingSection,
     downloadsSection,
   ],
 };
