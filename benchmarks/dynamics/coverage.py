@@ -1,0 +1,74 @@
+"""How often the presets' 90% bands hold fresh observations, over seeded data sets.
+
+python -m benchmarks.dynamics.coverage
+"""
+
+import argparse
+import time
+
+import numpy as np
+
+from benchmarks.dynamics.fitting import fitted
+from bnode.data.series.simulated import PREFIX, SYSTEMS, simulate
+from bnode.posterior.series.bands import predict
+from bnode.posterior.series.question import Question
+from bnode.spec.series.presets import SERIES_PRESETS
+
+LEVEL, FRESH_TIMES, FRESH_REPLICATES = 0.9, 240, 50
+TRUE_TERMS = {"predation(x, y)": lambda x, y: x * y}
+COLUMNS = ("fitted", "forecast", "state", "term", "R-hat", "diverging", "CPU s")
+
+
+def measure(name: str, seed: int) -> list[float]:
+    data = SERIES_PRESETS[name]["data"]
+    system, started = SYSTEMS[data["dataset"].removeprefix(PREFIX)], time.process_time()
+    times = np.linspace(0, system.end, FRESH_TIMES + 1)[1:]
+    with fitted({"preset": name}, simulate(system, seed)) as (draws, report):
+        seconds = time.process_time() - started
+        prediction = predict(draws, Question(times=times.tolist()), LEVEL, per_draw=False)
+    truth, inside = system.path(times), times <= data["validation"]["after"]
+    noise = np.random.default_rng([seed, 1]).normal(size=(FRESH_REPLICATES, *truth.shape))
+
+    def held(bands, values):
+        lower, upper = np.array([(band.lower, band.upper) for band in bands]).swapaxes(0, 1)
+        return (lower <= values) & (values <= upper)
+
+    fresh = held(prediction.observations.values(), truth + system.noise * noise)
+    terms = [
+        held([band], TRUE_TERMS[text](*truth))[..., inside].mean()
+        for text, band in prediction.terms.items()
+        if text in TRUE_TERMS
+    ]
+    transitions = report.diagnostics.transitions
+    return [
+        fresh[..., inside].mean(),
+        fresh[..., ~inside].mean(),
+        held(prediction.states.values(), truth)[..., inside].mean(),
+        terms[0] if terms else np.nan,
+        report.diagnostics.mixing.rhat.worst_tenth,
+        np.mean(transitions.diverging) / transitions.steps,
+        seconds,
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", default=list(SERIES_PRESETS))
+    parser.add_argument("--first-seed", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=10)
+    arguments = parser.parse_args()
+
+    def show(title: object, figures) -> None:
+        print(f"{title!s:<20}" + "".join(f"{figure:>10.3f}" for figure in figures), flush=True)
+
+    for name in arguments.presets:
+        print(f"\n{name:<20}" + "".join(f"{column:>10}" for column in COLUMNS))
+        rows = []
+        for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
+            rows.append(measure(name, seed))
+            show(f"seed {seed}", rows[-1])
+        show("mean", np.mean(rows, axis=0))
+
+
+if __name__ == "__main__":
+    main()

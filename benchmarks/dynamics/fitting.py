@@ -1,0 +1,43 @@
+"""Runs a dynamics job in this process, as a worker would, so that no start-up is timed."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bnode.data.series.observations import Measurements, read_series
+from bnode.data.series.summary import summarise
+from bnode.data.series.table import Floats, SeriesTable
+from bnode.posterior.ensemble import Choice
+from bnode.posterior.report.evaluation import SeriesEvaluation
+from bnode.posterior.series.chosen import SeriesDraws
+from bnode.posterior.stores import LocalStore
+from bnode.spec.series.job import SeriesSpec
+from bnode.spec.series.resolve import examine_series
+from bnode.training.checkpoints import Resumption
+from bnode.training.series.fitting import fit_series
+
+
+class Silent:
+    """An observer that is told everything, and never asks to stop."""
+
+    def __getattr__(self, _: str) -> Any:
+        return lambda *_: False
+
+
+def prepare(document: dict[str, Any], cells: dict[str, Floats]) -> tuple[SeriesSpec, Measurements]:
+    table = SeriesTable.of_numbers(cells)
+    spec, _ = examine_series(document, lambda *roles: summarise(read_series(table, *roles)))
+    return spec, read_series(table, spec.data, list(spec.model.states))
+
+
+@contextmanager
+def fitted(
+    document: dict[str, Any], cells: dict[str, Floats]
+) -> Iterator[tuple[SeriesDraws, SeriesEvaluation]]:
+    spec, measurements = prepare(document, cells)
+    with tempfile.TemporaryDirectory() as folder:
+        store = LocalStore(Path(folder))
+        stored, report = fit_series(spec, measurements, store, Silent(), Resumption())
+        yield SeriesDraws.of_job(stored, spec.model_dump(), [], Choice()), report
