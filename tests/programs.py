@@ -9,6 +9,7 @@ from typing import NoReturn
 import pytest
 
 SOURCES = {
+    "chromium": "install it (Debian: apt-get install chromium)",
     "docker-compose": "install it (micromamba create -p DIR -c conda-forge docker-compose) and "
     "add DIR/bin to PATH",
     "initdb": "install PostgreSQL (Debian: apt-get install postgresql) and add its bin/ to PATH",

@@ -65,9 +65,9 @@ def results_of(server, job_id, folder):
 
 
 @contextlib.contextmanager
-def idle_server(home, **settings):
+def idle_server(home, port=0, **settings):
     """In this process, and with no scheduler, so that its jobs stay queued."""
-    server = Server(replace(Settings.from_environment(home), **settings), "127.0.0.1", 0)
+    server = Server(replace(Settings.from_environment(home), **settings), "127.0.0.1", port)
     headers = {"Authorization": f"Bearer {server.token}"}
     with (
         server.in_background(scheduling=False),
@@ -99,15 +99,16 @@ class LiveServer:
                 if worker.environ().get("BNODE_HOME") == str(self.home.resolve()):
                     worker.kill()
 
-    def start(self):
+    def start(self, port=0):
         self.process = subprocess.Popen(
-            [*COMMAND, "serve", "--port", "0", "--home", self.home],
+            [*COMMAND, "serve", "--port", str(port), "--home", self.home],
             env=os.environ | self._environment,
             stdout=subprocess.PIPE,
             text=True,
         )
         with self.process.stdout as banner:
             self.url = banner.readline().split()[2]
+            self.link = banner.readline().split()[-1]
         self.token = self._environment.get("BNODE_TOKEN") or (self.home / "token").read_text()[:-1]
         self.client = Client(self.url, self.token)
         headers = {"Authorization": f"Bearer {self.token}"}

@@ -15,7 +15,8 @@ from tests.serving import SMALL_JOB, idle_server
 
 SECONDS = os.environ.get("BNODE_TEST_FUZZ_SECONDS")
 # A route that starts a process takes seconds for a request, so only the long run has those.
-SHORT = r"--phases examples,fuzzing --max-examples 8 --exclude-path-regex predict|\.nc|datasets$"
+SLOW = r"predict|images|\.nc|datasets$"
+SHORT = f"--phases examples,fuzzing --max-examples 8 --exclude-path-regex {SLOW}"
 CONFIGURATION = """
 headers = {{ Authorization = "{authorization}" }}
 dictionaries.finished.values = ["{finished}"]

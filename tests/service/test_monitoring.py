@@ -44,3 +44,11 @@ def test_events_tell_the_whole_story_and_resume(server, finished_job):
     assert progress["metrics"].keys() == set(CPU_METRICS.split())
     for seen, event in enumerate(events, start=1):
         assert list(server.client.events(finished_job["id"], after=event.id)) == events[seen:]
+
+
+def test_the_stored_size_of_draws_grows_at_each_kept_step(server, finished_job):
+    index = server.http.get(f"/v1/jobs/{finished_job['id']}/samples").json()
+    series = server.client.metrics(finished_job["id"], ["draw_bytes", "loss"])
+    sizes = series["values"]["draw_bytes"]
+    assert (np.flatnonzero(np.diff([0, *sizes])) + 1).tolist() == index["steps"]
+    assert sizes[-1] == index["size_bytes"]

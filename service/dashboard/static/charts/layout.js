@@ -20,7 +20,7 @@ export function layoutOf({ x = {}, y = {}, layout = {} }, { zoomable, logarithmi
     margin: { l: y.title ? 64 : 58, r: 22, t: 6, b: x.title ? 42 : 26, pad: 4 },
     showlegend: false,
     hovermode: "x unified",
-    hoverlabel: { font: FONT, namelength: 40 },
+    hoverlabel: { font: FONT, namelength: -1 },
     dragmode: zoomable && CAN_DRAG ? "zoom" : false,
     xaxis: { ...AXIS, ...crosshair, fixedrange: !zoomable, ...titled(x) },
     yaxis: { ...AXIS, ...titled(y), ...scale },

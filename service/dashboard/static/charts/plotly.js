@@ -3,6 +3,8 @@
 import { OfflineError } from "../core/api.js";
 import { element } from "../core/dom.js";
 
+const LABEL_CHARACTERS = 44;
+
 let loaded;
 
 export function loadPlotly() {
@@ -27,5 +29,10 @@ export function loadPlotly() {
 
 /** Plotly reads tags and entities in every label, and fills in what is like %{this}. */
 export function plainLabel(text) {
-  return String(text).replace(/[&<>%]/g, (character) => `&#${character.codePointAt(0)};`);
+  const characters = [...text];
+  const cut = characters.length > LABEL_CHARACTERS ? "…" : "";
+  return (characters.slice(0, LABEL_CHARACTERS).join("") + cut).replace(
+    /[&<>%]/g,
+    (character) => `&#${character.codePointAt(0)};`,
+  );
 }

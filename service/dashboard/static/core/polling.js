@@ -31,12 +31,13 @@ export function poll(signal, problem, refresh) {
     while (!signal.aborted) {
       wanted = false;
       const started = performance.now();
-      const again = await attempt(signal, problem, refresh);
-      const pause = Math.max(PAUSE_MS, REST_FACTOR * (performance.now() - started));
+      const refused = await attempt(signal, problem, refresh);
+      const rest = Math.max(PAUSE_MS, REST_FACTOR * (performance.now() - started));
+      const pause = refused ? LONGEST_PAUSE_MS : Math.min(rest, LONGEST_PAUSE_MS);
       if (wanted) continue;
       await new Promise((resolve) => {
         wake = resolve;
-        if (again && !document.hidden) setTimeout(resolve, Math.min(pause, LONGEST_PAUSE_MS));
+        if (!document.hidden) setTimeout(resolve, pause);
       });
     }
   }
@@ -45,7 +46,7 @@ export function poll(signal, problem, refresh) {
   return now;
 }
 
-/** Resolves to whether the same requests are worth making again. */
+/** Resolves to whether the server refused, which asking again at once would not change. */
 async function attempt(signal, problem, refresh) {
   const offline = document.getElementById("offline");
   try {
@@ -55,14 +56,14 @@ async function attempt(signal, problem, refresh) {
     });
     offline.hidden = true;
     show(problem);
-    return true;
+    return false;
   } catch (error) {
     if (signal.aborted) return false;
     offline.hidden = !(error instanceof OfflineError);
-    if (error instanceof OfflineError) return true;
+    if (error instanceof OfflineError) return false;
     if (!(error instanceof ApiError)) console.error(error);
     show(problem, notice("bad", error.message));
-    return error.status === 429 || error.status >= 500;
+    return true;
   }
 }
 

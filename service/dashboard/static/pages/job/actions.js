@@ -35,7 +35,11 @@ function cancelling(job, refresh) {
 function resuming(job, refresh) {
   const extending = job.state === "succeeded";
   const number = (attributes) => element("input", { type: "number", ...attributes });
-  const steps = number({ value: job.total_steps * (extending ? 2 : 1), min: 1, required: true });
+  const steps = number({
+    value: job.total_steps * (extending ? 2 : 1),
+    min: job.total_steps,
+    required: true,
+  });
   const limit = number({ min: 1 });
 
   function act() {

@@ -1,0 +1,153 @@
+"""What the pages make of jobs that no test could run: long, on a GPU, or in trouble."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from bnode.service.devices import Device, Hardware
+from tests.dashboard.browsing import MARKUP
+from tests.recorded_job import RecordedJob
+from tests.serving import idle_server
+
+STEPS, SPIKE = 60_000, 31_234
+GPU = Device(id="cuda:0", name="A card", memory_total_bytes=8 * 10**9, memory_used_bytes=10**9)
+
+
+@pytest.fixture(scope="module")
+def idle(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, idle_server(tmp_path_factory.mktemp("h")) as server:
+        devices = Hardware.describe
+        patch.setattr(Hardware, "describe", lambda self: [GPU, devices(self)[-1]])
+        yield server
+
+
+@pytest.fixture(scope="module")
+def long_job(idle):
+    job = RecordedJob(idle, MARKUP)
+    job.take_steps(STEPS, loss=np.where(np.arange(1, STEPS + 1) == SPIKE, 99, 0.5))
+    return job
+
+
+def answer(page, question):
+    return page.locator(".answer", has=page.get_by_role("heading", name=question)).locator("p")
+
+
+def test_a_spike_shows_at_every_zoom_down_to_its_own_step(visitor, idle, long_job):
+    page = visitor.enter(idle, f"jobs/{long_job.id}")
+    band, mean, _ = visitor.traces("Loss")
+    assert (len(mean["x"]), max(band["y"])) == (500, 99)
+
+    area = visitor.plot("Loss").locator(".nsewdrag").bounding_box()
+    page.mouse.move(area["x"] + 0.4 * area["width"], area["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(area["x"] + 0.6 * area["width"], area["y"] + 50, steps=3)
+    page.mouse.up()
+    band, mean, _ = visitor.traces("Loss", until="line.x[0] > 20000")
+    assert (len(mean["x"]), max(band["y"])) == (500, 99)
+    assert visitor.traces("Draws stored", until="line.x[0] > 20000")[0]["x"] == mean["x"]
+
+    for label, step in (("First step", SPIKE - 2), ("Last step", SPIKE + 1)):
+        page.get_by_label(label).fill(str(step))
+        page.keyboard.press("Enter")
+    page.reload()
+    assert visitor.traces("Loss")[0]["y"] == [0.5, 0.5, 99, 0.5]
+    visitor.plot("Loss").locator(".nsewdrag").dblclick(force=True)
+    visitor.traces("Loss", until=f"line.x.at(-1) === {STEPS}")
+
+
+def test_gpu_memory_is_drawn_against_its_cap_and_trouble_is_named(visitor, idle):
+    job = RecordedJob(idle)
+    page = visitor.enter(idle, f"jobs/{job.id}")
+    expect(page.get_by_text("No steps yet")).to_be_visible()
+    job.take_steps(100)
+    levels = {trace["name"]: trace["y"][-1] for trace in visitor.traces("GPU memory")}
+    assert levels == {"allocated": 1e8, "peak": 2e8, "reserved": 3e8, "cap": 5e8}
+    expect(answer(page, "Memory")).to_have_text("Fits")
+    expect(answer(page, "Solver")).to_have_text("At ease")
+
+    job.take_steps(100, nfe=90, gpu_reserved_bytes=4.9e8)
+    expect(answer(page, "Memory")).to_have_text("Near the cap")
+    expect(answer(page, "Solver")).to_have_text("Struggling")
+    job.finish("failed", f"The job ran out of GPU memory. {MARKUP}")
+    expect(answer(page, "Memory")).to_have_text("Ran out")
+    expect(page.get_by_role("alert")).to_contain_text(MARKUP)
+
+
+def test_the_overview_splits_memory_and_searches_and_pages_jobs(visitor, idle, long_job):
+    waiting = [RecordedJob(idle, f"sweep {number}") for number in range(22)]
+    with waiting[0].row() as (_, job):
+        job.waiting_for = "a slot on cuda:0"
+    page = visitor.enter(idle)
+    expect(page.locator(".device li").first).to_have_text(f"{MARKUP}900 MB")
+    expect(page.locator(".queue li").first).to_have_text("sweep 0Waits for a slot on cuda:0")
+
+    rows = page.locator("tbody tr")
+    page.get_by_label("Search jobs").fill("SWEEP")
+    visitor.press("Older")
+    page.reload()
+    expect(rows.get_by_role("link")).to_have_text(["sweep 1", "sweep 0"])
+    page.get_by_label("Search jobs").fill("&amp;%")
+    expect(rows).to_have_count(1)
+    expect(rows.get_by_role("cell")).to_contain_text(["60,000 / 100,000", "100", "7 min"])
+    page.get_by_label("Search jobs").fill("_")
+    expect(page.get_by_text("No job matches")).to_be_visible()
+
+
+def test_jobs_are_compared_and_their_names_stay_text_in_charts(visitor, idle, long_job):
+    other = RecordedJob(idle, "other", prior={"scale": 7})
+    other.take_steps(STEPS, loss=2)
+    other.finish("cancelled")
+    visitor.excuse("404")
+    page = visitor.enter(idle, f"compare?jobs={long_job.id},gone")
+    expect(page.get_by_text("There is no job gone")).to_be_visible()
+    page.get_by_label("Add a job").select_option(other.id)
+    differences = page.get_by_role("region", name="Differences").get_by_role("cell")
+    expect(differences).to_have_text(["prior.scale", "0.3", "7"])
+    assert [trace["y"][0] for trace in visitor.traces("Loss")] == [0.5, 0.5, 2, 2]
+    visitor.plot("Loss").hover()
+    expect(page.locator(".hoverlayer .legendtext")).to_have_text([f"{MARKUP} : 0.5", "other : 2"])
+
+
+def test_a_clone_has_the_very_spec_of_its_original(visitor, idle):
+    original = RecordedJob(idle, run={"steps": 10, "seed": 2**63 - 1})
+    page = visitor.enter(idle, f"jobs/{original.id}")
+    visitor.press("Clone", "link")
+    spec = json.loads(page.get_by_label("Spec", exact=True).input_value())
+    assert spec == idle.client.job(original.id)["spec"]
+
+
+def test_a_token_signs_in_by_keyboard_until_it_is_revoked(visitor, idle, long_job):
+    page, token = visitor.page, idle.client.create_token("wall", read_only=True)["token"]
+    visitor.excuse("401")
+    page.goto(f"{idle.url}/#/jobs/{long_job.id}/spec?key=stale")
+    expect(page.get_by_role("alert")).to_contain_text("over an hour old")
+    page.keyboard.type(f"{token}\n")
+    expect(page.get_by_role("button", name="Cancel")).to_be_disabled()
+    idle.client.revoke_token("wall")
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_every_page_fits_a_phone_and_a_theme_is_kept(visitor, idle, long_job):
+    visitor.page.set_viewport_size({"width": 360, "height": 700})
+    page, job = visitor.enter(idle), f"jobs/{long_job.id}"
+    for address, landmark in {
+        "": "tbody",
+        job: ".plot",
+        f"{job}/posterior": ".empty",
+        f"{job}/spec": "pre",
+        f"compare?jobs={long_job.id}": ".plot",
+        "new": "tbody",
+        "nowhere": ".empty",
+    }.items():
+        page.goto(f"{idle.url}/#/{address}")
+        page.locator(landmark).first.wait_for(state="attached")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, address
+    visitor.press("Dark theme")
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", re.compile(r"rgb\(\d\d, "))
+    visitor.press("Sign out")
+    expect(page.get_by_label("Token")).to_be_focused()
+    assert page.context.cookies() == []
