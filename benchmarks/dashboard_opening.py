@@ -2,8 +2,9 @@
 
     python -m benchmarks.dashboard_opening [--steps 1000000] [--repeats 7]
 
-The jobs' metrics are random numbers, stored as a worker on a GPU stores its own. A job is open once
-every chart on a screen of 1440 × 900 has been painted. It needs Chromium on the path.
+The jobs' metrics are random numbers, stored as a worker on a GPU stores its own, and their index
+lists a draw for every tenth step. A job is open once every chart on a screen of 1440 × 900 has been
+painted. It needs Chromium on the path.
 """
 
 import argparse
@@ -19,7 +20,8 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from bnode.service.database import jobs, metrics
+from bnode.posterior.shards import Shard
+from bnode.service.database import draws, jobs, metrics
 from bnode.service.database.tables import State
 from bnode.service.scheduling.admission import admit
 from bnode.service.server import open_service
@@ -27,6 +29,8 @@ from bnode.service.settings import Settings
 from bnode.spec.resolve import examine
 
 BASELINE_STEPS = 1000
+# As for the reference model, of whose draws a shard holds this many.
+THIN, SHARD_DRAWS, DRAW_BYTES = 10, 42, 398_760
 LEVELS = {
     "loss": 0.1,
     "step_size": 0.1,
@@ -61,6 +65,10 @@ def write_job(home: Path, steps: int) -> str:
         job = jobs.submit(session, admit(resolved, service.hardware), "", None)
         columns = {name: x * random.lognormal(0, 0.1, (1, steps)) for name, x in LEVELS.items()}
         metrics.write(session, job.id, 1, columns)
+        kept = range(THIN, steps + 1, THIN)
+        for first in range(0, len(kept), SHARD_DRAWS):
+            shard = list(kept[first : first + SHARD_DRAWS])
+            draws.add_shard(session, job, Shard(first, shard, DRAW_BYTES * len(shard), "", 1, ""))
         job.step, job.device, job.engine = steps, "cuda:0", "fused"
         jobs.finish(session, job, State.SUCCEEDED)
     return job.id

@@ -10,7 +10,8 @@ from bnode.client.documents import Metrics
 from bnode.client.report_display import SCORES
 
 CURVE_POINTS = 40
-LEVELS = "▁▂▃▄▅▆▇█"
+# Without the full block, which would run into the row above.
+LEVELS = "▁▂▃▄▅▆▇"
 
 Latest = Mapping[str, float | None]
 

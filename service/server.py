@@ -47,7 +47,9 @@ class Server(uvicorn.Server):
 
     def sign_in_link(self) -> str:
         """Its key comes after the #, so no proxy logs it."""
-        return f"{self.url}/#/?key={LINK.issue(self.token, OWNER)}"
+        # Browsers do not open the address that stands for every interface.
+        url = self.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        return f"{url}/#/?key={LINK.issue(self.token, OWNER)}"
 
     def run_until_stopped(self, *, scheduling: bool = True) -> None:
         """Running jobs go on after it returns, and the next server finds them."""

@@ -49,7 +49,7 @@ def test_the_view_is_live_and_misses_and_repeats_nothing_over_a_restart(tmp_path
         job.take_steps(400, loss=np.linspace(2, 0.25, 400))
         terminal = Terminal(server, "watch", job.id)
         request.addfinalizer(terminal.close)
-        terminal.await_text(r"loss +0\.250 +█.*▂")
+        terminal.await_text(r"loss +0\.250 +▇.*▂")
         terminal.await_text("GPU memory +200.0 MB")
     terminal.await_text("Lost the server")
     job.warn("The second warning.")
@@ -73,6 +73,6 @@ def test_it_gives_up_on_a_server_that_stays_away(tmp_path, monkeypatch):
 
 
 def test_what_is_flat_looks_flat_and_what_is_not_finite_is_left_out():
-    assert sparkline([1000, 1001, None, 0]) == "██ ▁"
+    assert sparkline([1000, 1001, None, 0]) == "▇▇ ▁"
     assert sparkline([0, 0]) == "▁▁"
     assert in_a_line({"loss": None, "host_rss_bytes": 2e9}) == "RAM 2.0 GB"

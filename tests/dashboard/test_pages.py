@@ -8,6 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from bnode.service.devices import Device, Hardware
+from bnode.solvers import SolverError
+from bnode.training.leaks import LeakWatch
+from bnode.training.memory import OutOfMemoryError, explaining_memory
 from tests.dashboard.browsing import MARKUP
 from tests.recorded_job import RecordedJob
 from tests.serving import idle_server
@@ -68,11 +71,19 @@ def test_gpu_memory_is_drawn_against_its_cap_and_trouble_is_named(visitor, idle)
     expect(answer(page, "Memory")).to_have_text("Fits")
     expect(answer(page, "Solver")).to_have_text("At ease")
 
+    job.warn(f"Look: {MARKUP}")
+    expect(page.get_by_role("listitem")).to_have_text(f"Look: {MARKUP}")
     job.take_steps(100, nfe=90, gpu_reserved_bytes=4.9e8)
     expect(answer(page, "Memory")).to_have_text("Near the cap")
     expect(answer(page, "Solver")).to_have_text("Struggling")
-    job.finish("failed", f"The job ran out of GPU memory. {MARKUP}")
+    # The worker's own words, since the page goes by them.
+    LeakWatch("size", lambda: 10**9, job.warn).note({"size": 1e5 * np.arange(1000)})
+    expect(answer(page, "Memory")).to_have_text("Leaking")
+    with pytest.raises(OutOfMemoryError) as full, explaining_memory(lambda: "sampling", None):
+        raise MemoryError
+    job.finish("failed", f"{full.value} {SolverError(MARKUP)}")
     expect(answer(page, "Memory")).to_have_text("Ran out")
+    expect(answer(page, "Solver")).to_have_text("Gave up")
     expect(page.get_by_role("alert")).to_contain_text(MARKUP)
 
 

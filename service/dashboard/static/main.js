@@ -36,7 +36,7 @@ function showPage(refusal) {
   document.title = "bnode";
   showMasthead(section === "jobs" ? "" : section);
   main.replaceChildren(...page({ parts, query, signal: visit.signal, refusal }));
-  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+  (main.querySelector("[data-focus]") ?? main).focus({ preventScroll: true });
   window.scrollTo(0, 0);
 }
 

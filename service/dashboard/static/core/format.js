@@ -20,7 +20,7 @@ export const number = orNone((value) => {
 export const bytes = orNone((value) => {
   let [size, unit] = [value, 0];
   for (; Math.abs(size) >= 999.5 && unit < BYTE_UNITS.length - 1; unit += 1) size /= 1000;
-  return `${Number(size.toPrecision(3))} ${BYTE_UNITS[unit]}`;
+  return `${Number(size.toPrecision(3))}\u00a0${BYTE_UNITS[unit]}`;
 });
 
 export const duration = orNone((seconds) => {

@@ -13,7 +13,7 @@ export function signInPage({ refusal }) {
   const token = element("input", {
     type: "password",
     autocomplete: "current-password",
-    autofocus: true,
+    "data-focus": true,
     required: true,
   });
 

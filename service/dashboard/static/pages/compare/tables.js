@@ -17,6 +17,7 @@ export function scoresCard(jobs, reports) {
     ...["validation", "test"].flatMap((split) => scoreRows(split, jobs, reports)),
     ["R-hat, worst tenth", mixing("rhat").map(fixed(2))],
     ["Bulk ESS, worst tenth", mixing("ess_bulk").map(count)],
+    ["Warnings", jobs.map(warningsOf)],
   ];
   return card("Scores", byJob("Scores", jobs, rows));
 }
@@ -63,6 +64,10 @@ function scoreRows(split, jobs, reports) {
     const cell = (value) => element(value === best ? "strong" : "span", format(value));
     return known.length ? [[`${title}, ${split}`, values.map(cell)]] : [];
   });
+}
+
+function warningsOf({ warnings }) {
+  return warnings.length ? warnings.map((each) => element("p", element("small", each))) : "–";
 }
 
 function verdictBadge({ verdict, final }) {

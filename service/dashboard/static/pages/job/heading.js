@@ -4,7 +4,7 @@ import { element } from "../../core/dom.js";
 import { count, counted, duration, moment, number } from "../../core/format.js";
 import { facts } from "../../parts/blocks.js";
 import { progressBar, stateBadge, stepsOf } from "../../parts/job_labels.js";
-import { notice } from "../../parts/states.js";
+import { notice, withCode } from "../../parts/states.js";
 import { waitOf } from "../overview/queue.js";
 import { actions } from "./actions.js";
 
@@ -40,10 +40,13 @@ export function messages(job) {
     error && notice("bad", error, "The job failed"),
     warnings.length > 0 &&
       element(
-        "details.warnings",
-        { open: warnings.length <= 2, "data-key": "warnings" },
+        "details.notice.doubt",
+        { open: true, "data-key": "warnings" },
         element("summary", counted(warnings.length, "warning")),
-        warnings.map((warning) => notice("doubt", warning)),
+        element(
+          "ul",
+          warnings.map((warning) => element("li", withCode(warning))),
+        ),
       ),
   );
 }

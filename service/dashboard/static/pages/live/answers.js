@@ -12,6 +12,7 @@ const NEAR_THE_CAP = 0.9;
 const CALLS_GROWTH = 3;
 const REJECTIONS_PER_CALL = 0.05;
 
+const SEE_THE_ERROR = "The error above says what to change.";
 const UNKNOWN = { tone: "plain", word: "Not known", detail: "The job has taken no step." };
 
 /** `series` has every metric of the first chain, over the whole run. */
@@ -35,7 +36,7 @@ function tile(title, { tone, word, detail }, link) {
 
 function memoryAnswer(job, series, cap) {
   if (job.error?.match(/ran out of \w+ memory/)) {
-    return { tone: "bad", word: "Ran out", detail: "The error above says what to change." };
+    return { tone: "bad", word: "Ran out", detail: SEE_THE_ERROR };
   }
   if (!job.step) return UNKNOWN;
   const metric = cappedMetric(series);
@@ -43,8 +44,8 @@ function memoryAnswer(job, series, cap) {
   const floors = (series.low ?? series.values)[metric];
   const growth = floors.at(-1) - floors[Math.floor(floors.length / 2)];
   const detail = [
-    `Its peak is ${bytes(peak)}`,
-    cap.size ? `, against ${cap.name} ${bytes(cap.size)}. ` : ". ",
+    `It took up to ${bytes(peak)}`,
+    cap.size ? ` of ${cap.name} ${bytes(cap.size)}. ` : ". ",
     growth > 0 ? `Up ${bytes(growth)} since halfway.` : "Flat since halfway.",
   ].join("");
   // The worker knows what growth its buffers explain, so whether it is a leak is for it to say.
@@ -58,6 +59,9 @@ function memoryAnswer(job, series, cap) {
 }
 
 function solverAnswer(job, { values: { nfe, rejected_steps: rejected } }) {
+  if (job.error?.includes("The ODE solve")) {
+    return { tone: "bad", word: "Gave up", detail: SEE_THE_ERROR };
+  }
   if (!job.step) return UNKNOWN;
   if (!nfe?.some(Boolean)) {
     return { tone: "plain", word: "Not used", detail: "The model has no ODE block." };

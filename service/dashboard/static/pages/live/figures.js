@@ -5,21 +5,24 @@ import { metricCurve } from "../../charts/curves.js";
 import { describeMetric, inOrder } from "../../charts/metrics.js";
 import { memoryFigures } from "./memory.js";
 
+const OF_THE_SOLVER = ["nfe", "rejected_steps"];
+// Marks have an axis of their own, so that they keep their place whatever the curves do.
+const MARKS_AXIS = { overlaying: "y", range: [0, 1], visible: false, fixedrange: true };
+
 export function figuresOf({ job, chains, stored, cap, report, axis }) {
-  const names = inOrder(Object.keys(chains[0].values)).filter((name) => !name.endsWith("_bytes"));
-  const solverless = job.engine === null ? ["nfe", "rejected_steps"] : [];
-  const layout = { shapes: [...burnIn(job, axis), ...report.divergences.map(divergence)] };
-  const byChain = names
-    .filter((name) => !solverless.includes(name))
+  const isCharted = (name) =>
+    !name.endsWith("_bytes") && (job.engine || !OF_THE_SOLVER.includes(name));
+  const layout = { shapes: burnIn(job, axis) };
+  const [loss, ...rest] = inOrder(Object.keys(chains[0].values))
+    .filter(isCharted)
     .map((name) => ({ ...describeMetric(name), curves: chainCurves(name, chains), layout }));
-  const [loss, ...rest] = byChain;
-  loss.curves.push(keptDraws(stored));
-  loss.layout = {
-    ...layout,
-    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+  const marked = {
+    ...loss,
+    curves: [...loss.curves, keptDraws(stored), ...divergences(report)],
+    layout: { ...layout, yaxis2: MARKS_AXIS },
   };
   const [memory, draws, ...host] = memoryFigures(chains[0], stored, cap, axis);
-  return [memory, draws, loss, ...rest, ...host].map((figure) => ({ ...figure, x: axis }));
+  return [memory, draws, marked, ...rest, ...host].map((figure) => ({ ...figure, x: axis }));
 }
 
 function chainCurves(metric, chains) {
@@ -32,11 +35,25 @@ function chainCurves(metric, chains) {
 
 /** A tick at the foot of the chart wherever the stored draws grew. */
 function keptDraws({ step, values, low = values, high = values }) {
-  const before = (index) => (index ? high.draw_bytes[index - 1] : step[0] > 1 && low.draw_bytes[0]);
-  const x = step.filter((_, index) => high.draw_bytes[index] > before(index));
-  const marker = { symbol: "line-ns-open", size: 9, color: GREY, line: { width: 1 } };
-  const ticks = { x, y: x.map(() => 0.015), yaxis: "y2", mode: "markers", hoverinfo: "skip" };
-  return { name: "kept draws", colour: GREY, traces: [{ ...ticks, marker }] };
+  const atFirst = step[0] > 1 ? low.draw_bytes[0] : 0;
+  const kept = step.filter(
+    (_, index) => high.draw_bytes[index] > (high.draw_bytes[index - 1] ?? atFirst),
+  );
+  return marks("kept draws", GREY, kept, 0.015, "line-ns-open");
+}
+
+function divergences(report) {
+  const steps = report.divergences.map(({ step }) => step);
+  return steps.length ? [marks("divergences", RED, steps, 0.96, "triangle-down")] : [];
+}
+
+function marks(name, color, steps, height, symbol) {
+  const trace = { x: steps, y: steps.map(() => height), yaxis: "y2", hoverinfo: "skip" };
+  return {
+    name,
+    colour: color,
+    traces: [{ ...trace, mode: "markers", marker: { symbol, color, size: 9 } }],
+  };
 }
 
 function burnIn(job, { range: [from, to] }) {
@@ -45,19 +62,5 @@ function burnIn(job, { range: [from, to] }) {
   const isWide = (end - from) / (to - from) > 0.15;
   const label = { text: isWide ? "burn-in" : "", textposition: "top right", font: { size: 10 } };
   const look = { fillcolor: faded(GREY, 0.09), line: { width: 0 }, layer: "below", label };
-  return [{ type: "rect", ...upright(from, end), ...look }];
-}
-
-function divergence({ step }) {
-  const label = { text: "diverged", textposition: "end", font: { size: 10 } };
-  return {
-    type: "line",
-    ...upright(step, step),
-    line: { color: RED, width: 1, dash: "dot" },
-    label,
-  };
-}
-
-function upright(x0, x1) {
-  return { x0, x1, y0: 0, y1: 1, yref: "paper" };
+  return [{ type: "rect", x0: from, x1: end, y0: 0, y1: 1, yref: "paper", ...look }];
 }

@@ -12,8 +12,8 @@ const HEADROOM = 1.2;
 /** `{size, name}`. On a CPU a job's own limit leaves out Python and torch, unlike its readings. */
 export function memoryCap(job, devices) {
   const limit = job.device !== "cpu" && job.spec.run.memory_limit_bytes;
-  if (limit) return { size: limit, name: "its limit of" };
-  if (job.gpu_share_bytes) return { size: job.gpu_share_bytes, name: "its share of" };
+  if (limit) return { size: limit, name: "its allowed" };
+  if (job.gpu_share_bytes) return { size: job.gpu_share_bytes, name: "its allotted" };
   const size = devices.find(({ id }) => id === job.device)?.memory_total_bytes;
   return { size, name: job.device === "cpu" ? "the machine's" : "the GPU's" };
 }

@@ -51,7 +51,7 @@ function remarks({ mixing, kinetic_temperature: kinetic, tolerance }) {
     mixing?.single_chain && "With one chain, R-hat compares its quarters: the weaker test.",
     mixing?.stuck_quantities && `${count(mixing.stuck_quantities)} quantities never change.`,
     kinetic &&
-      `Kinetic temperature: ${kinetic.means.map(number).join(", ")}, for ${kinetic.target}.`,
+      `Kinetic temperature: ${kinetic.means.map(number).join(", ")}, for a target of ${kinetic.target}.`,
     tolerance &&
       `A tighter solver moves predictions by ${number(tolerance.mean_change)} on average.`,
   ].filter(Boolean);

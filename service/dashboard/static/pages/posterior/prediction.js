@@ -5,7 +5,7 @@ import { element, show } from "../../core/dom.js";
 import { count, counted, fixed, number, percent } from "../../core/format.js";
 import { card, facts, table } from "../../parts/blocks.js";
 import { dropZone } from "../../parts/drop_zone.js";
-import { loading, notice } from "../../parts/states.js";
+import { loading, notice, withCode } from "../../parts/states.js";
 import { guessList } from "./guesses.js";
 
 // So that someone who is waiting gets an answer in seconds, however long the run was.
@@ -58,7 +58,7 @@ function answerOf(answer, previews, job) {
   const rows = Array.from({ length: Math.min(total, MOST_SHOWN) }, (_, row) => row);
   const nameOf = (row) => answer.names?.[row] ?? `Example ${row}`;
   const tile = (row) => classTile(answer, row, nameOf(row), previews.get(nameOf(row)));
-  const rest = `These are the first ${MOST_SHOWN} of ${count(total)}: bnode predict gives all. `;
+  const rest = `These are the first ${MOST_SHOWN} of ${count(total)}: \`bnode predict\` gives all. `;
   return [
     answer.warnings
       .filter((each) => !job.warnings.includes(each))
@@ -66,8 +66,8 @@ function answerOf(answer, previews, job) {
     answer.labels ? element("ul.examples.large", rows.map(tile)) : valueTable(answer, rows, nameOf),
     element(
       "small",
-      total > MOST_SHOWN && rest,
-      [`From ${counted(answer.draws, "draw")}.`, ...answer.guesses].join(" "),
+      total > MOST_SHOWN && withCode(rest),
+      withCode([`From ${counted(answer.draws, "draw")}.`, ...answer.guesses].join(" ")),
     ),
   ];
 }
