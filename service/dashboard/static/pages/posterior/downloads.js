@@ -1,9 +1,10 @@
 // The draws as files, with their sizes and the Python that opens them.
 
-import { request } from "../../core/api.js";
+import { OfflineError, request } from "../../core/api.js";
 import { element, show } from "../../core/dom.js";
 import { bytes, counted } from "../../core/format.js";
 import { code } from "../../parts/blocks.js";
+import { notice } from "../../parts/states.js";
 
 const FORMATS = [
   {
@@ -24,16 +25,17 @@ const FORMATS = [
 ];
 // The server lays a file out in order to tell its size, so a running job's is not asked often.
 const MEASURE_EVERY_MS = 30_000;
+const NEVER = { draws: 0, at: -Infinity };
 
 export function downloadsSection({ path, signal }) {
   const section = element("div");
   const sizes = new Map();
-  let [job, measured] = [null, { draws: 0, at: -Infinity }];
+  let [job, measured] = [null, NEVER];
 
   function tile({ suffix, purpose, python }) {
     const [file, size] = [`${job.id}.${suffix}`, sizes.get(suffix)];
-    const isBehind = size?.draws < job.draws && !size.problem;
-    const words = size ? (size.problem ?? bytes(size.bytes)) : "measuring…";
+    const isBehind = size?.draws < job.draws;
+    const words = size ? bytes(size.bytes) : "measuring…";
     const link = element(
       "a.button",
       { href: `v1/${path}/samples.${suffix}`, download: file },
@@ -55,17 +57,21 @@ export function downloadsSection({ path, signal }) {
       element("a", csv, "Every step's metrics, as CSV"),
     );
     const tiles = element("ul.downloads", FORMATS.map(tile));
-    show(section, job.draws > 0 && element("section.card", header, tiles));
+    const problem = [...sizes.values()].find((size) => size.problem)?.problem;
+    const content = [header, problem && notice("bad", problem), tiles];
+    show(section, job.draws > 0 && element("section.card.stack", content));
   }
 
   async function measure({ suffix }) {
     const { draws } = job;
     try {
-      const { headers } = await request("HEAD", `v1/${path}/samples.${suffix}`, { signal });
-      sizes.set(suffix, { draws, bytes: Number(headers.get("Content-Length")) });
-    } catch {
-      // The answer to a HEAD has no body to say why. The download itself will.
-      sizes.set(suffix, { draws, problem: "size not known" });
+      // One byte, since the answer to a HEAD could not say why it failed.
+      const options = { headers: { Range: "bytes=0-0" }, cache: "no-store", signal };
+      const { headers } = await request("GET", `v1/${path}/samples.${suffix}`, options);
+      sizes.set(suffix, { draws, bytes: Number(headers.get("Content-Range").split("/")[1]) });
+    } catch (error) {
+      sizes.set(suffix, { problem: error.message });
+      if (error instanceof OfflineError) measured = NEVER;
     }
     draw();
   }
