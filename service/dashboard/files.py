@@ -7,9 +7,11 @@ import mimetypes
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse
 from starlette.staticfiles import StaticFiles
 
 STATIC = Path(__file__).parent / "static"
+PLOTLY = "plotly.min.js"
 
 # Plotly makes empty <style> elements, and fills them through the CSS object model.
 _EMPTY = base64.b64encode(hashlib.sha256().digest()).decode()
@@ -18,12 +20,8 @@ POLICY = (
     "img-src 'self' blob: data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'"
 )
-HEADERS = {
-    # Asked for again each time, or an upgrade could leave a browser with modules of two releases.
-    "Cache-Control": "no-cache",
-    "Content-Security-Policy": POLICY,
-    "Referrer-Policy": "same-origin",
-}
+HEADERS = {"Content-Security-Policy": POLICY, "Referrer-Policy": "same-origin"}
+FOR_GOOD = "max-age=31536000, immutable"
 
 # A browser runs no module of another type, and some systems' tables give one.
 mimetypes.add_type("text/javascript", ".js")
@@ -40,21 +38,22 @@ def _plotly_folder() -> Path:
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
-async def send_page(request: Request) -> Response:
-    return await _send(STATIC, "index.html", request)
+def send_page() -> Response:
+    page = (STATIC / "index.html").read_text("utf-8").replace("{edition}", _edition())
+    return HTMLResponse(page, headers=HEADERS | {"Cache-Control": "no-cache"})
 
 
-@router.get("/dashboard/plotly.js")
-async def send_plotly(request: Request) -> Response:
-    return await _send(_plotly_folder(), "plotly.min.js", request)
-
-
-@router.get("/dashboard/static/{path:path}")
+@router.get("/dashboard/{edition}/{path:path}")
 async def send_file(path: str, request: Request) -> Response:
-    return await _send(STATIC, path, request)
-
-
-async def _send(folder: Path, path: str, request: Request) -> Response:
+    folder = _plotly_folder() if path == PLOTLY else STATIC
     response = await StaticFiles(directory=folder).get_response(path, request.scope)
-    response.headers.update(HEADERS)
+    response.headers.update(HEADERS | {"Cache-Control": FOR_GOOD})
     return response
+
+
+def _edition() -> str:
+    """Part of each file's address. It changes with any of them, so a browser can keep them all."""
+    digest = hashlib.sha256(str((_plotly_folder() / PLOTLY).stat().st_size).encode())
+    for file in sorted(STATIC.rglob("*.*")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:12]

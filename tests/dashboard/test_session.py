@@ -1,10 +1,12 @@
 """The cookie, the link and the page's headers, with no browser."""
 
+import shutil
 import time
 
 import httpx
 import pytest
 
+from bnode.service.dashboard import files
 from bnode.service.dashboard.passes import COOKIE, LINK, OWNER, cookie_name
 from tests.serving import SMALL_JOB, idle_server
 
@@ -79,7 +81,13 @@ def test_the_page_needs_no_token_and_allows_nothing_inline(guest):
     policy = guest.get("/").raise_for_status().headers["Content-Security-Policy"]
     assert policy.startswith("default-src 'none'; script-src 'self';")
     assert "unsafe" not in policy
-    tag = guest.get("/dashboard/plotly.js").headers["ETag"]
-    assert guest.get("/dashboard/plotly.js", headers={"If-None-Match": tag}).status_code == 304
     for outside in ("%2e%2e/files.py", "%2fetc/hostname", "a%00", "pages"):
-        assert guest.get(f"/dashboard/static/{outside}").status_code == 404
+        assert guest.get(f"/dashboard/any/{outside}").status_code == 404
+
+
+def test_a_changed_module_gets_a_new_address(guest, tmp_path, monkeypatch):
+    before = guest.get("/").text
+    monkeypatch.setattr(files, "STATIC", shutil.copytree(files.STATIC, tmp_path / "static"))
+    assert guest.get("/").text == before
+    (files.STATIC / "core" / "dom.js").write_text("")
+    assert guest.get("/").text != before

@@ -13,7 +13,7 @@ export function loadPlotly() {
     // The bundle appends a style sheet for its maps, which the content security policy would
     // refuse with an error. The sheets that its charts need start empty.
     head.appendChild = (node) => node.textContent || head.append(node);
-    const script = element("script", { src: "dashboard/plotly.js" });
+    const script = element("script", { src: import.meta.resolve("../plotly.min.js") });
     script.onload = () => {
       delete head.appendChild;
       resolve(window.Plotly);
