@@ -31,22 +31,25 @@ class LeakWatch:
         free_bytes: Callable[[], int],
         warn: Callable[[str], None],
         expected_bytes: int = 0,
+        round_steps: int = 1,
     ) -> None:
         self._metric, self._free_bytes, self._warn = metric, free_bytes, warn
         self._expected_bytes, self._lowest = expected_bytes, math.inf
+        # Memory that is lost once a round would look unsteady in a shorter one.
+        self._length = max(STRETCH_STEPS, round_steps)
         self._stretch: list[float] = []
         self._floors: deque[float] = deque(maxlen=STRETCHES + 1)
         self._warned = False
 
     def note(self, readings: Columns) -> None:
         self._stretch += readings[self._metric].tolist()
-        while len(self._stretch) >= STRETCH_STEPS:
-            self._floors.append(min(self._stretch[:STRETCH_STEPS]))
-            del self._stretch[:STRETCH_STEPS]
+        while len(self._stretch) >= self._length:
+            self._floors.append(min(self._stretch[: self._length]))
+            del self._stretch[: self._length]
             self._lowest = min(self._lowest, self._floors[-1])
             unexplained = self._floors[-1] - self._lowest > self._expected_bytes
             if len(self._floors) > STRETCHES and unexplained and not self._warned:
-                self._judge(np.diff(self._floors) / STRETCH_STEPS)
+                self._judge(np.diff(self._floors) / self._length)
 
     def _judge(self, slopes: np.typing.NDArray[np.float64]) -> None:
         slope = int(slopes.mean())
@@ -54,14 +57,18 @@ class LeakWatch:
             self._warned = True
             self._warn(
                 f"Memory seems to leak: {self._metric} has grown by {decimal(slope)} a step for "
-                f"{STRETCHES * STRETCH_STEPS} steps. At that rate it runs out in about "
+                f"{STRETCHES * self._length} steps. At that rate it runs out in about "
                 f"{self._free_bytes() // slope:,} more. Look for a custom layer that keeps its "
                 "inputs or outputs."
             )
 
 
 def watch_for_leaks(
-    device: torch.device, limit_bytes: int | None, buffer_bytes: int, warn: Callable[[str], None]
+    device: torch.device,
+    limit_bytes: int | None,
+    buffer_bytes: int,
+    warn: Callable[[str], None],
+    round_steps: int = 1,
 ) -> list[LeakWatch]:
     """A buffer on the host counts as resident only as it is filled, which looks like a leak."""
 
@@ -72,7 +79,9 @@ def watch_for_leaks(
         reachable = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
         return min(reachable, limit_bytes or reachable) - torch.cuda.memory_allocated(device)
 
-    watches = [LeakWatch("host_rss_bytes", free_ram_bytes, warn, buffer_bytes + CACHE_BYTES)]
+    watches = [
+        LeakWatch("host_rss_bytes", free_ram_bytes, warn, buffer_bytes + CACHE_BYTES, round_steps)
+    ]
     if device.type == "cuda":
-        watches.append(LeakWatch("gpu_allocated_bytes", free_gpu_bytes, warn))
+        watches.append(LeakWatch("gpu_allocated_bytes", free_gpu_bytes, warn, 0, round_steps))
     return watches

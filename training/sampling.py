@@ -55,12 +55,16 @@ def draw_samples(
     if earlier.checkpoint:
         _resume(lockstep, earlier.checkpoint, observer)
     allow_interruption((b for chain in lockstep.chains for b in chain.blocks), observer.should_stop)
-    launcher = GraphLauncher(lockstep) if on_gpu and not obstacle else EagerLauncher(lockstep)
+    graphed = on_gpu and not obstacle
+    launcher = GraphLauncher(lockstep) if graphed else EagerLauncher(lockstep)
     monitors = [Monitor(spec, network, validation, observer.warn) for network in networks]
     quarantine = Quarantine(store, setup.manifest, observer.shard_written, earlier)
     with closing(Outbox(quarantine, setup.manifest, device)) as outbox:
         limit_bytes = spec.run.memory_limit_bytes
-        watches = watch_for_leaks(device, limit_bytes, outbox.buffer_bytes, observer.warn)
+        round_steps = lockstep.max_round_steps if graphed else 1
+        watches = watch_for_leaks(
+            device, limit_bytes, outbox.buffer_bytes, observer.warn, round_steps
+        )
         meter = CudaMeter(launcher.hidden_bytes, observer.warn) if on_gpu else CpuMeter()
         Loop(spec, lockstep, launcher, meter, monitors, watches, outbox, observer).run()
     return StoredDraws(store, setup.manifest, quarantine.announced)

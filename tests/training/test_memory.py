@@ -41,7 +41,11 @@ def test_growth_is_a_leak_only_past_what_is_expected():
 
 @ON_EACH_DEVICE
 def test_a_job_that_hoards_tensors_is_warned(tmp_path, monkeypatch, device):
-    job, hoard = Job(small_spec(model=LINEAR_MODEL, run={"steps": 700, "thin": 700}), tmp_path), []
+    steps = {"cpu": 700, "cuda": 2800}[device]
+    job, hoard = (
+        Job(small_spec(model=LINEAR_MODEL, run={"steps": steps, "thin": 700}), tmp_path),
+        [],
+    )
 
     def keep(first_step, metrics):
         Job.steps_taken(job, first_step, metrics)
