@@ -27,6 +27,12 @@ Document = dict[str, Any]
 BATCH_SIZE = 128
 STEP_SIZE = 0.1
 PRIOR_SCALE = 1.0
+REFERENCE_JOB = {
+    "preset": "mnist-sgld",
+    "data": {"batch_size": BATCH_SIZE},
+    "prior": {"scale": PRIOR_SCALE},
+    "sampler": {"step_size": STEP_SIZE},
+}
 
 
 class Bench:
@@ -36,14 +42,8 @@ class Bench:
 
     def run_job(self, steps: int, thin: int, **changes: Any) -> Document:
         """By default the reference model on MNIST. It is submitted over HTTP, and not scored."""
-        spec = {
-            "preset": "mnist-sgld",
-            "data": {"batch_size": BATCH_SIZE},
-            "prior": {"scale": PRIOR_SCALE},
-            "sampler": {"step_size": STEP_SIZE},
-            "run": {"steps": steps, "burn_in": 0, "thin": thin, "device": self.device},
-        }
-        job_id = self.client.submit(merge(spec, changes))["id"]
+        run = {"steps": steps, "burn_in": 0, "thin": thin, "device": self.device}
+        job_id = self.client.submit(merge(REFERENCE_JOB | {"run": run}, changes))["id"]
         while (job := self.client.job(job_id))["state"] in ("queued", "running"):
             if job["step"] == steps:
                 with contextlib.suppress(ApiError):  # It may have ended meanwhile.
