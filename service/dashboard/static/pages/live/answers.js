@@ -4,7 +4,7 @@ import { isActive, mean } from "../../core/activity.js";
 import { element } from "../../core/dom.js";
 import { bytes, number, phrase } from "../../core/format.js";
 import { jobAddress, verdictTone } from "../../parts/job_labels.js";
-import { SCORES, splitsOf } from "../../parts/scores.js";
+import { SCORES } from "../../parts/scores.js";
 import { cappedMetric, highest } from "./memory.js";
 
 const NEAR_THE_CAP = 0.9;
@@ -12,6 +12,8 @@ const NEAR_THE_CAP = 0.9;
 const CALLS_GROWTH = 3;
 const REJECTIONS_PER_CALL = 0.05;
 
+// The most telling first.
+const SPLITS = ["test", "validation", "train"];
 const SEE_THE_ERROR = "The error above says what to change.";
 const UNKNOWN = { tone: "plain", word: "Not known", detail: "The job has taken no step." };
 
@@ -81,7 +83,8 @@ function posteriorAnswer(job, report) {
     const detail = isActive(job) ? "A verdict follows the first draws." : "The job has no verdict.";
     return { ...UNKNOWN, detail };
   }
-  const [split, scores] = splitsOf(report).at(-1) ?? [];
+  const split = SPLITS.find((name) => report.scores?.[name]);
+  const scores = report.scores?.[split];
   const score = scores && SCORES.find(({ key }) => key in scores);
   const rhat = report.diagnostics?.mixing?.rhat?.worst_tenth;
   const sentences = [

@@ -20,7 +20,7 @@ export function estimates(validation) {
     ["Steps", count(validation.total_steps)],
     ["Draws", count(validation.draws * spec.sampler.chains)],
     ["Disk", bytes(validation.disk_bytes)],
-    [
+    validation.gpu_memory_bytes > 0 && [
       devices.includes("cpu") ? "Memory, on a GPU" : "GPU memory",
       bytes(validation.gpu_memory_bytes),
     ],

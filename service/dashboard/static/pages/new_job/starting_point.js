@@ -21,9 +21,11 @@ export function startingPoint({ presets, datasets, cloned, query, editor }) {
     presets.map(({ name }) => option(name)),
     option(SMALL, "A small network for the data set"),
   );
+  const ownData = element("option", { value: "", hidden: true });
   const dataset = element(
     "select",
     { onchange: changeData },
+    ownData,
     datasets.map(({ name }) => option(name)),
   );
   const about = element("div.stack");
@@ -32,6 +34,8 @@ export function startingPoint({ presets, datasets, cloned, query, editor }) {
   function start(wanted) {
     const spec = specs.get(preset.value);
     const chosen = find(wanted ?? spec?.data.dataset ?? dataset.value);
+    // One that the server does not list, such as a simulation.
+    ownData.textContent = chosen ? "" : (spec?.data.dataset ?? "");
     dataset.value = chosen?.name ?? "";
     if (spec) editor.write(chosen ? withData(spec, chosen.name) : spec);
     else editor.write(smallJob(chosen ?? datasets[0]));
@@ -51,12 +55,13 @@ export function startingPoint({ presets, datasets, cloned, query, editor }) {
     rememberInAddress({ preset: preset.value, dataset: dataset.value });
   }
 
-  /** A preset's layers are unlikely to fit it. */
   function adopt(uploaded) {
     if (!find(uploaded.id)) dataset.append(option(uploaded.name));
     datasets.push(uploaded);
-    preset.value = SMALL;
-    start(uploaded.name);
+    dataset.value = uploaded.name;
+    // A preset's layers are unlikely to fit it. Equations have no such layers.
+    if (editor.read()?.task !== "dynamics") preset.value = SMALL;
+    changeData();
   }
 
   const asked = query.get("preset");
