@@ -62,9 +62,8 @@ def main() -> None:
         launches[name] += event.count / STEPS
     for name, microseconds in spent.most_common(SHOWN):
         print(f"{microseconds:9.0f} µs in {launches[name]:3.0f} × {name}")
-    print(
-        f"{spent.total():9.0f} µs in all, on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}"
-    )
+    processor = torch.cuda.get_device_name() if on_gpu else "the CPU"
+    print(f"{spent.total():9.0f} µs in all, on {processor}")
 
 
 if __name__ == "__main__":

@@ -29,29 +29,27 @@ class _ConvPool(torch.autograd.Function):
         ctx: Any, sizes: ConvPool, layout: Any, images: Tensor, weight: Tensor, bias: Tensor
     ) -> Tensor:
         weights = in_lanes(torch.cat([bias[None], weight.permute(2, 3, 1, 0).flatten(0, 2)]))
-        shape = len(images), *sizes.windows, whole_lanes(sizes.outputs)
-        pooled, corners = images.new_empty(shape), images.new_empty(shape)
+        outcomes = images.new_empty(len(images), 2, *sizes.windows, whole_lanes(sizes.outputs))
         frames = _frames(sizes, layout, images, 1).flatten(1)
-        run(cpu_kernels.forward, images, weights, layout, frames, pooled, corners)
+        run(cpu_kernels.forward, images, weights, layout, frames, outcomes)
         ctx.given = sizes, layout
-        ctx.save_for_backward(images, weight, pooled, corners)
-        return pooled[..., : sizes.outputs].permute(0, 3, 1, 2).contiguous()
+        ctx.save_for_backward(images, weight, outcomes)
+        pooled = outcomes[:, 0, ..., : sizes.outputs].permute(0, 3, 1, 2)
+        return pooled.clone(memory_format=torch.contiguous_format)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (sizes, layout), (images, weight, pooled, corners) = ctx.given, ctx.saved_tensors
-        gradient = gradient.permute(0, 2, 3, 1).contiguous()
-        deltas = torch.where(pooled[..., : sizes.outputs] > 0, gradient, layout.slope * gradient)
+        (sizes, layout), (images, weight, outcomes) = ctx.given, ctx.saved_tensors
         filters = widen(weight.permute(0, 2, 3, 1).flatten(2)).contiguous()
-        wanted = ctx.needs_input_grad[2]
+        wanted, images_gradient = ctx.needs_input_grad[2], torch.empty_like(images)
         frames = _frames(sizes, layout, images, 1 + wanted)
-        sums = images.new_zeros(len(frames), *filters.shape)
-        images_gradient = torch.empty_like(images)
-        given = images, filters, layout, frames, deltas.contiguous(), corners
+        sums = images.new_zeros(len(frames), sizes.outputs, sizes.side + 1, filters.shape[2])
+        given = images, filters, layout, frames, outcomes, gradient.contiguous()
         run(cpu_kernels.backward, *given, sums, images_gradient)
-        runs = sums.sum(dim=0)[..., : sizes.side * sizes.inputs].unflatten(2, (sizes.side, -1))
-        weights_gradients = runs.permute(0, 3, 1, 2), deltas.sum(dim=(0, 1, 2))
+        total = sums.sum(dim=0)
+        runs = total[:, :-1, : sizes.side * sizes.inputs].unflatten(2, (sizes.side, -1))
+        weights_gradients = runs.permute(0, 3, 1, 2), total[:, -1, 0]
         return None, None, images_gradient if wanted else None, *weights_gradients
 
 

@@ -72,9 +72,9 @@ def _pool_window(frame: Floats, at: int, weights: Floats, weights_at: int, layou
 
 @inner
 def _pool_example(
-    image: Floats, weights: Floats, layout: Layout, frame: Floats, pooled: Floats, corners: Floats
+    image: Floats, weights: Floats, layout: Layout, frame: Floats, outcome: Floats
 ) -> None:
-    rows, columns, outputs = pooled.shape
+    _, rows, columns, outputs = outcome.shape
     _frame(image, frame, layout, False)
     for output in range(0, outputs, LANES):
         weights_at = output * (1 + layout.side**2 * layout.channels)
@@ -82,18 +82,18 @@ def _pool_example(
             for column in range(columns):
                 at = 2 * (row * layout.pitch + column * layout.channels)
                 best, corner = _pool_window(frame, at, weights, weights_at, layout)
-                store(pooled, (row * columns + column) * outputs + output, best)
-                store(corners, (row * columns + column) * outputs + output, corner)
+                store(outcome[0], (row * columns + column) * outputs + output, best)
+                store(outcome[1], (row * columns + column) * outputs + output, corner)
 
 
 @parallel_kernel
 def forward(
-    images: Floats, weights: Floats, layout: Layout, frames: Floats, pooled: Floats, corners: Floats
+    images: Floats, weights: Floats, layout: Layout, frames: Floats, outcomes: Floats
 ) -> None:
-    """`pooled` and `corners` are shaped [example, row, column, channel], in whole lanes."""
+    """An example's outcome is its values, then their corners, as [row, column, whole lanes]."""
     for chunk in prange(len(frames)):
         for n in range(chunk * CHUNK, min(len(images), (chunk + 1) * CHUNK)):
-            _pool_example(images[n], weights, layout, frames[chunk], pooled[n], corners[n])
+            _pool_example(images[n], weights, layout, frames[chunk], outcomes[n])
 
 
 @inner
@@ -107,19 +107,22 @@ def _add_runs(target: Floats, to: Runs, source: Floats, of: Runs, delta: float, 
 
 @inner
 def _pull_back(
-    filters: Floats, layout: Layout, frames: Floats, deltas: Floats, corners: Floats, sums: Floats
+    gradient: Floats, outcome: Floats, filters: Floats, layout: Layout, frames: Floats, sums: Floats
 ) -> None:
-    (rows, columns, outputs), (_, side, run) = deltas.shape, filters.shape
+    (outputs, rows, columns), (_, side, run) = gradient.shape, filters.shape
     for row in range(rows):
         for column in range(columns):
             first = 2 * (row * layout.pitch + column * layout.channels)
             for output in range(outputs):
-                delta = deltas[row, column, output]
+                slope = np.float32(1 if outcome[0, row, column, output] > 0 else layout.slope)
+                delta = gradient[output, row, column] * slope
                 if delta != 0:
-                    patch = first + int(corners[row, column, output]), layout.pitch
-                    own = output * side * run, run
+                    patch = first + int(outcome[1, row, column, output]), layout.pitch
+                    sums[output, side, 0] += delta
+                    own = output * (side + 1) * run, run
                     _add_runs(sums, own, frames[0], patch, delta, (side, run))
                     if len(frames) > 1:
+                        own = output * side * run, run
                         _add_runs(frames[1], patch, filters, own, delta, (side, run))
 
 
@@ -129,18 +132,20 @@ def backward(
     filters: Floats,
     layout: Layout,
     frames: Floats,
-    deltas: Floats,
-    corners: Floats,
+    outcomes: Floats,
+    gradient: Floats,
     partial_sums: Floats,
     images_gradient: Floats,
 ) -> None:
-    """`filters` are [output, row, run in whole lanes], and each chunk has such `partial_sums`.
+    """`filters` are [output, row, run in whole lanes]. A chunk's sums have a last row for the bias.
 
     `images_gradient` is written if a chunk has a second frame to work it out in.
     """
     for chunk in prange(len(frames)):
         for n in range(chunk * CHUNK, min(len(images), (chunk + 1) * CHUNK)):
             _frame(images[n], frames[chunk, 0], layout, False)
-            _pull_back(filters, layout, frames[chunk], deltas[n], corners[n], partial_sums[chunk])
+            _pull_back(
+                gradient[n], outcomes[n], filters, layout, frames[chunk], partial_sums[chunk]
+            )
             if frames.shape[1] > 1:
                 _frame(images_gradient[n], frames[chunk, 1], layout, True)
