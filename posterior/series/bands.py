@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -59,7 +59,12 @@ class Banding:
 
 
 def predict(
-    draws: SeriesDraws, question: Question, level: float, per_draw: bool, limit: Limit = HELD_VALUES
+    draws: SeriesDraws,
+    question: Question,
+    level: float,
+    per_draw: bool,
+    limit: Limit = HELD_VALUES,
+    progress: Callable[[float], None] = lambda _: None,
 ) -> SeriesPrediction:
     """Raises a FieldError for the question's key that is at fault, or a LimitError."""
     if not 0 < level < 1:
@@ -74,7 +79,14 @@ def predict(
     system = DrawnSystem(spec, len(draws.manifest.series), draws)
     banding, paths = Banding(level, question.quantiles, per_draw), Paths({}, {}, {}, [])
     if len(times):
-        paths = system.paths(place, course, times, question.initial, with_terms=True)
+        paths = system.paths(
+            place,
+            course,
+            times,
+            question.initial,
+            with_terms=True,
+            after_draw=lambda done: progress(done / len(draws)),
+        )
     return SeriesPrediction(
         times=question.times,
         level=level,

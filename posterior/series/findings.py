@@ -98,8 +98,13 @@ def _mixing(
             f"{mixing.rhat_limit:.2f}.",
             advice=f"{LONGER}. If they sit in different modes, narrow the priors.",
         )
-    bulk, tail, name = min((bulk or 0, tail or 0, name) for name, (_, bulk, tail) in named.items())
-    if final and (bulk < convergence.MIN_BULK_ESS or tail < convergence.MIN_TAIL_ESS):
+    scarce = [
+        (bulk or 0, tail or 0, name)
+        for name, (_, bulk, tail) in named.items()
+        if (bulk or 0) < convergence.MIN_BULK_ESS or (tail or 0) < convergence.MIN_TAIL_ESS
+    ]
+    if final and scarce:
+        bulk, tail, name = min(scarce)
         yield Finding(
             code="ess",
             status=Status.INCONCLUSIVE,

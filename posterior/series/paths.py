@@ -1,6 +1,6 @@
 """A model's states and learned terms under one draw after another."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,7 @@ class DrawnSystem:
         initial: Mapping[str, float] = {},
         *,
         with_terms: bool = False,
+        after_draw: Callable[[int], None] = lambda _: None,
     ) -> Paths:
         """At `times` since the series' start, in any order."""
         equations, names = self.equations, list(self.spec.model.states)
@@ -74,6 +75,7 @@ class DrawnSystem:
             tabulate(terms, values, along)
             results.append(np.hstack([ys, along[:, terms.outputs]])[order])
             noise.append(values[list(equations.noise_places.values())])
+            after_draw(len(results))
         columns = np.transpose(results, (2, 0, 1))
         return Paths(
             states=dict(zip(names, columns, strict=False)),

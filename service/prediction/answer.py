@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from functools import cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 from bnode.posterior.contents import read_contents
 from bnode.posterior.ensemble import Ensemble
 from bnode.posterior.predictive import predict
+from bnode.posterior.series.chosen import SeriesDraws
 from bnode.posterior.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
 from bnode.service.prediction.examples import blaming, read_examples
@@ -30,6 +32,7 @@ from bnode.spec.series.job import is_dynamics
 
 # After this long, the pace shows whether the rest can be done in time.
 PACE_SECONDS = 10
+FEWER_EXAMPLES = "send fewer examples, name a GPU as the device"
 
 logger = logging.getLogger(__name__)
 
@@ -39,12 +42,10 @@ def answer(folder: Path, device: str) -> Refusal | None:
     try:
         task = Task.model_validate_json((folder / TASK_FILE).read_bytes())
         (folder / TASK_FILE).unlink()  # So that a task that kills the process is not tried again.
-        if _is_about_series(task):
-            from bnode.service.prediction.series import answer_series  # Numba is slow to import.
-
-            document = answer_series(task, folder).document()
+        if isinstance(draws := _choose_draws(task), SeriesDraws):
+            document = _predict_series(task, draws, folder)
         else:
-            document = _predict_examples(task, folder, device)
+            document = _predict_examples(task, draws, folder, device)
         text = json.dumps(document, allow_nan=False, separators=(",", ":"))
         (folder / ANSWER_FILE).write_text(text, "ascii")
     except Exception as error:
@@ -52,16 +53,17 @@ def answer(folder: Path, device: str) -> Refusal | None:
     return None
 
 
-def _is_about_series(task: Task) -> bool:
-    try:
-        source = task.draws if isinstance(task.draws, JobDraws) else read_contents(task.draws)
-    except ValueError as error:
-        raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None
-    return is_dynamics(source.spec)
+def _predict_series(task: Task, draws: SeriesDraws, folder: Path) -> dict[str, Any]:
+    from bnode.service.prediction.series import (
+        answer_series,  # SciPy's statistics are slow to import.
+    )
+
+    # Made after the first draw, whose time is mostly that of compiling.
+    watch = cache(lambda: watch_pace(task.seconds or math.inf, len(draws), "ask for earlier times"))
+    return answer_series(task, draws, folder, lambda share: watch()(share)).document()
 
 
-def _predict_examples(task: Task, folder: Path, device: str) -> dict[str, Any]:
-    draws = _choose_draws(task)
+def _predict_examples(task: Task, draws: Ensemble, folder: Path, device: str) -> dict[str, Any]:
     examples = read_examples(task, draws, folder)
     with blaming("inputs"):
         return predict(
@@ -75,7 +77,7 @@ def _predict_examples(task: Task, folder: Path, device: str) -> dict[str, Any]:
         ).document()
 
 
-def watch_pace(seconds: float, draws: int) -> Callable[[float], None]:
+def watch_pace(seconds: float, draws: int, mend: str = FEWER_EXAMPLES) -> Callable[[float], None]:
     """Gives up early on a task that would keep others waiting, only to run out of time."""
     started = time.monotonic()
 
@@ -84,19 +86,22 @@ def watch_pace(seconds: float, draws: int) -> Callable[[float], None]:
         if elapsed >= PACE_SECONDS and (expected := elapsed / share) > 1.5 * seconds:
             raise RefusedError(
                 HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-                f"These examples and {draws:,} draws would take about {expected:,.0f} s, and the "
-                f"limit is {seconds:g} s: send fewer examples, select fewer draws with thin, or "
-                "name a GPU as the device.",
+                f"With {draws:,} draws this would take about {expected:,.0f} s, and the limit is "
+                f"{seconds:g} s: {mend}, or select fewer draws with thin.",
             )
 
     return progress
 
 
-def _choose_draws(task: Task) -> Ensemble:
+def _choose_draws(task: Task) -> Ensemble | SeriesDraws:
+    def kind(spec: dict[str, Any]) -> type[Ensemble | SeriesDraws]:
+        return SeriesDraws if is_dynamics(spec) else Ensemble
+
     try:
         if isinstance(job := task.draws, JobDraws):
-            return Ensemble.of_job(job.stored, job.spec, job.warnings, task.choice)
-        return Ensemble.of_download(job, read_contents(job), task.choice)
+            return kind(job.spec).of_job(job.stored, job.spec, job.warnings, task.choice)
+        contents = read_contents(job)
+        return kind(contents.spec).of_download(job, contents, task.choice)
     except ValueError as error:
         raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None
 

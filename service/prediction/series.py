@@ -1,42 +1,35 @@
 """Answers a question to a dynamics job, inside the predictor."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 
 from bnode.data.uploads.limits import LimitError
-from bnode.posterior.contents import read_contents
 from bnode.posterior.series.bands import HELD_VALUES, predict
 from bnode.posterior.series.chosen import SeriesDraws
 from bnode.posterior.series.prediction import SeriesPrediction
 from bnode.posterior.series.question import Question
 from bnode.service.prediction import limits
-from bnode.service.prediction.task import BODY_FILE, JobDraws, RefusedError, Task
+from bnode.service.prediction.task import BODY_FILE, RefusedError, Task
 from bnode.spec.document import parse_json
 from bnode.spec.section import FieldError
 
 HOW = 'A dynamics job predicts at times: send JSON such as {"times": [1]}, or use `forecast`.'
 
 
-def answer_series(task: Task, folder: Path) -> SeriesPrediction:
+def answer_series(
+    task: Task, draws: SeriesDraws, folder: Path, progress: Callable[[float], None]
+) -> SeriesPrediction:
     try:
-        draws, question = _choose_draws(task), Question.read(_read_body(task, folder))
+        question = Question.read(_read_body(task, folder))
         limit = limits.ANSWER_NUMBERS if task.per_draw else HELD_VALUES
-        return predict(draws, question, task.level, task.per_draw, limit)
+        return predict(draws, question, task.level, task.per_draw, limit, progress)
     except LimitError as error:
         raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
     except FieldError as error:
         raise RefusedError(
             HTTPStatus.UNPROCESSABLE_ENTITY, str(error), error.key or "body"
         ) from None
-
-
-def _choose_draws(task: Task) -> SeriesDraws:
-    try:
-        if isinstance(job := task.draws, JobDraws):
-            return SeriesDraws.of_job(job.stored, job.spec, job.warnings, task.choice)
-        return SeriesDraws.of_download(job, read_contents(job), task.choice)
-    except ValueError as error:
-        raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None
 
 
 def _read_body(task: Task, folder: Path) -> object:
