@@ -16,11 +16,12 @@ from bnode.client import ApiError, ClientError
 from bnode.client.commands.forecast import parse_times
 from bnode.spec.resolve import merge
 from examples import forecast_plot
+from tests.dashboard.conftest import browser, visitor  # noqa: F401
 from tests.series.jobs import DECAY, TIMES, csv, example
 from tests.serving import until
 
 DATES = pd.Timestamp("2024-02-27") + pd.to_timedelta(TIMES, "D")
-JOB = DECAY | {
+JOB = merge(DECAY, {"model": {"states": {"lost": {"rate": "k * x", "initial": 0}}}}) | {
     "task": "dynamics",
     "data": {"dataset": "decay", "observe": {"x": "Level <b>"}, "validation": 0.25},
     "sampler": {"type": "nuts", "chains": 2},
@@ -94,7 +95,7 @@ def test_a_bad_question_is_refused_with_its_field(server, job, body, field, mess
 
 def test_an_answer_has_a_limit(server, job):
     with pytest.raises(ApiError, match="over the limit of 5,000,000") as caught:
-        server.client.forecast(job["id"], ["2025-01-01"] * 10_000, per_draw=True)
+        server.client.forecast(job["id"], ["2025-01-01"] * 5000, per_draw=True)
     assert caught.value.status == 413
 
 
@@ -104,9 +105,23 @@ def test_the_commands_check_report_and_forecast(server, job, tmp_path):
     assert "x.noise" in server.command("report", job["id"]).stdout
     path = server.client.download(job["id"], tmp_path / "draws.safetensors")
     printed = server.command("forecast", path, "2024-02-27", "--initial", "x=7", "--csv")
-    state, observation = csv_module.DictReader(printed.stdout.splitlines())
+    state, _, observation = csv_module.DictReader(printed.stdout.splitlines())
     assert (state["band"], float(state["lower"]), float(state["upper"])) == ("state", 7, 7)
     assert float(observation["lower"]) < 7 < float(observation["upper"])
+
+
+def test_the_dashboard_shows_fans_a_phase_portrait_and_marginals(server, job, visitor):  # noqa: F811
+    fan = server.client.report(job["id"])["trajectories"][0]["states"]["x"]
+    visitor.enter(server, f"jobs/{job['id']}/posterior")
+    *bands, median, observed, held_out = visitor.traces("x")
+    assert bands[0]["y"] == fan["observation"][-1] + fan["observation"][0][::-1]
+    assert median["y"] == fan["state"][2]
+    assert (observed["y"] + held_out["y"], len(held_out["y"])) == (fan["observed_values"], 3)
+    (bars,) = visitor.traces("k")
+    assert bars["x"][np.argmax(bars["y"])] == pytest.approx(0.6, abs=0.05)
+    plot = visitor.plot("Phase portrait")
+    paths = until(lambda: plot.evaluate("plot => plot.data"))
+    assert [path["x"] for path in paths] == fan["draws"]
 
 
 def test_a_range_of_times_includes_its_end_and_a_date_is_no_range():
@@ -117,7 +132,7 @@ def test_a_range_of_times_includes_its_end_and_a_date_is_no_range():
 
 
 def test_the_example_plots_the_data_within_the_bands(server, job):
-    (axes,) = forecast_plot.plot(server.client, job["id"]).axes
+    axes, _ = forecast_plot.plot(server.client, job["id"]).axes
     observed, median = axes.lines
     assert (len(axes.collections), len(observed.get_ydata())) == (2, len(TIMES))
     assert median.get_ydata()[0] == pytest.approx(5, abs=0.3)
