@@ -95,8 +95,8 @@ PRESETS: dict[str, Document] = {
         "data": {"dataset": "mnist", "batch_size": 128},
         "model": REFERENCE_MODEL,
         "prior": {"type": "normal", "scale": 1.0},
-        "sampler": _cycles(0.03, cycles=5, temperature=1.0, chains=4),
-        "run": {"epochs": 30, "thin": 40, "seed": 1},
+        "sampler": _cycles(0.03, cycles=10, temperature=1.0, chains=1),
+        "run": {"epochs": 60, "thin": 40, "seed": 1},
     },
     "mnist-best": {
         "name": "mnist-best",
