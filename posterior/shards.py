@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -71,7 +72,7 @@ def shard_name(first_draw: int, attempt: int) -> str:
     return f"{first_draw:010d}-{attempt}.safetensors"
 
 
-def block_checksums(content: bytes | bytearray) -> str:
+def block_checksums(content: bytes | memoryview) -> str:
     """The CRC-32 of each block, in hexadecimal."""
     view = memoryview(content)
     blocks = (view[start : start + BLOCK_BYTES] for start in range(0, len(view), BLOCK_BYTES))
@@ -82,7 +83,7 @@ class Encoded(NamedTuple):
     """A shard that has yet to be given its place among the others."""
 
     steps: list[int]
-    content: bytearray
+    content: memoryview
     sha256: str
     checksums: str
 
@@ -97,7 +98,9 @@ def encode_shard(manifest: DrawLayout, steps: list[int], draws: NDArray[np.float
     """`draws` are shaped [chain, draw, flat]."""
     shapes = {name: (*draws.shape[:2], *shape) for name, shape in manifest.parameters.items()}
     header = safetensors_header(shapes, SHARD_FORMAT | {"steps": json.dumps(steps)})
-    content, position = bytearray(len(header) + VALUE_BYTES * draws.size), len(header)
+    # Mapped, since malloc would keep freed shards, a few for every thread that had made one.
+    content = memoryview(mmap.mmap(-1, len(header) + VALUE_BYTES * draws.size))
+    position = len(header)
     content[:position] = header
     for columns in manifest.columns().values():
         values = draws[..., columns.start : columns.stop]

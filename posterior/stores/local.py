@@ -31,7 +31,7 @@ class LocalStore:
     def within(self, folder: str) -> "LocalStore":
         return LocalStore(self.root / folder)
 
-    def write(self, name: str, content: bytes | bytearray) -> None:
+    def write(self, name: str, content: bytes | memoryview) -> None:
         path, unfinished = self.root / name, self.root / f"{name}{UNFINISHED_SUFFIX}"
         with self._explaining("written"):
             _make_folder(path.parent)

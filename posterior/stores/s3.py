@@ -43,7 +43,7 @@ class S3Store:
     def within(self, folder: str) -> "S3Store":
         return S3Store(self.bucket, f"{self.prefix}{folder}/")
 
-    def write(self, name: str, content: bytes | bytearray) -> None:
+    def write(self, name: str, content: bytes | memoryview) -> None:
         with self._asking(WRITE_SECONDS) as client:
             client.put(
                 self.prefix + name,

@@ -23,7 +23,7 @@ class Store(Protocol):
 
     def within(self, folder: str) -> "Store": ...
 
-    def write(self, name: str, content: bytes | bytearray) -> None:
+    def write(self, name: str, content: bytes | memoryview) -> None:
         """Once it returns the file outlasts a crash. Otherwise it may be absent, old or empty."""
         ...
 

@@ -18,6 +18,7 @@ from bnode.service.circumstances import gather, load_unfamiliar
 from bnode.service.database import jobs
 from bnode.service.database.connection import Database
 from bnode.service.database.draws import stored_draws
+from bnode.service.devices import CPU
 from bnode.service.settings import Settings
 from bnode.spec.job import JobSpec
 from bnode.training.evaluation import Budget, assess
@@ -26,12 +27,13 @@ LIVE = Budget(final=False, draws=64, examples=500, unfamiliar_examples=250, quan
 # The first report comes soon, and each later one looks at twice the draws, up to the budget.
 FIRST_DRAWS = 4
 MIN_REST_SECONDS = 3.0
+# Rest for each second of work. A job's threads on the CPU all wait for one that has lost its core.
+REST, REST_BESIDE_CPU_JOB = 1, 12
 
 logger = logging.getLogger(__name__)
 
 
 def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
-    """After each it rests for at least as long as it worked."""
     settings = Settings.from_environment()
     database = Database(settings, patient=True)
     with database.reading() as session:
@@ -63,4 +65,7 @@ def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
             else:
                 reported = stored.count, budget
                 budget = replace(budget, draws=min(2 * budget.draws, LIVE.draws))
-        time.sleep(max(MIN_REST_SECONDS, time.monotonic() - started))
+        # The first reports are small, and most of their time is imports.
+        settled = job.device == CPU and budget.draws > 2 * FIRST_DRAWS
+        rest = REST_BESIDE_CPU_JOB if settled else REST
+        time.sleep(max(MIN_REST_SECONDS, rest * (time.monotonic() - started)))

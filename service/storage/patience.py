@@ -62,7 +62,7 @@ class PatientStore:
     def within(self, folder: str) -> "PatientStore":
         return replace(self, store=self.store.within(folder))
 
-    def write(self, name: str, content: bytes | bytearray) -> None:
+    def write(self, name: str, content: bytes | memoryview) -> None:
         self.patience.insist(partial(self.store.write, name, content))
 
     def read(self, name: str, start: int, stop: int) -> bytes:
