@@ -25,7 +25,7 @@ def variants(spec: Document) -> Iterator[tuple[str, Document]]:
     last_step = {"burn_in": spec["run"]["steps"] - 1, "thin": 1}
     chains = spec["sampler"]["chains"]
     yield (
-        f"Adam, {chains} networks",
+        f"Adam, {chains} network{'s' * (chains > 1)}",
         merge(spec, {"sampler": adam | {"chains": chains}, "run": last_step}),
     )
     layers = [layer for layer in spec["model"]["layers"] if layer["type"] != "ode"]

@@ -49,8 +49,9 @@ def predict(
     size = max(1, min(BLOCK_EXAMPLES, BLOCK_VALUES // math.prod(manifest.input_shape)))
     parts = []
     for start in range(0, len(inputs), size):
-        # Torch rounds bytes a little differently, and the source of an input must not matter.
-        block = torch.tensor(inputs[start : start + size], dtype=torch.float32, device=device)
+        # An array's type and strides change torch's rounding, yet its source must not matter.
+        copy = np.array(inputs[start : start + size], np.float32, order="C")
+        block = torch.from_numpy(copy).to(device)
         each = outputs(block, start)
         if isinstance(likelihood, Gaussian):
             shape = len(block), manifest.output_size
