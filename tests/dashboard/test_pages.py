@@ -122,12 +122,25 @@ def test_jobs_are_compared_and_their_names_stay_text_in_charts(visitor, idle, lo
     expect(page.locator(".hoverlayer .legendtext")).to_have_text([f"{MARKUP} : 0.5", "other : 2"])
 
 
-def test_a_clone_has_the_very_spec_of_its_original(visitor, idle):
-    original = RecordedJob(idle, run={"steps": 10, "seed": 2**63 - 1})
+@pytest.mark.parametrize(
+    ("run", "left_out", "said"),
+    [
+        ({"epochs": 10, "thin": 7}, {"steps", "burn_in"}, "leaves run.thin as written"),
+        ({"epochs": 10, "steps": 10, "burn_in": 2}, {"thin"}, "run.epochs is ignored"),
+    ],
+)
+def test_a_clone_resolves_to_its_original_and_its_length_can_be_edited(
+    visitor, idle, run, left_out, said
+):
+    original = RecordedJob(idle, run=run | {"seed": 2**63 - 1})
     page = visitor.enter(idle, f"jobs/{original.id}")
     visitor.press("Clone", "link")
     spec = json.loads(page.get_by_label("Spec", exact=True).input_value())
-    assert spec == idle.client.job(original.id)["spec"]
+    resolved = idle.client.job(original.id)["spec"]
+    assert idle.client.validate(spec)["spec"] == resolved
+    kept = {key: value for key, value in resolved["run"].items() if key not in left_out}
+    assert spec == resolved | {"run": kept}
+    expect(page.get_by_text(said)).to_be_visible()
 
 
 def test_a_token_signs_in_by_keyboard_until_it_is_revoked(visitor, idle, long_job):

@@ -63,7 +63,8 @@ export function specEditor(signal) {
 
   const header = element("header", element("h2", "What it would need"), submit);
   const outcome = element("section.card.sticky", header, findings);
-  return { input: card("Spec, in JSON", text), outcome, read, write };
+  const onInput = (listener) => text.addEventListener("input", listener);
+  return { input: card("Spec, in JSON", text), outcome, read, write, onInput };
 }
 
 function mistakes(error) {

@@ -4,6 +4,7 @@ import { get, jobPath } from "../../core/api.js";
 import { element } from "../../core/dom.js";
 import { poll } from "../../core/polling.js";
 import { loading } from "../../parts/states.js";
+import { cloneSpec } from "./clone.js";
 import { specEditor } from "./editor.js";
 import { startingPoint } from "./starting_point.js";
 
@@ -18,7 +19,7 @@ export function newJobPage({ query, signal }) {
     const [presets, datasets, cloned] = await Promise.all([
       get("presets", {}, signal),
       get("datasets", {}, signal),
-      original,
+      original && original.then(async (job) => ({ ...job, spec: await cloneSpec(job, signal) })),
     ]).finally(() => body.replaceChildren());
     const editor = specEditor(signal);
     const start = startingPoint({

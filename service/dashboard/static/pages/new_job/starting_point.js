@@ -5,6 +5,7 @@ import { element, show } from "../../core/dom.js";
 import { counted, shape } from "../../core/format.js";
 import { card, field } from "../../parts/blocks.js";
 import { notice } from "../../parts/states.js";
+import { cloneNotices } from "./clone.js";
 import { smallJob } from "./small_job.js";
 import { uploader } from "./upload.js";
 
@@ -50,9 +51,14 @@ export function startingPoint({ presets, datasets, cloned, query, editor }) {
   }
 
   function describe() {
-    const chosen = find(dataset.value);
-    show(about, chosen && summary(chosen));
+    explain();
     rememberInAddress({ preset: preset.value, dataset: dataset.value });
+  }
+
+  function explain() {
+    const [spec, chosen] = [editor.read(), find(dataset.value)];
+    if (!spec) return;
+    show(about, chosen && summary(chosen), preset.value === CLONE && cloneNotices(spec));
   }
 
   function adopt(uploaded) {
@@ -64,6 +70,7 @@ export function startingPoint({ presets, datasets, cloned, query, editor }) {
     changeData();
   }
 
+  editor.onInput(explain);
   const asked = query.get("preset");
   if (specs.has(asked) || asked === SMALL) preset.value = asked;
   start(find(query.get("dataset"))?.name);
