@@ -143,6 +143,18 @@ def test_a_clone_resolves_to_its_original_and_its_length_can_be_edited(
     expect(page.get_by_text(said)).to_be_visible()
 
 
+def test_a_table_with_no_target_is_no_problem_for_a_dynamics_spec(visitor, idle, tmp_path):
+    (path := tmp_path / "tank.csv").write_text("t,level,Notes\n0,4,\n1,3,\n2,2,\n3,1,\n")
+    problem = idle.client.upload(path)["problem"]
+    visitor.excuse("422")
+    page = visitor.enter(idle, "new?preset=small&dataset=tank")
+    doubt = page.locator(".notice.doubt", has_text=problem)
+    expect(doubt).to_be_visible()
+    spec = {"task": "dynamics", "data": {"dataset": "tank"}}
+    page.get_by_label("Spec", exact=True).fill(json.dumps(spec))
+    expect(doubt).to_be_hidden()
+
+
 def test_a_token_signs_in_by_keyboard_until_it_is_revoked(visitor, idle, long_job):
     page, token = visitor.page, idle.client.create_token("wall", read_only=True)["token"]
     visitor.excuse("401")

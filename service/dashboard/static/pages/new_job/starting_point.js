@@ -58,7 +58,8 @@ export function startingPoint({ presets, datasets, cloned, query, editor }) {
   function explain() {
     const [spec, chosen] = [editor.read(), find(dataset.value)];
     if (!spec) return;
-    show(about, chosen && summary(chosen), preset.value === CLONE && cloneNotices(spec));
+    const task = spec.task ?? specs.get(spec.preset)?.task;
+    show(about, chosen && summary(chosen, task), preset.value === CLONE && cloneNotices(spec));
   }
 
   function adopt(uploaded) {
@@ -82,7 +83,10 @@ function withData(spec, dataset) {
   return { ...spec, data: { ...spec.data, dataset } };
 }
 
-function summary({ splits, input_shape: inputShape, classes, target, guesses, problem }) {
+function summary({ splits, input_shape: inputShape, classes, target, guesses, problem }, task) {
+  const guessed = guesses.map((guess) => notice("plain", guess));
+  // The rest is of examples with a target. A dynamics job gives the columns roles of its own.
+  if (task === "dynamics") return guessed;
   const examples = Object.values(splits).reduce((sum, size) => sum + size, 0);
   const words = [
     counted(examples, "example"),
@@ -92,7 +96,7 @@ function summary({ splits, input_shape: inputShape, classes, target, guesses, pr
   ];
   return [
     examples > 0 && element("small", words.filter(Boolean).join(" · ")),
-    guesses.map((guess) => notice("plain", guess)),
+    guessed,
     problem && notice("doubt", problem),
   ];
 }
