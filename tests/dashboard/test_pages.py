@@ -121,6 +121,13 @@ def test_jobs_are_compared_and_their_names_stay_text_in_charts(visitor, idle, lo
     visitor.plot("Loss").hover()
     expect(page.locator(".hoverlayer .legendtext")).to_have_text([f"{MARKUP} : 0.5", "other : 2"])
 
+    twin = RecordedJob(idle, "other")
+    twin.take_steps(10)
+    page.goto(f"{idle.url}/#/compare?jobs={other.id},{twin.id}")
+    names = [f"{job.id[:6]} · other" for job in (other, twin)]
+    for place in (".chip", "[aria-label=Scores] th", ".chart:first-child .legend"):
+        expect(page.locator(f"{place} .name")).to_have_text(names)
+
 
 @pytest.mark.parametrize(
     ("run", "left_out", "said"),

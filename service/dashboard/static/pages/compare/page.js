@@ -14,6 +14,8 @@ import { jobLink } from "../../parts/job_labels.js";
 import { empty, loading } from "../../parts/states.js";
 import { differencesCard, scoresCard } from "./tables.js";
 
+const SHORT_ID = 6;
+
 export function comparePage({ query, signal }) {
   document.title = "Compare · bnode";
   const ids = [...new Set(query.get("jobs")?.split(",").filter(Boolean))];
@@ -46,9 +48,9 @@ export function comparePage({ query, signal }) {
         if (error.status !== 404) throw error;
       });
     const [recent, ...found] = await Promise.all([get("jobs", {}, signal), ...ids.map(find)]);
-    const jobs = found.filter(Boolean);
-    const chip = (id, index) => jobChip(ids, id, found[index], jobs.indexOf(found[index]));
-    show(chooser, ids.map(chip), adder(ids, recent.items));
+    const jobs = toldApart(found.filter(Boolean));
+    const chips = ids.map((id) => jobChip(ids, id, jobs));
+    show(chooser, chips, adder(ids, recent.items));
     await load([jobs, zoom.range]);
   });
 
@@ -59,7 +61,17 @@ function compare(ids) {
   go(withQuery("#/compare", { jobs: String(ids) }));
 }
 
-function jobChip(ids, id, job, place) {
+/** Jobs of one name get the start of their id. It comes first, as a long name loses its end. */
+function toldApart(jobs) {
+  const isShared = ({ id, name }) => jobs.some((other) => other.name === name && other.id !== id);
+  return jobs.map((job) =>
+    isShared(job) ? { ...job, name: `${job.id.slice(0, SHORT_ID)} · ${job.name}` } : job,
+  );
+}
+
+function jobChip(ids, id, jobs) {
+  const place = jobs.findIndex((job) => job.id === id);
+  const job = jobs[place];
   const onclick = () => compare(ids.filter((other) => other !== id));
   return element(
     "span.chip",
