@@ -122,11 +122,20 @@ def test_jobs_are_compared_and_their_names_stay_text_in_charts(visitor, idle, lo
     expect(page.locator(".hoverlayer .legendtext")).to_have_text([f"{MARKUP} : 0.5", "other : 2"])
 
     twin = RecordedJob(idle, "other")
-    twin.take_steps(10)
+    twin.take_steps(10, loss=-1)
     page.goto(f"{idle.url}/#/compare?jobs={other.id},{twin.id}")
     names = [f"{job.id[:6]} · other" for job in (other, twin)]
     for place in (".chip", "[aria-label=Scores] th", ".chart:first-child .legend"):
         expect(page.locator(f"{place} .name")).to_have_text(names)
+
+    loss = page.locator(".chart").first
+    log, hide = (loss.get_by_role("button", name=name) for name in ("log", names[1]))
+    expect(log).to_be_disabled()
+    hide.click()
+    log.click()
+    visitor.traces("Loss", until="plot.layout.yaxis.type === 'log'")
+    hide.click()
+    visitor.traces("Loss", until="plot.layout.yaxis.type === 'linear'")
 
 
 @pytest.mark.parametrize(

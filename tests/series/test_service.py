@@ -122,6 +122,11 @@ def test_the_dashboard_shows_fans_a_phase_portrait_and_marginals(server, job, vi
     plot = visitor.plot("Phase portrait")
     paths = until(lambda: plot.evaluate("plot => plot.data"))
     assert [path["x"] for path in paths] == fan["draws"]
+    visitor.press("Live", "link")
+    for words in ("−log density, per observation", "calls a solve lately"):
+        visitor.page.get_by_text(words).wait_for()
+    visitor.press("Clone", "link")
+    visitor.page.get_by_text("were worked out from its data").wait_for()
 
 
 def test_a_range_of_times_includes_its_end_and_a_date_is_no_range():

@@ -57,11 +57,21 @@ export class Chart {
       this.#logarithmic = !this.#logarithmic;
       this.draw(this.#figure);
     };
-    const pressed = { "aria-pressed": String(this.#logarithmic), title: "Logarithmic scale" };
+    const disabled = this.#hasNegatives();
+    const state = {
+      "aria-pressed": String(this.#logarithmic && !disabled),
+      title: disabled ? "A logarithmic scale cannot show values below zero" : "Logarithmic scale",
+      disabled,
+    };
     return [
       element("div", element("h3", title), note && element("small", note)),
-      offersLog && element("button.quiet.toggle", { ...pressed, onclick }, "log"),
+      offersLog && element("button.quiet.toggle", { ...state, onclick }, "log"),
     ];
+  }
+
+  #hasNegatives() {
+    const isNegative = ({ traces }) => traces.some(({ y }) => y?.some((value) => value < 0));
+    return this.#figure.curves.some((curve) => this.#isShown(curve) && isNegative(curve));
   }
 
   #entry(curve) {
@@ -101,7 +111,8 @@ export class Chart {
     const named = ({ name = "", traces }) =>
       traces.map((trace) => ({ ...trace, name: plainLabel(name) }));
     const traces = this.#figure.curves.filter((curve) => this.#isShown(curve)).flatMap(named);
-    const manner = { zoomable: Boolean(this.#onZoom), logarithmic: this.#logarithmic };
+    const logarithmic = this.#logarithmic && !this.#hasNegatives();
+    const manner = { zoomable: Boolean(this.#onZoom), logarithmic };
     const size = { width: this.#plot.clientWidth, height: this.#plot.clientHeight };
     // A copy, because Plotly writes the range that is dragged over into what it was given.
     const layout = structuredClone({ ...layoutOf(this.#figure, manner), ...size });

@@ -32,9 +32,21 @@ const METRICS = {
   host_rss_bytes: { ...BYTES, title: "Host memory", note: "Resident in the worker", ofJob: true },
 };
 
-export function describeMetric(name) {
+// A dynamics job has no examples, and under NUTS no batches.
+const DYNAMICS_NOTES = {
+  loss: "−log density, per observation",
+  nfe: "Of the rates, in an average solve",
+  rejected_steps: "In an average solve",
+  grad_norm: "Of the log density, per observation",
+};
+
+/** `jobs` are those in the chart. It has no note if theirs would differ. */
+export function describeMetric(name, jobs = []) {
   const unlisted = name.endsWith("_bytes") ? { ...BYTES, ofJob: true } : PLAIN;
-  return METRICS[name] ?? { ...unlisted, title: phrase(name) };
+  const metric = METRICS[name] ?? { ...unlisted, title: phrase(name) };
+  const noteOf = ({ spec }) => (spec.task === "dynamics" && DYNAMICS_NOTES[name]) || metric.note;
+  const notes = [...new Set(jobs.map(noteOf))];
+  return { ...metric, note: notes.length === 1 ? notes[0] : null };
 }
 
 export function inOrder(names) {

@@ -97,7 +97,7 @@ function overlays(jobs, series, axis) {
   const names = inOrder(series.flatMap(({ values }) => Object.keys(values)));
   const isShown = (name) => !name.startsWith("gpu_") || name === "gpu_peak_bytes";
   return names.filter(isShown).map((metric) => {
-    const { format, convert, ...figure } = describeMetric(metric);
+    const { format, convert, ...figure } = describeMetric(metric, jobs);
     const curves = jobs.flatMap(({ id, name }, index) => {
       const look = { key: id, name, colour: colour(index), format, convert };
       return metric in series[index].values ? [metricCurve(series[index], metric, look)] : [];

@@ -14,6 +14,7 @@ const AXIS = { hoverformat: ".4~g" };
 
 export function pathsSection({ signal }) {
   const [choices, grid] = [element("div.pair"), chartGrid(signal)];
+  grid.element.classList.add("filling");
   const section = element("div.stack", choices, grid.element);
   const chosen = { series: 0, across: 0, up: 1 };
   let trajectories = [];

@@ -70,10 +70,13 @@ function solverAnswer(job, { values: { nfe, rejected_steps: rejected } }) {
   }
   const tenth = Math.ceil(nfe.length / 10);
   const [early, late] = [mean(nfe.slice(0, tenth)), mean(nfe.slice(-tenth))];
-  const rejections = mean(rejected?.slice(-tenth)) / (job.spec.data.batch_size ?? 1);
+  // A dynamics job records the mean of its solves' rejections, and any other job its batch's sum.
+  const [each, summed] =
+    job.spec.task === "dynamics" ? ["a solve", 1] : ["an example", job.spec.data.batch_size];
+  const rejections = mean(rejected?.slice(-tenth)) / summed;
   const detail =
-    `${number(late)} calls an example lately, ${number(early)} at first. ` +
-    (rejections ? `${number(rejections)} steps rejected an example.` : "No steps rejected lately.");
+    `${number(late)} calls ${each} lately, ${number(early)} at first. ` +
+    (rejections ? `${number(rejections)} steps rejected ${each}.` : "No steps rejected lately.");
   const struggles = late > CALLS_GROWTH * early || rejections > REJECTIONS_PER_CALL * late;
   return { tone: struggles ? "doubt" : "good", word: struggles ? "Struggling" : "At ease", detail };
 }

@@ -15,7 +15,7 @@ export function figuresOf({ job, chains, stored, cap, report, axis }) {
   const layout = { shapes: burnIn(job, axis) };
   const [loss, ...rest] = inOrder(Object.keys(chains[0].values))
     .filter(isCharted)
-    .map((name) => ({ ...describeMetric(name), curves: chainCurves(name, chains), layout }));
+    .map((name) => ({ ...describeMetric(name, [job]), curves: chainCurves(name, chains), layout }));
   const marked = {
     ...loss,
     curves: [...loss.curves, keptDraws(stored), ...divergences(report)],
