@@ -138,25 +138,23 @@ def test_jobs_are_compared_and_their_names_stay_text_in_charts(visitor, idle, lo
     visitor.traces("Loss", until="plot.layout.yaxis.type === 'linear'")
 
 
-@pytest.mark.parametrize(
-    ("run", "left_out", "said"),
-    [
-        ({"epochs": 10, "thin": 7}, {"steps", "burn_in"}, "leaves run.thin as written"),
-        ({"epochs": 10, "steps": 10, "burn_in": 2}, {"thin"}, "run.epochs is ignored"),
-    ],
-)
-def test_a_clone_resolves_to_its_original_and_its_length_can_be_edited(
-    visitor, idle, run, left_out, said
-):
-    original = RecordedJob(idle, run=run | {"seed": 2**63 - 1})
-    page = visitor.enter(idle, f"jobs/{original.id}")
-    visitor.press("Clone", "link")
-    spec = json.loads(page.get_by_label("Spec", exact=True).input_value())
-    resolved = idle.client.job(original.id)["spec"]
-    assert idle.client.validate(spec)["spec"] == resolved
-    kept = {key: value for key, value in resolved["run"].items() if key not in left_out}
-    assert spec == resolved | {"run": kept}
-    expect(page.get_by_text(said)).to_be_visible()
+def test_a_clone_resolves_to_its_original_and_its_length_can_be_edited(visitor, idle):
+    def clone(run, left_out, said):
+        original = idle.client.job(RecordedJob(idle, run=run | {"seed": 2**63 - 1}).id)
+        page = visitor.enter(idle, f"jobs/{original['id']}")
+        visitor.press("Clone", "link")
+        spec = json.loads(page.get_by_label("Spec", exact=True).input_value())
+        assert idle.client.validate(spec)["spec"] == original["spec"]
+        kept = {key: value for key, value in original["spec"]["run"].items() if key not in left_out}
+        assert spec == original["spec"] | {"run": kept}
+        expect(page.get_by_text(said)).to_be_visible()
+        return spec, original["total_steps"]
+
+    clone({"epochs": 10, "steps": 10, "burn_in": 2}, {"thin"}, "run.epochs is ignored")
+    spec, steps = clone({"epochs": 10, "thin": 7}, {"steps", "burn_in"}, "leaves run.thin as")
+    spec["run"]["epochs"] = 30
+    longer = idle.client.validate(spec)["spec"]["run"]
+    assert (longer["steps"], longer["burn_in"]) == (3 * steps, 3 * steps // 2)
 
 
 def test_a_table_with_no_target_is_no_problem_for_a_dynamics_spec(visitor, idle, tmp_path):
