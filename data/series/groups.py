@@ -1,4 +1,7 @@
-"""Rows that share a time pass for replicates, though a column with no role may tell them apart."""
+"""Rows pass for one series, though a column with no role may tell separate runs apart."""
+
+import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,18 +11,30 @@ from bnode.spec.section import FieldError
 from bnode.spec.series.dataset import SeriesData
 
 MAX_COLUMNS = 50
+MIN_ROWS_OF_A_RUN = 2
+RUN_NAME = re.compile(
+    r"(.*[ _.])?(series|run|experiment|trial|batch|replicate|subject|patient|id)"
+    r"([ _.]?(id|no|number))?",
+    re.IGNORECASE,
+)
 
 
 def mind_groups(table: SeriesTable, data: SeriesData) -> list[str]:
-    """Raises a FieldError for such a column, or gives a note if the job says what to observe."""
+    """Notes on such a column. Raises a FieldError if the job cannot go on without its role."""
+    taken = {data.time, data.series, data.variable, data.value, *data.observe.values()}
+    taken |= {each.column for each in data.inputs.values()}
+    unused = [each for each in table.columns.values() if each.name not in taken][:MAX_COLUMNS]
+    return _mind_shared_times(table, data, unused) or _mind_joined_runs(table, data, unused)
+
+
+def _mind_shared_times(table: SeriesTable, data: SeriesData, unused: Sequence[Column]) -> list[str]:
+    """Rows of one time are taken for replicates only if the job says what to observe."""
     keys = np.array([table.cells[name] for name in (data.time, data.series, data.variable) if name])
     rows = np.flatnonzero(~np.isnan(keys).any(axis=0))
     _, moments, repeats = np.unique(keys[:, rows], axis=1, return_inverse=True, return_counts=True)
     if len(repeats) == len(rows):
         return []
-    taken = {data.time, data.series, data.variable, data.value, *data.observe.values()}
-    taken |= {each.column for each in data.inputs.values()}
-    for column in [each for each in table.columns.values() if each.name not in taken][:MAX_COLUMNS]:
+    for column in unused:
         cells = table.cells[column.name][rows]
         kinds, groups = np.unique(cells, return_inverse=True)
         parted = len(np.unique(moments.ravel() * len(kinds) + groups)) > len(repeats)
@@ -38,3 +53,28 @@ def _names_groups(column: Column, kinds: Floats, most_at_a_time: int) -> bool:
     """A measurement takes more values than there are rows at one time, and a run's number not."""
     numbers_runs = len(kinds) <= most_at_a_time and not np.isnan(kinds).any()
     return column.type == "text" or column.identifies or numbers_runs
+
+
+def _mind_joined_runs(table: SeriesTable, data: SeriesData, unused: Sequence[Column]) -> list[str]:
+    if data.series is not None:
+        return []
+    return [
+        f"Column {column.name!r} looks like the label of {count:,} separate runs, which are joined "
+        "into one series with one initial state. If they are separate, set data.series to it."
+        for column in unused
+        if (count := _count_runs(column, table.cells[column.name], table.cells[str(data.time)])) > 1
+    ][:1]
+
+
+def _count_runs(column: Column, cells: Floats, times: Floats) -> int:
+    """0 unless it looks like a label. Remarks are sparse, and conditions come and go."""
+    filled = ~np.isnan(cells)
+    kinds, sizes = np.unique(cells[filled], return_counts=True)
+    if filled.mean() <= 0.5 or np.median(sizes) < MIN_ROWS_OF_A_RUN:
+        return 0
+    if RUN_NAME.fullmatch(column.name) and (column.values or column.type == "number"):
+        return len(kinds)
+    numbered = column.type == "number" and np.array_equal(kinds, 1 + np.arange(len(kinds)))
+    orders = cells[filled], cells[filled][times[filled].argsort(kind="stable")]
+    unbroken = any(np.count_nonzero(np.diff(order)) < len(kinds) for order in orders)
+    return len(kinds) if unbroken and (column.values or numbered) else 0

@@ -83,6 +83,26 @@ def test_a_column_that_parts_rows_of_one_time_is_never_silently_ignored(table):
     assert "taken for replicates" in resolved.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "labels", "warns"),
+    [
+        ("tank", "aaabbbccc", True),
+        ("tank", "111222333", True),
+        ("Run ID", "757575999", True),
+        ("weather", "aabbaabba", False),
+        ("remark", ["", "open", "open", "", "", "", "shut", "shut", ""], False),
+        ("heater", "000055555", False),
+        ("site", "aaaaaaaaa", False),
+    ],
+)
+def test_runs_at_different_times_are_not_joined_in_silence(name, labels, warns):
+    table = csv(**{name: labels}, time=range(9), x=np.arange(9) / 7)
+    warnings = prepare(table, {"data": {"observe": ["x"]}})[0].warnings
+    assert [f"{name!r} looks like the label of 3" in each for each in warnings] == [True] * warns
+    if warns:
+        assert not prepare(table, {"data": {"series": name}})[0].warnings
+
+
 def test_unnamed_row_numbers_are_no_state_and_a_misspelt_variable_is_mentioned():
     assert {row[2] for row in cells(b'time,x,""\n0,5,1\n1,6,2\n')} == {"x"}
     table = b"time,what,value\n0,x,1\n1,x,2\n2,x.,3\n"
