@@ -1,6 +1,7 @@
 """How the command prints data sets."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.filesize import decimal
 from rich.table import Column, Table
@@ -10,6 +11,9 @@ from bnode.client.documents import Dataset
 from bnode.service.redaction import printable
 
 MOST_LISTED = 30
+ROLES_HEADING = "For a classification or regression job only, not for `task: dynamics`:"
+# The server lists its guesses at a table's target and features among those at how to read it.
+ROLE_GUESS = re.compile(r"[Ss]et (data\.target|data\.features|`likelihood)|one feature for each")
 
 
 def show_datasets(datasets: Iterable[Dataset]) -> None:
@@ -46,19 +50,33 @@ def show_dataset(dataset: Dataset) -> None:
         "examples": ", ".join(f"{count:,} {split}" for split, count in dataset["splits"].items()),
         "columns": _listed([f"{column['name']} ({column['type']})" for column in columns]),
         "missing": _listed(gaps),
+    }
+    roles = {
         "input": dataset["input_shape"] and f"{dataset['input_shape']} {dataset['input_dtype']}",
         "target": dataset["target"],
         "classes": _classes(dataset),
         "values": not dataset["classes"] and dataset["target_size"],
     }
+    guesses, problem = dataset["guesses"], dataset["problem"]
+    if not columns:
+        _show_part(facts | roles, guesses, problem)
+        return
+    _show_part(facts, [guess for guess in guesses if not ROLE_GUESS.search(guess)], None)
+    console().print(f"\n{ROLES_HEADING}")
+    _show_part(roles, list(filter(ROLE_GUESS.search, guesses)), problem, "Such a job")
+
+
+def _show_part(
+    facts: Mapping[str, object], guesses: Sequence[str], problem: str | None, job: str = "A job"
+) -> None:
     screen = console()
     for title, fact in facts.items():
         if fact:
             screen.print(f"{title:<10} {printable(str(fact))}")
-    for guess in dataset["guesses"]:
+    for guess in guesses:
         screen.print(f"Guess: {guess}", style="yellow")
-    if dataset["problem"]:
-        screen.print(f"A job will be refused as it stands: {dataset['problem']}", style="red")
+    if problem:
+        screen.print(f"{job} will be refused as it stands: {problem}", style="red")
 
 
 def _classes(dataset: Dataset) -> str:

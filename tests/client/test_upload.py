@@ -6,6 +6,7 @@ import pytest
 
 from bnode.client import ClientError
 from bnode.client.commands.datasets import parse_options
+from bnode.client.dataset_display import show_dataset
 from tests.data.idx_files import write_mnist
 from tests.data.uploading import picture
 from tests.serving import COMMAND
@@ -22,6 +23,20 @@ def test_a_table_is_uploaded_shown_and_deleted(server, tmp_path):
     assert "[b]old" in server.command("datasets").stdout
     server.command("datasets", "[b]old", "--delete")
     assert "Unknown data set" in server.command("datasets", "[b]old").stderr
+
+
+@pytest.mark.parametrize(
+    ("last", "words"),
+    [("", ["Such a job will be refused"]), ("9", ["target     x", "The target is", "one feature"])],
+)
+def test_a_tables_roles_are_said_not_to_concern_dynamics(server, tmp_path, capsys, last, words):
+    rows = [f"2024-01-0{day};{'ab'[day % 2]};{day if day < 9 else last}" for day in range(1, 10)]
+    (path := tmp_path / f"days{last}.csv").write_text("\n".join(["when;kind;x", *rows]))
+    show_dataset(server.client.upload(path))
+    general, roles = capsys.readouterr().out.split("a classification or regression job only")
+    assert all(each in roles for each in words)
+    assert "Guess: The separator" in general
+    assert not any(each in general for each in ("target", "feature", "likelihood", "refused"))
 
 
 def test_a_folder_is_uploaded_with_no_server_running(tmp_path):
