@@ -48,7 +48,7 @@ class SeriesRequest(_SeriesJob):
     preset: str | None = None
     """Supplies defaults that the other keys override."""
     sampler: SeriesSampler | None = None
-    """By default NUTS, or SGHMC for a large model."""
+    """By default, and if it has no `type`, NUTS, or SGHMC for a large model."""
     run: RunRequest = RunRequest()
 
 

@@ -8,9 +8,8 @@ from pydantic import ValidationError
 from bnode.spec.job import Run, RunRequest
 from bnode.spec.limits import check_document
 from bnode.spec.presets import Document
-from bnode.spec.resolve import apply_preset
+from bnode.spec.resolve import apply_preset, merge
 from bnode.spec.run_length import settle_run
-from bnode.spec.sampling import Sghmc
 from bnode.spec.section import FieldError, Mistake, Section, SpecError
 from bnode.spec.series.dataset import SeriesData, SeriesInfo
 from bnode.spec.series.defaults import neural_ode, settle_states
@@ -58,9 +57,14 @@ def examine_series(document: object, describe: Describe) -> ResolvedSeries:
     try:
         check_document(document)
         merged = apply_preset(document)
-        request = SeriesRequest.model_validate(merged)
+        untyped = _untyped_sampler(merged)
+        typed = merged if untyped is None else merge(merged, {"sampler": None})
+        request = SeriesRequest.model_validate(typed)
         info = _describe(request, describe)
         model = _settle_model(request.model, info)
+        if request.sampler is None:
+            merged = merge(merged, {"sampler": _usual_sampler(request, model, info, untyped or {})})
+            request = SeriesRequest.model_validate(merged)
         sampler = _settle_sampler(request, model, info)
         run = _settle_run(request.run, sampler, model, cast(Document, document).get("run", ()))
     except ValidationError as error:
@@ -102,12 +106,27 @@ def _by_default(section: AnySection, **defaults: object) -> AnySection:
     return section.model_copy(update={key: defaults[key] for key in unset})
 
 
+def _untyped_sampler(document: object) -> Document | None:
+    """Its keys can be checked only once the model's size has settled the type."""
+    sampler = document.get("sampler") if isinstance(document, dict) else None
+    return sampler if isinstance(sampler, dict) and "type" not in sampler else None
+
+
+def _usual_sampler(
+    request: SeriesRequest, model: SeriesModel, info: SeriesInfo, written: Document
+) -> Document:
+    if model.parameter_count(len(info.courses)) > SMALL_MODEL or request.data.batch_size:
+        return {"type": "sghmc", "chains": 4} | written
+    if "step_size" in written:
+        message = "NUTS, the default, finds its own: remove this, or set sampler.type, as to sghmc."
+        raise FieldError("sampler.step_size", message)
+    return {"type": "nuts"} | written
+
+
 def _settle_sampler(request: SeriesRequest, model: SeriesModel, info: SeriesInfo) -> SeriesSampler:
     parameters = model.parameter_count(len(info.courses))
     sampler, batch_size = request.sampler, request.data.batch_size
-    if sampler is None:
-        small = parameters <= SMALL_MODEL and batch_size is None
-        sampler = Nuts(type="nuts") if small else Sghmc(type="sghmc", chains=4)
+    assert sampler is not None
     if batch_size and batch_size > len(info.courses):
         message = f"A batch is of whole series, and there are {len(info.courses)}: lower this."
         raise FieldError("data.batch_size", message)

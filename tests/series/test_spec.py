@@ -36,6 +36,19 @@ def test_a_large_model_gets_a_stochastic_gradient_sampler():
 
 
 @pytest.mark.parametrize(
+    ("data", "keys", "expected"),
+    [
+        ({}, {"target_acceptance": 0.95}, {"type": "nuts", "chains": 4}),
+        ({}, {"chains": 2}, {"type": "nuts", "mass": "dense"}),
+        ({"batch_size": 1}, {"step_size": 0.5}, {"type": "sghmc", "chains": 4}),
+    ],
+)
+def test_a_sampler_without_a_type_is_the_default_one(data, keys, expected):
+    sampler = prepare(DECAY_TABLE, DECAY | {"data": data, "sampler": keys})[0].spec.sampler
+    assert sampler.model_dump().items() >= (keys | expected).items()
+
+
+@pytest.mark.parametrize(
     "document",
     [{}, DECAY, *({"preset": name, "data": it["data"]} for name, it in SERIES_PRESETS.items())],
 )
@@ -104,6 +117,8 @@ def test_a_networks_scales_follow_the_units_of_the_data_and_of_its_place_in_the_
         (DECAY | {"run": {"steps": 5, "burn_in": 5}}, "run.burn_in: No draw would be kept"),
         (DECAY | {"sampler": {"type": "adam"}}, "sampler.type: Unknown type 'adam'"),
         (DECAY | {"sampler": {"type": "nuts"}, "data": {"batch_size": 1}}, "NUTS needs all"),
+        (DECAY | {"sampler": {"chains": 0}}, "sampler.chains: This should be greater"),
+        (DECAY | {"sampler": {"step_size": 1}}, "sampler.step_size: NUTS, the default, finds"),
         (DECAY | {"task": "dynamic"}, "task: This should be 'dynamics'"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",
