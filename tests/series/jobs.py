@@ -82,7 +82,7 @@ class SeriesJob(Job):
         return np.array([draw[name] for draw in self.stored.read(range(self.stored.count))], float)
 
     def predict(self, times=None, level=0.9, per_draw=False, **question):
-        draws = SeriesDraws.of_job(self.stored, self.spec.model_dump(), [], Choice())
+        draws = SeriesDraws.of_job(self.stored, self.spec.model_dump(), self.warnings, Choice())
         return predict(
             draws, Question.read(as_document({"times": times} | question)), level, per_draw
         )

@@ -39,7 +39,7 @@ def test_nuts_finds_a_closed_form_posterior_with_its_bands_and_its_held_out_scor
     job = SeriesJob(LINE_TABLE, merge(LINE, {"data": {"validation": {"after": 6}}}), tmp_path).run()
     mean, covariance = exact_line(TIMES <= 6)
     assert_matches(job, mean, covariance, 0.1)
-    assert job.report.verdict.status == "converged"
+    assert (job.report.verdict.status, job.warnings) == ("converged", [])
     assert job.report.parameters["b"].mean == pytest.approx(job.draws("b").mean())
 
     def predictive(times, noise):
@@ -94,7 +94,7 @@ def test_a_solve_that_fails_is_a_rejected_proposal_and_a_failed_forecast_is_coun
     forecast = job.predict([0.5, 2], per_draw=True)
     assert forecast.failed_draws == (job.draws("k") > 0.5).sum()
     assert np.isnan(forecast.states["x"].draws).sum(axis=0).tolist() == [0, forecast.failed_draws]
-    assert "the solve ended early" in forecast.warnings[0]
+    assert "the solve ended early" in forecast.warnings[-1]
 
 
 @pytest.mark.parametrize(
@@ -107,6 +107,13 @@ def test_a_solve_that_fails_is_a_rejected_proposal_and_a_failed_forecast_is_coun
 def test_a_job_that_cannot_move_says_why(tmp_path, changes, message):
     with pytest.raises(JobError, match=message):
         SeriesJob(DECAY_TABLE, merge(DECAY, changes), tmp_path).run()
+
+
+def test_a_job_that_has_not_converged_warns_its_forecasts(tmp_path):
+    crawling = {"type": "sgld", "chains": 2, "step_size": 1e-9}
+    job = SeriesJob(DECAY_TABLE, DECAY | {"sampler": crawling, "run": {"steps": 100}}, tmp_path)
+    assert job.run().report.verdict.status == "not_converged"
+    assert "After 100 steps the sampling had not converged" in job.predict([1]).warnings[-1]
 
 
 def test_a_model_that_cannot_follow_its_data_is_called_a_poor_fit(tmp_path):

@@ -25,8 +25,6 @@ from bnode.spec.series.job import Nuts, SeriesSpec
 from bnode.training.series.chain import Chain
 from bnode.training.series.probing import check_tolerance, trace
 
-# The findings that also become warnings of the job, and so travel with its downloaded draws.
-WARNINGS = ("flat_fit", "stuck_draws", "divergences", "check_failed")
 MIN_DRAWS, HELD_BYTES, HELD_VALUES = 200, 256 << 20, 4_000_000
 CHARTED_SERIES, CHARTED_HELD_OUT = 6, 3
 

@@ -24,12 +24,13 @@ from bnode.training.quarantine import Quarantine
 from bnode.training.series import checkpoints
 from bnode.training.series.chain import Chain, Stream, generator_of
 from bnode.training.series.crew import Crew
-from bnode.training.series.evaluation import FINAL, LIVE, WARNINGS, Budget, assess
+from bnode.training.series.evaluation import FINAL, LIVE, Budget, assess
 from bnode.training.series.langevin_chain import LangevinChain, find_step_size
 from bnode.training.series.loop import Loop
 from bnode.training.series.nuts_chain import NutsChain
 from bnode.training.series.target import Target
 from bnode.training.series.warm_start import WarmStart
+from bnode.training.series.warning import lasting_warnings
 
 ENGINE_REASON = "a dynamics job's field, its Tsit5 and their adjoint are compiled for the CPU"
 # The chains wait for a provisional report, so it takes at most a tenth of their time.
@@ -88,9 +89,8 @@ def fit_series(
         crew.check()
         logger.info("Stored %d draws; scoring them", stored.count)
         evaluation = report(spec.run.steps, FINAL)
-        for finding in evaluation.verdict.findings:
-            if finding.code in WARNINGS:
-                observer.warn(f"{finding.message} {finding.advice}")
+        for warning in lasting_warnings(evaluation.verdict, spec.run.steps):
+            observer.warn(warning)
         return stored, evaluation
     return stored, None
 
