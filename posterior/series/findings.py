@@ -9,12 +9,17 @@ from bnode.posterior.judging.verdict import conclude, gaps
 from bnode.posterior.report.diagnostics import Diagnostics, Mixing
 from bnode.posterior.report.series import ParameterSummary, SeriesScores, Transitions
 from bnode.posterior.report.verdict import Finding, Status, Verdict
+from bnode.posterior.series.bounds import bound_findings
 from bnode.spec.series.job import Nuts, SeriesSpec
 
 # A path whose error is this share of a constant's has explained nothing.
 FLAT = 0.95
 GRAVE_DIVERGING_SHARE, NOTABLE_DEPTH_SHARE = 0.05, 0.1
 LONGER = "Raise run.steps and run.burn_in"
+FREE_THE_BOUND = "See first to the prior's bound that the draws pile up against."
+ADD_A_TERM = (
+    "The rates may lack a term, which a network can supply, or the noise may be of another type."
+)
 
 Scores = Mapping[str, SeriesScores]
 
@@ -26,7 +31,13 @@ def judge(
     diagnostics: Diagnostics,
     final: bool,
 ) -> Verdict:
-    findings = [*_fit(scores), *_solver(diagnostics), *gaps(diagnostics, final)]
+    bounds = list(bound_findings(spec.model, parameters))
+    findings = [
+        *bounds,
+        *_fit(scores, bool(bounds)),
+        *_solver(diagnostics),
+        *gaps(diagnostics, final),
+    ]
     if mixing := diagnostics.mixing:
         findings += [*_mixing(mixing, parameters, final), *convergence.one_chain(mixing)]
     if diagnostics.transitions:
@@ -42,7 +53,7 @@ def judge(
     )
 
 
-def _fit(scores: Scores) -> Iterator[Finding]:
+def _fit(scores: Scores, at_bound: bool) -> Iterator[Finding]:
     states = scores["train"].states
     if flat := [name for name, each in states.items() if 0 < FLAT * each.blind_rmse < each.rmse]:
         yield Finding(
@@ -59,8 +70,7 @@ def _fit(scores: Scores) -> Iterator[Finding]:
             code="overconfident",
             status=Status.CONVERGED_WITH_CAVEATS,
             message=f"90% bands hold only {held.coverage:.0%} of the held-out observations.",
-            advice="The rates may lack a term, which a network can supply, or the noise may be of "
-            "another type.",
+            advice=FREE_THE_BOUND if at_bound else ADD_A_TERM,
         )
     if held.failed_draws:
         yield Finding(

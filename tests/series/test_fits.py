@@ -87,6 +87,7 @@ def test_a_solve_that_fails_is_a_rejected_proposal_and_a_failed_forecast_is_coun
     job = SeriesJob(csv(time=[0, 1], x=[1, 2]), {"model": model}, tmp_path).run()
     assert stats.kstest(job.draws("k")[::8], "uniform").pvalue > 0.01
     assert job.draws("k").max() <= 1 + 1e-5
+    assert "prior_bound" not in job.findings
     transitions = job.report.diagnostics.transitions
     assert transitions.failed_solves == transitions.diverging
     assert transitions.diverging[0] == job.metrics["diverging"][1000:].sum() > 0
@@ -107,6 +108,24 @@ def test_a_solve_that_fails_is_a_rejected_proposal_and_a_failed_forecast_is_coun
 def test_a_job_that_cannot_move_says_why(tmp_path, changes, message):
     with pytest.raises(JobError, match=message):
         SeriesJob(DECAY_TABLE, merge(DECAY, changes), tmp_path).run()
+
+
+@pytest.mark.parametrize(
+    ("prior", "words"),
+    [
+        ({"type": "uniform", "lower": 0, "upper": 0.4}, "k at its upper bound of 0.4"),
+        (normal(lower=0.8), "k at its lower bound of 0.8"),
+        ({"type": "uniform", "lower": 0, "upper": 1}, None),
+    ],
+)
+def test_a_parameter_pressed_against_its_bound_is_reported(tmp_path, prior, words):
+    model = {"states": {"x": {"rate": "-k * x", "noise": {"scale": 0.1}}}}
+    short = {"data": {"validation": 0.5}, "sampler": {"chains": 1}, "run": {"steps": 400}}
+    document = {"model": model | {"parameters": {"k": prior}}} | short
+    job = SeriesJob(DECAY_TABLE, document, tmp_path).run()
+    assert ("prior_bound" in job.findings) == bool(words)
+    assert not words or any(words in warning for warning in job.warnings)
+    assert not any("lack a term" in finding.advice for finding in job.findings.values())
 
 
 def test_a_job_that_has_not_converged_warns_its_forecasts(tmp_path):

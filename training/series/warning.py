@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bnode.posterior.report.verdict import Status, Verdict
 
-WARNINGS = ("flat_fit", "stuck_draws", "divergences", "check_failed")
+WARNINGS = ("flat_fit", "prior_bound", "stuck_draws", "divergences", "check_failed")
 
 
 def lasting_warnings(verdict: Verdict, steps: int) -> Iterator[str]:
