@@ -16,9 +16,16 @@ from bnode.spec.presets import PRESETS, Document
 from bnode.spec.run_length import resolve_run
 from bnode.spec.sampling import Optimiser
 from bnode.spec.section import FieldError, Mistake, SpecError
+from bnode.spec.series.dataset import SeriesData
+from bnode.spec.series.model import SeriesModel
 
 Describe = Callable[[Data, TargetKind], DatasetInfo]
 """Raises a ValueError if the data set cannot be used in that way."""
+
+DYNAMICS_KEYS = {
+    "model": set(SeriesModel.model_fields),
+    "data": SeriesData.model_fields.keys() - Data.model_fields.keys(),
+}
 
 
 class Resolved(NamedTuple):
@@ -64,6 +71,7 @@ def examine(document: object, describe: Describe) -> Resolved:
     try:
         check_document(document)
         merged = apply_preset(document)
+        _check_task(merged)
         request = JobRequest.model_validate(merged)
         dataset = _describe(request, describe)
         check_out_of_distribution(request.data, dataset, describe)
@@ -98,6 +106,17 @@ def apply_preset(document: object) -> object:
             "preset", f"Unknown preset {name!r:.60}: choose from {', '.join(PRESETS)}."
         )
     return merge(PRESETS[name], document)
+
+
+def _check_task(document: object) -> None:
+    """Held to a network's keys, a dynamics job would get many errors, and none with the cause."""
+    parts = document if isinstance(document, dict) else {}
+    if isinstance(model := parts.get("model"), dict) and "layers" in model:
+        return
+    for section, keys in DYNAMICS_KEYS.items():
+        if isinstance(part := parts.get(section), dict) and (found := sorted(keys & part.keys())):
+            message = f"Only a dynamics job has {section}.{found[0]}: add `task: dynamics`."
+            raise FieldError("task", message)
 
 
 def _describe(request: JobRequest, describe: Describe) -> DatasetInfo:

@@ -15,6 +15,8 @@ Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 # The union tag of a step size that is a mapping. Every other mapping is tagged by its `type`.
 SCHEDULE_TAG = "schedule"
+_MAPPING = "This should be a mapping of keys to values"
+QUOTE_IT = 'Inside {...}, put an expression with a comma in quotes, as in {rate: "max(x, 0)"}.'
 
 
 class FieldError(ValueError):
@@ -42,6 +44,8 @@ class Section(BaseModel):
                 keys = ", ".join(cls.model_fields)
                 # JSON can spell half a surrogate pair, which no reply could then encode.
                 name = str(key)[:60].encode(errors="backslashreplace").decode()
+                if values[key] is None and any(map(_is_cut_short, values.values())):
+                    guess = f" {QUOTE_IT}"
                 raise FieldError(name, f"Unknown key.{guess} The keys here are: {keys}.")
         return values
 
@@ -79,6 +83,15 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
+def not_a_mapping(value: object, example: str) -> FieldError:
+    return FieldError("", f"{_MAPPING}, as in {example}; it is {value!r:.60}.")
+
+
+def _is_cut_short(value: object) -> bool:
+    """As YAML leaves an expression that it has split at a comma."""
+    return isinstance(value, str) and value.count("(") > value.count(")")
+
+
 def _is_whole(value: object) -> bool:
     return isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
 
@@ -97,8 +110,13 @@ def _mistake(details: ErrorDetails, document: object) -> Mistake:
                 f"Unknown type {context['tag']!r:.60}: choose from {context['expected_tags']}."
             )
             return Mistake(f"{path}.type", message)
-        case "model_type" | "model_attributes_type":
-            expectation = "This should be a mapping of keys to values"
+        case "model_attributes_type":
+            # Only a union that is told apart by its `type` gives this error.
+            name = details["input"]
+            example = f"{name:.60}" if isinstance(name, str) and name.isidentifier() else "NAME"
+            expectation = f"{_MAPPING}, as in {{type: {example}}}"
+        case "model_type":
+            expectation = _MAPPING
         case "list_type":
             expectation = "This should be a list, written like [a, b]"
         case _:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from bnode.spec.section import FieldError, Positive, Section
+from bnode.spec.section import FieldError, Positive, Section, not_a_mapping
 from bnode.spec.series.expression import Call, parse, walk
 from bnode.spec.series.priors import (
     NUMBER,
@@ -45,6 +45,16 @@ class Noise(Section):
     degrees_of_freedom: Annotated[float, Field(gt=1, le=1e6)] | None = None
     """For `student_t`. By default 4."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _show_mapping(cls, value: Any) -> Any:
+        if isinstance(value, dict | cls):
+            return value
+        if type(value) in (int, float):
+            raise not_a_mapping(value, f"{{scale: {value!r:.60}}}")
+        known = value in get_args(cls.model_fields["type"].annotation)
+        raise not_a_mapping(value, f"{{type: {value if known else 'lognormal'}}}")
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.type == "poisson" and self.scale is not None:
@@ -70,6 +80,14 @@ class State(Section):
     """For an observed state. By default normal, with an inferred scale."""
     scale: Positive | None = None
     """Its usual size, of which `solver.atol` is a share. By default from the data."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _show_mapping(cls, value: Any) -> Any:
+        if isinstance(value, dict | cls):
+            return value
+        rate = value if isinstance(value, str) and len(value) <= 60 else "-k * x"
+        raise not_a_mapping(value, f"{{rate: {rate!r}}}")
 
 
 class Network(Section):

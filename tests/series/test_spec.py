@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from bnode.spec.resolve import merge
+from bnode.spec.resolve import examine, merge
+from bnode.spec.section import SpecError
 from bnode.spec.series.presets import SERIES_PRESETS
 from tests.series.jobs import DECAY, DECAY_TABLE, TIMES, csv, normal, prepare, refusal
 
@@ -119,6 +120,12 @@ def test_a_networks_scales_follow_the_units_of_the_data_and_of_its_place_in_the_
         (DECAY | {"sampler": {"type": "nuts"}, "data": {"batch_size": 1}}, "NUTS needs all"),
         (DECAY | {"sampler": {"chains": 0}}, "sampler.chains: This should be greater"),
         (DECAY | {"sampler": {"step_size": 1}}, "sampler.step_size: NUTS, the default, finds"),
+        (with_state(noise="poisson"), "x.noise: This should be a mapping of keys to values, as in"),
+        (with_state(noise="poisson"), "as in {type: poisson}"),
+        (with_state(noise=0.5), "as in {scale: 0.5}"),
+        (with_model(states={"x": "-k*x"}), "as in {rate: '-k*x'}"),
+        (DECAY | {"sampler": "nuts"}, "as in {type: nuts}"),
+        (with_state(**{"rate": "-k * max(x", "0)": None}), "with a comma in quotes"),
         (DECAY | {"task": "dynamic"}, "task: This should be 'dynamics'"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",
@@ -130,3 +137,9 @@ def test_a_mistake_is_named_with_its_field(document, message):
 def test_an_observation_that_its_noise_cannot_explain_is_named_with_its_time():
     table = b"date,x\n2024-01-01,3\n2024-01-05,0\n"
     assert "unlike 0 at 2024-01-05" in refusal(table, with_state(noise={"type": "lognormal"}))
+
+
+@pytest.mark.parametrize("document", [DECAY, {"data": {"dataset": "mine", "variable": "what"}}])
+def test_a_dynamics_job_without_its_task_is_told_just_that(document):
+    with pytest.raises(SpecError, match=r"^task: Only a dynamics job .* `task: dynamics`\.$"):
+        examine(document, describe=None)
