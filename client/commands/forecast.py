@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from bnode.client.commands.arguments import AsJson, Chains, FirstDraw, StopDraw,
 from bnode.client.errors import ClientError
 
 MAX_RANGE = 1_000_000
+DATE_RANGE = re.compile(r"\d{4}-\d\d-\d\d.*:\d{4}-\d\d-\d\d")
 
 app = typer.Typer()
 
@@ -22,7 +24,9 @@ Assignments = list[str] | None
 @app.command()
 def forecast(
     source: Annotated[str, typer.Argument(help="A job's id, or a downloaded safetensors file.")],
-    times: Annotated[list[str], typer.Argument(help="Numbers, dates, or FIRST:LAST:STEP.")],
+    times: Annotated[
+        list[str], typer.Argument(help="Numbers, dates, or for numbers only FIRST:LAST:STEP.")
+    ],
     series: Annotated[str | None, typer.Option(help="Which, if the job has several.")] = None,
     initial: Annotated[Assignments, typer.Option(help="As in --initial hare=30")] = None,
     inputs: Annotated[Assignments, typer.Option("--input", help="As in --input dose=2")] = None,
@@ -62,6 +66,11 @@ def forecast(
 
 def parse_times(text: str) -> list[float | str]:
     """Whatever is not a number or a range is left for the job to read as a date."""
+    if DATE_RANGE.match(text):
+        raise ClientError(
+            f"FIRST:LAST:STEP is for numbers only, unlike {text!r}: list each date, as in "
+            "2024-03-04 2024-03-04T12:00."
+        )
     try:
         first, *rest = map(float, text.split(":"))
     except ValueError:

@@ -119,11 +119,14 @@ def _values_of_a_draw(spec: SeriesSpec, question: Question) -> int:
 def _doubts(
     spec: SeriesSpec, course: Course, times: Floats, paths: Paths, draws: int
 ) -> Iterator[str]:
+    outcome = (
+        "From there on the bands are those of the other draws, and so too narrow."
+        if len(paths.failures) < draws
+        else "No draw reached the last time, so the bands end where the last one failed: check "
+        "any initial values and inputs that you gave, or ask for earlier times."
+    )
     for status, count in Counter(paths.failures).items():
-        yield (
-            f"For {count} of {draws} draws the solve ended early: {CAUSES[status]}. From there on "
-            "the bands are those of the other draws, and so too narrow."
-        )
+        yield f"For {count} of {draws} draws the solve ended early: {CAUSES[status]}. {outcome}"
     for name, knots in course.inputs.items():
         follows = spec.data.inputs[name].interpolation == "linear" and len(knots.times) > 1
         if follows and (times > knots.times[-1]).any():

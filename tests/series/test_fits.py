@@ -96,6 +96,8 @@ def test_a_solve_that_fails_is_a_rejected_proposal_and_a_failed_forecast_is_coun
     assert forecast.failed_draws == (job.draws("k") > 0.5).sum()
     assert np.isnan(forecast.states["x"].draws).sum(axis=0).tolist() == [0, forecast.failed_draws]
     assert "the solve ended early" in forecast.warnings[-1]
+    assert "the other draws" in forecast.warnings[-1]
+    assert "No draw reached the last time" in job.predict([1], initial={"x": 1e9}).warnings[-1]
 
 
 @pytest.mark.parametrize(

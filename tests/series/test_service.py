@@ -134,6 +134,8 @@ def test_a_range_of_times_includes_its_end_and_a_date_is_no_range():
     assert parse_times("2024-01-01T12:30") == ["2024-01-01T12:30"]
     with pytest.raises(ClientError, match="FIRST:LAST:STEP"):
         parse_times("5:1:1")
+    with pytest.raises(ClientError, match="for numbers only"):
+        parse_times("2024-03-04:2024-03-06:12")
 
 
 def test_the_example_plots_the_data_within_the_bands(server, job):
