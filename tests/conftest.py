@@ -47,7 +47,7 @@ def _private_settings(tmp_path_factory):
 @pytest.fixture(scope="session")
 def test_data():
     if not (folder := os.environ.get("BNODE_TEST_DATA")):
-        pytest.skip("set BNODE_TEST_DATA to a folder that holds mnist/")
+        pytest.skip("set BNODE_TEST_DATA to a folder of real data, as docs/development.md says")
     return Path(folder)
 
 
