@@ -34,8 +34,9 @@ SHUTDOWN_SECONDS = 5
 class Server(uvicorn.Server):
     """Listens from the moment that it is made, and answers once it is run."""
 
-    def __init__(self, settings: Settings, host: str, port: int) -> None:
-        self._service = open_service(settings)
+    def __init__(self, settings: Settings, host: str, port: int, *, spare: bool = True) -> None:
+        """`spare` keeps a worker waiting for the first GPU, which only pays from the second job."""
+        self._service, self._spare = open_service(settings), spare
         self._listener = _listen(host, port)
         self.token = self._service.token
         authority = f"[{host}]" if ":" in host else host
@@ -54,7 +55,7 @@ class Server(uvicorn.Server):
     def run_until_stopped(self, *, scheduling: bool = True) -> None:
         """Running jobs go on after it returns, and the next server finds them."""
         service = self._service
-        executor = executor_for(service)
+        executor = executor_for(service, spare=self._spare)
         scheduler = Scheduler(service.settings, service.database, executor, service.hardware)
         with (
             closing(service.database),
@@ -107,11 +108,10 @@ def open_service(settings: Settings) -> Service:
     return Service(settings, database, cluster or hardware, predictors, token)
 
 
-def executor_for(service: Service) -> Executor:
+def executor_for(service: Service, *, spare: bool = True) -> Executor:
     if isinstance(service.hardware, Hardware):
-        return LocalExecutor(
-            service.settings, service.hardware, next(iter(service.hardware.gpus), None)
-        )
+        first_gpu = next(iter(service.hardware.gpus), None)
+        return LocalExecutor(service.settings, service.hardware, first_gpu if spare else None)
     return RayExecutor(service.settings, service.hardware)
 
 

@@ -1,7 +1,6 @@
 """Tsit5 in plain PyTorch: any field, any device, and the statement that the kernels follow.
 
 The whole batch goes through the field together, but each sample has its own time and step size.
-A sample that has finished takes steps of length zero until the others have too.
 
 While a CUDA graph is being captured nothing can be read back, so the loop runs for exactly
 `max_steps`. A sample that has not arrived by then comes out as NaN, as does the gradient after a
@@ -10,7 +9,6 @@ trial step that was not finite. The same call outside the graph gives the result
 
 import math
 from functools import partial
-from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -18,86 +16,43 @@ from torch.utils.checkpoint import checkpoint
 
 from bnode.solvers import control
 from bnode.solvers.capture import is_capturing
-from bnode.solvers.errors import Status, failure
 from bnode.solvers.options import Options
+from bnode.solvers.pace import Pace
 from bnode.solvers.pinning import pin_weights
 from bnode.solvers.solution import Outcome
-from bnode.solvers.span import Field, Span, equal_steps
-from bnode.solvers.step import Advance, Step, take_step
-from bnode.solvers.tableau import TSIT5
+from bnode.solvers.span import Field, Span
+from bnode.solvers.step import Step, take_step
 
 
 def solve(
-    field: Field, y0: Tensor, span: Span, options: Options, advance: Advance | None = None
-) -> Outcome:
-    """`advance` may stand in for `take_step`."""
-    controller: control.Controller
-    if options.step_size is None:
-        controller = control.AdaptiveController(span.length, options.rtol, options.atol)
-    else:
-        count = equal_steps(span.length, options.step_size)
-        controller = control.FixedController(span.length, count)
-    return integrate(field, y0, span, options, controller, advance)
-
-
-def integrate(
     field: Field,
     y0: Tensor,
     span: Span,
     options: Options,
-    controller: control.Controller,
-    advance: Advance | None = None,
+    controller: control.Controller | None = None,
 ) -> Outcome:
-    def fail(status: Status, sample: int) -> NoReturn:
-        time = span.time_at(float(elapsed[sample]))
-        raise failure(
-            status, field=field, y0=y0, sample=sample, time=time, max_steps=options.max_steps
-        )
-
+    """`controller` stands in for the one that the options ask for."""
     rate = span.in_elapsed_time(pin_weights(field) if options.checkpoint else field)
-    advance = advance or partial(take_step, rate)
+    advance = partial(take_step, rate)
     if options.checkpoint:
         advance = partial(checkpoint, advance, use_reentrant=False)
 
-    elapsed = y0.new_zeros(len(y0))
-    end = elapsed + span.length
-    state, slope = y0, rate(elapsed, y0)
-    size = controller.first_size(rate, state, slope)
-    accepted = rejected = torch.zeros_like(elapsed, dtype=torch.int32)
-    interior = _InteriorOutputs(span, y0)
-    active, blind = elapsed < end, is_capturing(y0)
-
-    for _ in range(options.max_steps):
-        stop = torch.where(active & (elapsed + control.STRETCH * size < end), elapsed + size, end)
-        step = advance(elapsed, stop, state, slope)
+    pace, interior = Pace(field, y0, span, options, controller), _InteriorOutputs(span, y0)
+    state, slope = y0, rate(y0.new_zeros(len(y0)), y0)
+    for start, stop in pace.steps(rate, slope):
+        step = advance(start, stop, state, slope)
         error = control.error_norm(step.error, state, step.after, options.rtol, options.atol)
-        accept, size = controller.judge(elapsed, stop, error)
-        if not blind and step.after.requires_grad and error.isnan().any():
+        accept = pace.judge(error)
+        if not pace.blind and step.after.requires_grad and error.isnan().any():
             # Masking is not enough: backward would multiply the discarded NaN by zero.
-            step = advance(elapsed, torch.where(accept, stop, elapsed), state, slope)
-
-        accepted, rejected = accepted + (active & accept), rejected + (active & ~accept)
+            step = advance(start, torch.where(accept, stop, start), state, slope)
         interior.collect(step, accept)
-        elapsed = torch.where(accept, stop, elapsed)
         state = torch.where(control.per_sample(accept, state), step.after, state)
         slope = torch.where(control.per_sample(accept, state), step.slopes[-1], slope)
 
-        active = elapsed < end
-        if blind:
-            continue
-        if not active.any():
-            break
-        if (stalled := active & (size < control.min_step(elapsed, span.length))).any():
-            sample = _first(stalled)
-            fail(Status.NON_FINITE if error[sample].isnan() else Status.STEP_UNDERFLOW, sample)
-    else:
-        if not blind:
-            fail(Status.STEP_LIMIT, _first(active))
-        state = state.masked_fill(control.per_sample(active, state), math.nan)
-
-    ys = torch.cat([y0[None], interior.states(), state[None]])
-    nfe = 1 + controller.setup_calls + TSIT5.calls_per_step * (accepted + rejected)
-    return Outcome(ys, nfe, accepted, rejected)
+    if pace.blind:
+        state = state.masked_fill(control.per_sample(pace.active, state), math.nan)
+    return Outcome(torch.cat([y0[None], interior.states(), state[None]]), *pace.counts())
 
 
 class _InteriorOutputs:
@@ -123,7 +78,3 @@ class _InteriorOutputs:
             return initial
         outputs, samples, states = map(torch.cat, zip(*self._pieces, strict=True))
         return initial.index_put((outputs, samples), states)
-
-
-def _first(mask: Tensor) -> int:
-    return int(mask.nonzero()[0])

@@ -1,6 +1,6 @@
 """One Tsit5 step in PyTorch operations, with its error estimate and dense output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -29,10 +29,6 @@ class Step(NamedTuple):
         for weight, slope in zip(weights.unbind(dim=1), self.slopes, strict=True):
             state = torch.addcmul(state, per_sample(weight, state), slope[samples])
         return state
-
-
-Advance = Callable[[Tensor, Tensor, Tensor, Tensor], Step]
-"""`take_step`, once it has its field."""
 
 
 def take_step(rate: Field, start: Tensor, stop: Tensor, state: Tensor, slope: Tensor) -> Step:

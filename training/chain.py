@@ -41,6 +41,7 @@ class Chain:
     def __init__(self, spec: JobSpec, network: Network, dynamics: Dynamics, number: int) -> None:
         self._spec, self.network, self._dynamics = spec, network, dynamics
         self._weights = FlatWeights(network)
+        self._parameters = [weight for weight in network.parameters() if weight.requires_grad]
         self._fused = FusedNetwork(network)
         self.position = self._weights.values
         self.blocks = list(network.ode_blocks().values())
@@ -72,7 +73,7 @@ class Chain:
         if self._spec.data.augment.enabled:
             inputs = augment(inputs, self._spec.data.augment, self.generator)
         loss = self._fused.mean_loss(inputs, labels, self.generator)
-        gradient = self._dynamics.gradient(self._weights.gradient(loss), self.position)
+        gradient = self._dynamics.gradient(self._loss_gradient(loss), self.position)
         state = self._kernel.step(self._state, gradient, step_size, self.generator)
 
         outcome = loss.detach(), gradient, state.position, self._solver_counts()
@@ -98,6 +99,13 @@ class Chain:
         self.generator.set_state(snapshot.generator)
         self._loss_limit.fill_(snapshot.loss_limit)
         self.halvings = snapshot.halvings
+
+    def _loss_gradient(self, loss: Tensor) -> Tensor:
+        if self._spec.sampler.chains > 1:  # They leave each other no idle room to fill.
+            return self._weights.gradient(loss)
+        with self._fused.sideline.open():
+            parts = torch.autograd.grad(loss, self._parameters)
+        return torch.cat([part.flatten() for part in parts])
 
     def _solver_counts(self) -> Tensor:
         if not self.blocks:

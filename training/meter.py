@@ -22,7 +22,10 @@ class Meter(Protocol):
         ...
 
     def read_round(self) -> None:
-        """Call after launching a round's last step, so that slow readings overlap its work."""
+        """Call after launching a round's last step, so that slow readings overlap its work.
+
+        It returns when the device has finished the round.
+        """
         ...
 
     def collect(self, applied: int) -> Columns:
@@ -62,7 +65,7 @@ class CudaMeter:
         self._process, self._hidden_bytes = psutil.Process(), hidden_bytes
         self._rows: list[tuple[int, int, int, int]] = []
         self._nvml_device = _nvml_device()
-        self.read_round()
+        self._read_process()
         if math.isnan(self._process_bytes):
             warn(
                 "NVML does not list this process, as happens in some containers, so "
@@ -82,6 +85,18 @@ class CudaMeter:
         self._rows.append((resident, allocated["current"], reserved["current"], peak))
 
     def read_round(self) -> None:
+        self._read_process()
+        self._table, self._rows = np.array(self._rows, dtype=np.float64), []
+        self._seconds = np.array([_seconds_between(*pair) for pair in pairwise(self._marks)])
+
+    def collect(self, applied: int) -> Columns:
+        self._marks = [self._marks[applied]]
+        return dict(zip(self.BYTES, self._table[:applied].T, strict=True)) | {
+            "step_seconds": self._seconds[:applied],
+            "gpu_process_bytes": np.full(applied, self._process_bytes, dtype=np.float64),
+        }
+
+    def _read_process(self) -> None:
         self._process_bytes = math.nan
         if self._nvml_device is not None:
             with contextlib.suppress(pynvml.NVMLError):
@@ -89,14 +104,10 @@ class CudaMeter:
                     if process.pid == os.getpid() and process.usedGpuMemory is not None:
                         self._process_bytes = process.usedGpuMemory
 
-    def collect(self, applied: int) -> Columns:
-        marks = self._marks[: applied + 1]
-        rows = np.array(self._rows, dtype=np.float64)[:applied]
-        self._marks, self._rows = [marks[-1]], []
-        return dict(zip(self.BYTES, rows.T, strict=True)) | {
-            "step_seconds": np.array([a.elapsed_time(b) for a, b in pairwise(marks)]) / 1000,
-            "gpu_process_bytes": np.full(applied, self._process_bytes, dtype=np.float64),
-        }
+
+def _seconds_between(start: torch.cuda.Event, end: torch.cuda.Event) -> float:
+    end.synchronize()
+    return start.elapsed_time(end) / 1000
 
 
 def _timestamp() -> torch.cuda.Event:

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from bnode.solvers.fused import plan
+from bnode.solvers.fused import headers
 from bnode.solvers.fused.driver import device_obstacle, load_kernels
 
 METRICS = ("loss", "grad_norm", "nfe", "rejected_steps")
@@ -22,7 +22,9 @@ BLOCKS, THREADS = 32, 1024
 @dataclass(frozen=True)
 class ReviewProgram:
     def sources(self) -> dict[str, str]:
-        return plan.sources_around(SOURCE, plan.declare({"BLOCKS": BLOCKS, "THREADS": THREADS}, {}))
+        return headers.sources_around(
+            SOURCE, headers.declare({"BLOCKS": BLOCKS, "THREADS": THREADS}, {})
+        )
 
 
 def review(

@@ -59,4 +59,5 @@ def side_by_side(device: torch.device, tasks: Sequence[Callable[[], Result]]) ->
 
 @cache
 def _lanes(device: torch.device) -> list[torch.cuda.Stream]:
-    return [torch.cuda.Stream(device) for _ in range(CHAINS_AT_ONCE)]
+    # Urgent, so that a sideline gets only what these leave.
+    return [torch.cuda.Stream(device, priority=-1) for _ in range(CHAINS_AT_ONCE)]

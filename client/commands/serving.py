@@ -49,7 +49,7 @@ def run(spec: Spec, overrides: Overrides = None, output: Output = None, home: Ho
     document = read_spec(spec, overrides or ())
     if output:
         _check_output(output)
-    server = Server(Settings.from_environment(home), "127.0.0.1", 0)
+    server = Server(Settings.from_environment(home), "127.0.0.1", 0, spare=False)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with server.in_background(), Client(server.url, server.token) as client:
         job_id = client.submit(document)["id"]

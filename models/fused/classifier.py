@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bnode.solvers.dense import Dense
-from bnode.solvers.fused import plan
+from bnode.solvers.fused import headers
 from bnode.solvers.fused.driver import load_kernels
 
 SOURCE = Path(__file__).parents[1] / "kernels" / "classifier.cu"
@@ -25,18 +25,18 @@ class ClassifierProgram:
     @classmethod
     def of(cls, layer: Dense) -> Self | None:
         """None if the kernels do not cover this layer."""
-        small = layer.out_features <= plan.WARP and layer.weight.numel() <= MAX_WEIGHTS
+        small = layer.out_features <= headers.WARP and layer.weight.numel() <= MAX_WEIGHTS
         covered = small and layer.activation == "none"
         return cls(layer.in_features, layer.out_features) if covered else None
 
     @property
     def weight_blocks(self) -> int:
-        return plan.ceil_div(self.features + 1, plan.WARP)
+        return headers.ceil_div(self.features + 1, headers.WARP)
 
     def sources(self) -> dict[str, str]:
         sizes = {"FEATURES": self.features, "CLASSES": self.classes}
-        constants = plan.declare(sizes | {"WEIGHT_BLOCKS": self.weight_blocks}, {})
-        return plan.sources_around(SOURCE, constants)
+        constants = headers.declare(sizes | {"WEIGHT_BLOCKS": self.weight_blocks}, {})
+        return headers.sources_around(SOURCE, constants)
 
     def mean_loss(self, layer: Dense, features: Tensor, labels: Tensor) -> Tensor:
         given = features.contiguous(), layer.weight, layer.bias, labels.long().contiguous()
@@ -45,7 +45,7 @@ class ClassifierProgram:
 
     def launch(self, name: str, blocks: int, features: Tensor, *rest: Tensor | int) -> None:
         kernels = load_kernels(self, features.device)
-        kernels.launch(name, (blocks, 1), self.classes * plan.WARP, features, *rest)
+        kernels.launch(name, (blocks, 1), self.classes * headers.WARP, features, *rest)
 
 
 class _MeanLoss(torch.autograd.Function):

@@ -11,9 +11,10 @@ from torch.autograd.function import once_differentiable
 
 from bnode.models.fused.conv_pool import ConvPool
 from bnode.models.layers.simple import Conv
-from bnode.solvers.fused import plan
+from bnode.solvers.fused import headers
 from bnode.solvers.fused.driver import load_kernels
 from bnode.solvers.fused.launches import sum_rows
+from bnode.solvers.fused.sideline import Sideline
 
 SOURCE = Path(__file__).parents[1] / "kernels" / "conv_pool.cu"
 THREADS = 512
@@ -39,17 +40,17 @@ class ConvPoolProgram(ConvPool):
     def sources(self) -> dict[str, str]:
         spare_threads = max(1, THREADS // (self.inputs * self.outputs))
         integers = {name.upper(): value for name, value in asdict(self).items()} | {
-            "ACTIVATION": plan.ACTIVATION_CODES[self.activation.upper()],
+            "ACTIVATION": headers.ACTIVATION_CODES[self.activation.upper()],
             "THREADS": THREADS,
-            "WINDOW_LANES": min(plan.WARP, 1 << (spare_threads.bit_length() - 1)),
+            "WINDOW_LANES": min(headers.WARP, 1 << (spare_threads.bit_length() - 1)),
             "SHARED_BYTES": self.shared_bytes,
         }
-        return plan.sources_around(SOURCE, plan.declare(integers, {}))
+        return headers.sources_around(SOURCE, headers.declare(integers, {}))
 
-    def apply(self, conv: Conv, images: Tensor) -> Tensor:
+    def apply(self, conv: Conv, aside: Sideline, images: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
             return self.forward(images.contiguous(), conv.weight, conv.bias, None)
-        pooled: Tensor = _ConvPool.apply(self, images.contiguous(), conv.weight, conv.bias)
+        pooled: Tensor = _ConvPool.apply(self, aside, images.contiguous(), conv.weight, conv.bias)
         return pooled
 
     def forward(
@@ -67,10 +68,15 @@ class ConvPoolProgram(ConvPool):
 class _ConvPool(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, program: ConvPoolProgram, images: Tensor, weight: Tensor, bias: Tensor
+        ctx: Any,
+        program: ConvPoolProgram,
+        aside: Sideline,
+        images: Tensor,
+        weight: Tensor,
+        bias: Tensor,
     ) -> Tensor:
         winners = images.new_empty(len(images), program.outputs, *program.windows, 2)
-        ctx.program = program
+        ctx.program, ctx.aside = program, aside
         ctx.save_for_backward(images, weight, winners)
         return program.forward(images, weight, bias, winners)
 
@@ -79,9 +85,9 @@ class _ConvPool(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         images, weight, _ = saved = ctx.saved_tensors
         sums = images.new_empty(min(len(images), MAX_BLOCKS), weight.numel() + len(weight))
-        images_gradient = torch.empty_like(images) if ctx.needs_input_grad[1] else None
+        images_gradient = torch.empty_like(images) if ctx.needs_input_grad[2] else None
         passes = 1 if images_gradient is None else 2
         given = *saved, gradient.contiguous(), len(images)
         ctx.program.launch("conv_pool_backward", passes, *given, sums, images_gradient)
-        kernels = load_kernels(ctx.program, images.device)
-        return None, images_gradient, *sum_rows(kernels, sums, [weight.shape, weight.shape[:1]])
+        kernels, shapes = load_kernels(ctx.program, images.device), [weight.shape, weight.shape[:1]]
+        return None, None, images_gradient, *sum_rows(kernels, sums, shapes, ctx.aside)

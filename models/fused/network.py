@@ -14,9 +14,11 @@ from bnode.models.layers.ode import OdeBlock
 from bnode.models.layers.simple import Conv
 from bnode.models.likelihoods import Categorical
 from bnode.models.network import Network
-from bnode.solvers.cpu.coverage import LEAKS
+from bnode.solvers.cpu.coverage import LEAKS, covers
 from bnode.solvers.dense import Dense
 from bnode.solvers.fused.driver import device_obstacle, max_shared_bytes
+from bnode.solvers.fused.engine import solve_onward
+from bnode.solvers.fused.sideline import Sideline
 from bnode.spec import layers as spec
 from bnode.spec.dataset import Scaling, Shape
 
@@ -31,6 +33,8 @@ class FusedNetwork:
 
     def __init__(self, network: Network) -> None:
         self._network, self.device = network, network.gain.device
+        self.sideline = Sideline(self.device)
+        """Open it around a backward pass to let the weights' gradients run beside the rest."""
         self.stages: dict[int, Stage] = {}
         """By the number of their first layer."""
         layers, index = list(network.layers), 0
@@ -72,13 +76,16 @@ class FusedNetwork:
         program = ConvPoolProgram(**asdict(sizes), activation=conv.activation)
         if device_obstacle(self.device) or program.shared_bytes > max_shared_bytes(self.device):
             return None
-        return partial(program.apply, conv)
+        return partial(program.apply, conv, self.sideline)
 
     def _single(self, layer: nn.Module) -> Stage:
-        if self.device.type == "cpu" and isinstance(layer, OdeBlock) and layer.has_compiled_step:
-            from bnode.solvers.cpu.stepper import Stepper  # Numba is slow to load.
+        if isinstance(layer, OdeBlock) and layer.can_be_fused():
+            return partial(layer, shortcut=partial(solve_onward, aside=self.sideline))
+        on_cpu = self.device.type == "cpu"
+        if isinstance(layer, OdeBlock) and on_cpu and covers(layer.field, layer.options):
+            from bnode.solvers.cpu import engine  # Numba is slow to load.
 
-            return partial(layer, stepper=Stepper)
+            return partial(layer, shortcut=engine.solve_onward)
         return layer
 
     def _fuse_head(self, head: nn.Module) -> Callable[[Tensor, Tensor], Tensor] | None:

@@ -15,7 +15,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.fused import plan
+from bnode.solvers.fused import headers
 from bnode.solvers.fused.driver import device_obstacle, load_kernels
 from bnode.spec import layers as spec
 from bnode.spec.dataset import Shape
@@ -63,12 +63,12 @@ class NormProgram:
             "GROUPS": self.groups,
             "GROUP_CHANNELS": self.group_channels,
             "PIXELS": self.pixels,
-            "NORM_ACTIVATION": plan.ACTIVATION_CODES[self.activation.upper()],
+            "NORM_ACTIVATION": headers.ACTIVATION_CODES[self.activation.upper()],
         }
-        return plan.sources_around(SOURCE, plan.declare(integers, {"EPSILON": EPSILON}))
+        return headers.sources_around(SOURCE, headers.declare(integers, {"EPSILON": EPSILON}))
 
     def launch(self, name: str, batch: Tensor, *arguments: Tensor | int) -> None:
-        blocks = plan.ceil_div(len(batch) * self.groups * plan.WARP, THREADS)
+        blocks = headers.ceil_div(len(batch) * self.groups * headers.WARP, THREADS)
         load_kernels(self, batch.device).launch(name, (blocks, 1), THREADS, batch, *arguments)
 
 

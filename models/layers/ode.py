@@ -1,18 +1,18 @@
 """A layer that solves an ODE."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 
 import torch
 from torch import Tensor, nn
 
-from bnode.solvers import Solution, SolverError, plain, solve
+from bnode.solvers import SolverError, solve
 from bnode.solvers.capture import is_capturing
-from bnode.solvers.cpu.coverage import covers
 from bnode.solvers.engines import choose_engine
-from bnode.solvers.fused.engine import forget_tape
+from bnode.solvers.fused.engine import forget_tape, obstacle
 from bnode.solvers.options import Options
+from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Span
-from bnode.solvers.step import Advance
 from bnode.spec.dataset import Shape
 from bnode.spec.layers import Ode
 
@@ -24,8 +24,8 @@ class OdeBlock(nn.Module):
     def __init__(self, field: nn.Module, layer: Ode, state_shape: Shape) -> None:
         super().__init__()
         self.field = field
-        self._times = layer.time_span
-        self._options = layer.solver.model_dump()
+        self._span = Span.through(layer.time_span)
+        self.options = Options(**layer.solver.model_dump())
         self._state_shape = state_shape
         self.place: str | None = None
         """Where it stands in the spec, for errors to name."""
@@ -36,33 +36,20 @@ class OdeBlock(nn.Module):
         """Each sample's field calls and rejected steps in the latest solve."""
         self.register_buffer("most_attempts", torch.zeros((), dtype=torch.int32), persistent=False)
 
-    @property
-    def has_compiled_step(self) -> bool:
-        """On the CPU. Asking for the torch engine by name keeps it plain."""
-        options = Options(**self._options)
-        usual = (options.method, options.engine, options.checkpoint) == ("tsit5", "auto", False)
-        return usual and covers(self.field)
-
-    def forward(self, state: Tensor, stepper: Callable[..., Advance] | None = None) -> Tensor:
-        """Given the field and the span, `stepper` makes a step for the plain engine to take."""
-        options = self._options
-        if self.unrolled_steps and is_capturing(state):
-            options = options | {"max_steps": self.unrolled_steps}
+    def forward(self, state: Tensor, shortcut: Callable[..., Outcome] | None = None) -> Tensor:
+        """`shortcut` is an engine's `solve_onward`, which the caller knows to cover this block."""
         try:
-            if stepper is None:
-                solution = solve(self.field, state, self._times, **options)
+            if shortcut:
+                outcome = shortcut(self.field, state, self._span, self.options)
+                end = outcome.ys.squeeze(0)  # Unlike an index, this costs backward nothing.
             else:
-                span = Span.through(self._times)
-                given = self.field, state, span, Options(**options), stepper(self.field, span)
-                solution = Solution(*plain.solve(*given), "torch", "its step is compiled")
+                outcome = self._solve(state)
+                end = outcome.ys[-1]
         except SolverError as error:
             error.layer = self.place
             raise
-        self.last_counts = solution.nfe, solution.rejected_steps
-        if solution.engine == "torch" and torch.is_grad_enabled():
-            attempts = solution.accepted_steps + solution.rejected_steps
-            self.most_attempts.clamp_(min=attempts.max())
-        return solution.ys[-1]
+        self.last_counts = outcome.nfe, outcome.rejected_steps
+        return end
 
     def forget_solves(self) -> None:
         """Gives up the room that earlier solves needed, which a diverging chain makes enormous."""
@@ -71,5 +58,21 @@ class OdeBlock(nn.Module):
 
     def engine(self) -> tuple[str, str]:
         """The engine that solves this block on its present device, and the reason."""
-        state = torch.empty(1, *self._state_shape, device=self.most_attempts.device)
-        return choose_engine(self.field, state, Options(**self._options))
+        return choose_engine(self.field, self._example(), self.options)
+
+    def can_be_fused(self) -> bool:
+        wanted = self.options.method == "tsit5" and self.options.engine != "torch"
+        return wanted and obstacle(self.field, self._example(), self.options) is None
+
+    def _example(self) -> Tensor:
+        return torch.empty(1, *self._state_shape, device=self.most_attempts.device)
+
+    def _solve(self, state: Tensor) -> Outcome:
+        options = asdict(self.options)
+        if self.unrolled_steps and is_capturing(state):
+            options["max_steps"] = self.unrolled_steps
+        solution = solve(self.field, state, self._span.times, **options)
+        if solution.engine == "torch" and torch.is_grad_enabled():
+            attempts = solution.accepted_steps + solution.rejected_steps
+            self.most_attempts.clamp_(min=attempts.max())
+        return Outcome(solution.ys, solution.nfe, solution.accepted_steps, solution.rejected_steps)

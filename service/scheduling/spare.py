@@ -29,9 +29,8 @@ class Spare:
             )
 
     def hand_over(self, arguments: Sequence[str], log: int, lock: int) -> bool:
-        """Makes it a worker with those arguments and open files, unless it is not ready or dead."""
+        """Makes it a worker with those arguments and open files, unless it is dead."""
         try:
-            self._line.recv(1, socket.MSG_DONTWAIT)
             socket.send_fds(self._line, [" ".join(arguments).encode()], [log, lock])
         except OSError:
             return False

@@ -11,11 +11,13 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
-from bnode.solvers.compiling import inner, parallel_kernel
+from bnode.solvers.compiling import inner, parallel_kernel, vectorised
 from bnode.solvers.cpu.lanes import LANES, Floats, add_products, add_scaled, full, leak, load, store
 from bnode.solvers.tableau import TSIT5
 
 Integers = NDArray[np.int64]
+Tolerance = tuple[int, float, float]
+"""The width of the state, rtol and atol."""
 
 BLOCK = 16
 STAGES = len(TSIT5.nodes)
@@ -51,15 +53,22 @@ def _multiply(
     rows: Floats, block: Block, source: Integers, target: Integers, weights: Floats, at: int
 ) -> int:
     """From one part of each row into another. Gives where the next layer's weights are."""
-    width, count = block.width, source[1] - source[0]
+    width, first, count = block.width, source[0], source[1] - source[0]
+    last = (block.stop - 1) * width
     for column in range(target[0], target[1], LANES):
         bias = load(weights, at)
         for row in range(block.first * width, block.stop * width, 4 * width):
-            first = row + source[0]
-            starts = first, first + width, first + 2 * width, first + 3 * width
+            # A last group of fewer than four works its last row out again.
+            four = (
+                row,
+                min(row + width, last),
+                min(row + 2 * width, last),
+                min(row + 3 * width, last),
+            )
+            starts = four[0] + first, four[1] + first, four[2] + first, four[3] + first
             sums = add_products((bias, bias, bias, bias), rows, starts, count, weights, at + LANES)
             for index in range(4):
-                store(rows, row + index * width + column, sums[index])
+                store(rows, four[index] + column, sums[index])
         at += (1 + count) * LANES
     return at
 
@@ -87,13 +96,19 @@ def _forward(
             _gate(rows, rows, block, outputs, leaks[layer])
 
 
-@inner
-def _estimate(block: Block, tape: Floats, sizes: Floats, edges: Integers, errors: Floats) -> None:
-    for sample in range(block.first, block.stop):
-        for column in range(0, edges[1], LANES):
-            at = sample * block.width + edges[-2] + column
-            mix = _mix(tape, at, block.stride, ERROR, range(STAGES))
-            store(errors[sample], column, add_scaled(full(0), sizes[sample], mix))
+@vectorised
+def _error_norm(tape: Floats, sample: int, size: float, slope_at: int, tolerance: Tolerance) -> Any:
+    """As `control.error_norm`."""
+    width, rtol, atol = tolerance[0], np.float32(tolerance[1]), np.float32(tolerance[2])
+    total = zero = np.float32(0)
+    for column in range(width):
+        mix = zero
+        for stage in range(STAGES):
+            mix += ERROR[stage] * tape[stage, sample, np.uintp(slope_at + column)]
+        before, after = tape[0, sample, column], tape[STAGES - 1, sample, column]
+        ratio = size * mix / (atol + rtol * max(abs(before), abs(after)))
+        total += ratio * ratio + zero * (after + size * mix)
+    return np.sqrt(total / np.float32(width))
 
 
 @inner
@@ -132,12 +147,20 @@ def _pull_back(
 
 @parallel_kernel
 def step_forward(
-    tape: Floats, sizes: Floats, edges: Integers, weights: Floats, leaks: Floats, errors: Floats
+    tape: Floats,
+    sizes: Floats,
+    edges: Integers,
+    weights: Floats,
+    leaks: Floats,
+    tolerance: Tolerance,
+    errors: Floats,
 ) -> None:
-    """Stage 0 of the tape is given. There is a multiple of four samples."""
+    """Stage 0 of the tape is given. A negative size goes back in time."""
     for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
-        _forward(_block(number, sizes, edges), tape, sizes, edges, weights, leaks)
-        _estimate(_block(number, sizes, edges), tape, sizes, edges, errors)
+        block = _block(number, sizes, edges)
+        _forward(block, tape, sizes, edges, weights, leaks)
+        for sample in range(block.first, block.stop):
+            errors[sample] = _error_norm(tape, sample, sizes[sample], edges[-2], tolerance)
 
 
 @parallel_kernel

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bnode.solvers.fused.compiler import MIN_ARCHITECTURE, Program, kernel_image, nvrtc_problem
+from bnode.solvers.fused.sideline import Sideline
 
 Argument = Tensor | tuple[Tensor, ...] | int | float | None
 
@@ -35,7 +36,13 @@ class Kernels:
         return int(each * torch.cuda.get_device_properties(self._device).multi_processor_count)
 
     def launch(
-        self, name: str, grid: tuple[int, int], threads: int, *arguments: Argument, shared: int = 0
+        self,
+        name: str,
+        grid: tuple[int, int],
+        threads: int,
+        *arguments: Argument,
+        shared: int = 0,
+        aside: Sideline | None = None,
     ) -> None:
         """`shared` is the bytes of dynamic shared memory, the same at every launch of a kernel.
 
@@ -44,11 +51,11 @@ class Kernels:
         """
         values = [_c_value(argument) for argument in arguments]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        stream = torch.cuda.current_stream(self._device).cuda_stream
+        stream = aside.stream_for(arguments) if aside else torch.cuda.current_stream(self._device)
         with self._current():
             shape = (*grid, 1, threads, 1, 1, shared)
-            function = self._function(name, shared)
-            _call("cuLaunchKernel", function, *shape, stream, ctypes.addressof(pointers), 0)
+            function, given = self._function(name, shared), ctypes.addressof(pointers)
+            _call("cuLaunchKernel", function, *shape, stream.cuda_stream, given, 0)
 
     def _function(self, name: str, shared: int) -> object:
         from cuda.bindings.driver import CUfunction_attribute  # Installed on Linux only.

@@ -12,6 +12,7 @@ from bnode.solvers.errors import Status, failure
 from bnode.solvers.fused.driver import device_obstacle, max_shared_bytes
 from bnode.solvers.fused.launches import Problem, Record
 from bnode.solvers.fused.plan import MAX_LAYERS, MAX_WIDTH, Plan, plan_field
+from bnode.solvers.fused.sideline import Sideline
 from bnode.solvers.options import Options
 from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Field, Span
@@ -44,7 +45,14 @@ def obstacle(field: Field, y0: Tensor, options: Options) -> str | None:
 
 
 def solve(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcome:
-    """Solves, again with a longer tape if need be.
+    later = solve_onward(field, y0, span, options)
+    return later._replace(ys=torch.cat([y0[None], later.ys]))
+
+
+def solve_onward(
+    field: DenseField, y0: Tensor, span: Span, options: Options, aside: Sideline | None = None
+) -> Outcome:
+    """Leaves `y0` out of the outputs. Solves again with a longer tape if need be.
 
     While a CUDA graph is being captured nothing can be read back. A sample that then fails or
     outgrows the tape comes out as NaN; the same call outside the graph raises the error or
@@ -55,7 +63,7 @@ def solve(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcom
     taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
     while True:
         tape_steps = _tape_steps.get(field, FIRST_TAPE_STEPS) if taped else 0
-        problem = Problem(plan, span, options, tape_steps)
+        problem = Problem(plan, span, options, tape_steps, aside)
         ys, counts, reached = _FusedSolve.apply(problem, *given)
         if torch.cuda.is_current_stream_capturing():
             break

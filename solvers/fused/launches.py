@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from bnode.solvers.fused.driver import Kernels, load_kernels
-from bnode.solvers.fused.plan import GRADIENT_THREADS, SUM_WARPS, WARP, Plan, ceil_div
+from bnode.solvers.fused.headers import SUM_WARPS, WARP, ceil_div
+from bnode.solvers.fused.plan import GRADIENT_THREADS, Plan
+from bnode.solvers.fused.sideline import Sideline
 from bnode.solvers.options import Options
 from bnode.solvers.span import Span, equal_steps
 from bnode.solvers.tableau import TSIT5
@@ -40,11 +42,14 @@ class Problem:
     options: Options
     tape_steps: int
     """Accepted steps that the tape holds for each sample; 0 where no gradient is wanted."""
+    aside: Sideline | None = None
+    """For the parameters' gradients."""
 
     def forward(self, y0: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor, Record]:
+        """Gives the state at each time after the first."""
         plan, span, options, batch = self.plan, self.span, self.options, len(y0)
         kernels = load_kernels(plan, y0.device)
-        ys = y0.new_empty(len(span.times), *y0.shape)
+        ys = y0.new_empty(len(span.times) - 1, *y0.shape)
         record = Record(
             counts=y0.new_empty(4, batch, dtype=torch.int32),
             reached=y0.new_empty(batch),
@@ -92,19 +97,22 @@ class Problem:
             (plan.tiles, groups),
             GRADIENT_THREADS,
             *(record.counts, record.tape, deltas, self.tape_steps, batch, partial_sums),
+            aside=self.aside,
         )
-        return y0_gradient, *sum_rows(kernels, partial_sums, plan.parameter_shapes)
+        return y0_gradient, *sum_rows(kernels, partial_sums, plan.parameter_shapes, self.aside)
 
     @property
     def _tape_rows(self) -> int:
         return 1 + TSIT5.calls_per_step * self.tape_steps if self.tape_steps else 0
 
 
-def sum_rows(kernels: Kernels, table: Tensor, shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+def sum_rows(
+    kernels: Kernels, table: Tensor, shapes: Sequence[Sequence[int]], aside: Sideline | None
+) -> list[Tensor]:
     """The sum of the table's rows, cut into tensors of those shapes."""
     flat = table.new_empty(table.shape[1])
     grid = ceil_div(len(flat), WARP), 1
-    kernels.launch("sum_rows", grid, SUM_WARPS * WARP, table, *table.shape, flat)
+    kernels.launch("sum_rows", grid, SUM_WARPS * WARP, table, *table.shape, flat, aside=aside)
     parts = flat.split([math.prod(shape) for shape in shapes])
     return [part.view(*shape) for part, shape in zip(parts, shapes, strict=True)]
 

@@ -1,24 +1,17 @@
 """Lays a dense field out over one thread block, and writes that down as constants for CUDA."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from functools import cache
 from itertools import accumulate
-from pathlib import Path
 
-from bnode.solvers import control
-from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.errors import Status
-from bnode.solvers.tableau import TSIT5
-
-SOURCE_FOLDER = Path(__file__).parent / "kernels"
-ACTIVATION_CODES = {name.upper(): code for code, name in enumerate(ACTIVATIONS)}
+from bnode.solvers.fused import headers
+from bnode.solvers.fused.headers import ACTIVATION_CODES, WARP, ceil_div
 
 MAX_LAYERS = 4
 MAX_WIDTH = 512
 
-WARP = 32
 MIN_THREADS = 128
 MAX_SHARED_ROWS = 4
 GRADIENT_TILE = 64
@@ -33,20 +26,6 @@ QUAD_BYTES = 16
 LEAST_SHARED_BYTES = 64 << 10
 # What of it the vectors and the controller's sums can take.
 VECTOR_BYTES = 9 << 10
-SUM_WARPS = 8
-# Those that activation.cuh and sums.cu need.
-SHARED_CONSTANTS = ACTIVATION_CODES | {"SUM_WARPS": SUM_WARPS}
-
-CONTROL_CONSTANTS = (
-    "SAFETY",
-    "MIN_FACTOR",
-    "MAX_FACTOR",
-    "ERROR_EXPONENT",
-    "MEMORY_EXPONENT",
-    "MIN_REMEMBERED_ERROR",
-    "STRETCH",
-    "MIN_STEP_EPSILONS",
-)
 
 
 @dataclass(frozen=True)
@@ -102,10 +81,6 @@ class Plan:
         return QUAD_BYTES * self.threads * max(each.nearby_at + each.nearby_quads for each in last)
 
     def sources(self) -> dict[str, str]:
-        files = {path.name: path.read_text("utf-8") for path in sorted(SOURCE_FOLDER.glob("*.cu*"))}
-        return files | {"constants.cuh": self.constants()}
-
-    def constants(self) -> str:
         integers = {
             "LAYERS": len(self.layers),
             "TIME_INPUT": int(self.time_input),
@@ -115,27 +90,11 @@ class Plan:
             "OUTPUT_WIDTH": self.output_width,
             "GRADIENT_TILE": GRADIENT_TILE,
             "GRADIENT_THREADS": GRADIENT_THREADS,
-            "ORDER": TSIT5.order,
-            "STAGES": len(TSIT5.nodes),
-            **SHARED_CONSTANTS,
-            **{status.name: status.value for status in Status},
         }
-        floats = {name: getattr(control, name) for name in CONTROL_CONSTANTS}
-        tables = {
-            "NODES[STAGES]": TSIT5.nodes,
-            "COUPLING[STAGES][STAGES]": TSIT5.coupling,
-            "ERROR_WEIGHTS[STAGES]": TSIT5.error,
-            "DENSE[STAGES][4]": TSIT5.dense,
-        }
-        lines = [
-            declare(integers, floats),
-            *(
-                f"__device__ const float {name} = {_literal(rows)};"
-                for name, rows in tables.items()
-            ),
-            f"constexpr LayerPlan PLAN[] = {_literal(tuple(map(astuple, self.layers)))};",
-        ]
-        return "\n".join(lines)
+        layers = (
+            f"constexpr LayerPlan PLAN[] = {headers.literal(tuple(map(astuple, self.layers)))};"
+        )
+        return headers.solver_sources(f"{headers.declare(integers, {})}\n{layers}")
 
 
 @cache
@@ -148,11 +107,10 @@ def plan_field(
     threads = max(MIN_THREADS, WARP * ceil_div(max(widths), WARP))
     inputs, outputs = (widths[0] + time_input, *widths[1:-1]), widths[1:]
     sizes = list(zip(outputs, inputs, strict=True))
-    room = (shared_bytes - VECTOR_BYTES) // (QUAD_BYTES * threads)
-    forward = _plan_matrices(sizes, threads, room, packed_at=0)
+    forward = _plan_matrices(sizes, threads, shared_bytes, packed_at=0)
     # Time gets no gradient, so the first transposed matrix has no row for it.
     flipped = zip(widths, outputs, strict=False)
-    transposed = _plan_matrices(flipped, threads, room, _end(forward, threads))
+    transposed = _plan_matrices(flipped, threads, shared_bytes, _end(forward, threads))
 
     weight_at = _offsets(rows * (columns + 1) for rows, columns in sizes)
     input_at, output_at = _offsets(inputs), _offsets(outputs)
@@ -173,31 +131,14 @@ def plan_field(
     )
 
 
-def sources_around(kernel: Path, constants: str) -> dict[str, str]:
-    """A layer's kernels, with their constants and the headers that they share with the solver's."""
-    paths = kernel, *(SOURCE_FOLDER / name for name in ("activation.cuh", "warp.cuh", "sums.cu"))
-    files = {path.name: path.read_text("utf-8") for path in paths}
-    return files | {"constants.cuh": f"{declare(SHARED_CONSTANTS, {})}\n{constants}"}
-
-
-def declare(integers: Mapping[str, int], floats: Mapping[str, float]) -> str:
-    """Constants in CUDA."""
-    lines = [f"constexpr int {name} = {value};" for name, value in integers.items()]
-    lines += [f"constexpr float {name} = {_literal(value)};" for name, value in floats.items()]
-    return "\n".join(lines)
-
-
-def ceil_div(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)
-
-
 def _plan_matrices(
-    sizes: Iterable[tuple[int, int]], threads: int, shared_quads: int, packed_at: int
+    sizes: Iterable[tuple[int, int]], threads: int, shared_bytes: int, packed_at: int
 ) -> list[MatrixPlan]:
     """Plans the matrices of one kernel, with as many weights in registers as fit, then nearby."""
     warps_per_file = ceil_div(threads // WARP, 4)
     registers = min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_FILE // (WARP * warps_per_file))
     spare_quads = (registers - WORKING_REGISTERS) // 4
+    shared_quads = (shared_bytes - VECTOR_BYTES) // (QUAD_BYTES * threads)
     plans, nearby_at = [], 0
     for rows, columns in sizes:
         lanes = min(WARP, 1 << ((threads // rows).bit_length() - 1))
@@ -220,9 +161,3 @@ def _end(matrices: list[MatrixPlan], threads: int) -> int:
 def _offsets(sizes: Iterable[int]) -> list[int]:
     """Where each part starts, then where the last ends."""
     return list(accumulate(sizes, initial=0))
-
-
-def _literal(value: object) -> str:
-    if isinstance(value, tuple):
-        return "{" + ", ".join(map(_literal, value)) + "}"
-    return f"{value!r}f" if isinstance(value, float) else str(value)

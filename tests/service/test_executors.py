@@ -1,6 +1,5 @@
 """What the scheduler asks of an executor. test_ray.py holds Ray's to the same contract."""
 
-import select
 from types import SimpleNamespace
 
 import psutil
@@ -88,11 +87,14 @@ class ExecutorContract:
 
 
 class TestLocalExecutor(ExecutorContract):
-    def test_a_spare_takes_the_job_and_is_adopted_like_any_worker(self, service, attempt):
+    @pytest.mark.parametrize("ready", [True, False], ids=["ready", "still-importing"])
+    def test_a_spare_takes_the_job_and_is_adopted_like_any_worker(self, service, attempt, ready):
         executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
         executor.tidy()
         spare = executor._spare
-        assert select.select([spare._line], [], [], 120)[0]
+        if ready:
+            maps = psutil.Process(spare.process.pid).memory_maps
+            assert until(lambda: any("libtorch" in each.path for each in maps()))
         executor.start(attempt.job())
         assert until(lambda: attempt.job().worker_pid) == spare.process.pid
         assert "Attempt 1" in service.settings.log_file(attempt.job().id).read_text()
@@ -100,15 +102,12 @@ class TestLocalExecutor(ExecutorContract):
         attempt.executor.kill(attempt.job())
         assert until(lambda: attempt.ended(attempt.job()))
 
-    @pytest.mark.parametrize("dead", [False, True], ids=["not-ready", "dead"])
-    def test_a_job_does_not_wait_for_a_spare(self, service, attempt, dead):
+    def test_a_job_does_not_wait_for_a_dead_spare(self, service, attempt):
         executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
         executor.tidy()
         spare = executor._spare.process
-        if dead:
-            spare.kill()
-            spare.wait()
+        spare.kill()
+        spare.wait()
         executor.start(attempt.job())
         assert until(lambda: attempt.job().worker_pid) != spare.pid
         executor.kill(attempt.job())
-        spare.kill()

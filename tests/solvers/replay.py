@@ -42,7 +42,7 @@ def record(field, y0, times, **settings):
     """The plain engine's outcome, and each sample's step ends from 0 on."""
     span, options = Span.through(times), Options(**settings)
     controller = RecordingController(span.length, options.rtol, options.atol)
-    return plain.integrate(field, y0, span, options, controller), controller.meshes
+    return plain.solve(field, y0, span, options, controller), controller.meshes
 
 
 def replay(field, y0, times, meshes):
@@ -52,6 +52,6 @@ def replay(field, y0, times, meshes):
     rows = [mesh[:-1] + [span.length] * (points - len(mesh) + 1) for mesh in meshes]
     field = copy.deepcopy(field).to("cpu", torch.float64)
     y0 = y0.detach().to("cpu", torch.float64).requires_grad_()
-    outcome = plain.integrate(field, y0, span, Options(), ScriptedController(y0.new_tensor(rows)))
+    outcome = plain.solve(field, y0, span, Options(), ScriptedController(y0.new_tensor(rows)))
     assert outcome.accepted_steps.tolist() == [len(mesh) - 1 for mesh in meshes]
     return outcome.ys, *gradients(outcome.ys, y0, field)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.fused import compiler, plan
+from bnode.solvers.fused import compiler, headers
 from bnode.solvers.fused.plan import plan_field
 from tests.solvers.fields import SHAPES
 
@@ -24,8 +24,8 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def sources(tmp_path, monkeypatch):
-    folder = shutil.copytree(plan.SOURCE_FOLDER, tmp_path / "sources")
-    monkeypatch.setattr(plan, "SOURCE_FOLDER", folder)
+    folder = shutil.copytree(headers.SOURCE_FOLDER, tmp_path / "sources")
+    monkeypatch.setattr(headers, "SOURCE_FOLDER", folder)
     return folder
 
 

@@ -79,7 +79,6 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
             graphed.launch()
             outbox.stage(step, chain.positions)
             meter.read()
-        meter.read_round()
         outbox.release(9)
     finally:
         torch.cuda.set_sync_debug_mode("default")

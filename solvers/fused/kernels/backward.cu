@@ -6,7 +6,7 @@
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
     const float4* packed,
-    const float* ys_gradient,  // [interior_count + 2, batch, STATE_WIDTH]
+    const float* ys_gradient,  // [interior_count + 1, batch, STATE_WIDTH]
     int batch, float direction, const float* interior, int interior_count, const int* counts,
     const float* meshes, const float* tapes, int tape_steps,
     float* all_deltas,     // [batch, rows_for(tape_steps), OUTPUT_WIDTH]
@@ -33,7 +33,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
     field.begin_at(tape + size_t(steps) * CALLS_PER_STEP * TAPE_WIDTH);
 
     // Gradients of the state at a step's end, and of the slope there, which the next step reused.
-    float after = output_gradient(1 + interior_count);
+    float after = output_gradient(interior_count);
     float reused_slope = 0.0f;
 
     for (int step = steps - 1; step >= 0; --step) {
@@ -45,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
 
       for (; last_interior >= 0; --last_interior) {
         if (step > 0 && interior[last_interior] <= start) break;
-        const float gradient = output_gradient(1 + last_interior);
+        const float gradient = output_gradient(last_interior);
         const float fraction = (interior[last_interior] - start) / size;
         before += gradient;
 #pragma unroll
@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
       reused_slope = slopes[0];
     }
 
-    const float gradient = after + pull_back(0, reused_slope) + output_gradient(0);
+    const float gradient = after + pull_back(0, reused_slope);
     if (State::owns_row()) {
       const size_t at = size_t(sample) * STATE_WIDTH + State::row();
       y0_gradient[at] = steps > 0 ? gradient : not_a_number();

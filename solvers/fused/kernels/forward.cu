@@ -15,7 +15,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
     int batch, float start, float end, float length, float direction,
     const float* interior,  // the time elapsed at each output between the first and the last
     int interior_count, float rtol, float atol, int max_steps, float fixed_size,
-    float* ys,       // [interior_count + 2, batch, STATE_WIDTH]
+    float* ys,       // [interior_count + 1, batch, STATE_WIDTH], which leaves out the start
     int* counts,     // [4, batch]
     float* reached,  // [batch]
     float* meshes,   // [batch, tape_steps + 1]
@@ -42,7 +42,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
     float state = State::owns_row() ? y0[size_t(sample) * STATE_WIDTH + State::row()] : 0.0f;
     float slopes[STAGES];
 
-    write_output(0, state);
     if (threadIdx.x == 0) mesh[0] = 0.0f;
     slopes[0] = rate(0.0f, state, {tape, tape_steps > 0});
     float next_size = controller.first_size(rate, state, slopes[0]);
@@ -74,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
           mix = 0.0f;
 #pragma unroll
           for (int i = 0; i < STAGES; ++i) mix = fmaf(dense_weight(i, fraction), slopes[i], mix);
-          write_output(1 + next_interior, fmaf(size, mix, state));
+          write_output(next_interior, fmaf(size, mix, state));
         }
         ++accepted;
         if (taped && threadIdx.x == 0) mesh[accepted] = stop;
@@ -90,8 +89,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
     }
 
     const bool usable = status == SOLVED && (tape_steps == 0 || accepted <= tape_steps);
-    while (next_interior < interior_count) write_output(++next_interior, not_a_number());
-    write_output(1 + interior_count, usable ? state : not_a_number());
+    while (next_interior < interior_count) write_output(next_interior++, not_a_number());
+    write_output(interior_count, usable ? state : not_a_number());
     if (threadIdx.x == 0) {
       counts[CALLS * batch + sample] = (fixed_size > 0.0f ? 1 : 2) + CALLS_PER_STEP * attempts;
       counts[ACCEPTED * batch + sample] = accepted;

@@ -1,0 +1,122 @@
+"""The plain engine's solve with its steps compiled, as one operation for autograd.
+
+Samples that have arrived are left out of a step, where the plain engine carries them along.
+"""
+
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from bnode.solvers.cpu.coverage import LEAKS
+from bnode.solvers.cpu.kernels import STAGES, step_backward, step_forward
+from bnode.solvers.cpu.packing import in_lanes, run, whole_lanes, widen
+from bnode.solvers.dense import DenseField
+from bnode.solvers.options import Options
+from bnode.solvers.pace import Pace
+from bnode.solvers.solution import Outcome
+from bnode.solvers.span import Span
+
+
+def solve_onward(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcome:
+    """Its only output is the state at the span's end."""
+    solve = _Solve(field, span, options, Pace(field, y0, span, options))
+    slope = field(y0.new_full([len(y0)], span.start), y0)
+    return Outcome(_Steps.apply(solve, y0, slope, *field.parameters()), *solve.pace.counts())
+
+
+class _Taped(NamedTuple):
+    """One step of the samples that were moving."""
+
+    samples: Tensor
+    sizes: Tensor
+    accepted: Tensor
+    tape: Tensor
+
+
+class _Solve:
+    """A `front` has a row of the tape for each sample, with its state and the field's slope."""
+
+    def __init__(self, field: DenseField, span: Span, options: Options, pace: Pace) -> None:
+        self._field, self._span, self._options, self.pace = field, span, options, pace
+        self._edges = torch.tensor([*accumulate(map(whole_lanes, field.widths), initial=0)])
+        self._leaks = torch.tensor([LEAKS[name] for name in field.activations])
+        starts = zip(self._edges.tolist(), field.widths, strict=False)
+        self._parts = [slice(at, at + width) for at, width in starts]
+        self.wants_tape = torch.is_grad_enabled()
+
+    def forward(self, front: Tensor, slope: Tensor, parameters: list[Tensor]) -> Iterator[_Taped]:
+        weights = torch.cat([*map(_pack, parameters[::2], parameters[1::2])])
+        rate, direction = self._span.in_elapsed_time(self._field), self._span.direction
+        tolerance = slope.shape[1], float(self._options.rtol), float(self._options.atol)
+        for start, stop in self.pace.steps(rate, direction * slope):
+            for hook in self._field._forward_pre_hooks.values():
+                hook(self._field, (start, front[:, self._parts[0]]))
+            samples = self.pace.active.nonzero()[:, 0]
+            sizes, tape = direction * (stop - start)[samples], _new_tape(front, samples)
+            errors = torch.empty_like(sizes)
+            run(step_forward, tape, sizes, self._edges, weights, self._leaks, tolerance, errors)
+            accepted = self.pace.judge(torch.zeros_like(start).index_copy_(0, samples, errors))
+            step = _Taped(samples, sizes, accepted[samples], tape)
+            _advance(front, step, tape[-1])
+            if not step.accepted.all():
+                tape[:, ~step.accepted] = 0  # Backward would multiply a discarded NaN by zero.
+            yield step
+
+    def backward(self, front: Tensor, steps: list[_Taped], weights: list[Tensor]) -> list[Tensor]:
+        """Takes the front's gradient back to the start, and gives those of the parameters."""
+        flipped = torch.cat([_pack(each.T, torch.zeros(each.shape[1])) for each in weights[::-1]])
+        totals = [part for w in weights for part in (torch.zeros_like(w), w.new_zeros(len(w)))]
+        for step in reversed(steps):
+            deltas = _new_tape(front, step.samples)
+            if not step.accepted.all():
+                deltas[0, ~step.accepted] = 0
+            run(step_backward, step.tape, step.sizes, self._edges, flipped, self._leaks, deltas)
+            _advance(front, step, deltas[0])
+            values, changes = step.tape[1:].flatten(0, 1), deltas[1:].flatten(0, 1)
+            for layer, (inputs, outputs) in enumerate(pairwise(self._parts)):
+                totals[2 * layer].addmm_(changes[:, outputs].T, values[:, inputs])
+                totals[2 * layer + 1] += changes[:, outputs].sum(dim=0)
+        return totals
+
+    def new_front(self, state: Tensor, slope: Tensor | float) -> Tensor:
+        front = state.new_zeros(len(state), int(self._edges[-1]))
+        front[:, self._parts[0]], front[:, self._parts[-1]] = state, slope
+        return front
+
+    def state_and_slope(self, front: Tensor) -> tuple[Tensor, Tensor]:
+        return front[:, self._parts[0]], front[:, self._parts[-1]]
+
+
+class _Steps(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, solve: _Solve, y0: Tensor, slope: Tensor, *parameters: Tensor) -> Tensor:
+        front = solve.new_front(y0, slope)
+        steps = [step for step in solve.forward(front, slope, [*parameters]) if solve.wants_tape]
+        ctx.solve, ctx.steps = solve, steps
+        ctx.save_for_backward(*parameters[::2])
+        return solve.state_and_slope(front)[0][None].clone(memory_format=torch.contiguous_format)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        front = ctx.solve.new_front(gradient[0], 0.0)
+        totals = ctx.solve.backward(front, ctx.steps, list(ctx.saved_tensors))
+        return None, *ctx.solve.state_and_slope(front), *totals
+
+
+def _pack(weight: Tensor, bias: Tensor) -> Tensor:
+    return in_lanes(torch.cat([bias[None], widen(weight).T]))
+
+
+def _new_tape(front: Tensor, samples: Tensor) -> Tensor:
+    tape = front.new_empty(STAGES, len(samples), front.shape[1])
+    torch.index_select(front, 0, samples, out=tape[0])
+    return tape
+
+
+def _advance(front: Tensor, step: _Taped, rows: Tensor) -> None:
+    front.numpy()[step.samples[step.accepted].numpy()] = rows.numpy()[step.accepted.numpy()]
