@@ -1,5 +1,9 @@
 """A job's network, taking the weights of one draw after another."""
 
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -7,7 +11,9 @@ from bnode.data.arrays import Inputs
 from bnode.models.fused.network import FusedNetwork
 from bnode.models.network import Network
 from bnode.posterior.manifest import Manifest
+from bnode.posterior.scoring.forecasts import forecast
 from bnode.posterior.shards import Draw
+from bnode.samplers import FlatWeights
 from bnode.spec.estimate import prediction_bytes
 from bnode.spec.job import JobSpec
 
@@ -24,26 +30,52 @@ class DrawnNetwork:
     def __init__(self, spec: JobSpec, manifest: Manifest, device: torch.device) -> None:
         described = manifest.input_shape, manifest.scaling, manifest.target_scaling
         self.network = Network.of_job(spec, *described).to(device)
-        self._fused, self._weights = (
-            FusedNetwork(self.network),
-            dict(self.network.named_parameters()),
-        )
+        self._names = [name for name, _ in self.network.named_parameters()]
+        self._weights = FlatWeights(self.network).values
+        self._statuses: list[Tensor] = []
+        self._fused = FusedNetwork(self.network)
+        self._unwaiting = FusedNetwork(self.network, self._statuses)
         self._batch_size = BATCHES_AT_ONCE * spec.data.batch_size
         if device.type == "cuda":
             budget = min(GPU_BATCH_BYTES, int(GPU_ROOM_SHARE * _room_bytes(self._fused.device)))
             fitting = budget // prediction_bytes(spec, manifest.input_shape)
             self._batch_size = max(self._batch_size, fitting)
 
-    @torch.no_grad()
     def take(self, draw: Draw) -> None:
-        for name, values in draw.items():
-            self._weights[name].copy_(torch.from_numpy(values), non_blocking=True)
+        self._weights.copy_(self._flat(draw))
+
+    def outputs(self, inputs: Inputs | Tensor) -> Tensor:
+        return self._through(self._fused, inputs)
+
+    def forecast(self, draw: Draw, inputs: Inputs) -> Any:
+        self.take(draw)
+        return forecast(self.network.likelihood, self.outputs(inputs))
+
+    def forecasts(self, draws: Iterable[Draw], inputs: Inputs | Tensor) -> Iterator[Any]:
+        """A GPU works on each draw while the caller has the last. So take no other meanwhile."""
+        outputs: Tensor | None = None
+        for weights in map(self._flat, draws):
+            ready = [] if outputs is None else [self._collect(outputs, inputs)]
+            self._weights.copy_(weights)
+            self._statuses.clear()
+            outputs = self._through(self._unwaiting, inputs)
+            yield from ready
+        if outputs is not None:
+            yield self._collect(outputs, inputs)
+
+    def _collect(self, outputs: Tensor, inputs: Inputs | Tensor) -> Any:
+        if self._statuses and torch.cat(self._statuses).any():
+            outputs = self.outputs(inputs)  # Which raises the solve's own error.
+        return forecast(self.network.likelihood, outputs)
+
+    def _flat(self, draw: Draw) -> Tensor:
+        return torch.from_numpy(np.concatenate([draw[name] for name in self._names], axis=None))
 
     @torch.no_grad()
-    def outputs(self, inputs: Inputs | Tensor) -> Tensor:
+    def _through(self, network: FusedNetwork, inputs: Inputs | Tensor) -> Tensor:
         # Without TF32 a GPU predicts what a CPU does, to rounding.
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            return outputs_in_batches(self._fused, inputs, self._batch_size)
+            return outputs_in_batches(network, inputs, self._batch_size)
 
 
 def outputs_in_batches(network: FusedNetwork, inputs: Inputs | Tensor, size: int) -> Tensor:

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from bnode.data.arrays import DataError
-from bnode.models.likelihoods import Gaussian
 from bnode.posterior.drawn_network import DrawnNetwork
 from bnode.posterior.ensemble import Ensemble
 from bnode.posterior.inputs import Prepared
 from bnode.posterior.predictions import DEFAULT_LEVEL, Floats, Prediction, RegressionPrediction
+from bnode.posterior.scoring.forecasts import ClassForecast, ValueForecast
 from bnode.posterior.summaries import summarise_classes, summarise_values
 
 # Every draw runs over one block of examples before the next block is read.
@@ -38,12 +38,11 @@ def predict(
         raise ValueError(f"level is a probability between 0 and 1, such as 0.95, not {level}.")
     manifest, inputs = draws.manifest, examples.inputs
     drawn, count = DrawnNetwork(draws.spec, manifest, device), len(draws)
-    likelihood = drawn.network.likelihood
 
-    def outputs(block: Tensor, start: int) -> Iterator[Tensor]:
-        for done, draw in enumerate(draws, start=1):
-            drawn.take(draw)
-            yield _finite(drawn.outputs(block), start)
+    def forecasts(block: Tensor, start: int) -> Iterator[Any]:
+        for done, each in enumerate(drawn.forecasts(draws, block), start=1):
+            _check_finite(each, start)
+            yield each
             progress((start + len(block) * done / count) / len(inputs))
 
     size = max(1, min(BLOCK_EXAMPLES, BLOCK_VALUES // math.prod(manifest.input_shape)))
@@ -52,12 +51,12 @@ def predict(
         # An array's type and strides change torch's rounding, yet its source must not matter.
         copy = np.array(inputs[start : start + size], np.float32, order="C")
         block = torch.from_numpy(copy).to(device)
-        each = outputs(block, start)
-        if isinstance(likelihood, Gaussian):
+        each = forecasts(block, start)
+        if manifest.classes is None:
             shape = len(block), manifest.output_size
-            part = summarise_values(each, likelihood, shape, level, scratch, per_draw=per_draw)
+            part = summarise_values(each, shape, level, scratch, per_draw=per_draw)
         else:
-            part = summarise_classes(each, likelihood, per_draw=per_draw)
+            part = summarise_classes(each, per_draw=per_draw)
         parts.append(part)
 
     fields: dict[str, Any] = {
@@ -76,13 +75,13 @@ def predict(
     return Prediction(**fields, labels=labels, classes=classes)
 
 
-def _finite(outputs: Tensor, start: int) -> Tensor:
-    if not (fine := outputs.isfinite().all(dim=1)).all():
+def _check_finite(forecast: ClassForecast | ValueForecast, start: int) -> None:
+    values = forecast.means if isinstance(forecast, ValueForecast) else forecast.log_probabilities
+    if not (finite := np.isfinite(values)).all():
         raise DataError(
-            f"The network overflows on example {start + int(fine.int().argmin())}: check that it "
-            "is on the scale of the training data, and that the chain had not diverged."
+            f"The network overflows on example {start + finite.all(axis=1).argmin()}: check that "
+            "it is on the scale of the training data, and that the chain had not diverged."
         )
-    return outputs
 
 
 def _join(name: str, blocks: list[Floats], chains: int) -> Floats:

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import mmap
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -94,12 +93,16 @@ class Encoded(NamedTuple):
         return shard
 
 
-def encode_shard(manifest: DrawLayout, steps: list[int], draws: NDArray[np.float32]) -> Encoded:
-    """`draws` are shaped [chain, draw, flat]."""
+def encode_shard(
+    manifest: DrawLayout,
+    steps: list[int],
+    draws: NDArray[np.float32],
+    allocate: Callable[[int], bytearray | memoryview] = bytearray,
+) -> Encoded:
+    """`draws` are shaped [chain, draw, flat]. `allocate` gives so many bytes for the content."""
     shapes = {name: (*draws.shape[:2], *shape) for name, shape in manifest.parameters.items()}
     header = safetensors_header(shapes, SHARD_FORMAT | {"steps": json.dumps(steps)})
-    # Mapped, since malloc would keep freed shards, a few for every thread that had made one.
-    content = memoryview(mmap.mmap(-1, len(header) + VALUE_BYTES * draws.size))
+    content = memoryview(allocate(len(header) + VALUE_BYTES * draws.size))
     position = len(header)
     content[:position] = header
     for columns in manifest.columns().values():

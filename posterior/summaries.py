@@ -1,27 +1,23 @@
-"""From the outputs of one draw after another to the fields of a prediction."""
+"""From the forecasts of one draw after another to the fields of a prediction."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
 import numpy as np
-from torch import Tensor
 
-from bnode.models.likelihoods import Categorical, Gaussian
 from bnode.posterior.intervals import NormalMixture
 from bnode.posterior.predictions import Floats
-from bnode.posterior.scoring.forecasts import forecast
+from bnode.posterior.scoring.forecasts import ClassForecast, ValueForecast
 from bnode.posterior.scoring.mixtures import ClassMixture
 
 SPOOL_BYTES = 16 << 20
 
 
-def summarise_classes(
-    outputs: Iterable[Tensor], likelihood: Categorical, *, per_draw: bool
-) -> dict[str, Floats]:
+def summarise_classes(forecasts: Iterable[ClassForecast], *, per_draw: bool) -> dict[str, Floats]:
     mixture, kept = ClassMixture(), []
-    for logits in outputs:
-        mixture.add(each := forecast(likelihood, logits))
+    for each in forecasts:
+        mixture.add(each)
         if per_draw:
             kept.append(each.probabilities)
     summary = {name: values.clip(min=0) for name, values in mixture.uncertainty().items()}
@@ -32,21 +28,18 @@ def summarise_classes(
 
 
 def summarise_values(
-    outputs: Iterable[Tensor],
-    likelihood: Gaussian,
+    forecasts: Iterable[ValueForecast],
     shape: tuple[int, int],
     level: float,
     scratch: Path | None,
     *,
     per_draw: bool,
 ) -> dict[str, Floats]:
-    """`likelihood` is read as each output comes, since its noise is a part of the draw."""
     mean, squares, total_noise = np.zeros(shape), np.zeros(shape), np.zeros(shape[1])
     count, kept_means, kept_noise = 0, [], []
     with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch) if scratch else None) as file:
         mixture = NormalMixture(file, *shape)
-        for scaled in outputs:
-            each = forecast(likelihood, scaled)
+        for each in forecasts:
             means, noise = each.means, each.noise
             count += 1
             surprise = means - mean  # Welford's update, which stays exact far from zero.

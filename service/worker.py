@@ -19,12 +19,16 @@ from bnode.service.recorder import JobTakenError, Recorder
 from bnode.service.redaction import filter_stderr, printable_lines, redact
 from bnode.service.settings import Settings
 
+# The step loop gives up the interpreter at every launch. Until it is back, a GPU may stand idle.
+SWITCH_SECONDS = 2e-4
+
 logger = logging.getLogger(__name__)
 
 
 def main(job_id: str, attempt: str) -> None:
     filter_stderr(redact, printable_lines)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    sys.setswitchinterval(SWITCH_SECONDS)
     settings = Settings.from_environment()
     recorder = Recorder(settings, Database(settings, patient=True), job_id, int(attempt))
     signal.signal(signal.SIGTERM, lambda *_: recorder.stop())

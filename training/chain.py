@@ -11,21 +11,14 @@ from bnode.models.network import Network
 from bnode.samplers import FlatWeights
 from bnode.samplers.kernel import Kernel, MomentumKernel
 from bnode.spec.job import JobSpec
-from bnode.spec.timeline import Phase
 from bnode.training.augmentation import augment
 from bnode.training.dynamics import Dynamics
 from bnode.training.randomness import Stream, stream_seed
-from bnode.training.review import METRICS, review
+from bnode.training.review import METRICS, Verdict, review
 
 # A chain can blow up for hundreds of steps before anything overflows. A loss of this many times the
 # first is no accident of one batch.
 EXPLOSION = 1e4
-
-
-class Proposal(NamedTuple):
-    state: Any
-    metrics: list[Tensor]
-    """One-dimensional, and together in the order of `Chain.metric_names`."""
 
 
 class ChainSnapshot(NamedTuple):
@@ -38,8 +31,10 @@ class ChainSnapshot(NamedTuple):
 
 
 class Chain:
-    def __init__(self, spec: JobSpec, network: Network, dynamics: Dynamics, number: int) -> None:
-        self._spec, self.network, self._dynamics = spec, network, dynamics
+    def __init__(
+        self, spec: JobSpec, network: Network, dynamics: Dynamics, number: int, verdict: Verdict
+    ) -> None:
+        self._spec, self.network, self._dynamics, self.verdict = spec, network, dynamics, verdict
         self._weights = FlatWeights(network)
         self._parameters = [weight for weight in network.parameters() if weight.requires_grad]
         self._fused = FusedNetwork(network)
@@ -48,17 +43,13 @@ class Chain:
         seed = stream_seed(spec.run.seed, Stream.NOISE, number)
         self.generator = torch.Generator(self.position.device).manual_seed(seed)
 
-        self.metric_names = list(METRICS)
-        self._has_momentum = isinstance(dynamics.kernel(Phase.NOISY), MomentumKernel)
-        self.metric_names += ["kinetic_temperature"] * self._has_momentum
         self._loss_limit = self.position.new_full([], math.inf)
-        self.sound = self.position.new_ones([], dtype=torch.bool)
-        """Whether the latest proposal was fit to be applied."""
         self.halvings = 0
         """How often its step size has been halved."""
 
     def use(self, kernel: Kernel[Any], *, afresh: bool) -> None:
         self._kernel = kernel
+        self.verdict.metrics[len(METRICS) :] = math.nan  # For a kernel that has no momentum.
         if afresh:
             self._state = kernel.init(self.position)
 
@@ -69,7 +60,8 @@ class Chain:
     def has_exploded(self, loss: float) -> bool:
         return float(self._loss_limit) <= loss < math.inf
 
-    def propose(self, inputs: Tensor, labels: Tensor, step_size: Tensor) -> Proposal:
+    def propose(self, inputs: Tensor, labels: Tensor, step_size: Tensor) -> Any:
+        """The sampler's next state. It leaves its `verdict` on that."""
         if self._spec.data.augment.enabled:
             inputs = augment(inputs, self._spec.data.augment, self.generator)
         loss = self._fused.mean_loss(inputs, labels, self.generator)
@@ -77,15 +69,13 @@ class Chain:
         state = self._kernel.step(self._state, gradient, step_size, self.generator)
 
         outcome = loss.detach(), gradient, state.position, self._solver_counts()
-        metrics = [review(*outcome, self._loss_limit, self.sound)]
+        review(*outcome, self._loss_limit, self.verdict)
         if isinstance(self._kernel, MomentumKernel):
-            metrics.append(self._kernel.kinetic_temperature(state))
-        elif self._has_momentum:
-            metrics.append(loss.new_full([1], math.nan))
-        return Proposal(state, metrics)
+            self.verdict.metrics[len(METRICS) :] = self._kernel.kinetic_temperature(state)
+        return state
 
-    def apply(self, proposal: Proposal, condition: Tensor) -> None:
-        for current, proposed in zip(self._state, proposal.state, strict=True):
+    def apply(self, proposal: Any, condition: Tensor) -> None:
+        for current, proposed in zip(self._state, proposal, strict=True):
             torch.where(condition, proposed, current, out=current)
 
     def snapshot(self) -> ChainSnapshot:

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bnode.data.arrays import Examples, Inputs, chunks
+from bnode.data.arrays import Examples, Indices, Inputs, chunks
 from bnode.spec.estimate import is_streamed
 from bnode.spec.job import JobSpec
+from bnode.training.gathering import gather
 from bnode.training.randomness import BatchOrder
 
 MAX_ROUND_STEPS = 256
@@ -27,6 +28,10 @@ class Feed(Protocol):
 
     def begin_round(self, steps: range) -> None: ...
 
+    def look_ahead(self, steps: range) -> None:
+        """The next round is likely to be these steps, or the first of them."""
+        ...
+
     def batch(self, row: Tensor) -> tuple[Tensor, Tensor]:
         """The inputs and labels of the round's step number `row`, a tensor of one index."""
         ...
@@ -37,18 +42,24 @@ class ResidentFeed:
 
     def __init__(self, train: Examples, order: BatchOrder, device: torch.device) -> None:
         self._order = order
-        self._inputs = _upload(train.inputs, device)
-        self._labels = torch.as_tensor(train.labels, device=device)
+        self._inputs = _upload(train.inputs, device).contiguous()
+        self._labels = torch.as_tensor(train.labels, device=device).contiguous()
         shape = MAX_ROUND_STEPS, len(order.batch(1))
         self._indices = torch.zeros(shape, dtype=torch.int64, device=device)
+        self._ahead: dict[int, Indices] = {}
 
     def begin_round(self, steps: range) -> None:
-        indices = np.stack([self._order.batch(step) for step in steps])
+        indices = np.array([self._batch_of(step) for step in steps])
         self._indices[: len(steps)].copy_(torch.from_numpy(indices))
 
+    def look_ahead(self, steps: range) -> None:
+        self._ahead = {step: self._batch_of(step) for step in steps}
+
     def batch(self, row: Tensor) -> tuple[Tensor, Tensor]:
-        indices = self._indices.index_select(0, row)[0]
-        return self._inputs.index_select(0, indices), self._labels.index_select(0, indices)
+        return gather(self._inputs, self._labels, self._indices, row)
+
+    def _batch_of(self, step: int) -> Indices:
+        return self._ahead[step] if step in self._ahead else self._order.batch(step)
 
 
 class StreamedFeed:
@@ -74,11 +85,14 @@ class StreamedFeed:
             for table, part in zip(self._tables, self._ahead[step].result(), strict=True):
                 table[row].copy_(part)
 
+    def look_ahead(self, steps: range) -> None:
+        """The reader is at those already."""
+
     def batch(self, row: Tensor) -> tuple[Tensor, Tensor]:
         inputs, labels = (table.index_select(0, row)[0] for table in self._tables)
         return inputs, labels
 
-    def _read(self, indices: np.typing.NDArray[np.int64]) -> list[Tensor]:
+    def _read(self, indices: Indices) -> list[Tensor]:
         return [torch.from_numpy(part[indices]) for part in self._train]
 
 

@@ -7,8 +7,8 @@ the same sequence of kernels and can be replayed as a CUDA graph.
 """
 
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,14 +16,17 @@ from torch import Tensor
 
 from bnode.data.arrays import Examples
 from bnode.models.network import Network
+from bnode.samplers.kernel import MomentumKernel
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.spec.timeline import Phase
-from bnode.training.chain import Chain, ChainSnapshot, Proposal
+from bnode.training.chain import Chain, ChainSnapshot
 from bnode.training.dynamics import Dynamics
 from bnode.training.failures import StepError
 from bnode.training.feed import MAX_ROUND_STEPS, open_feed
+from bnode.training.ledger import Ledger
 from bnode.training.observer import Columns
+from bnode.training.review import METRICS
 from bnode.training.streams import side_by_side
 
 
@@ -36,9 +39,17 @@ class Snapshot(NamedTuple):
 class Lockstep:
     def __init__(self, spec: JobSpec, networks: Sequence[Network], train: Examples) -> None:
         self._batch_size, self._timeline = spec.data.batch_size, spec.timeline
-        self._dynamics = Dynamics(spec, networks[0], len(train.labels))
-        self.chains = [Chain(spec, each, self._dynamics, n) for n, each in enumerate(networks)]
-        self.device = device = self.chains[0].position.device
+        dynamics = Dynamics(spec, networks[0], len(train.labels))
+        self._kernel_of = dynamics.kernel
+        self._step_size = lru_cache(2 * MAX_ROUND_STEPS)(dynamics.step_size)
+        self.device = device = networks[0].gain.device
+        has_momentum = isinstance(dynamics.kernel(Phase.NOISY), MomentumKernel)
+        names = [*METRICS, *["kinetic_temperature"] * has_momentum]
+        self._ledger = Ledger(names, len(networks), MAX_ROUND_STEPS, device)
+        self.chains = [
+            Chain(spec, network, dynamics, number, self._ledger.verdicts[number])
+            for number, network in enumerate(networks)
+        ]
         self._feed = open_feed(spec, train, device)
         self.max_round_steps = self._feed.max_round_steps
         self.done = 0
@@ -49,12 +60,6 @@ class Lockstep:
 
         self._planned_sizes = np.empty((0, len(networks)))
         self._step_sizes = torch.zeros(MAX_ROUND_STEPS, len(networks), device=device)
-        self._names = self.chains[0].metric_names
-        self._metrics = torch.zeros(
-            MAX_ROUND_STEPS, len(networks) * len(self._names), device=device
-        )
-        self._row = torch.zeros(1, dtype=torch.int64, device=device)
-        self._healthy = torch.ones(1, dtype=torch.bool, device=device)
 
     @property
     def positions(self) -> list[Tensor]:
@@ -63,30 +68,31 @@ class Lockstep:
     def begin_round(self, steps: range) -> None:
         """`steps` follow those that are done, and lie in one phase."""
         self._feed.begin_round(steps)
-        sizes = [self._dynamics.step_size(step) for step in steps]
+        sizes = [self._step_size(step) for step in steps]
         self._planned_sizes = np.outer(sizes, [0.5**chain.halvings for chain in self.chains])
         self._step_sizes[: len(steps)].copy_(torch.from_numpy(self._planned_sizes))
-        self._row.zero_()
-        self._healthy.fill_(True)
+        self._ledger.begin_round()
+
+    def look_ahead(self, steps: range) -> None:
+        """Works out what the next round is likely to need, while the device is busy with this."""
+        self._feed.look_ahead(steps)
+        for step in steps:
+            self._step_size(step)
 
     def step(self) -> None:
         """A step that one chain cannot take is taken by none, and nor is the rest of its round."""
-        batches = (part.split(self._batch_size) for part in self._feed.batch(self._row))
-        step_sizes = self._step_sizes.index_select(0, self._row)[0].split(1)
+        batches = (part.split(self._batch_size) for part in self._feed.batch(self._ledger.row))
+        step_sizes = self._step_sizes.index_select(0, self._ledger.row)[0].split(1)
         given = enumerate(zip(*batches, step_sizes, strict=True))
         proposals = side_by_side(self.device, [partial(self._propose, *each) for each in given])
-        for chain in self.chains:
-            self._healthy &= chain.sound
+        self._ledger.enter_verdicts()
         for chain, proposal in zip(self.chains, proposals, strict=True):
-            chain.apply(proposal, self._healthy)
-        row = torch.cat([metric for proposal in proposals for metric in proposal.metrics])
-        self._metrics.index_copy_(0, self._row, row[None])
-        self._row += self._healthy
+            chain.apply(proposal, self._ledger.healthy)
 
     def end_round(self) -> Columns:
         """Waits for the device. Gives the metrics of the steps that were applied."""
-        applied = int(self._row)
-        columns = self._read_rows(applied) | {"step_size": self._planned_sizes[:applied].T}
+        applied = int(self._ledger.row)
+        columns = self._ledger.read(applied) | {"step_size": self._planned_sizes[:applied].T}
         columns["nfe"] /= self._batch_size
         if applied and not self.done:
             for chain, loss in zip(self.chains, columns["loss"][:, 0], strict=True):
@@ -97,8 +103,8 @@ class Lockstep:
 
     def refusal(self) -> StepError:
         """Why the only step of the last round was not applied."""
-        number = [bool(chain.sound) for chain in self.chains].index(False)
-        if self.chains[number].has_exploded(loss := self._read_rows(1)["loss"][number, 0]):
+        number = [bool(chain.verdict.sound) for chain in self.chains].index(False)
+        if self.chains[number].has_exploded(loss := self._ledger.read(1)["loss"][number, 0]):
             return StepError(number, f"the loss had exploded to {loss:.3g}")
         return StepError(number, "the loss, its gradient or the new weights were not finite")
 
@@ -111,16 +117,11 @@ class Lockstep:
         for chain, saved in zip(self.chains, snapshot.chains, strict=True):
             chain.restore(saved)
 
-    def _propose(self, number: int, given: Sequence[Tensor]) -> Proposal:
+    def _propose(self, number: int, given: Sequence[Tensor]) -> Any:
         try:
             return self.chains[number].propose(*given)
         except SolverError as error:
             raise StepError(number, error) from error
-
-    def _read_rows(self, count: int) -> Columns:
-        rows = self._metrics[:count].cpu().numpy().astype(np.float64)
-        table = rows.reshape(count, len(self.chains), len(self._names)).T
-        return dict(zip(self._names, table, strict=True))
 
     def _enter_phase(self) -> None:
         before, (self.phase, _) = (
@@ -130,4 +131,4 @@ class Lockstep:
         if self.phase is not before:
             afresh = before is None or Phase.WARM in (before, self.phase)
             for chain in self.chains:
-                chain.use(self._dynamics.kernel(self.phase), afresh=afresh)
+                chain.use(self._kernel_of(self.phase), afresh=afresh)

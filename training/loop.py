@@ -57,6 +57,8 @@ class Loop:
             for monitor in self.monitors:
                 monitor.after(step)
             self.meter.read()
+        ahead = range(steps.stop, self.spec.run.steps + 1)
+        self.lockstep.look_ahead(ahead[: self.launcher.max_round_steps])
         self.meter.read_round()
         metrics = self.lockstep.end_round()
 

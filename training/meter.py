@@ -4,8 +4,8 @@ import contextlib
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -72,7 +72,7 @@ class CudaMeter:
                 "gpu_process_bytes is null. The other memory readings are not affected."
             )
         torch.cuda.reset_peak_memory_stats()
-        self._marks = [_timestamp()]
+        self._marks, self._lost_seconds = deque([_timestamp()]), 0.0
 
     def read(self) -> None:
         self._marks.append(_timestamp())
@@ -87,10 +87,14 @@ class CudaMeter:
     def read_round(self) -> None:
         self._read_process()
         self._table, self._rows = np.array(self._rows, dtype=np.float64), []
-        self._seconds = np.array([_seconds_between(*pair) for pair in pairwise(self._marks)])
+        seconds = []
+        while len(self._marks) > 1:
+            self._marks[1].synchronize()
+            seconds.append(self._marks.popleft().elapsed_time(self._marks[0]) / 1000)
+        self._seconds = np.array([self._lost_seconds + seconds[0], *seconds[1:]])
 
     def collect(self, applied: int) -> Columns:
-        self._marks = [self._marks[applied]]
+        self._lost_seconds = self._seconds[applied:].sum()
         return dict(zip(self.BYTES, self._table[:applied].T, strict=True)) | {
             "step_seconds": self._seconds[:applied],
             "gpu_process_bytes": np.full(applied, self._process_bytes, dtype=np.float64),
@@ -103,11 +107,6 @@ class CudaMeter:
                 for process in pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml_device):
                     if process.pid == os.getpid() and process.usedGpuMemory is not None:
                         self._process_bytes = process.usedGpuMemory
-
-
-def _seconds_between(start: torch.cuda.Event, end: torch.cuda.Event) -> float:
-    end.synchronize()
-    return start.elapsed_time(end) / 1000
 
 
 def _timestamp() -> torch.cuda.Event:

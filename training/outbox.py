@@ -1,8 +1,8 @@
 """Carries draws from the device to shards on disk, in bounded memory.
 
 A kept step's weights are copied aside on the device. Once its round is known to be applied they
-cross, on a side stream, into one of a few pinned slabs. Background threads turn slabs into shards,
-and one more writes those in order. When every slab is waiting for the disk, so does the chain.
+cross, on a side stream, into one of a few pinned slabs. A thread writes each slab as a shard, and
+one more announces those in order. When every slab is waiting for the disk, so does the chain.
 """
 
 import math
@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from queue import LifoQueue
 from typing import Any
 
 import torch
@@ -19,12 +20,11 @@ from torch import Tensor
 
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import DrawLayout
-from bnode.posterior.shards import Encoded, encode_shard
 from bnode.training.quarantine import Quarantine
+from bnode.training.slab import Slab
 
+# A shard's checksums and its sync take several times as long as a GPU needs to fill the next.
 SLABS = 6
-# Checksums take longer than a fast disk does.
-ENCODERS = 4
 MAX_TASKS = 3 * SLABS
 SLAB_BYTES = 16 << 20
 # A slab is written before it is full once it is this old, so that a running job has draws to show.
@@ -37,33 +37,26 @@ class Outbox:
         self.stored_step = quarantine.announced[-1].steps[-1] if quarantine.announced else 0
         """The draws up to this step are there from an earlier attempt."""
         draw = manifest.chains, manifest.parameter_count
-        shape = max(1, SLAB_BYTES // (VALUE_BYTES * math.prod(draw))), *draw
-        self._staging = torch.empty(shape, device=device)
+        self.room = max(1, SLAB_BYTES // (VALUE_BYTES * math.prod(draw)))
+        """The most draws that may be staged between one `release` and the next."""
+        self._staging = torch.empty(self.room, *draw, device=device)
         self._staged_steps: list[int] = []
         self.buffer_bytes = (2 * SLABS + 1) * self._staging.nbytes
 
         self._streams: Any = torch.get_device_module(device)  # On the CPU these do nothing.
-        self._side_stream, self._copied = self._streams.Stream(), self._streams.Event()
-
-        pinned = device.type == "cuda"
-        self._free = [torch.empty(shape, pin_memory=pinned) for _ in range(SLABS)]
-        self._slab, self._slab_steps, self._slab_opened = self._free.pop(), list[int](), 0.0
+        self._side_stream = self._streams.Stream()
+        self._slab, self._free = Slab(self._staging), LifoQueue[Slab]()
+        for _ in range(SLABS - 1):
+            self._free.put(Slab(self._staging))
         # A new thread starts on GPU 0, and would open a context there to wait for an event.
-        self._encoders = ThreadPoolExecutor(
-            ENCODERS, "encoder", self._streams.set_device, (device,)
-        )
-        self._writer = ThreadPoolExecutor(1, "shard-writer")
-        self._tasks: deque[Future[Tensor | None]] = deque()
+        self._writers = ThreadPoolExecutor(SLABS, "writer", self._streams.set_device, (device,))
+        self._in_order = ThreadPoolExecutor(1, "announcer")
+        self._tasks: deque[Future[None]] = deque()
         self._good_step = self._last_sent_step = 0
-
-    @property
-    def room(self) -> int:
-        """The most draws that may be staged before the next `release`."""
-        return len(self._slab) - len(self._slab_steps)
 
     def stage(self, step: int, positions: Sequence[Tensor]) -> None:
         if not self._staged_steps:
-            self._copied.wait()
+            self._streams.current_stream().wait_stream(self._side_stream)
         for row, position in zip(self._staging[len(self._staged_steps)], positions, strict=True):
             row.copy_(position)
         self._staged_steps.append(step)
@@ -71,36 +64,31 @@ class Outbox:
     def release(self, last_applied_step: int) -> None:
         """Sends on the staged draws up to that step, and drops the others."""
         steps = [step for step in self._staged_steps if step <= last_applied_step]
-        self._staged_steps.clear()
-        if steps:
-            if not self._slab_steps:
-                self._slab_opened = time.monotonic()
-            rows = self._slab[len(self._slab_steps) :][: len(steps)]
+        self._staged_steps, draws = [], self._staging
+        while count := min(len(steps), self._slab.room):
             self._side_stream.wait_stream(self._streams.current_stream())
             with self._streams.stream(self._side_stream):
-                rows.copy_(self._staging[: len(steps)], non_blocking=True)
-                self._copied = self._streams.Event()
-                self._copied.record()
-            self._slab_steps += steps
-        if not self.room or time.monotonic() - self._slab_opened > SLAB_SECONDS:
+                self._slab.add(steps[:count], draws[:count])
+            steps, draws = steps[count:], draws[count:]
+            if not self._slab.room:
+                self.flush()
+        if time.monotonic() - self._slab.opened_at > SLAB_SECONDS:
             self.flush()
 
     def flush(self) -> None:
-        """Ends the present shard. Waits for the writer if no slab is free, and raises its error."""
-        if self._slab_steps:
-            encoded = self._encoders.submit(
-                self._encode, self._slab, self._slab_steps, self._copied
-            )
-            self.then(partial(self._write, self._slab, encoded, self._good_step))
-            self._last_sent_step, self._slab_steps = self._slab_steps[-1], []
-            self._collect(until=lambda: bool(self._free))
-            self._slab = self._free.pop()
+        """Ends the present shard. Waits for a slab if none is free, and raises a writer's error."""
+        if steps := self._slab.steps:
+            self._collect(leave=MAX_TASKS - 1)
+            first_draw, self._last_sent_step = self._quarantine.reserve(len(steps)), steps[-1]
+            written = self._writers.submit(self._write, first_draw, self._slab)
+            self._slab = self._free.get()
+            self.then(partial(_after, written, partial(self._quarantine.clear, self._good_step)))
 
-    def then(self, task: Callable[[], Tensor | None]) -> None:
-        """Runs `task` on the writer's thread once all before it has succeeded."""
-        self._collect(until=lambda: len(self._tasks) < MAX_TASKS)
+    def then(self, task: Callable[[], None]) -> None:
+        """Runs `task` on another thread once all before it has succeeded, the writing included."""
+        self._collect(leave=MAX_TASKS - 1)
         previous = self._tasks[-1] if self._tasks else None
-        self._tasks.append(self._writer.submit(_after, previous, task))
+        self._tasks.append(self._in_order.submit(_after, previous, task))
 
     def confirm(self, good_step: int) -> None:
         """Says that the draws up to this step will never be discarded."""
@@ -109,36 +97,33 @@ class Outbox:
         self._good_step = good_step
 
     def discard_after(self, good_step: int) -> None:
-        del self._slab_steps[bisect_right(self._slab_steps, good_step) :]
-        self.then(partial(self._quarantine.discard_after, good_step))
+        del self._slab.steps[bisect_right(self._slab.steps, good_step) :]
+        self._collect(leave=0)
+        self._quarantine.discard_after(good_step)
 
     def close(self) -> None:
         """Returns once every draw that was released and not discarded is on disk and announced."""
         try:
-            with self._encoders, self._writer:
+            with self._writers, self._in_order:
                 self.flush()
-                self._collect(until=lambda: False)
+                self._collect(leave=0)
         finally:
-            self._quarantine.clear(math.inf)
+            self._quarantine.close()
 
-    def _collect(self, until: Callable[[], bool]) -> None:
-        while self._tasks and (self._tasks[0].done() or not until()):
+    def _collect(self, leave: int) -> None:
+        while self._tasks and (self._tasks[0].done() or len(self._tasks) > leave):
             # A task that failed stays first in line, so that nothing after it is ever run.
-            if (slab := self._tasks[0].result()) is not None:
-                self._free.append(slab)
+            self._tasks[0].result()
             self._tasks.popleft()
 
-    def _encode(self, slab: Tensor, steps: list[int], copied: Any) -> Encoded:
-        copied.synchronize()
-        return encode_shard(self._manifest, steps, slab[: len(steps)].transpose(0, 1).numpy())
-
-    def _write(self, slab: Tensor, encoded: Future[Encoded], good_step: int) -> Tensor:
-        self._quarantine.admit_encoded(encoded.result())
-        self._quarantine.clear(good_step)
-        return slab
+    def _write(self, first_draw: int, slab: Slab) -> None:
+        try:
+            self._quarantine.write(first_draw, slab.take_shard(self._manifest))
+        finally:
+            self._free.put(slab)
 
 
-def _after(previous: Future[Any] | None, task: Callable[[], Tensor | None]) -> Tensor | None:
+def _after(previous: Future[None] | None, task: Callable[[], None]) -> None:
     if previous is not None:
-        previous.result()  # After a failed write, a later shard would leave a gap in the draws.
-    return task()
+        previous.result()
+    task()

@@ -1,7 +1,7 @@
 """Shards that are stored, but that nobody is told of until their draws are known to be good."""
 
-from collections import deque
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -15,6 +15,8 @@ from bnode.training.failures import explain_failed_write
 
 
 class Quarantine:
+    """Shards may be written in any order, by several threads. They are announced in order."""
+
     def __init__(
         self,
         store: Store,
@@ -23,35 +25,44 @@ class Quarantine:
         earlier: Resumption,
     ) -> None:
         self._store, self._manifest, self._announce = store, manifest, announce
-        self._held: deque[Shard] = deque()
+        self._held: dict[int, Shard] = {}
         self._attempt, self.announced = earlier.attempt, list(earlier.shards)
+        self._next_draw = _end(self.announced[-1:])
 
     def admit(self, steps: list[int], draws: np.typing.NDArray[np.float32]) -> None:
         """Writes `draws`, shaped [chain, draw, flat], as the next shard."""
-        self.admit_encoded(encode_shard(self._manifest, steps, draws))
+        self.write(self.reserve(len(steps)), encode_shard(self._manifest, steps, draws))
 
-    def admit_encoded(self, encoded: Encoded) -> None:
-        last = next(reversed(self._held or self.announced), None)
-        first_draw = last.first_draw + len(last.steps) if last else 0
+    def reserve(self, count: int) -> int:
+        """The number of the first draw of the next shard, which is to hold so many."""
+        self._next_draw += count
+        return self._next_draw - count
+
+    def write(self, first_draw: int, encoded: Encoded) -> None:
         try:
-            shard = encoded.write(self._store, first_draw, self._attempt)
+            self._held[first_draw] = encoded.write(self._store, first_draw, self._attempt)
         except StoreError as error:
             raise explain_failed_write(encoded.steps[0], error) from error
-        self._held.append(shard)
 
     def clear(self, good_step: float) -> None:
-        while self._held and self._held[0].steps[-1] <= good_step:
-            self._announce(self._held[0])
-            self.announced.append(self._held.popleft())
+        while (shard := self._held.get(_end(self.announced[-1:]))) and shard.steps[-1] <= good_step:
+            self._announce(shard)
+            self.announced.append(self._held.pop(shard.first_draw))
 
     def discard_after(self, good_step: int) -> None:
+        """Only while no shard is being written."""
         # All are let go first, so that none is announced if the store fails half-way.
-        spoilt = [shard for shard in self._held if shard.steps[-1] > good_step]
-        self._held = deque(shard for shard in self._held if shard.steps[-1] <= good_step)
+        late = sorted(first for first, shard in self._held.items() if shard.steps[-1] > good_step)
+        spoilt = [self._held.pop(first) for first in late]
+        self._next_draw = min(late, default=self._next_draw)
         if spoilt and spoilt[0].steps[0] <= good_step:
             self._shorten(spoilt.pop(0), good_step)
-        with suppress(StoreError):  # What is left is an orphan, and is swept.
-            self._store.delete([shard.file_name for shard in spoilt])
+        self._delete(spoilt)
+
+    def close(self) -> None:
+        """Announces all that it can. What lies beyond a write that failed would leave a gap."""
+        self.clear(math.inf)
+        self._delete(self._held.values())
 
     def _shorten(self, shard: Shard, good_step: int) -> None:
         steps = [step for step in shard.steps if step <= good_step]
@@ -59,3 +70,11 @@ class Quarantine:
         draws = StoredDraws(self._store, self._manifest, [shard]).read(good)
         flat = np.array([np.concatenate(list(draw.values()), axis=None) for draw in draws])
         self.admit(steps, flat.reshape(self._manifest.chains, len(steps), -1))
+
+    def _delete(self, shards: Iterable[Shard]) -> None:
+        with suppress(StoreError):  # What is left is an orphan, and is swept.
+            self._store.delete([shard.file_name for shard in shards])
+
+
+def _end(shards: list[Shard]) -> int:
+    return max((shard.first_draw + len(shard.steps) for shard in shards), default=0)

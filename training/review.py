@@ -1,12 +1,13 @@
 """A step's metrics, and whether it is fit to be applied.
 
-In PyTorch this takes a dozen launches, and a sixth of a small model's step on a GPU. There the two
+In PyTorch this takes a dozen launches, and a sixth of a small model's step on a GPU. There the
 kernels of review.cu run instead.
 """
 
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,23 +28,29 @@ class ReviewProgram:
         )
 
 
-def review(
-    loss: Tensor, gradient: Tensor, position: Tensor, counts: Tensor, limit: Tensor, sound: Tensor
-) -> Tensor:
-    """Gives the `METRICS`, and sets `sound` if all is finite and the loss is under its `limit`.
+class Verdict(NamedTuple):
+    """On the device."""
 
-    `counts` are each example's field calls and rejected steps, shaped [solve, 2, example].
-    """
+    metrics: Tensor
+    """`METRICS`, and then any that the sampler adds."""
+    sound: Tensor
+    """Whether all is finite and the loss is under its limit."""
+
+
+def review(
+    loss: Tensor, gradient: Tensor, position: Tensor, counts: Tensor, limit: Tensor, into: Verdict
+) -> None:
+    """`counts` are each example's field calls and rejected steps, shaped [solve, 2, example]."""
     if device_obstacle(loss.device):
         gradient_norm = gradient.norm()
         finite = loss.abs() + gradient_norm + position.norm() < math.inf
-        torch.logical_and(finite, loss < limit, out=sound)
+        torch.logical_and(finite, loss < limit, out=into.sound)
         totals = counts.sum(dim=(0, 2), dtype=torch.float32)
-        return torch.cat([loss[None], gradient_norm[None], totals])
+        into.metrics[: len(METRICS)] = torch.cat([loss[None], gradient_norm[None], totals])
+        return
 
     kernels = load_kernels(ReviewProgram(), loss.device)
-    parts, metrics = loss.new_empty(BLOCKS, len(METRICS)), loss.new_empty(len(METRICS))
+    parts = loss.new_empty(BLOCKS, len(METRICS))
     given = gradient, position, len(position), counts.int(), len(counts), counts.shape[2]
     kernels.launch("review_parts", (BLOCKS, 1), THREADS, *given, parts)
-    kernels.launch("review_verdict", (1, 1), BLOCKS, parts, loss, limit, metrics, sound)
-    return metrics
+    kernels.launch("review_verdict", (1, 1), BLOCKS, parts, loss, limit, *into)

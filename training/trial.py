@@ -54,6 +54,8 @@ def _watch_layers(spec: JobSpec, dataset: DatasetInfo, network: Network) -> list
                 f"{place} returned {list(output.shape[1:])} for each example, but its output_shape "
                 f"says {list(promised)}: correct the layer's package."
             )
+        if output.dtype != torch.float32:  # A kernel after it would misread its bytes.
+            raise JobError(f"{place} returned {output.dtype}: make the layer return float32.")
         running.pop()
 
     # Hooks on a dense field's own layers would keep it from the fused engine.

@@ -3,14 +3,15 @@
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import Bench
 from benchmarks.speed.steps import REPEATS, WARM_STEPS, timed
 from benchmarks.speed.table import Row
+from bnode.training.outbox import SLAB_BYTES, SLABS
 
 WINDOW = 1000
-FILE_BYTES = 16 << 20
 
 
 def compare(bench: Bench) -> Iterator[Row]:
@@ -21,18 +22,23 @@ def compare(bench: Bench) -> Iterator[Row]:
         draws = bench.folder / "jobs" / job["id"] / "draws"
         draw_bytes = sum(path.stat().st_size for path in draws.iterdir()) / job["draws"]
         bench.client.delete(job["id"])
-    files = round(WINDOW * draw_bytes / FILE_BYTES)
+    files = round(WINDOW * draw_bytes / SLAB_BYTES)
     seconds = [_seconds_a_byte(bench.folder / f"raw-{n}", files) for n in range(REPEATS)]
     note = f"{1e-9 / sorted(seconds)[REPEATS // 2]:.2f} GB/s"
     yield Row("write and fsync alone", [draw_bytes * each for each in seconds], note=note)
 
 
 def _seconds_a_byte(folder: Path, files: int) -> float:
-    content = os.urandom(FILE_BYTES)
+    """In files of a shard's size, as many at once as bnode writes."""
+    content = os.urandom(SLAB_BYTES)
     folder.mkdir()
-    started = time.perf_counter()
-    for number in range(files):
+
+    def write(number: int) -> None:
         with (folder / str(number)).open("wb") as file:
             file.write(content)
             os.fsync(file.fileno())
-    return (time.perf_counter() - started) / (files * FILE_BYTES)
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(SLABS) as writers:
+        list(writers.map(write, range(files)))
+    return (time.perf_counter() - started) / (files * SLAB_BYTES)

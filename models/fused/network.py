@@ -17,7 +17,7 @@ from bnode.models.network import Network
 from bnode.solvers.cpu.coverage import LEAKS, covers
 from bnode.solvers.dense import Dense
 from bnode.solvers.fused.driver import device_obstacle, max_shared_bytes
-from bnode.solvers.fused.engine import solve_onward
+from bnode.solvers.fused.engine import solve_onward, start_solve
 from bnode.solvers.fused.sideline import Sideline
 from bnode.spec import layers as spec
 from bnode.spec.dataset import Scaling, Shape
@@ -31,8 +31,9 @@ class FusedNetwork:
     It skips the layers' hooks and has no second derivative, so users are handed the plain one.
     """
 
-    def __init__(self, network: Network) -> None:
-        self._network, self.device = network, network.gain.device
+    def __init__(self, network: Network, statuses: list[Tensor] | None = None) -> None:
+        """Given `statuses`, fused solves add theirs to it, and neither wait nor raise."""
+        self._network, self.device, self._statuses = network, network.gain.device, statuses
         self.sideline = Sideline(self.device)
         """Open it around a backward pass to let the weights' gradients run beside the rest."""
         self.stages: dict[int, Stage] = {}
@@ -80,6 +81,8 @@ class FusedNetwork:
 
     def _single(self, layer: nn.Module) -> Stage:
         if isinstance(layer, OdeBlock) and layer.can_be_fused():
+            if self._statuses is not None:
+                return partial(layer, shortcut=partial(start_solve, statuses=self._statuses))
             return partial(layer, shortcut=partial(solve_onward, aside=self.sideline))
         on_cpu = self.device.type == "cpu"
         if isinstance(layer, OdeBlock) and on_cpu and covers(layer.field, layer.options):

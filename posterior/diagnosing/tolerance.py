@@ -10,7 +10,7 @@ import numpy as np
 from bnode.data.arrays import Inputs
 from bnode.posterior.drawn_network import DrawnNetwork
 from bnode.posterior.report.diagnostics import ToleranceCheck
-from bnode.posterior.scoring.chosen_draws import ChosenDraws, forecast_of
+from bnode.posterior.scoring.chosen_draws import ChosenDraws
 from bnode.spec.job import JobSpec
 from bnode.spec.layers import Layer, Ode
 
@@ -27,7 +27,7 @@ def check_tolerance(draws: ChosenDraws, inputs: Inputs) -> ToleranceCheck | None
     tight = DrawnNetwork(with_solvers(draws.spec, _tighter), draws.manifest, draws.device)
     changes = np.array(
         [
-            forecast_of(draws.drawn, draw, inputs).distance(forecast_of(tight, draw, inputs))
+            draws.drawn.forecast(draw, inputs).distance(tight.forecast(draw, inputs))
             for _, _, draw in islice(draws, CHECKED_DRAWS)
         ]
     )

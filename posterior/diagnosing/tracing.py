@@ -11,7 +11,7 @@ import torch
 
 from bnode.data.splits import Splits
 from bnode.models.priors import log_prior
-from bnode.posterior.scoring.chosen_draws import ChosenDraws, forecast_of
+from bnode.posterior.scoring.chosen_draws import ChosenDraws
 from bnode.posterior.scoring.forecasts import Floats
 from bnode.posterior.scoring.subsets import Subset
 
@@ -40,7 +40,7 @@ def trace(draws: ChosenDraws, probes: Sequence[Subset], training_examples: int) 
     prior = log_prior(draws.spec.prior, network)
     predictions, log_density = np.empty((sum(map(len, probes)), *shape)), np.empty(shape)
     for chain, place, draw in draws:
-        forecasts = [forecast_of(draws.drawn, draw, probe.inputs) for probe in probes]
+        forecasts = [draws.drawn.forecast(draw, probe.inputs) for probe in probes]
         predictions[:, chain, place] = np.concatenate(
             [
                 forecast.quantities(probe.labels)[np.arange(len(probe)), _targets(probe)]

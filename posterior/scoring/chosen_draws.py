@@ -11,7 +11,6 @@ from bnode.data.arrays import Inputs
 from bnode.posterior.drawn_network import DrawnNetwork
 from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import of_network
-from bnode.posterior.scoring.forecasts import forecast
 from bnode.posterior.shards import Draw
 from bnode.posterior.stored_draws import StoredDraws
 from bnode.spec.job import JobSpec
@@ -60,14 +59,9 @@ class ChosenDraws:
                 yield chain, place, draw
 
     def forecasts(self, inputs: Inputs) -> Iterator[Any]:
-        return (forecast_of(self.drawn, draw, inputs) for _, _, draw in self)
+        return self.drawn.forecasts((draw for _, _, draw in self), inputs)
 
     def _of_every_chain(self, place: int) -> Iterable[Draw]:
         if self._kept is None:
             return self.stored.read(self.indices[place : place + 1])
         return self._kept[place :: len(self.indices)]
-
-
-def forecast_of(drawn: DrawnNetwork, draw: Draw, inputs: Inputs) -> Any:
-    drawn.take(draw)
-    return forecast(drawn.network.likelihood, drawn.outputs(inputs))

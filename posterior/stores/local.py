@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from bnode.posterior.stores.store import Entry, StoreError
 
 UNFINISHED_SUFFIX = ".partial"
 HEADROOM_BYTES = 64 << 20
+# So that no two threads count on the same free space. Their syncs, which take longer, overlap.
+_taking_space = threading.Lock()
 
 
 def headroom_bytes(disk_bytes: int) -> int:
@@ -35,11 +38,8 @@ class LocalStore:
         path, unfinished = self.root / name, self.root / f"{name}{UNFINISHED_SUFFIX}"
         with self._explaining("written"):
             _make_folder(path.parent)
-            disk = shutil.disk_usage(path.parent)
-            if disk.free - len(content) < headroom_bytes(disk.total):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             try:
-                unfinished.write_bytes(content)
+                _write_within_headroom(unfinished, content)
                 sync(unfinished)
                 unfinished.replace(path)
             finally:
@@ -77,6 +77,14 @@ class LocalStore:
         except OSError as error:
             cause = error.strerror or error
             raise StoreError(f"The folder {self.root} cannot be {what}: {cause}.") from error
+
+
+def _write_within_headroom(path: Path, content: bytes | memoryview) -> None:
+    with _taking_space:
+        disk = shutil.disk_usage(path.parent)
+        if disk.free - len(content) < headroom_bytes(disk.total):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        path.write_bytes(content)
 
 
 def _make_folder(folder: Path) -> None:

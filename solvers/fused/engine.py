@@ -86,6 +86,17 @@ def solve_onward(
     return Outcome(ys, *counts[:3])
 
 
+def start_solve(
+    field: DenseField, y0: Tensor, span: Span, options: Options, statuses: list[Tensor]
+) -> Outcome:
+    """`solve_onward` with no gradient and no wait. The caller has to look at the `statuses`."""
+    y0, *parameters = (tensor.contiguous() for tensor in (y0, *field.parameters()))
+    problem = Problem(plan_for(field, y0.device), span, options, tape_steps=0)
+    ys, record = problem.forward(y0, tuple(parameters))
+    statuses.append(record.counts[3])
+    return Outcome(ys, *record.counts[:3])
+
+
 def plan_for(field: DenseField, device: torch.device) -> Plan:
     return plan_field(field.widths, field.activations, field.time_input, max_shared_bytes(device))
 

@@ -19,6 +19,8 @@ from bnode.solvers.tableau import TSIT5
 
 # Enough blocks to hide the tape's latency on a large GPU, few enough that their sums add cheaply.
 GRADIENT_BLOCKS = 384
+# The loads that a thread of sum_rows has in flight.
+ROWS_AT_ONCE = 16
 
 
 class Record(NamedTuple):
@@ -111,8 +113,11 @@ def sum_rows(
 ) -> list[Tensor]:
     """The sum of the table's rows, cut into tensors of those shapes."""
     flat = table.new_empty(table.shape[1])
-    grid = ceil_div(len(flat), WARP), 1
-    kernels.launch("sum_rows", grid, SUM_WARPS * WARP, table, *table.shape, flat, aside=aside)
+    team_warps = min(SUM_WARPS, 1 << ((len(table) - 1) // ROWS_AT_ONCE).bit_length())
+    grid = ceil_div(len(flat) * team_warps, SUM_WARPS * WARP), 1
+    kernels.launch(
+        "sum_rows", grid, SUM_WARPS * WARP, table, *table.shape, team_warps, flat, aside=aside
+    )
     parts = flat.split([math.prod(shape) for shape in shapes])
     return [part.view(*shape) for part, shape in zip(parts, shapes, strict=True)]
 

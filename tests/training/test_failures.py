@@ -20,7 +20,7 @@ def test_a_slow_disk_holds_the_chain_back_and_loses_nothing(tmp_path, monkeypatc
     def steps_taken(*taken):
         with stepped:
             Job.steps_taken(job, *taken)
-            stepped.notify()
+            stepped.notify_all()
 
     def write_only_once_the_chain_must_wait(encoded, store, first, attempt):
         with stepped:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from bnode.solvers.fused.compiler import kernel_image
-from bnode.training.review import ReviewProgram, review
+from bnode.training.review import ReviewProgram, Verdict, review
 from tests.devices import ON_EACH_DEVICE
 from tests.solvers.fields import noise
 
@@ -16,8 +16,8 @@ def reviewed(device, loss=2.0, spoil=None, solves=2, batch=7):
         given[spoil[0]][-1] = spoil[1]
     counts = torch.arange(solves * 2 * batch, dtype=torch.int32).view(solves, 2, batch) % 11
     arguments = torch.tensor(loss), *given.values(), counts, torch.tensor(10.0)
-    sound = torch.tensor(bool(spoil), device=device)
-    metrics = review(*(each.to(device) for each in arguments), sound)
+    sound, metrics = torch.tensor(bool(spoil), device=device), torch.zeros(5, device=device)[1:]
+    review(*(each.to(device) for each in arguments), Verdict(metrics, sound))
     expected = loss, float(given["gradient"].double().norm()), *counts.sum(dim=(0, 2)).tolist()
     return bool(sound), metrics.tolist(), expected
 

@@ -37,9 +37,26 @@ extern "C" __global__ void __launch_bounds__(THREADS) review_parts(
 }
 
 extern "C" __global__ void review_verdict(const float4* parts, const float* loss,
-                                          const float* loss_limit, float4* metrics, bool* sound) {
+                                          const float* loss_limit, float* metrics, bool* sound) {
   const float4 sums = sum_over_warp(parts[threadIdx.x]);
   if (threadIdx.x > 0) return;
-  *metrics = {*loss, sqrtf(sums.x), sums.z, sums.w};
+  metrics[0] = *loss;
+  metrics[1] = sqrtf(sums.x);
+  metrics[2] = sums.z;
+  metrics[3] = sums.w;
   *sound = isfinite(*loss) && isfinite(sums.x) && isfinite(sums.y) && *loss < *loss_limit;
+}
+
+// One warp enters every chain's verdict in the round's table, as ledger.py states it.
+extern "C" __global__ void enter_verdicts(const float* latest, int metrics, const bool* sound,
+                                          int chains, float* table, long long* row, bool* healthy) {
+  const long long step = *row;
+  for (int i = threadIdx.x; i < metrics; i += WARP) table[step * metrics + i] = latest[i];
+  float unsound = *healthy ? 0.0f : 1.0f;
+  for (int chain = threadIdx.x; chain < chains; chain += WARP) unsound += !sound[chain];
+  unsound = sum_over_lanes(unsound);
+  __syncthreads();
+  if (threadIdx.x > 0) return;
+  *healthy = unsound == 0.0f;
+  *row = step + (unsound == 0.0f);
 }

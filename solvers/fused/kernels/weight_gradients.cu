@@ -47,7 +47,8 @@ extern "C" __global__ void __launch_bounds__(GRADIENT_THREADS) weight_gradients(
   __shared__ Chunk inputs, deltas;
   const Tile tile = find_tile(blockIdx.x);
   const int across = threadIdx.x % PATCHES, down = threadIdx.x / PATCHES;
-  float weights[PATCH][PATCH] = {}, biases[PATCH] = {};
+  const bool has_bias = tile.first_input == 0 && threadIdx.x < GRADIENT_TILE;
+  float weights[PATCH][PATCH] = {}, bias = 0.0f;
   bool complete = true;
 
   for (int sample = blockIdx.y; sample < batch; sample += gridDim.y) {
@@ -62,12 +63,15 @@ extern "C" __global__ void __launch_bounds__(GRADIENT_THREADS) weight_gradients(
       stage_chunk(deltas, all_deltas + first * OUTPUT_WIDTH + tile.output_at + tile.first_output,
                   OUTPUT_WIDTH, rows, tile.outputs - tile.first_output);
       __syncthreads();
+      for (int row = 0; has_bias && row < rows; ++row) {
+        bias += reinterpret_cast<const float*>(deltas[row])[threadIdx.x];
+      }
+#pragma unroll 4
       for (int row = 0; row < rows; ++row) {
         const float4 x = inputs[row][across], d = deltas[row][down];
         const float input[PATCH] = {x.x, x.y, x.z, x.w}, delta[PATCH] = {d.x, d.y, d.z, d.w};
 #pragma unroll
         for (int i = 0; i < PATCH; ++i) {
-          biases[i] += delta[i];
 #pragma unroll
           for (int j = 0; j < PATCH; ++j) weights[i][j] = fmaf(delta[i], input[j], weights[i][j]);
         }
@@ -78,12 +82,14 @@ extern "C" __global__ void __launch_bounds__(GRADIENT_THREADS) weight_gradients(
   // A gradient that lacks a sample must not pass for the whole.
   const float poison = complete ? 0.0f : not_a_number();
   float* const layer = partial_sums + size_t(blockIdx.y) * PARAMETER_COUNT + tile.weight_at;
+  if (has_bias && tile.first_output + threadIdx.x < tile.outputs) {
+    layer[tile.outputs * tile.inputs + tile.first_output + threadIdx.x] = bias + poison;
+  }
   const int first_input = tile.first_input + PATCH * across;
 #pragma unroll
   for (int i = 0; i < PATCH; ++i) {
     const int output = tile.first_output + PATCH * down + i;
     if (output >= tile.outputs) break;
-    if (first_input == 0) layer[tile.outputs * tile.inputs + output] = biases[i] + poison;
 #pragma unroll
     for (int j = 0; j < PATCH; ++j) {
       const int input = first_input + j;
