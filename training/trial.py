@@ -54,8 +54,6 @@ def _watch_layers(spec: JobSpec, dataset: DatasetInfo, network: Network) -> list
                 f"{place} returned {list(output.shape[1:])} for each example, but its output_shape "
                 f"says {list(promised)}: correct the layer's package."
             )
-        if output.dtype != torch.float32:  # A kernel after it would misread its bytes.
-            raise JobError(f"{place} returned {output.dtype}: make the layer return float32.")
         running.pop()
 
     # Hooks on a dense field's own layers would keep it from the fused engine.
@@ -69,15 +67,21 @@ def _watch_layers(spec: JobSpec, dataset: DatasetInfo, network: Network) -> list
 
 
 def _watch_stages(fused: FusedNetwork, running: list[str]) -> None:
-    """Layers that run together skip their hooks, and go by the first one's place."""
+    """The kernels' stages, which skip their layers' hooks and go by the first one's place."""
 
     def watched(index: int, stage: Stage, values: Tensor) -> Tensor:
         running.append(place_in_spec(f"layers.{index}"))
+        if values.dtype != torch.float32:
+            raise JobError(
+                f"{running[-1]} was given {values.dtype}: have the layer before it return float32."
+            )
         values = stage(values)
         running.pop()
         return values
 
-    fused.stages = {index: partial(watched, index, stage) for index, stage in fused.stages.items()}
+    for index, stage in fused.stages.items():
+        if not isinstance(stage, nn.Module):
+            fused.stages[index] = partial(watched, index, stage)
 
 
 @contextlib.contextmanager

@@ -70,6 +70,14 @@ def test_a_broken_layer_is_named_before_any_data_is_read(monkeypatch, forward, w
         )
 
 
+@ON_EACH_DEVICE
+def test_a_kernel_is_never_given_values_that_it_would_misread(monkeypatch, device):
+    register(monkeypatch, lambda module, values: (values * module.weight).double())
+    block = {"type": "ode", "field": [{"type": "dense", "units": 49}]}
+    with pytest.raises(JobError, match=r"layers\[3\] was given torch\.float64.*float32"):
+        try_model({"layers": [*POOLED, {"type": "broken"}, block, LOGITS]}, device)
+
+
 def test_an_engine_that_the_device_lacks_is_named():
     with pytest.raises(JobError, match=r"layers\[3\]\.solver\.engine.*NVIDIA GPU"):
         try_model(ode_model(engine="fused"))
