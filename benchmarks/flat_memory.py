@@ -28,7 +28,7 @@ def main() -> None:
 
     with open_bench(options.device) as bench:
         job = bench.run_job(options.steps, thin=1)
-        print(bench.machine)
+        print(bench.machine, *job["warnings"], sep="\n")
         values = bench.client.metrics(job["id"], start=BASELINE_STEP)["values"]
         print(f"{'bytes':20} {f'step {BASELINE_STEP}':>14} {'last step':>14} {'most':>14}")
         for name, column in values.items():

@@ -32,6 +32,7 @@ def take(lockstep: Lockstep, launcher: Launcher, steps: int) -> None:
         lockstep.begin_round(planned)
         for _ in planned:
             launcher.launch()
+        lockstep.look_ahead(range(planned.stop, planned.stop + launcher.max_round_steps))
         lockstep.end_round()
         launcher.settle(lockstep.done - done)
 

@@ -20,7 +20,7 @@ from bnode.service.redaction import filter_stderr, printable_lines, redact
 from bnode.service.settings import Settings
 
 # The step loop gives up the interpreter at every launch. Until it is back, a GPU may stand idle.
-SWITCH_SECONDS = 2e-4
+SWITCH_SECONDS = 1e-4
 
 logger = logging.getLogger(__name__)
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import math
+import mmap
 import os
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -62,7 +64,7 @@ class CudaMeter:
     BYTES = ("host_rss_bytes", "gpu_allocated_bytes", "gpu_reserved_bytes", "gpu_peak_bytes")
 
     def __init__(self, hidden_bytes: Callable[[], int], warn: Callable[[str], None]) -> None:
-        self._process, self._hidden_bytes = psutil.Process(), hidden_bytes
+        self._hidden_bytes = hidden_bytes
         self._rows: list[tuple[int, int, int, int]] = []
         self._nvml_device = _nvml_device()
         self._read_process()
@@ -81,8 +83,7 @@ class CudaMeter:
         torch.cuda.reset_peak_memory_stats()
         allocated, reserved = counters["allocated_bytes"]["all"], counters["reserved_bytes"]["all"]
         peak = max(allocated["peak"], allocated["current"] + self._hidden_bytes())
-        resident = self._process.memory_info().rss
-        self._rows.append((resident, allocated["current"], reserved["current"], peak))
+        self._rows.append((_resident_bytes(), allocated["current"], reserved["current"], peak))
 
     def read_round(self) -> None:
         self._read_process()
@@ -107,6 +108,16 @@ class CudaMeter:
                 for process in pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml_device):
                     if process.pid == os.getpid() and process.usedGpuMemory is not None:
                         self._process_bytes = process.usedGpuMemory
+
+
+def _resident_bytes() -> int:
+    """In one system call. psutil makes seven, and after each would queue for the interpreter."""
+    return int(os.pread(_memory_figures(), 128, 0).split()[1]) * mmap.PAGESIZE
+
+
+@cache
+def _memory_figures() -> int:
+    return os.open("/proc/self/statm", os.O_RDONLY)
 
 
 def _timestamp() -> torch.cuda.Event:

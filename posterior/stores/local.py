@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,8 +13,9 @@ from bnode.posterior.stores.store import Entry, StoreError
 
 UNFINISHED_SUFFIX = ".partial"
 HEADROOM_BYTES = 64 << 20
-# So that no two threads count on the same free space. Their syncs, which take longer, overlap.
-_taking_space = threading.Lock()
+
+# The size of each file under way, so that no two threads count on the same free space.
+_being_written: dict[Path, int] = {}
 
 
 def headroom_bytes(disk_bytes: int) -> int:
@@ -80,11 +80,14 @@ class LocalStore:
 
 
 def _write_within_headroom(path: Path, content: bytes | memoryview) -> None:
-    with _taking_space:
+    _being_written[path] = len(content)
+    try:
         disk = shutil.disk_usage(path.parent)
-        if disk.free - len(content) < headroom_bytes(disk.total):
+        if disk.free - sum(_being_written.copy().values()) < headroom_bytes(disk.total):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         path.write_bytes(content)
+    finally:
+        _being_written.pop(path, None)
 
 
 def _make_folder(folder: Path) -> None:

@@ -71,13 +71,16 @@ class LocalExecutor:
         # At most one for each job, lest a broken installation start them without end.
         if self._spare_for and self._spare_is_due:
             self._spare_is_due = False
-            if self._spare is None or self._spare.process.poll() is not None:
-                self._spare = Spare(self._environment(self._spare_for))
+            environment = self._environment(self._spare_for)
+            if self._spare and not self._spare.suits(environment):
+                self._spare.dismiss()
+                self._spare = None
+            self._spare = self._spare or Spare(environment)
 
     def _launch(self, job: Job, log: int, lock: int) -> subprocess.Popen[bytes]:
         arguments, environment = [job.id, str(job.attempt)], self._environment(str(job.device))
         spare, self._spare_is_due = self._spare, True
-        if spare and spare.environment == environment and spare.hand_over(arguments, log, lock):
+        if spare and spare.suits(environment) and spare.hand_over(arguments, log, lock):
             self._spare = None
             return spare.process
         return subprocess.Popen(

@@ -16,7 +16,7 @@ def module_command(module: str) -> list[str]:
 
 class Spare:
     def __init__(self, environment: dict[str, str]) -> None:
-        self.environment = environment
+        self._environment = environment
         self._line, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
@@ -27,6 +27,14 @@ class Spare:
                 env=environment,
                 start_new_session=True,
             )
+
+    def suits(self, environment: dict[str, str]) -> bool:
+        return environment == self._environment and self.process.poll() is None
+
+    def dismiss(self) -> None:
+        self._line.close()
+        self.process.kill()
+        self.process.wait()
 
     def hand_over(self, arguments: Sequence[str], log: int, lock: int) -> bool:
         """Makes it a worker with those arguments and open files, unless it is dead."""

@@ -58,9 +58,9 @@ def solve_onward(
     outgrows the tape comes out as NaN; the same call outside the graph raises the error or
     lengthens the tape, after which the graph can be captured anew.
     """
-    plan = plan_for(field, y0.device)
     given = [tensor.contiguous() for tensor in (y0, *field.parameters())]
     taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
+    plan = plan_for(field, y0.device, taped=taped)
     while True:
         tape_steps = _tape_steps.get(field, FIRST_TAPE_STEPS) if taped else 0
         problem = Problem(plan, span, options, tape_steps, aside)
@@ -91,14 +91,15 @@ def start_solve(
 ) -> Outcome:
     """`solve_onward` with no gradient and no wait. The caller has to look at the `statuses`."""
     y0, *parameters = (tensor.contiguous() for tensor in (y0, *field.parameters()))
-    problem = Problem(plan_for(field, y0.device), span, options, tape_steps=0)
+    problem = Problem(plan_for(field, y0.device, taped=False), span, options, tape_steps=0)
     ys, record = problem.forward(y0, tuple(parameters))
     statuses.append(record.counts[3])
     return Outcome(ys, *record.counts[:3])
 
 
-def plan_for(field: DenseField, device: torch.device) -> Plan:
-    return plan_field(field.widths, field.activations, field.time_input, max_shared_bytes(device))
+def plan_for(field: DenseField, device: torch.device, *, taped: bool = True) -> Plan:
+    shape = field.widths, field.activations, field.time_input
+    return plan_field(*shape, max_shared_bytes(device), taped)
 
 
 def forget_tape(field: Field) -> None:

@@ -10,6 +10,7 @@ from bnode.solvers.tableau import TSIT5
 
 SOURCE_FOLDER = Path(__file__).parent / "kernels"
 ACTIVATION_CODES = {name.upper(): code for code, name in enumerate(ACTIVATIONS)}
+ADJOINT_FILES = ("backward.cu", "weight_gradients.cu", "sums.cu")
 WARP = 32
 SUM_WARPS = 8
 # Those that activation.cuh and sums.cu need.
@@ -27,9 +28,12 @@ CONTROL_CONSTANTS = (
 )
 
 
-def solver_sources(constants: str) -> dict[str, str]:
+def solver_sources(constants: str, *, taped: bool) -> dict[str, str]:
     """The solver's kernels, with the constants of one field."""
-    files = {path.name: path.read_text("utf-8") for path in sorted(SOURCE_FOLDER.glob("*.cu*"))}
+    paths = (
+        each for each in SOURCE_FOLDER.glob("*.cu*") if taped or each.name not in ADJOINT_FILES
+    )
+    files = {path.name: path.read_text("utf-8") for path in sorted(paths)}
     return files | {"constants.cuh": f"{_method_constants()}\n{constants}"}
 
 

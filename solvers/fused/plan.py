@@ -21,6 +21,8 @@ REGISTERS_PER_FILE = 16384
 MAX_REGISTERS_PER_THREAD = 255
 # What a thread needs beside weights: seven slopes, the controller's state, addresses.
 WORKING_REGISTERS = 56
+# Of those, what it takes to address the tape.
+TAPE_REGISTERS = 8
 QUAD_BYTES = 16
 # Every GPU from compute capability 7.5 has this much shared memory for a block.
 LEAST_SHARED_BYTES = 64 << 10
@@ -62,6 +64,7 @@ class LayerPlan:
 class Plan:
     layers: tuple[LayerPlan, ...]
     time_input: bool
+    taped: bool
     threads: int
     parameter_count: int
     packed_quads: int
@@ -84,6 +87,7 @@ class Plan:
         integers = {
             "LAYERS": len(self.layers),
             "TIME_INPUT": int(self.time_input),
+            "TAPED": int(self.taped),
             "THREADS": self.threads,
             "PARAMETER_COUNT": self.parameter_count,
             "INPUT_WIDTH": self.input_width,
@@ -94,7 +98,9 @@ class Plan:
         layers = (
             f"constexpr LayerPlan PLAN[] = {headers.literal(tuple(map(astuple, self.layers)))};"
         )
-        return headers.solver_sources(f"{headers.declare(integers, {})}\n{layers}")
+        return headers.solver_sources(
+            f"{headers.declare(integers, {})}\n{layers}", taped=self.taped
+        )
 
 
 @cache
@@ -103,14 +109,17 @@ def plan_field(
     activations: tuple[str, ...],
     time_input: bool,
     shared_bytes: int = LEAST_SHARED_BYTES,
+    taped: bool = True,
 ) -> Plan:
+    """A plan that is not `taped` is for solves that need no gradient, and is faster."""
     threads = max(MIN_THREADS, WARP * ceil_div(max(widths), WARP))
     inputs, outputs = (widths[0] + time_input, *widths[1:-1]), widths[1:]
     sizes = list(zip(outputs, inputs, strict=True))
-    forward = _plan_matrices(sizes, threads, shared_bytes, packed_at=0)
+    room = _room(threads, shared_bytes, taped)
+    forward = _plan_matrices(sizes, threads, room, packed_at=0)
     # Time gets no gradient, so the first transposed matrix has no row for it.
     flipped = zip(widths, outputs, strict=False)
-    transposed = _plan_matrices(flipped, threads, shared_bytes, _end(forward, threads))
+    transposed = _plan_matrices(flipped, threads, room, _end(forward, threads))
 
     weight_at = _offsets(rows * (columns + 1) for rows, columns in sizes)
     input_at, output_at = _offsets(inputs), _offsets(outputs)
@@ -122,6 +131,7 @@ def plan_field(
     return Plan(
         layers=tuple(map(LayerPlan, *table)),
         time_input=time_input,
+        taped=taped,
         threads=threads,
         parameter_count=weight_at[-1],
         packed_quads=_end(transposed, threads),
@@ -131,14 +141,19 @@ def plan_field(
     )
 
 
-def _plan_matrices(
-    sizes: Iterable[tuple[int, int]], threads: int, shared_bytes: int, packed_at: int
-) -> list[MatrixPlan]:
-    """Plans the matrices of one kernel, with as many weights in registers as fit, then nearby."""
+def _room(threads: int, shared_bytes: int, taped: bool) -> tuple[int, int]:
+    """The quads of weights that a thread can keep in registers, and in shared memory."""
     warps_per_file = ceil_div(threads // WARP, 4)
     registers = min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_FILE // (WARP * warps_per_file))
-    spare_quads = (registers - WORKING_REGISTERS) // 4
-    shared_quads = (shared_bytes - VECTOR_BYTES) // (QUAD_BYTES * threads)
+    spare_registers = registers - WORKING_REGISTERS + (0 if taped else TAPE_REGISTERS)
+    return spare_registers // 4, (shared_bytes - VECTOR_BYTES) // (QUAD_BYTES * threads)
+
+
+def _plan_matrices(
+    sizes: Iterable[tuple[int, int]], threads: int, room: tuple[int, int], packed_at: int
+) -> list[MatrixPlan]:
+    """Plans the matrices of one kernel, with as many weights in registers as fit, then nearby."""
+    spare_quads, shared_quads = room
     plans, nearby_at = [], 0
     for rows, columns in sizes:
         lanes = min(WARP, 1 << ((threads // rows).bit_length() - 1))

@@ -102,6 +102,19 @@ class TestLocalExecutor(ExecutorContract):
         attempt.executor.kill(attempt.job())
         assert until(lambda: attempt.ended(attempt.job()))
 
+    def test_a_spare_with_an_outdated_environment_is_replaced(self, service, attempt, monkeypatch):
+        executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
+        executor.tidy()
+        outdated = executor._spare.process
+        monkeypatch.setenv("SET_BY_A_LIBRARY", "1")
+        executor.start(attempt.job())
+        executor.tidy()
+        assert outdated.poll() is not None
+        for pid in until(lambda: attempt.job().worker_pid), executor._spare.process.pid:
+            assert psutil.Process(pid).environ()["SET_BY_A_LIBRARY"] == "1"
+        executor.kill(attempt.job())
+        executor._spare.dismiss()
+
     def test_a_job_does_not_wait_for_a_dead_spare(self, service, attempt):
         executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
         executor.tidy()

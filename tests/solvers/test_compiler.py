@@ -55,6 +55,12 @@ def test_every_kernel_compiles(shape, architecture):
     assert all(name in image for name in KERNELS)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_plan_without_a_tape_compiles_without_the_adjoint(shape):
+    image = compiler.kernel_image(plan_field(*SHAPES[shape], taped=False), 90)
+    assert [name for name in KERNELS if name in image] == [b"pack_weights", b"solve_forward"]
+
+
 def test_a_gpu_newer_than_nvrtc_gets_ptx():
     image = compiler.kernel_image(SMALL, 990)
     assert all(b".entry " + name in image for name in KERNELS)

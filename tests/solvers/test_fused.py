@@ -68,6 +68,17 @@ def test_the_kernel_chooses_steps_as_the_plain_engine_does(shape):
     assert_all_close(actual.ys, expected.ys, 2e-3)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_solve_without_a_tape_gives_what_one_with_a_tape_does(shape):
+    field, times = random_field(*SHAPES[shape]).to(GPU), [0, 0.2, 1]
+    y0 = noise(3, field.widths[0]).to(GPU)
+    taped = solve(field, y0, times, step_size=0.5, engine="fused").ys
+    with torch.no_grad():
+        untaped = solve(field, y0, times, step_size=0.5, engine="fused").ys
+    assert taped.requires_grad
+    assert_all_close(untaped, taped.detach(), DENSE_ROUNDING)
+
+
 def test_the_kernels_controller_is_the_plain_engines():
     """Error estimates here stand far above rounding, so the step sizes themselves must agree."""
     field, y0, loose = random_field(gain=4.0), noise(4, 3), {"rtol": 0.03, "atol": 0.03}

@@ -43,13 +43,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
     float slopes[STAGES];
 
     if (threadIdx.x == 0) mesh[0] = 0.0f;
-    slopes[0] = rate(0.0f, state, {tape, tape_steps > 0});
+    slopes[0] = rate(0.0f, state, {tape, TAPED});
     float next_size = controller.first_size(rate, state, slopes[0]);
 
     while (elapsed < length && status == SOLVED) {
       const float stop = elapsed + STRETCH * next_size < length ? elapsed + next_size : length;
       const float size = stop - elapsed;
-      const bool taped = accepted < tape_steps;
+      const bool taped = TAPED && accepted < tape_steps;
       float* const rows = tape + size_t(accepted) * CALLS_PER_STEP * TAPE_WIDTH;
 
       float after;
@@ -88,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
       }
     }
 
-    const bool usable = status == SOLVED && (tape_steps == 0 || accepted <= tape_steps);
+    const bool usable = status == SOLVED && (!TAPED || accepted <= tape_steps);
     while (next_interior < interior_count) write_output(next_interior++, not_a_number());
     write_output(interior_count, usable ? state : not_a_number());
     if (threadIdx.x == 0) {
