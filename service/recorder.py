@@ -95,10 +95,11 @@ class Recorder:
             if asdict(divergence) not in job.divergences:  # A resumed job may meet it again.
                 job.divergences = [*job.divergences, asdict(divergence)]
 
-    def shard_written(self, shard: Shard) -> None:
+    def shards_written(self, *shards: Shard) -> None:
         with self.job() as (session, job):
-            check_room(session, self._settings.quota_bytes, shard.size_bytes)
-            draws.add_shard(session, job, shard)
+            check_room(session, self._settings.quota_bytes, sum(each.size_bytes for each in shards))
+            for shard in shards:
+                draws.add_shard(session, job, shard)
             self._progress.announce(session, job)
 
     def checkpoint_taken(self, step: int, checkpoint: bytes) -> None:

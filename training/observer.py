@@ -46,7 +46,7 @@ class Observer(Protocol):
 
     def diverged(self, divergence: Divergence) -> None: ...
 
-    def shard_written(self, shard: Shard) -> None:
+    def shards_written(self, *shards: Shard) -> None:
         """Called in order, but not always from the same thread."""
         ...
 

@@ -21,7 +21,7 @@ class Quarantine:
         self,
         store: Store,
         manifest: AnyManifest,
-        announce: Callable[[Shard], None],
+        announce: Callable[..., None],
         earlier: Resumption,
     ) -> None:
         self._store, self._manifest, self._announce = store, manifest, announce
@@ -45,9 +45,9 @@ class Quarantine:
             raise explain_failed_write(encoded.steps[0], error) from error
 
     def clear(self, good_step: float) -> None:
-        while (shard := self._held.get(_end(self.announced[-1:]))) and shard.steps[-1] <= good_step:
-            self._announce(shard)
-            self.announced.append(self._held.pop(shard.first_draw))
+        """All at once, as a commit on a busy disk takes longer than a GPU needs for a shard."""
+        if shards := self._next_in_line(good_step):
+            self._let_out(*shards)
 
     def discard_after(self, good_step: int) -> None:
         """Only while no shard is being written."""
@@ -61,8 +61,20 @@ class Quarantine:
 
     def close(self) -> None:
         """Announces all that it can. What lies beyond a write that failed would leave a gap."""
-        self.clear(math.inf)
+        for shard in self._next_in_line(math.inf):  # Singly, as a quota may have room for some.
+            self._let_out(shard)
         self._delete(self._held.values())
+
+    def _next_in_line(self, good_step: float) -> list[Shard]:
+        line, first = [], _end(self.announced[-1:])
+        while (shard := self._held.get(first)) and shard.steps[-1] <= good_step:
+            line.append(shard)
+            first += len(shard.steps)
+        return line
+
+    def _let_out(self, *shards: Shard) -> None:
+        self._announce(*shards)
+        self.announced += [self._held.pop(shard.first_draw) for shard in shards]
 
     def _shorten(self, shard: Shard, good_step: int) -> None:
         steps = [step for step in shard.steps if step <= good_step]

@@ -58,7 +58,7 @@ def draw_samples(
     graphed = on_gpu and not obstacle
     launcher = GraphLauncher(lockstep) if graphed else EagerLauncher(lockstep)
     monitors = [Monitor(spec, network, validation, observer.warn) for network in networks]
-    quarantine = Quarantine(store, setup.manifest, observer.shard_written, earlier)
+    quarantine = Quarantine(store, setup.manifest, observer.shards_written, earlier)
     with closing(Outbox(quarantine, setup.manifest, device)) as outbox:
         limit_bytes = spec.run.memory_limit_bytes
         round_steps = lockstep.max_round_steps if graphed else 1

@@ -151,7 +151,7 @@ def test_a_stale_attempts_writes_are_refused(service, enqueue):
         jobs.start(session, job, "cpu", "there")
     stale.steps_taken(1, {"loss": np.ones((1, 9))})
     with pytest.raises(JobTakenError):
-        stale.shard_written(Shard(0, [1], 4, "", attempt=1))
+        stale.shards_written(Shard(0, [1], 4, "", attempt=1))
     with pytest.raises(JobTakenError):
         stale.checkpoint_taken(9, b"")
     with present.job() as (_, job):

@@ -91,7 +91,7 @@ def test_a_bucket_that_does_not_exist_is_named_at_the_start(settings, s3):
 def test_only_what_no_attempt_can_commit_is_swept(service, enqueue):
     job_id, store = enqueue(), service.settings.store
     files, killed = store.within(job_files(job_id)), begin_attempt(service, job_id)
-    killed.shard_written(uncommitted_shard(service, job_id, 0, attempt=1))
+    killed.shards_written(uncommitted_shard(service, job_id, 0, attempt=1))
     killed.checkpoint_taken(1, b"state")
     for name in ("worker.log", "notes.txt"):
         files.write(name, b"text")
@@ -106,7 +106,7 @@ def test_only_what_no_attempt_can_commit_is_swept(service, enqueue):
     running = begin_attempt(service, job_id)
     pending = uncommitted_shard(service, job_id, 1, attempt=2)
     assert sum(sweep(service.settings, service.database)) == 3
-    running.shard_written(pending)
+    running.shards_written(pending)
     uncommitted_shard(service, job_id, 2, attempt=2)
     with running.job() as (session, job):
         jobs.finish(session, job, State.FAILED)
@@ -163,14 +163,14 @@ def test_jobs_share_the_quota_and_a_checkpoint_counts_once(service, enqueue):
     first, second = (
         begin_attempt(service, each, quota_bytes=quota_bytes) for each in (first_id, second_id)
     )
-    first.shard_written(shard)
+    first.shards_written(shard)
     for step in (1, 2):
         second.checkpoint_taken(step, b"state")
     with pytest.raises(QuotaError, match="delete other jobs"):
-        second.shard_written(shard)
+        second.shards_written(shard)
     with pytest.raises(QuotaError):
         first.checkpoint_taken(1, b"x")
     with first.job() as (session, job):
         assert used_bytes(session) == quota_bytes
         session.delete(job)
-    second.shard_written(shard)
+    second.shards_written(shard)

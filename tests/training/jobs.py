@@ -110,8 +110,8 @@ class Job:
     def checkpoint_taken(self, step, checkpoint):
         self.checkpoints[step] = checkpoint
 
-    def shard_written(self, shard):
-        self.shards.append(shard)
+    def shards_written(self, *shards):
+        self.shards += shards
 
     def should_stop(self):
         return self.steps_done >= self.stop_after

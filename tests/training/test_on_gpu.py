@@ -68,7 +68,7 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
     chain.begin_round(range(1, 2))
     graphed.launch()
     graphed.settle(chain.end_round()["loss"].size)
-    quarantine = Quarantine(LocalStore(tmp_path), manifest, lambda shard: None, Resumption())
+    quarantine = Quarantine(LocalStore(tmp_path), manifest, lambda *_: None, Resumption())
     outbox = Outbox(quarantine, manifest, chain.device)
     meter = CudaMeter(graphed.hidden_bytes, lambda message: None)
 

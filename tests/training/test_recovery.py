@@ -89,7 +89,9 @@ def test_no_draw_is_shown_while_it_could_still_be_taken_back(tmp_path, monkeypat
     monkeypatch.setattr(recovery, "SNAPSHOT_STEPS", 5)
     monkeypatch.setattr(outbox, "SLAB_SECONDS", -1)
     job, shown_at = Job(spec_of(), tmp_path), {}
-    job.shard_written = lambda shard: shown_at.update({shard.steps[-1]: job.steps_done})
+    job.shards_written = lambda *shards: shown_at.update(
+        {each.steps[-1]: job.steps_done for each in shards}
+    )
     job.run()
     assert list(shown_at) == list(range(1, 31))
     assert all(done >= min(30, step + 5) for step, done in shown_at.items())

@@ -50,9 +50,9 @@ class Doomed(Job):
     def should_stop(self):
         return self._live()
 
-    def shard_written(self, shard):
+    def shards_written(self, *shards):
         self._live()
-        super().shard_written(shard)
+        super().shards_written(*shards)
 
     def checkpoint_taken(self, step, checkpoint):
         self._live()

@@ -57,7 +57,7 @@ def fit_series(
         parameters={name: places.shape for name, places in targets[0].layout.places.items()},
         series=measurements.courses,
     )
-    quarantine = Quarantine(store, manifest, observer.shard_written, earlier)
+    quarantine = Quarantine(store, manifest, observer.shards_written, earlier)
     stored, report_due = StoredDraws(store, manifest, quarantine.announced), 0.0
 
     def report(done: int, budget: Budget) -> SeriesEvaluation:
