@@ -4,6 +4,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,14 +84,15 @@ class Encoded(NamedTuple):
 
     steps: list[int]
     content: memoryview
-    sha256: str
-    checksums: str
 
     def write(self, store: Store, first_draw: int, attempt: int) -> Shard:
-        size = len(self.content)
-        shard = Shard(first_draw, self.steps, size, self.sha256, attempt, self.checksums)
-        store.write(shard.file_name, self.content)
-        return shard
+        """The digests take as long as the disk does, and so are worked out meanwhile."""
+        with ThreadPoolExecutor(1, "digest") as aside:
+            sha256 = aside.submit(hashlib.sha256, self.content)
+            checksums = aside.submit(block_checksums, self.content)
+            store.write(shard_name(first_draw, attempt), self.content)
+        size, digest = len(self.content), sha256.result().hexdigest()
+        return Shard(first_draw, self.steps, size, digest, attempt, checksums.result())
 
 
 def encode_shard(
@@ -109,7 +111,7 @@ def encode_shard(
         values = draws[..., columns.start : columns.stop]
         np.frombuffer(content, "<f4", values.size, position).reshape(values.shape)[:] = values
         position += VALUE_BYTES * values.size
-    return Encoded(steps, content, hashlib.sha256(content).hexdigest(), block_checksums(content))
+    return Encoded(steps, content)
 
 
 def write_shard(

@@ -11,7 +11,7 @@ VALUE_BYTES = 4
 # The weights, their gradient, the proposal, the noise and the sampler's own state.
 WEIGHT_COPIES = 8
 # The draws on their way out, and a round of streamed batches.
-FIXED_BYTES = 32 << 20
+FIXED_BYTES = 48 << 20
 # cuBLAS's, forward and backward, for each chain that runs beside the others.
 WORKSPACE_BYTES = 64 << 20
 # On a GPU so many chains take their step side by side, and the rest wait their turn.

@@ -27,6 +27,8 @@ from bnode.training.slab import Slab
 SLABS = 6
 MAX_TASKS = 3 * SLABS
 SLAB_BYTES = 16 << 20
+# A round ends when so many slabs' worth is staged, and a GPU idles between rounds.
+STAGED_SLABS = 2
 # A slab is written before it is full once it is this old, so that a running job has draws to show.
 SLAB_SECONDS = 2.0
 
@@ -37,17 +39,19 @@ class Outbox:
         self.stored_step = quarantine.announced[-1].steps[-1] if quarantine.announced else 0
         """The draws up to this step are there from an earlier attempt."""
         draw = manifest.chains, manifest.parameter_count
-        self.room = max(1, SLAB_BYTES // (VALUE_BYTES * math.prod(draw)))
+        draw_bytes = VALUE_BYTES * math.prod(draw)
+        self.room = max(1, STAGED_SLABS * SLAB_BYTES // draw_bytes)
         """The most draws that may be staged between one `release` and the next."""
         self._staging = torch.empty(self.room, *draw, device=device)
         self._staged_steps: list[int] = []
-        self.buffer_bytes = (2 * SLABS + 1) * self._staging.nbytes
+        slabful = self._staging[: max(1, SLAB_BYTES // draw_bytes)]
+        self.buffer_bytes = (2 * SLABS + 1) * slabful.nbytes
 
         self._streams: Any = torch.get_device_module(device)  # On the CPU these do nothing.
         self._side_stream = self._streams.Stream()
-        self._slab, self._free = Slab(self._staging), LifoQueue[Slab]()
+        self._slab, self._free = Slab(slabful), LifoQueue[Slab]()
         for _ in range(SLABS - 1):
-            self._free.put(Slab(self._staging))
+            self._free.put(Slab(slabful))
         # A new thread starts on GPU 0, and would open a context there to wait for an event.
         self._writers = ThreadPoolExecutor(SLABS, "writer", self._streams.set_device, (device,))
         self._in_order = ThreadPoolExecutor(1, "announcer")
