@@ -1,5 +1,6 @@
 """A convolution and the 2 × 2 max pool after it, as the kernels of cpu_kernels.py."""
 
+import math
 from typing import Any
 
 import torch
@@ -45,7 +46,9 @@ class _ConvPool(torch.autograd.Function):
         wanted, images_gradient = ctx.needs_input_grad[2], torch.empty_like(images)
         frames = _frames(sizes, layout, images, 1 + wanted)
         sums = images.new_zeros(len(frames), sizes.outputs, sizes.side + 1, filters.shape[2])
-        given = images, filters, layout, frames, outcomes, gradient.contiguous()
+        deltas = images.new_empty(len(frames), math.prod(sizes.windows))
+        room = frames, torch.empty_like(deltas, dtype=torch.int64), deltas
+        given = images, filters, layout, *room, outcomes, gradient.contiguous()
         run(cpu_kernels.backward, *given, sums, images_gradient)
         total = sums.sum(dim=0)
         runs = total[:, :-1, : sizes.side * sizes.inputs].unflatten(2, (sizes.side, -1))

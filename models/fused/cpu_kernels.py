@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
-from bnode.solvers.compiling import inner, parallel_kernel
+from bnode.solvers.compiling import inner, parallel_kernel, vectorised
 from bnode.solvers.cpu.lanes import (
     LANES,
     Floats,
+    Integers,
     add_products,
     add_scaled,
     full,
@@ -24,8 +25,6 @@ from bnode.solvers.cpu.lanes import (
 )
 
 CHUNK = 8
-Runs = tuple[int, int]
-"""Where the first begins, and how far it is to the next."""
 
 
 class Layout(NamedTuple):
@@ -97,33 +96,55 @@ def forward(
 
 
 @inner
-def _add_runs(target: Floats, to: Runs, source: Floats, of: Runs, delta: float, size: Runs) -> None:
-    """Adds `delta` times some runs to others. `size` is their number and their length."""
-    for row in range(size[0]):
-        for column in range(0, size[1], LANES):
-            place, values = to[0] + row * to[1] + column, load(source, of[0] + row * of[1] + column)
-            store(target, place, add_scaled(load(target, place), delta, values))
+def _find_patches(
+    gradient: Floats, outcome: Floats, output: int, layout: Layout, starts: Integers, deltas: Floats
+) -> int:
+    """Lists the patches of the frame that have a gradient in one output, and says how many.
+
+    It does not branch on them, as the processor would guess wrong every other time.
+    """
+    count = 0
+    for row in range(gradient.shape[1]):
+        for column in range(gradient.shape[2]):
+            slope = np.float32(1 if outcome[0, row, column, output] > 0 else layout.slope)
+            first = 2 * (row * layout.pitch + column * layout.channels)
+            starts[np.uintp(count)] = first + int(outcome[1, row, column, output])
+            deltas[np.uintp(count)] = delta = gradient[output, row, column] * slope
+            count += delta != 0
+    return count
 
 
 @inner
-def _pull_back(
-    gradient: Floats, outcome: Floats, filters: Floats, layout: Layout, frames: Floats, sums: Floats
-) -> None:
-    (outputs, rows, columns), (_, side, run) = gradient.shape, filters.shape
-    for row in range(rows):
-        for column in range(columns):
-            first = 2 * (row * layout.pitch + column * layout.channels)
-            for output in range(outputs):
-                slope = np.float32(1 if outcome[0, row, column, output] > 0 else layout.slope)
-                delta = gradient[output, row, column] * slope
-                if delta != 0:
-                    patch = first + int(outcome[1, row, column, output]), layout.pitch
-                    sums[output, side, 0] += delta
-                    own = output * (side + 1) * run, run
-                    _add_runs(sums, own, frames[0], patch, delta, (side, run))
-                    if len(frames) > 1:
-                        own = output * side * run, run
-                        _add_runs(frames[1], patch, filters, own, delta, (side, run))
+def _add_patches(frame: Floats, pitch: int, starts: Integers, deltas: Floats, sums: Floats) -> None:
+    """To the gradient of one filter, and of its bias."""
+    side, run = len(sums) - 1, sums.shape[1]
+    for row in range(side):
+        for column in range(0, run, LANES):
+            total, within = load(sums, row * run + column), row * pitch + column
+            for patch in range(len(starts)):
+                total = add_scaled(total, deltas[patch], load(frame, starts[patch] + within))
+            store(sums, row * run + column, total)
+    sums[side, 0] += _total(deltas)
+
+
+@vectorised
+def _total(values: Floats) -> Any:
+    total = np.float32(0)
+    for index in range(len(values)):
+        total += values[index]
+    return total
+
+
+@inner
+def _add_filter(frame: Floats, pitch: int, starts: Integers, deltas: Floats, rows: Floats) -> None:
+    """To the gradient of each patch."""
+    side, run = rows.shape
+    for row in range(side):
+        for column in range(0, run, LANES):
+            weights, within = load(rows, row * run + column), row * pitch + column
+            for patch in range(len(starts)):
+                at = starts[patch] + within
+                store(frame, at, add_scaled(load(frame, at), deltas[patch], weights))
 
 
 @parallel_kernel
@@ -132,6 +153,8 @@ def backward(
     filters: Floats,
     layout: Layout,
     frames: Floats,
+    starts: Integers,
+    deltas: Floats,
     outcomes: Floats,
     gradient: Floats,
     partial_sums: Floats,
@@ -139,13 +162,17 @@ def backward(
 ) -> None:
     """`filters` are [output, row, run in whole lanes]. A chunk's sums have a last row for the bias.
 
-    `images_gradient` is written if a chunk has a second frame to work it out in.
+    `starts` and `deltas` are a chunk's room for one number a window. `images_gradient` is written
+    if a chunk has a second frame to work it out in.
     """
     for chunk in prange(len(frames)):
+        own, sums, at, by = frames[chunk], partial_sums[chunk], starts[chunk], deltas[chunk]
         for n in range(chunk * CHUNK, min(len(images), (chunk + 1) * CHUNK)):
-            _frame(images[n], frames[chunk, 0], layout, False)
-            _pull_back(
-                gradient[n], outcomes[n], filters, layout, frames[chunk], partial_sums[chunk]
-            )
-            if frames.shape[1] > 1:
-                _frame(images_gradient[n], frames[chunk, 1], layout, True)
+            _frame(images[n], own[0], layout, False)
+            for output in range(len(filters)):
+                count = _find_patches(gradient[n], outcomes[n], output, layout, at, by)
+                _add_patches(own[0], layout.pitch, at[:count], by[:count], sums[output])
+                if len(own) > 1:
+                    _add_filter(own[1], layout.pitch, at[:count], by[:count], filters[output])
+            if len(own) > 1:
+                _frame(images_gradient[n], own[1], layout, True)

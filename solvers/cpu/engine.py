@@ -4,15 +4,17 @@ Samples that have arrived are left out of a step, where the plain engine carries
 """
 
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from bnode.solvers.cpu import kernels
 from bnode.solvers.cpu.coverage import LEAKS
-from bnode.solvers.cpu.kernels import STAGES, step_backward, step_forward
+from bnode.solvers.cpu.lanes import Floats, Integers
 from bnode.solvers.cpu.packing import in_lanes, run, whole_lanes, widen
 from bnode.solvers.dense import DenseField
 from bnode.solvers.options import Options
@@ -31,56 +33,54 @@ def solve_onward(field: DenseField, y0: Tensor, span: Span, options: Options) ->
 class _Taped(NamedTuple):
     """One step of the samples that were moving."""
 
-    samples: Tensor
-    sizes: Tensor
-    accepted: Tensor
+    samples: Integers
+    sizes: Floats
+    accepted: kernels.Flags
     tape: Tensor
 
 
 class _Solve:
-    """A `front` has a row of the tape for each sample, with its state and the field's slope."""
-
     def __init__(self, field: DenseField, span: Span, options: Options, pace: Pace) -> None:
         self._field, self._span, self._options, self.pace = field, span, options, pace
-        self._edges = torch.tensor([*accumulate(map(whole_lanes, field.widths), initial=0)])
-        self._leaks = torch.tensor([LEAKS[name] for name in field.activations])
+        self._edges = np.array([*accumulate(map(whole_lanes, field.widths), initial=0)])
+        self._leaks = np.array([LEAKS[name] for name in field.activations], np.float32)
         starts = zip(self._edges.tolist(), field.widths, strict=False)
         self._parts = [slice(at, at + width) for at, width in starts]
         self.wants_tape = torch.is_grad_enabled()
 
     def forward(self, front: Tensor, slope: Tensor, parameters: list[Tensor]) -> Iterator[_Taped]:
         weights = torch.cat([*map(_pack, parameters[::2], parameters[1::2])])
+        layers = self._edges, weights, self._leaks
         rate, direction = self._span.in_elapsed_time(self._field), self._span.direction
         tolerance = slope.shape[1], float(self._options.rtol), float(self._options.atol)
         for start, stop in self.pace.steps(rate, direction * slope):
             for hook in self._field._forward_pre_hooks.values():
                 hook(self._field, (start, front[:, self._parts[0]]))
-            samples = self.pace.active.nonzero()[:, 0]
-            sizes, tape = direction * (stop - start)[samples], _new_tape(front, samples)
-            errors = torch.empty_like(sizes)
-            run(step_forward, tape, sizes, self._edges, weights, self._leaks, tolerance, errors)
-            accepted = self.pace.judge(torch.zeros_like(start).index_copy_(0, samples, errors))
-            step = _Taped(samples, sizes, accepted[samples], tape)
-            _advance(front, step, tape[-1])
-            if not step.accepted.all():
-                tape[:, ~step.accepted] = 0  # Backward would multiply a discarded NaN by zero.
-            yield step
+            samples = np.flatnonzero(self.pace.active.numpy())
+            sizes = direction * (stop - start).numpy()[samples]
+            tape = front.new_empty(kernels.STAGES, len(samples), front.shape[1])
+            errors = torch.zeros_like(start)
+            run(kernels.step_forward, front, samples, sizes, tape, *layers, tolerance, errors)
+            accepted = self.pace.judge(errors).numpy()[samples]
+            run(kernels.advance, front, samples, accepted, tape[-1], self._edges)
+            tape.numpy()[:, ~accepted] = 0  # Backward would multiply a discarded NaN by zero.
+            yield _Taped(samples, sizes, accepted, tape)
 
     def backward(self, front: Tensor, steps: list[_Taped], weights: list[Tensor]) -> list[Tensor]:
         """Takes the front's gradient back to the start, and gives those of the parameters."""
         flipped = torch.cat([_pack(each.T, torch.zeros(each.shape[1])) for each in weights[::-1]])
-        totals = [part for w in weights for part in (torch.zeros_like(w), w.new_zeros(len(w)))]
+        totals = [torch.zeros_like(each) for each in weights]
+        sums = front.new_zeros(-(-len(front) // kernels.BLOCK), front.shape[1])
         for step in reversed(steps):
-            deltas = _new_tape(front, step.samples)
-            if not step.accepted.all():
-                deltas[0, ~step.accepted] = 0
-            run(step_backward, step.tape, step.sizes, self._edges, flipped, self._leaks, deltas)
-            _advance(front, step, deltas[0])
+            deltas = torch.empty_like(step.tape)
+            run(
+                kernels.step_backward, front, *step, self._edges, flipped, self._leaks, deltas, sums
+            )
             values, changes = step.tape[1:].flatten(0, 1), deltas[1:].flatten(0, 1)
-            for layer, (inputs, outputs) in enumerate(pairwise(self._parts)):
-                totals[2 * layer].addmm_(changes[:, outputs].T, values[:, inputs])
-                totals[2 * layer + 1] += changes[:, outputs].sum(dim=0)
-        return totals
+            for total, (inputs, outputs) in zip(totals, pairwise(self._parts), strict=True):
+                total.addmm_(changes[:, outputs].T, values[:, inputs])
+        summed = sums.sum(dim=0)
+        return [*chain(*zip(totals, (summed[part] for part in self._parts[1:]), strict=True))]
 
     def new_front(self, state: Tensor, slope: Tensor | float) -> Tensor:
         front = state.new_zeros(len(state), int(self._edges[-1]))
@@ -110,13 +110,3 @@ class _Steps(torch.autograd.Function):
 
 def _pack(weight: Tensor, bias: Tensor) -> Tensor:
     return in_lanes(torch.cat([bias[None], widen(weight).T]))
-
-
-def _new_tape(front: Tensor, samples: Tensor) -> Tensor:
-    tape = front.new_empty(STAGES, len(samples), front.shape[1])
-    torch.index_select(front, 0, samples, out=tape[0])
-    return tape
-
-
-def _advance(front: Tensor, step: _Taped, rows: Tensor) -> None:
-    front.numpy()[step.samples[step.accepted].numpy()] = rows.numpy()[step.accepted.numpy()]

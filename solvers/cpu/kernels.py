@@ -2,7 +2,8 @@
 
 The tape is [stage, sample, value]. A row holds the stage's state and then each layer's
 output, the last of which is its slope. `edges` are where those begin, and where the row ends. The
-deltas have the same layout. A thread takes BLOCK samples through the whole step.
+deltas have the same layout. The `front` has such a row for every sample of the batch, with its
+state and slope between steps. A thread takes BLOCK samples through the whole step.
 """
 
 from typing import Any, NamedTuple
@@ -11,11 +12,21 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
-from bnode.solvers.compiling import inner, parallel_kernel, vectorised
-from bnode.solvers.cpu.lanes import LANES, Floats, add_products, add_scaled, full, leak, load, store
+from bnode.solvers.compiling import inner, kernel, parallel_kernel, vectorised
+from bnode.solvers.cpu.lanes import (
+    LANES,
+    Floats,
+    Integers,
+    add_products,
+    add_scaled,
+    full,
+    leak,
+    load,
+    store,
+)
 from bnode.solvers.tableau import TSIT5
 
-Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 Tolerance = tuple[int, float, float]
 """The width of the state, rtol and atol."""
 
@@ -145,35 +156,81 @@ def _pull_back(
                 store(rows, at, total)
 
 
+@inner
+def _add_up(block: Block, deltas: Floats, edges: Integers, sums: Floats) -> None:
+    for stage in range(1, STAGES):
+        for sample in range(block.first, block.stop):
+            row = stage * block.stride + sample * block.width
+            for at in range(edges[1], block.width, LANES):
+                store(sums, at, add_scaled(load(sums, at), 1, load(deltas, row + at)))
+
+
+@inner
+def _carry(source: Floats, target: Floats, edges: Integers, wanted: bool) -> None:
+    """The state and the slope of one row into another, or else zeros."""
+    for first in 0, edges[-2]:
+        for at in range(first, first + edges[1], LANES):
+            store(target, at, load(source, at) if wanted else full(0))
+
+
 @parallel_kernel
 def step_forward(
-    tape: Floats,
+    front: Floats,
+    samples: Integers,
     sizes: Floats,
+    tape: Floats,
     edges: Integers,
     weights: Floats,
     leaks: Floats,
     tolerance: Tolerance,
     errors: Floats,
 ) -> None:
-    """Stage 0 of the tape is given. A negative size goes back in time."""
+    """Fills the tape, and those samples' places in `errors`. A negative size goes back in time."""
     for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
         block = _block(number, sizes, edges)
+        for row in range(block.first, block.stop):
+            _carry(front[samples[row]], tape[0, row], edges, True)
         _forward(block, tape, sizes, edges, weights, leaks)
-        for sample in range(block.first, block.stop):
-            errors[sample] = _error_norm(tape, sample, sizes[sample], edges[-2], tolerance)
+        for row in range(block.first, block.stop):
+            errors[samples[row]] = _error_norm(tape, row, sizes[row], edges[-2], tolerance)
+
+
+@kernel
+def advance(
+    front: Floats, samples: Integers, accepted: Flags, rows: Floats, edges: Integers
+) -> None:
+    for row in range(len(samples)):
+        if accepted[row]:
+            _carry(rows[row], front[samples[row]], edges, True)
 
 
 @parallel_kernel
 def step_backward(
-    tape: Floats, sizes: Floats, edges: Integers, weights: Floats, leaks: Floats, deltas: Floats
+    front: Floats,
+    samples: Integers,
+    sizes: Floats,
+    accepted: Flags,
+    tape: Floats,
+    edges: Integers,
+    weights: Floats,
+    leaks: Floats,
+    deltas: Floats,
+    sums: Floats,
 ) -> None:
-    """Stage 0 of the deltas holds the gradients at the step's end, and then those at its start.
+    """Takes the gradients in `front` from the step's end to its start.
 
-    `weights` are transposed, with biases of zero, and the last layer's come first.
+    `weights` are transposed, with biases of zero, and the last layer's come first. Each block adds
+    its deltas to its row of `sums`, for the biases.
     """
     for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
         block = _block(number, sizes, edges)
+        for row in range(block.first, block.stop):
+            _carry(front[samples[row]], deltas[0, row], edges, accepted[row])
         for stage in range(STAGES - 1, -1, -1):
             _gather_slope(block, deltas, sizes, edges, stage)
             if stage:
                 _pull_back(block, deltas, tape, edges, weights, leaks, stage)
+        _add_up(block, deltas, edges, sums[number])
+        for row in range(block.first, block.stop):
+            if accepted[row]:
+                _carry(deltas[0, row], front[samples[row]], edges, True)

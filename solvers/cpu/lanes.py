@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from bnode.solvers.compiling import inner
 
 Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
 Sums = tuple[Any, Any, Any, Any]
 
 # Four sums and a weight have to fit in the registers.

@@ -1,5 +1,6 @@
 """Lays tensors out as the compiled kernels read them, and calls those on torch's threads."""
 
+import threading
 from collections.abc import Callable
 
 import numba
@@ -8,6 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from bnode.solvers.cpu.lanes import LANES
+
+# Numba keeps a count for each calling thread, and is slow to set it.
+_told_numba = threading.local()
 
 
 def whole_lanes(width: int) -> int:
@@ -25,8 +29,11 @@ def in_lanes(matrix: Tensor) -> Tensor:
 
 
 def run(kernel: Callable[..., None], *arguments: object) -> None:
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, vars(numba.config)["NUMBA_NUM_THREADS"]))
-    if torch.get_num_threads() != threads:  # They share OpenMP's setting, which Numba has reset.
-        torch.set_num_threads(threads)
+    if (threads := torch.get_num_threads()) != getattr(_told_numba, "threads", None):
+        numba.set_num_threads(min(threads, vars(numba.config)["NUMBA_NUM_THREADS"]))
+        if (
+            torch.get_num_threads() != threads
+        ):  # They share OpenMP's setting, which Numba has reset.
+            torch.set_num_threads(threads)
+        _told_numba.threads = threads
     kernel(*(each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments))
