@@ -14,6 +14,7 @@ from bnode.posterior.manifest import Manifest
 from bnode.posterior.scoring.forecasts import forecast
 from bnode.posterior.shards import Draw
 from bnode.samplers import FlatWeights
+from bnode.solvers import SolverError
 from bnode.spec.estimate import prediction_bytes
 from bnode.spec.job import JobSpec
 
@@ -58,7 +59,10 @@ class DrawnNetwork:
             ready = [] if outputs is None else [self._collect(outputs, inputs)]
             self._weights.copy_(weights)
             self._statuses.clear()
-            outputs = self._through(self._unwaiting, inputs)
+            try:
+                outputs = self._through(self._unwaiting, inputs)
+            except SolverError:  # Perhaps only over the NaN of an earlier block, which this names.
+                outputs = self.outputs(inputs)
             yield from ready
         if outputs is not None:
             yield self._collect(outputs, inputs)

@@ -117,7 +117,7 @@ class GraphLauncher:
                 for generator in self._generators:
                     graph.register_generator_state(generator)
         torch.cuda.reset_peak_memory_stats()
-        # The draw writer's thread may wait on an event meanwhile, which global mode forbids.
+        # A draw writer's thread may wait on an event meanwhile, which global mode forbids.
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             self._lockstep.step()
         self._working_set_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()

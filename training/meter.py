@@ -31,7 +31,7 @@ class Meter(Protocol):
         ...
 
     def collect(self, applied: int) -> Columns:
-        """The readings of the round's first `applied` steps, once the device has finished them.
+        """The readings of the round's first `applied` steps.
 
         A step's time runs from the end of the one before, so waits and lost launches count too.
         """

@@ -56,7 +56,9 @@ class Outbox:
         self._writers = ThreadPoolExecutor(SLABS, "writer", self._streams.set_device, (device,))
         self._in_order = ThreadPoolExecutor(1, "announcer")
         self._tasks: deque[Future[None]] = deque()
+        self._written: Future[None] | None = None
         self._good_step = self._last_sent_step = 0
+        self._spoilt_after = math.inf
 
     def stage(self, step: int, positions: Sequence[Tensor]) -> None:
         if not self._staged_steps:
@@ -84,8 +86,8 @@ class Outbox:
         if steps := self._slab.steps:
             self._collect(leave=MAX_TASKS - 1)
             first_draw, self._last_sent_step = self._quarantine.reserve(len(steps)), steps[-1]
-            written = self._writers.submit(self._write, first_draw, self._slab)
-            self._slab = self._free.get()
+            written = self._writers.submit(self._write, first_draw, self._slab, self._written)
+            self._written, self._slab = written, self._free.get()
             self.then(partial(_after, written, partial(self._quarantine.clear, self._good_step)))
 
     def then(self, task: Callable[[], None]) -> None:
@@ -102,8 +104,10 @@ class Outbox:
 
     def discard_after(self, good_step: int) -> None:
         del self._slab.steps[bisect_right(self._slab.steps, good_step) :]
+        self._spoilt_after = good_step  # For `close`, if a writer's error is raised first.
         self._collect(leave=0)
         self._quarantine.discard_after(good_step)
+        self._spoilt_after = math.inf
 
     def close(self) -> None:
         """Returns once every draw that was released and not discarded is on disk and announced."""
@@ -112,7 +116,7 @@ class Outbox:
                 self.flush()
                 self._collect(leave=0)
         finally:
-            self._quarantine.close()
+            self._quarantine.close(self._spoilt_after)
 
     def _collect(self, leave: int) -> None:
         while self._tasks and (self._tasks[0].done() or len(self._tasks) > leave):
@@ -120,9 +124,13 @@ class Outbox:
             self._tasks[0].result()
             self._tasks.popleft()
 
-    def _write(self, first_draw: int, slab: Slab) -> None:
+    def _write(self, first_draw: int, slab: Slab, previous: Future[None] | None) -> None:
         try:
-            self._quarantine.write(first_draw, slab.take_shard(self._manifest))
+            shard = slab.take_shard(self._manifest)
+            # On a disk that is filling, a later shard must not take the room of an earlier one.
+            if previous and not self._quarantine.store.takes_at_once(self.buffer_bytes):
+                previous.result()
+            self._quarantine.write(first_draw, shard)
         finally:
             self._free.put(slab)
 

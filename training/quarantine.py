@@ -1,6 +1,5 @@
 """Shards that are stored, but that nobody is told of until their draws are known to be good."""
 
-import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -24,7 +23,7 @@ class Quarantine:
         announce: Callable[..., None],
         earlier: Resumption,
     ) -> None:
-        self._store, self._manifest, self._announce = store, manifest, announce
+        self.store, self._manifest, self._announce = store, manifest, announce
         self._held: dict[int, Shard] = {}
         self._attempt, self.announced = earlier.attempt, list(earlier.shards)
         self._next_draw = _end(self.announced[-1:])
@@ -40,7 +39,7 @@ class Quarantine:
 
     def write(self, first_draw: int, encoded: Encoded) -> None:
         try:
-            self._held[first_draw] = encoded.write(self._store, first_draw, self._attempt)
+            self._held[first_draw] = encoded.write(self.store, first_draw, self._attempt)
         except StoreError as error:
             raise explain_failed_write(encoded.steps[0], error) from error
 
@@ -59,9 +58,9 @@ class Quarantine:
             self._shorten(spoilt.pop(0), good_step)
         self._delete(spoilt)
 
-    def close(self) -> None:
+    def close(self, good_step: float) -> None:
         """Announces all that it can. What lies beyond a write that failed would leave a gap."""
-        for shard in self._next_in_line(math.inf):  # Singly, as a quota may have room for some.
+        for shard in self._next_in_line(good_step):  # Singly, as a quota may have room for some.
             self._let_out(shard)
         self._delete(self._held.values())
 
@@ -79,13 +78,13 @@ class Quarantine:
     def _shorten(self, shard: Shard, good_step: int) -> None:
         steps = [step for step in shard.steps if step <= good_step]
         good = range(shard.first_draw, shard.first_draw + len(steps))
-        draws = StoredDraws(self._store, self._manifest, [shard]).read(good)
+        draws = StoredDraws(self.store, self._manifest, [shard]).read(good)
         flat = np.array([np.concatenate(list(draw.values()), axis=None) for draw in draws])
         self.admit(steps, flat.reshape(self._manifest.chains, len(steps), -1))
 
     def _delete(self, shards: Iterable[Shard]) -> None:
         with suppress(StoreError):  # What is left is an orphan, and is swept.
-            self._store.delete([shard.file_name for shard in shards])
+            self.store.delete([shard.file_name for shard in shards])
 
 
 def _end(shards: list[Shard]) -> int:

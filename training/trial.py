@@ -67,7 +67,7 @@ def _watch_layers(spec: JobSpec, dataset: DatasetInfo, network: Network) -> list
 
 
 def _watch_stages(fused: FusedNetwork, running: list[str]) -> None:
-    """The kernels' stages, which skip their layers' hooks and go by the first one's place."""
+    """The kernels' stages, which may skip their layers' hooks, and go by the first one's place."""
 
     def watched(index: int, stage: Stage, values: Tensor) -> Tensor:
         running.append(place_in_spec(f"layers.{index}"))

@@ -14,9 +14,6 @@ from bnode.posterior.stores.store import Entry, StoreError
 UNFINISHED_SUFFIX = ".partial"
 HEADROOM_BYTES = 64 << 20
 
-# The size of each file under way, so that no two threads count on the same free space.
-_being_written: dict[Path, int] = {}
-
 
 def headroom_bytes(disk_bytes: int) -> int:
     """What the store leaves free, so that a database on its disk can say that it is full."""
@@ -38,13 +35,21 @@ class LocalStore:
         path, unfinished = self.root / name, self.root / f"{name}{UNFINISHED_SUFFIX}"
         with self._explaining("written"):
             _make_folder(path.parent)
+            if len(content) > _room_bytes(path.parent):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             try:
-                _write_within_headroom(unfinished, content)
+                unfinished.write_bytes(content)
                 sync(unfinished)
                 unfinished.replace(path)
             finally:
                 unfinished.unlink(missing_ok=True)
             sync(path.parent)
+
+    def takes_at_once(self, size_bytes: int) -> bool:
+        try:
+            return size_bytes <= _room_bytes(self.root)
+        except OSError:  # The write will make the folder, or say what is wrong with it.
+            return False
 
     def read(self, name: str, start: int, stop: int) -> bytes:
         with self._explaining(f"read at {name}"):
@@ -79,15 +84,9 @@ class LocalStore:
             raise StoreError(f"The folder {self.root} cannot be {what}: {cause}.") from error
 
 
-def _write_within_headroom(path: Path, content: bytes | memoryview) -> None:
-    _being_written[path] = len(content)
-    try:
-        disk = shutil.disk_usage(path.parent)
-        if disk.free - sum(_being_written.copy().values()) < headroom_bytes(disk.total):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        path.write_bytes(content)
-    finally:
-        _being_written.pop(path, None)
+def _room_bytes(folder: Path) -> int:
+    disk = shutil.disk_usage(folder)
+    return disk.free - headroom_bytes(disk.total)
 
 
 def _make_folder(folder: Path) -> None:

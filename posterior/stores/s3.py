@@ -53,6 +53,10 @@ class S3Store:
                 max_concurrency=PARTS_AT_ONCE,
             )
 
+    def takes_at_once(self, size_bytes: int) -> bool:
+        """Requests that share a slow link would all run out of time together."""
+        return False
+
     def read(self, name: str, start: int, stop: int) -> bytes:
         with self._asking(READ_SECONDS) as client:
             try:

@@ -27,6 +27,10 @@ class Store(Protocol):
         """Once it returns the file outlasts a crash. Otherwise it may be absent, old or empty."""
         ...
 
+    def takes_at_once(self, size_bytes: int) -> bool:
+        """Whether writes of so much in all may overlap, with none failing because of the others."""
+        ...
+
     def read(self, name: str, start: int, stop: int) -> bytes:
         """As much as there is of those bytes: none, if the file is missing."""
         ...

@@ -65,6 +65,9 @@ class PatientStore:
     def write(self, name: str, content: bytes | memoryview) -> None:
         self.patience.insist(partial(self.store.write, name, content))
 
+    def takes_at_once(self, size_bytes: int) -> bool:
+        return self.store.takes_at_once(size_bytes)
+
     def read(self, name: str, start: int, stop: int) -> bytes:
         return self.patience.insist(partial(self.store.read, name, start, stop))
 

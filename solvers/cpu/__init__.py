@@ -1,1 +1,1 @@
-"""Tsit5's step for dense fields, compiled for the CPU by Numba."""
+"""Tsit5 for dense fields, compiled for the CPU by Numba."""

@@ -34,3 +34,14 @@ def test_a_solve_that_fails_in_any_draw_raises_its_own_error(job, device, spoilt
     draws[spoilt] = draws[spoilt] | {"layers.3.field.0.weight": -1e4 * np.eye(16, dtype="float32")}
     with pytest.raises(StepLimitError, match=r"model\.layers\[3\]"):
         list(drawn.forecasts(draws, inputs))
+
+
+@ON_EACH_DEVICE
+def test_a_later_block_on_another_engine_is_not_blamed_for_a_failed_solve(tmp_path, device):
+    *before, block, head = ode_model(max_steps=10)["layers"]
+    model = {"layers": [*before, block, block | {"solver": {"engine": "torch"}}, head]}
+    job = Job(small_spec(model=model, run={"steps": 3}), tmp_path).run()
+    drawn, (draw, *_), inputs = given(job, device)
+    draw = draw | {"layers.3.field.0.weight": -1e4 * np.eye(16, dtype="float32")}
+    with pytest.raises(StepLimitError, match=r"model\.layers\[3\]"):
+        list(drawn.forecasts([draw], inputs))

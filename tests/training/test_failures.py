@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bnode.posterior.shards import Encoded
-from bnode.posterior.stores import StoreError
+from bnode.posterior.stores import StoreError, local
 from bnode.training import outbox
 from bnode.training.failures import JobError
 from tests.training.jobs import Job, eager_positions, limit_slabs, new_chain, ode_model, small_spec
@@ -51,6 +51,28 @@ def test_a_failing_disk_fails_the_job_and_leaves_no_gap(tmp_path, monkeypatch, f
         job.run()
     assert job.stored.steps() == list(range(1, failing_draw + 1))
     assert len(list(tmp_path.iterdir())) == failing_draw // 2
+
+
+def test_a_filling_disk_gives_its_room_to_the_earliest_draws(tmp_path, monkeypatch):
+    job = Job(small_spec(run={"steps": 12}), tmp_path)
+    limit_slabs(monkeypatch, job.spec, draws=2)
+    shard_bytes, overtaken = 1.1 * outbox.SLAB_BYTES, threading.Event()
+
+    def room_bytes(folder):
+        return (3 - len(list(folder.iterdir()))) * shard_bytes
+
+    def write_the_first_late(encoded, store, first, attempt):
+        if first == 0:
+            overtaken.wait(1)
+        if first == 8:
+            overtaken.set()
+        return write(encoded, store, first, attempt)
+
+    monkeypatch.setattr(local, "_room_bytes", room_bytes)
+    monkeypatch.setattr(Encoded, "write", write_the_first_late)
+    with pytest.raises(JobError, match=r"step 7 .* No space left"):
+        job.run()
+    assert job.stored.steps() == list(range(1, 7))
 
 
 def test_a_running_job_shows_draws_before_a_slab_is_full(tmp_path, monkeypatch):

@@ -1,9 +1,14 @@
+import threading
+from functools import partial
+
 import numpy as np
 import pytest
+import torch
 
 from bnode.posterior.shards import encode_shard
 from bnode.posterior.stores.local import LocalStore
 from bnode.training.checkpoints import Resumption
+from bnode.training.outbox import Outbox
 from bnode.training.quarantine import Quarantine
 from tests.training.jobs import Job, small_spec
 
@@ -35,6 +40,25 @@ def test_good_shards_are_announced_together_in_order_and_never_across_a_gap(mani
     assert heard == [[1, 2], [3, 4]]
 
 
+def test_draws_that_diverged_stay_hidden_though_an_earlier_task_failed(manifest, tmp_path):
+    def fail():
+        released.wait(60)
+        raise OverflowError
+
+    quarantine = Quarantine(LocalStore(tmp_path), manifest, lambda *_: None, Resumption())
+    outbox, released = Outbox(quarantine, manifest, torch.device("cpu")), threading.Event()
+    outbox.then(fail)
+    for step in 1, 2, 3:
+        outbox.stage(step, [torch.zeros(manifest.parameter_count)])
+        outbox.release(step)
+        outbox.flush()
+    released.set()
+    for ending in partial(outbox.discard_after, 1), outbox.close:
+        with pytest.raises(OverflowError):
+            ending()
+    assert [shard.steps for shard in quarantine.announced] == [[1]]
+
+
 def test_closing_keeps_as_many_shards_as_there_is_room_for(manifest, tmp_path):
     def announce(*shards):
         if shards[-1].steps[0] > 2:
@@ -45,5 +69,5 @@ def test_closing_keeps_as_many_shards_as_there_is_room_for(manifest, tmp_path):
     with pytest.raises(OverflowError):
         quarantine.clear(good_step=3)
     with pytest.raises(OverflowError):
-        quarantine.close()
+        quarantine.close(good_step=3)
     assert [shard.steps for shard in quarantine.announced] == [[1], [2]]

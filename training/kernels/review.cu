@@ -1,6 +1,7 @@
 // A step's metrics, and whether it is fit to be applied, as review.py states them.
 //
 // Each of BLOCKS blocks sums its share of four arrays, and a second launch of one warp finishes.
+// `enter_verdicts` then does the part of ledger.py.
 #include "constants.cuh"
 #include "warp.cuh"
 
