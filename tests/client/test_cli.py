@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+from functools import partial
 from importlib import metadata
 
 import pytest
@@ -20,7 +21,10 @@ def spec_file(tmp_path):
 def start_run(folder, *arguments):
     command = [*COMMAND, "run", "--home", folder / "home", *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=folder, env=os.environ | {"OMP_NUM_THREADS": "1"}, **pipes)
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    # If a shell started the tests in the background, Ctrl-C is ignored, and children inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(command, cwd=folder, env=environment, preexec_fn=heed, **pipes)
 
 
 def test_it_names_its_version():
