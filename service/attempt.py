@@ -13,7 +13,7 @@ from bnode.service.checkpoint_files import read_checkpoint
 from bnode.service.circumstances import gather, load_unfamiliar
 from bnode.service.database.draws import shards_of
 from bnode.service.database.tables import Job
-from bnode.service.devices import CPU
+from bnode.service.devices import CPU, NoSuchDeviceError, worker_device
 from bnode.service.live.reporter import LiveReporter
 from bnode.service.recorder import Recorder
 from bnode.service.settings import Settings, job_files, shard_files
@@ -63,8 +63,7 @@ def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> AnyEv
         from bnode.service import series_attempt  # Numba and SciPy's statistics are slow to import.
 
         return series_attempt.run(job.id, spec, settings, recorder, _resumption(recorder))
-    # The executor shows this process one GPU, whatever its number on the server.
-    device = open_device(CPU if job.device == CPU else "cuda")
+    device = open_device(worker_device(str(job.device), job.device_request, recorder.warn))
     catalog = Catalog(settings.data_folder, settings.uploads_folder)
     limit_bytes, phase = spec.run.memory_limit_bytes, "loading its data"
     with (
@@ -98,7 +97,7 @@ def outgrew_its_share(job: Job, error: Exception) -> bool:
 
 def explain(error: Exception) -> str:
     match error:
-        case JobError() | DataError() | FieldError() | QuotaError():
+        case JobError() | DataError() | FieldError() | QuotaError() | NoSuchDeviceError():
             return str(error)
         case SolverError():
             return f"The draws are stored, but could not be scored. {error}"

@@ -2,12 +2,15 @@
 
 import os
 import platform
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import psutil
 import pynvml
 from pydantic import BaseModel
+
+from bnode.training.gpu_support import unsupported_reason
 
 CPU = "cpu"
 
@@ -28,9 +31,11 @@ class NoSuchDeviceError(ValueError):
 @dataclass(frozen=True)
 class Hardware:
     gpus: dict[str, str]
-    """The UUID of each of `cuda:0`, `cuda:1`, ..."""
+    """The UUID of each of `cuda:0`, `cuda:1`, ... that the installed torch can use."""
     fault: str | None = None
-    """Why no GPU was found although NVIDIA's driver is installed."""
+    """Why no GPU can be used although NVIDIA's driver is installed."""
+    unsupported: dict[str, str] = field(default_factory=dict)
+    """Why torch cannot use each of the other GPUs, which keep their numbers."""
 
     @classmethod
     def discover(cls) -> "Hardware":
@@ -43,17 +48,26 @@ class Hardware:
         except pynvml.NVMLError as error:
             return cls({}, f"NVIDIA's driver reports {str(error)!r}")
         visible = visible_gpus(uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
-        return cls({f"cuda:{index}": uuid for index, uuid in enumerate(visible)})
+        found = {f"cuda:{index}": uuid for index, uuid in enumerate(visible)}
+        reasons = {name: why for name, uuid in found.items() if (why := unsupported_reason(uuid))}
+        usable = {name: uuid for name, uuid in found.items() if name not in reasons}
+        return cls(usable, None if usable else next(iter(reasons.values()), None), reasons)
 
     def candidates(self, request: str) -> list[str]:
         """The devices that would satisfy a spec's `run.device`."""
-        if not (found := matching(request, list(self.gpus))):
-            cause = f" ({self.fault})" if self.fault else ""
+        if found := matching(request, list(self.gpus)):
+            return found
+        others = ", ".join([*self.gpus, CPU])
+        if unusable := matching(request, list(self.unsupported)):
             raise NoSuchDeviceError(
-                f"The server has no device {request}{cause}: choose from "
-                f"{', '.join([*self.gpus, CPU])}, or check nvidia-smi and CUDA_VISIBLE_DEVICES."
+                f"The server cannot use {request}, because {self.unsupported[unusable[0]]}. Or "
+                f"choose from {others}."
             )
-        return found
+        cause = f" ({self.fault})" if self.fault and not self.unsupported else ""
+        raise NoSuchDeviceError(
+            f"The server has no device {request}{cause}: choose from {others}, or check "
+            "nvidia-smi and CUDA_VISIBLE_DEVICES."
+        )
 
     def describe(self) -> list[Device]:
         memory = psutil.virtual_memory()
@@ -64,6 +78,21 @@ class Hardware:
             memory_used_bytes=memory.total - memory.available,
         )
         return [*(_describe_gpu(*gpu) for gpu in self.gpus.items()), cpu]
+
+
+def worker_device(placed_on: str, request: str, warn: Callable[[str], None]) -> str:
+    """`cpu` or `cuda`, for a worker, which sees only its own GPU.
+
+    A server checks its own GPUs before it places a job, but it cannot check a cluster's.
+    """
+    if placed_on == CPU:
+        return CPU
+    if (reason := Hardware.discover().unsupported.get("cuda:0")) is None:
+        return "cuda"
+    if request != "auto":
+        raise NoSuchDeviceError(f"The job cannot use its GPU, because {reason}.")
+    warn(f"The job runs on the CPU, because {reason}.")
+    return CPU
 
 
 def matching(request: str, gpus: list[str]) -> list[str]:

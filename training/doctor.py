@@ -18,6 +18,7 @@ from bnode.solvers.fused.driver import architecture
 from bnode.solvers.fused.plan import plan_field
 from bnode.spec.layers.registry import layer_types
 from bnode.training.environment import driver_version
+from bnode.training.gpu_support import TorchBuild, unsupported_reason
 from bnode.training.layer_check import TOLERANCE, disagreement, examples_of, fused_disagreement
 
 REINSTALL = "install a build of torch that suits the driver, as pytorch.org describes"
@@ -35,13 +36,29 @@ def examine() -> Iterator[Finding]:
     yield driver
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     yield _cuda(has_driver=driver.status == "ok", gpus=gpus)
-    yield _cudnn(needed=bool(gpus))
-    yield _nvrtc(needed=bool(gpus))
+    if driver.status == "ok":
+        yield from unsupported_gpus()
+    build = TorchBuild.installed()
+    usable = [n for n in range(gpus) if build.runs_on(torch.cuda.get_device_capability(n))]
+    yield _cudnn(needed=bool(usable))
+    yield _nvrtc(needed=bool(usable))
     yield from _layers(torch.device("cpu"))
-    for index in range(gpus):
+    for index in usable:
         device = torch.device("cuda", index)
         yield _gpu(device)
         yield from _layers(device)
+
+
+def unsupported_gpus() -> Iterator[Finding]:
+    """One finding for each GPU, as nvidia-smi numbers them, that the installed torch cannot use."""
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            uuid = pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(index))
+        except pynvml.NVMLError as error:
+            yield Finding(f"GPU {index}", "fault", f"{error}: check nvidia-smi.")
+            continue
+        if reason := unsupported_reason(uuid):
+            yield Finding(f"GPU {index}", "fault", f"Jobs do not run on it, because {reason}.")
 
 
 def _driver() -> Finding:
