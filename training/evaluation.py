@@ -9,6 +9,7 @@ import torch
 
 from bnode.data.arrays import Examples
 from bnode.data.splits import Splits
+from bnode.posterior.diagnosing.absurdity import find_absurd_draws
 from bnode.posterior.diagnosing.mixing import measure_mixing, measure_temperature
 from bnode.posterior.diagnosing.tolerance import check_tolerance
 from bnode.posterior.diagnosing.tracing import choose_probes, trace
@@ -26,7 +27,9 @@ from bnode.spec.sampling import Optimiser
 from bnode.training.observer import Observer
 
 # The findings that also become warnings of the job, and so travel with its downloaded draws.
-WARNINGS = ("worse_than_blind", "stuck_draws", "check_failed")
+WARNINGS = ("worse_than_blind", "absurd_draws", "stuck_draws", "check_failed")
+# Each draw is tried on this many training examples, to see whether it is absurd.
+FITTED_EXAMPLES = 200
 
 Result = TypeVar("Result")
 logger = logging.getLogger(__name__)
@@ -42,10 +45,19 @@ class Budget:
     """Of each held-out split."""
     unfamiliar_examples: int
     quantities: int
+    searched_bytes: int = 0
+    """How much of the draws is read in search of one that blew up between those that are scored."""
 
 
 # Neighbouring draws predict nearly alike, so scoring more would cost time and change little.
-FINAL = Budget(final=True, draws=256, examples=None, unfamiliar_examples=10_000, quantities=1000)
+FINAL = Budget(
+    final=True,
+    draws=256,
+    examples=None,
+    unfamiliar_examples=10_000,
+    quantities=1000,
+    searched_bytes=1 << 30,
+)
 
 
 @dataclass(frozen=True)
@@ -114,11 +126,31 @@ def assess(
         target = spec.sampler.temperature
         temperature = attempt("the temperature", lambda: measure_temperature(readings, target))
     tolerance = attempt("the tolerance check", lambda: check_tolerance(draws, probes[0].inputs))
+    fitted, labels = Subset.of("train", splits.train, FITTED_EXAMPLES), splits.train.labels
+    absurd = attempt(
+        "the check of single draws",
+        lambda: find_absurd_draws(draws, fitted, labels, budget.searched_bytes),
+    )
     diagnostics = Diagnostics(
-        mixing=mixing, kinetic_temperature=temperature, tolerance=tolerance, failures=failures
+        mixing=mixing,
+        kinetic_temperature=temperature,
+        tolerance=tolerance,
+        absurd_draws=absurd,
+        failures=failures,
     )
 
-    shape, divergences = splits.info.input_shape, circumstances.divergences
+    fallback = Scorer(draws, labels)
+    if not scorer.scores:
+        fallback.score(probes[-1])
+    evidence = Evidence(
+        spec,
+        splits.info.input_shape,
+        scorer.scores,
+        diagnostics,
+        circumstances.divergences,
+        budget.final,
+        training_scores=fallback.scores.get("train"),
+    )
     return Evaluation(
         final=budget.final,
         scope=_scope(draws, budget),
@@ -126,7 +158,7 @@ def assess(
         thin=draws.indices.step,
         scores=scorer.scores,
         diagnostics=diagnostics,
-        verdict=judge(Evidence(spec, shape, scorer.scores, diagnostics, divergences, budget.final)),
+        verdict=judge(evidence),
     )
 
 

@@ -17,6 +17,8 @@ class Evidence:
     diagnostics: Diagnostics
     divergences: Sequence[Divergence]
     final: bool
+    training_scores: Scores | None = None
+    """Of some training examples, if no held-out split was scored."""
 
     @property
     def split(self) -> str | None:

@@ -3,30 +3,31 @@
 import math
 from collections.abc import Iterator
 
+from bnode.posterior.judging.baseline import Comparison, worse_than_constant
 from bnode.posterior.judging.evidence import Evidence
-from bnode.posterior.report.scores import ClassScores, ValueScores
+from bnode.posterior.report.scores import ClassScores, Scores, ValueScores
 from bnode.posterior.report.verdict import Finding, Status
 
 # Errors of calibration count if they are this large, and also more than chance would explain.
 MAX_ECE = 0.02
 MAX_COVERAGE_ERROR = 0.03
 CHANCE_DEVIATIONS = 3
+# With fewer examples, or a larger error that chance may explain, calibration is left undecided.
+MIN_CALIBRATION_EXAMPLES = 100
+NOTABLE_ECE = 0.05
+NOTABLE_COVERAGE_ERROR = 0.1
+# Draws predict well if each of their errors is at most this share of a constant's.
+GOOD_ERROR_SHARE = 0.5
+
+STEADY_OR_LONGER = (
+    "If the loss jumps about, lower sampler.step_size; if it is still falling, run for longer."
+)
 
 
 def fit_findings(evidence: Evidence) -> Iterator[Finding]:
-    if (split := evidence.split) is None:
-        return
-    scores = evidence.scores[split]
-    if not scores.nll < scores.blind_nll:
-        yield Finding(
-            code="worse_than_blind",
-            status=Status.POOR_FIT,
-            message=f"On the {split} split the draws predict worse (NLL {scores.nll:.3g}) than "
-            f"ignoring the inputs would ({scores.blind_nll:.3g}).",
-            advice="If the loss jumps about, lower sampler.step_size; if it is still falling, run "
-            "for longer.",
-        )
-    elif fault := _miscalibration(scores):
+    if faults := list(_poor_fit(evidence)):
+        yield from faults
+    elif (split := evidence.split) and (fault := _miscalibration(evidence.scores[split])):
         overconfident, figures = fault
         yield Finding(
             code="overconfident" if overconfident else "underconfident",
@@ -39,25 +40,60 @@ def fit_findings(evidence: Evidence) -> Iterator[Finding]:
 
 def describe_fit(evidence: Evidence) -> str:
     if (split := evidence.split) is None:
-        return "No predictions were scored: that takes a split such as data.validation holds out."
+        return "No held-out predictions were scored: for that, set data.validation above 0."
     scores = evidence.scores[split]
-    headline = (
-        f"accuracy is {scores.accuracy:.1%}"
-        if isinstance(scores, ClassScores)
-        else f"RMSE is {scores.rmse:.3g}"
-    )
+    if isinstance(scores, ClassScores):
+        headline = f"accuracy is {scores.accuracy:.1%}, ECE {scores.ece:.3f} and NLL"
+        errors = [(scores.nll, scores.blind_nll)]
+    else:
+        headline = "RMSE is"
+        errors = [_comparison(scores)[name] for name in ("RMSE", "CRPS")]
     figures = (
-        f"on {scores.examples} {split} examples, {headline} and NLL {scores.nll:.3g}, against "
-        f"{scores.blind_nll:.3g} for a blind guess"
+        f"{scores.examples} {split} examples, {headline} {errors[0][0]:.3g}, against "
+        f"{errors[0][1]:.3g} for a constant"
     )
-    if not scores.nll < scores.blind_nll:
-        return f"{figures[0].upper()}{figures[1:]}."
+    if any(_poor_fit(evidence)):
+        return f"On {figures}."
     if fault := _miscalibration(scores):
-        return f"The predictions are {'over' if fault[0] else 'under'}confident: {figures}."
-    return f"The predictions show no clear miscalibration: {figures}."
+        return f"The predictions are {'over' if fault[0] else 'under'}confident: on {figures}."
+    if _too_few_to_judge(scores):
+        return f"There are too few examples to judge calibration: on {figures}."
+    good = all(draws <= GOOD_ERROR_SHARE * constant for draws, constant in errors)
+    skill = "predict well" if good else "beat a constant by less than a factor of two"
+    return f"The draws {skill}, and show no clear miscalibration: on {figures}."
 
 
-def _miscalibration(scores: ClassScores | ValueScores) -> tuple[bool, str] | None:
+def _poor_fit(evidence: Evidence) -> Iterator[Finding]:
+    if absurd := evidence.diagnostics.absurd_draws:
+        yield Finding(
+            code="absurd_draws",
+            status=Status.POOR_FIT,
+            message=f"{absurd.count} of the {absurd.checked} draws that were checked are absurd, "
+            f"in chain {', '.join(map(str, absurd.chains))} and first at step {absurd.first_step}. "
+            f"On the training data they err up to {absurd.worst_ratio:.3g} times as much as a "
+            "constant does, which spoils the predictions that include them.",
+            advice="If the chain blew up, lower sampler.step_size. If it had not yet settled, "
+            "raise run.burn_in.",
+        )
+    scored = {"training": evidence.training_scores} if evidence.training_scores else evidence.scores
+    for split, scores in scored.items():
+        comparison = _comparison(scores)
+        if findings := [*worse_than_constant(f"the {split} split", comparison, STEADY_OR_LONGER)]:
+            yield from findings
+            return
+
+
+def _comparison(scores: Scores) -> Comparison:
+    comparison = {"NLL": (scores.nll, scores.blind_nll)}
+    if isinstance(scores, ClassScores):
+        return comparison
+    assert scores.blind_rmse is not None
+    assert scores.blind_crps is not None
+    errors = {"RMSE": (scores.rmse, scores.blind_rmse), "CRPS": (scores.crps, scores.blind_crps)}
+    return errors | comparison
+
+
+def _miscalibration(scores: Scores) -> tuple[bool, str] | None:
     """Whether the fault is overconfidence, and the figures that show it."""
     if isinstance(scores, ValueScores):
         for interval in sorted(scores.intervals, key=lambda it: -abs(it.coverage - it.level)):
@@ -74,6 +110,15 @@ def _miscalibration(scores: ClassScores | ValueScores) -> tuple[bool, str] | Non
         f"{scores.accuracy:.1%}"
     )
     return confidence > scores.accuracy, figures
+
+
+def _too_few_to_judge(scores: Scores) -> bool:
+    """For scores whose error of calibration chance could explain."""
+    if scores.examples < MIN_CALIBRATION_EXAMPLES:
+        return True
+    if isinstance(scores, ClassScores):
+        return scores.ece > NOTABLE_ECE
+    return any(abs(it.coverage - it.level) > NOTABLE_COVERAGE_ERROR for it in scores.intervals)
 
 
 def _chance_ece(scores: ClassScores) -> float:

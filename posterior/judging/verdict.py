@@ -10,11 +10,10 @@ from bnode.posterior.report.diagnostics import Diagnostics
 from bnode.posterior.report.verdict import Finding, Status, Verdict
 
 SUMMARIES = {
-    Status.POOR_FIT: "Do not use this model: it predicts no better than ignoring its inputs.",
+    Status.POOR_FIT: "Do not use this model: its predictions cannot be trusted.",
     Status.NOT_A_POSTERIOR: "This job did not sample a posterior.",
     Status.NOT_CONVERGED: "The sampling has not converged, so the draws are an ensemble of "
-    "plausible models, not a faithful sample of the posterior. Such an ensemble can still "
-    "predict well.",
+    "plausible models, not a faithful sample of the posterior.",
     Status.INCONCLUSIVE: "There is too little evidence to say whether the sampling has converged.",
     Status.CONVERGED_WITH_CAVEATS: "The chains agree and have mixed, but mind the findings.",
     Status.CONVERGED: "The chains agree and have mixed, and no check found a fault.",

@@ -60,6 +60,17 @@ class ToleranceCheck(Part):
     max_change: float
 
 
+class AbsurdDraws(Part):
+    """The draws whose error on training examples is many times a constant's."""
+
+    checked: int
+    count: int
+    chains: list[int]
+    first_step: int
+    worst_ratio: float
+    """The largest error, over a constant's."""
+
+
 class Diagnostics(Part):
     mixing: Mixing | None = None
     """None for an optimiser."""
@@ -67,6 +78,8 @@ class Diagnostics(Part):
     """None for a sampler without momentum."""
     tolerance: ToleranceCheck | None = None
     """None for a model without ODE blocks."""
+    absurd_draws: AbsurdDraws | None = None
+    """None if every draw that was checked is sound."""
     transitions: Transitions | None = None
     """None unless it is a dynamics job."""
     failures: list[str] = []  # noqa: RUF012 (pydantic copies it)

@@ -7,9 +7,8 @@ from bnode.posterior.report.series import ParameterSummary, SeriesScores, Trajec
 from bnode.posterior.report.verdict import Verdict
 
 # Version 1 says no version. It has `draws`, `thin`, and `scores` that are plain numbers.
-FORMAT_VERSION = 2
-# Version 3 adds the report of a dynamics job, and is written for that alone.
-SERIES_FORMAT_VERSION = 3
+# Version 3 adds the report of a dynamics job. Version 4 adds fields that have defaults.
+FORMAT_VERSION = 4
 
 
 class Scope(Part):
@@ -23,7 +22,7 @@ class Scope(Part):
 
 
 class _Evaluation(Part):
-    format_version: int
+    format_version: int = FORMAT_VERSION
     final: bool
     scope: Scope
     draws: int
@@ -35,13 +34,11 @@ class _Evaluation(Part):
 
 
 class Evaluation(_Evaluation):
-    format_version: int = FORMAT_VERSION
     scores: dict[str, Scores]
     """By the name of the split."""
 
 
 class SeriesEvaluation(_Evaluation):
-    format_version: int = SERIES_FORMAT_VERSION
     scores: dict[str, SeriesScores]
     parameters: dict[str, ParameterSummary]
     trajectories: list[Trajectory]

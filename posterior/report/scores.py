@@ -102,6 +102,9 @@ class ClassScores(_Split, ClassFigures):
 
 
 class ValueScores(_Split, ValueFigures):
+    blind_rmse: float | None = None
+    blind_crps: float | None = None
+    """The RMSE and CRPS of ignoring the inputs. Reports before version 4 have neither."""
     single_draw: ValueFigures
     """The mean of the draws' own scores."""
     by_draws: list[ValueFigures]

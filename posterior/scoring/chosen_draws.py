@@ -54,9 +54,12 @@ class ChosenDraws:
         """
         for place in np.random.default_rng(0).permutation(len(self.indices)).tolist():
             for chain, draw in enumerate(self._of_every_chain(place)):
-                if self._should_stop():
-                    raise StoppedError
+                self.raise_if_stopped()
                 yield chain, place, draw
+
+    def raise_if_stopped(self) -> None:
+        if self._should_stop():
+            raise StoppedError
 
     def forecasts(self, inputs: Inputs) -> Iterator[Any]:
         return self.drawn.forecasts((draw for _, _, draw in self), inputs)

@@ -47,7 +47,7 @@ def score_classes(
     scores = ClassScores(
         **dict(by_draws[-1]),
         examples=len(subset),
-        blind_nll=_blind_nll(training_labels, subset.labels, len(classes)),
+        blind_nll=blind_nll(training_labels, subset.labels, len(classes)),
         single_draw=ClassFigures(draws=1, **_figures(alone)),
         by_draws=by_draws,
         reliability=_reliability(together[draws]),
@@ -88,7 +88,7 @@ def _reliability(sums: Floats) -> list[ReliabilityBin]:
     ]
 
 
-def _blind_nll(training_labels: Indices, labels: Indices, classes: int) -> float:
-    """That of the classes' frequencies."""
+def blind_nll(training_labels: Indices, labels: Indices, classes: int) -> float:
+    """The NLL of always predicting the classes' frequencies in the training data."""
     counts = 1 + np.bincount(training_labels, minlength=classes)
     return float(-np.log(counts / counts.sum())[labels].mean())

@@ -40,10 +40,13 @@ def score_values(
         uncertainties.append(mixture.uncertainty())
 
     by_draws = [_figures(size, sums / len(subset)) for size, sums in together.items()]
+    blind = constant_figures(training_labels, subset.labels)
     scores = ValueScores(
         **dict(by_draws[-1]),
         examples=len(subset),
-        blind_nll=_blind_nll(training_labels, subset.labels),
+        blind_nll=blind.nll,
+        blind_rmse=blind.rmse,
+        blind_crps=blind.crps,
         single_draw=_figures(1, alone / len(subset)),
         by_draws=by_draws,
         intervals=[
@@ -116,7 +119,11 @@ def _figures(draws: int, means: Floats) -> ValueFigures:
     return ValueFigures(draws=draws, rmse=np.sqrt(squares).mean(), nll=nll.mean(), crps=crps.mean())
 
 
-def _blind_nll(training_labels: Floats, labels: Floats) -> float:
-    """That of one normal for each target."""
+def constant_figures(training_labels: Floats, labels: Floats) -> ValueFigures:
+    """The scores of always predicting a normal with the training labels' mean and deviation.
+
+    Both arrays are shaped [example, target].
+    """
     noise = training_labels.std(axis=0).clip(min=math.sqrt(np.finfo(np.float32).tiny))
-    return float(-ValueForecast(training_labels.mean(axis=0), noise).log_density(labels).mean())
+    constant = ValueForecast(training_labels.mean(axis=0), noise)
+    return _figures(1, _ScoredMixture(labels, partners=0).add_and_score(constant) / len(labels))

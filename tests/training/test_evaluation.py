@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import torch
@@ -38,7 +39,7 @@ def test_draws_that_predict_worse_than_a_blind_guess_are_warned_of(tmp_path):
         small_spec(model=LINEAR_MODEL, sampler={"step_size": 50}, run={"thin": 6}), tmp_path
     ).run()
     scored(job)
-    assert "than ignoring the inputs would (2.3)" in job.warnings[0]
+    assert any(re.search("than a constant: NLL is .* against 2.3", it) for it in job.warnings)
 
 
 def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch):
@@ -49,5 +50,5 @@ def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch):
     )
     result = scored(job)
     assert (result.draws, result.thin) == (4, 3)
-    scoring, tracing, tolerance = 144 + 360, 20, 2 * 10
-    assert (sum(sizes), max(sizes)) == (4 * (scoring + tracing + tolerance), 64)
+    scoring, tracing, tolerance, single_draws = 144 + 360, 20, 2 * 10, (4 + 1) * 200
+    assert (sum(sizes), max(sizes)) == (4 * (scoring + tracing + tolerance) + single_draws, 64)
