@@ -1,6 +1,7 @@
 """A prediction with a row for each example: for the eye, or for a spreadsheet."""
 
 import csv
+import math
 import sys
 from typing import Any
 
@@ -17,6 +18,7 @@ BAND_FIELDS = ("mean", "median", "lower", "upper")
 TEXT_FIELDS = ("example", "label", "time", "name", "band")
 # A spreadsheet runs a cell that starts with one of these.
 FORMULA_STARTS = ("=", "+", "-", "@")
+LEAST_DIGITS, MOST_DIGITS = 7, 15
 
 
 def show_notes(prediction: Document) -> None:
@@ -57,9 +59,9 @@ def show_bands(prediction: Document, *, as_csv: bool) -> None:
 
 def _print_padded(columns: Columns) -> None:
     """By hand: rich takes a minute over a large data set, and cuts cells to fit."""
-    padded = []
+    padded, digits = [], _digits(columns)
     for title, values in columns.items():
-        cells = [title, *(_shown(title, value) for value in values)]
+        cells = [title, *(_shown(title, value, digits) for value in values)]
         width, is_text = max(map(cell_len, cells)), title in TEXT_FIELDS
         gaps = (" " * (width - cell_len(cell)) for cell in cells)
         padded.append([c + gap if is_text else gap + c for c, gap in zip(cells, gaps, strict=True)])
@@ -94,12 +96,27 @@ def _columns(prediction: Document) -> Columns:
     return {"example": prediction.get("names") or list(range(count))} | columns
 
 
-def _shown(title: str, value: Any) -> str:
+def _digits(columns: Columns) -> int:
+    """Enough significant digits to show a tenth of each interval, however far from zero it is."""
+    ratios = (
+        abs(upper) / (upper - lower)
+        for title in columns
+        if title.startswith("lower")
+        for lower, upper in zip(
+            columns[title], columns[title.replace("lower", "upper")], strict=True
+        )
+        if None not in (lower, upper) and -math.inf < lower < upper < math.inf
+    )
+    needed = math.ceil(math.log10(max(1, max(ratios, default=1)))) + 2
+    return min(MOST_DIGITS, max(LEAST_DIGITS, needed))
+
+
+def _shown(title: str, value: Any, digits: int) -> str:
     if title in TEXT_FIELDS:
         return printable(str(value))
     if value is None:
         return "n/a"
-    return format(value, ".7g" if title.startswith(VALUE_FIELDS + BAND_FIELDS) else ".3f")
+    return format(value, f".{digits}g" if title.startswith(VALUE_FIELDS + BAND_FIELDS) else ".3f")
 
 
 def _inert(cell: Any) -> Any:

@@ -52,7 +52,7 @@ Inputs = NDArray[Any] | MappedRows
 
 class Examples(NamedTuple):
     inputs: Inputs
-    """uint8 or float32, shaped [example, channel, ...], as stored: not scaled."""
+    """uint8, float32 or float64, shaped [example, channel, ...], as stored: not scaled."""
     labels: NDArray[Any]
     """int64 indices into the data set's classes, or float64 values shaped [example, target]."""
 

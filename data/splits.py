@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bnode.data.arrays import Examples, Indices, Inputs, Loaded, chunks, hold_out
+from bnode.data.arrays import Examples, Indices, Loaded, hold_out
 from bnode.data.catalog import Catalog
+from bnode.data.scaling import summarise
 from bnode.spec.dataset import Data, DatasetInfo, Scaling, TargetKind
 
 
@@ -45,20 +46,3 @@ def split_indices(data: Data, info: DatasetInfo, loaded: Loaded) -> dict[str, In
             split = hold_out(indices["train"], examples.labels, sizes[name], data.split_seed)
             indices["train"], indices[name] = split
     return indices
-
-
-def summarise(values: Inputs) -> tuple[Scaling, tuple[float, float]]:
-    """Each channel's mean and deviation, and the least and greatest value, in one pass."""
-    channels = values.shape[1]
-    # Sums about a typical value stay exact where the mean dwarfs the deviation.
-    origin = values[:1].reshape(channels, -1)[:, :1].astype(np.float64)
-    sums, squares, count, low, high = np.zeros(channels), np.zeros(channels), 0, np.inf, -np.inf
-    for chunk in chunks(values):
-        offsets = chunk.reshape(len(chunk), channels, -1) - origin
-        sums += offsets.sum(axis=(0, 2))
-        squares += np.einsum("ecp,ecp->c", offsets, offsets)
-        count += offsets[:, 0].size
-        low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
-    deviation = np.sqrt((squares / count - (sums / count) ** 2).clip(min=0))
-    mean, deviation = origin[:, 0] + sums / count, np.where(deviation > 0, deviation, 1)
-    return Scaling(mean=mean.tolist(), deviation=deviation.tolist()), (low, high)

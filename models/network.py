@@ -41,8 +41,9 @@ class Network(nn.Module):
         """Of one example, as it enters each layer and as it leaves the last."""
         self.likelihood = likelihood or Categorical()
         per_channel = (-1, *[1] * (len(input_shape) - 1))
-        gain = 1 / torch.tensor(scaling.deviation).reshape(per_channel)
-        shift = -gain * torch.tensor(scaling.mean).reshape(per_channel)
+        dtype = getattr(torch, scaling.float_type)
+        gain = 1 / torch.tensor(scaling.deviation, dtype=dtype).reshape(per_channel)
+        shift = -gain * torch.tensor(scaling.mean, dtype=dtype).reshape(per_channel)
         self.register_buffer("gain", gain, persistent=False)
         self.register_buffer("shift", shift, persistent=False)
         self._dropouts = [module for module in self.modules() if isinstance(module, Dropout)]
@@ -70,6 +71,8 @@ class Network(nn.Module):
     def prepare(self, inputs: Tensor, generator: Generator | None) -> Tensor:
         """Scales a batch for the first layer, and draws its dropout masks."""
         values = torch.addcmul(self.shift, inputs, self.gain)
+        if values.dtype == torch.float64:  # Once centred, they lose nothing in the weights' type.
+            values = values.to(next(self.parameters(), self.gain).dtype)
         for dropout in self._dropouts:
             dropout.redraw(values, generator)
         return values

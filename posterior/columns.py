@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from bnode.data.arrays import DataError
 from bnode.data.reading.context import some
@@ -25,7 +25,7 @@ def as_columns(inputs: Any, features: Sequence[str]) -> Columns | None:
     return {_name(key): _cells(cells) for key, cells in inputs.items()}
 
 
-def encode_columns(table: Columns, features: Sequence[str]) -> NDArray[np.float32]:
+def encode_columns(table: Columns, features: Sequence[str], dtype: DTypeLike) -> NDArray[Any]:
     """The feature `colour=red` is 1 where the column colour says red."""
     places: dict[str, dict[str, int]] = {}
     for place, feature in enumerate(features):
@@ -37,10 +37,10 @@ def encode_columns(table: Columns, features: Sequence[str]) -> NDArray[np.float3
     if len(lengths) > 1:
         found = some(f"{column}: {length}" for length, column in lengths.items())
         raise DataError(f"The columns differ in length ({found}): give each a cell in every row.")
-    values = np.zeros((*lengths, len(features)), np.float32)
+    values = np.zeros((*lengths, len(features)), dtype)
     for column, known in places.items():
         if column in known:
-            values[:, known[column]] = _numbers(column, table[column])
+            values[:, known[column]] = _numbers(column, table[column], dtype)
         else:
             values[np.arange(len(values)), _places_of_texts(column, table[column], known)] = 1
     return values
@@ -72,10 +72,10 @@ def _places_of_texts(column: str, cells: Any, known: Mapping[str, int]) -> list[
     return [places[text] for text in texts]
 
 
-def _numbers(column: str, cells: Any) -> NDArray[np.float32]:
+def _numbers(column: str, cells: Any, dtype: DTypeLike) -> NDArray[Any]:
     try:
         with np.errstate(over="ignore"):
-            return np.asarray(cells, np.float32).reshape(len(cells))
+            return np.asarray(cells, dtype).reshape(len(cells))
     except (TypeError, ValueError, OverflowError) as error:
         raise DataError(
             f"The column {column!r} must hold numbers ({error!s:.200}). Pass the file itself, or "

@@ -18,12 +18,16 @@ class DrawModel(Network):
     """Raw inputs in. Out come log probabilities, or a regression's means in the user's units."""
 
     input_shape: Shape
+    gives_float64: bool
+    """Whether the targets are so far from zero that float32 would blur the means."""
 
     @classmethod
     def of_draw(cls, spec: JobSpec, manifest: Manifest, draw: Draw) -> "DrawModel":
         described = manifest.input_shape, manifest.scaling, manifest.target_scaling
         model = cast(DrawModel, cls.of_job(spec, *described))
         model.input_shape = manifest.input_shape
+        targets = manifest.target_scaling
+        model.gives_float64 = targets is not None and targets.float_type == "float64"
         model.load_state_dict({name: torch.tensor(values) for name, values in draw.items()})
         return model.eval()
 
@@ -32,5 +36,6 @@ class DrawModel(Network):
         check_shape(inputs.shape, self.input_shape)
         outputs = super().forward(inputs.to(self.gain.dtype), generator)
         if isinstance(self.likelihood, Gaussian):
-            return self.likelihood.moments(outputs)[0].to(outputs.dtype)
+            means, _ = self.likelihood.moments(outputs)
+            return means if self.gives_float64 else means.to(outputs.dtype)
         return self.likelihood.log_probabilities(outputs)

@@ -19,7 +19,7 @@ SUSPECT_RATIO = 100
 # So is a table's column whose typical value is this many deviations from the training mean.
 SUSPECT_DEVIATIONS = 6
 
-Batch = TypeVar("Batch", NDArray[np.float32], Tensor)
+Batch = TypeVar("Batch", NDArray[Any], Tensor)
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,13 @@ def prepare_inputs(
     inputs: Any, manifest: Manifest, check_count: Callable[[int], None] = lambda _: None
 ) -> Prepared:
     """`check_count` may refuse the number of examples, before text is spread into features."""
+    dtype = manifest.scaling.float_type
     if manifest.input_names and (columns := as_columns(inputs, manifest.input_names)) is not None:
         check_count(max(map(len, columns.values()), default=0))
-        inputs = encode_columns(columns, manifest.input_names)
+        inputs = encode_columns(columns, manifest.input_names, dtype)
     try:
         with np.errstate(over="ignore"):
-            values = channels_first(np.asarray(inputs, dtype=np.float32), manifest.input_shape)
+            values = channels_first(np.asarray(inputs, dtype), manifest.input_shape)
     except (TypeError, ValueError, OverflowError) as error:
         table = ", or a table's columns by name" if manifest.input_names else ""
         raise DataError(f"inputs must be an array of numbers{table} ({error!s:.200}).") from None

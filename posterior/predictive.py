@@ -49,7 +49,7 @@ def predict(
     parts = []
     for start in range(0, len(inputs), size):
         # An array's type and strides change torch's rounding, yet its source must not matter.
-        copy = np.array(inputs[start : start + size], np.float32, order="C")
+        copy = np.array(inputs[start : start + size], manifest.scaling.float_type, order="C")
         block = torch.from_numpy(copy).to(device)
         each = forecasts(block, start)
         if manifest.classes is None:

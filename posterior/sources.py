@@ -32,7 +32,8 @@ def prepare_files(
     # Not at the top: the parsers are slow to import, and set Pillow's limits.
     from bnode.data.unlabelled import read_files
 
-    wanted = Wanted(manifest.input_shape, manifest.input_names, precedent, check_count)
+    described = manifest.input_shape, manifest.input_names
+    wanted = Wanted(*described, precedent, check_count, manifest.scaling.float_type)
     inputs, names = read_files(files, reading, wanted)
     return replace(prepare_inputs(inputs, manifest), names=names, guesses=reading.guesses)
 

@@ -10,6 +10,11 @@ from bnode.spec.section import Count, FieldError, Section
 Shape = tuple[int, ...]
 Label = bool | int | float | str
 Share = Annotated[float, Field(ge=0, lt=1)]
+InputType = Literal["uint8", "float32", "float64"]
+
+BYTES_PER_VALUE: dict[InputType, int] = {"uint8": 1, "float32": 4, "float64": 8}
+# Up to this many deviations from zero, float32 rounds a value by under 1e-4 of a deviation.
+MAX_FLOAT32_OFFSET = 1000
 
 TargetKind = Literal["auto", "classes", "values"]
 """What a job takes the labels for: classes, values to regress on, or whichever they look like."""
@@ -20,7 +25,7 @@ class DatasetInfo(BaseModel):
 
     input_shape: Shape
     """Of one example: [channels, height, width] for an image, [features] for a row."""
-    input_dtype: Literal["uint8", "float32"] = "uint8"
+    input_dtype: InputType = "uint8"
     classes: tuple[Label, ...] | None
     """The user's own name for each class, in order. None if the labels are values."""
     target_size: int = 1
@@ -38,7 +43,7 @@ class DatasetInfo(BaseModel):
 
     @property
     def example_bytes(self) -> int:
-        return math.prod(self.input_shape) * (1 if self.input_dtype == "uint8" else 4)
+        return math.prod(self.input_shape) * BYTES_PER_VALUE[self.input_dtype]
 
 
 class Augmentation(Section):
@@ -104,3 +109,9 @@ class Scaling(BaseModel):
     @classmethod
     def none(cls, channels: int) -> "Scaling":
         return cls(mean=(0.0,) * channels, deviation=(1.0,) * channels)
+
+    @property
+    def float_type(self) -> Literal["float32", "float64"]:
+        """The type that keeps the unscaled values apart: float64 for timestamps and the like."""
+        offsets = (abs(mean) / size for mean, size in zip(self.mean, self.deviation, strict=True))
+        return "float64" if max(offsets) > MAX_FLOAT32_OFFSET else "float32"

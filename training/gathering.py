@@ -12,7 +12,7 @@ from bnode.solvers.fused.driver import device_obstacle, load_kernels
 SOURCE = Path(__file__).parent / "kernels" / "gather.cu"
 THREADS = 512
 WORD_BYTES = 4
-INPUT_TYPES = {torch.uint8: "unsigned char", torch.float32: "float"}
+INPUT_TYPES = {torch.uint8: "unsigned char", torch.float32: "float", torch.float64: "double"}
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,16 @@ class GatherProgram:
 
 
 def gather(inputs: Tensor, labels: Tensor, indices: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
-    """The inputs, as float32, and the labels at one `row` of `indices`. All are contiguous."""
+    """The inputs, as floats, and the labels at one `row` of `indices`. All are contiguous."""
+    dtype = torch.promote_types(inputs.dtype, torch.float32)
     if device_obstacle(inputs.device):
         chosen = indices.index_select(0, row)[0]
-        return inputs.index_select(0, chosen).float(), labels.index_select(0, chosen)
+        return inputs.index_select(0, chosen).to(dtype), labels.index_select(0, chosen)
 
     count, label_words = indices.shape[1], labels[0].nbytes // WORD_BYTES
     program = GatherProgram(INPUT_TYPES[inputs.dtype], inputs[0].numel(), label_words)
     batch = (
-        inputs.new_empty(count, *inputs.shape[1:], dtype=torch.float32),
+        inputs.new_empty(count, *inputs.shape[1:], dtype=dtype),
         labels.new_empty(count, *labels.shape[1:]),
     )
     given = inputs, labels, indices, row, *batch

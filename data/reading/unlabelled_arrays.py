@@ -38,7 +38,7 @@ def read_examples(
         reading.guess(f"The inputs are taken from {named}. The option `inputs` changes that.")
     reading.guesses.extend(guesses)
     wanted.check_count(count := named.array.shape[axes.of_inputs])
-    values = np.empty((count, *wanted.input_shape), np.float32)
+    values = np.empty((count, *wanted.input_shape), wanted.float_type)
     for start, block in named.blocks(axes.of_inputs):
         check_finite(block, named.key, start)
         values[start : start + len(block)] = axes.channels_first(block)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -33,6 +33,8 @@ class Wanted:
     precedent: Precedent = field(default_factory=Precedent)
     check_count: Callable[[int], None] = lambda _: None
     """Raises if so many examples are too many. It is called before they take up memory."""
+    float_type: Literal["float32", "float64"] = "float32"
+    """What an array of examples is read as."""
 
 
 class Unlabelled(NamedTuple):

@@ -42,7 +42,7 @@ def read_cells(
 ) -> NDArray[Any]:
     if notation is None:
         return _texts(column, block, features)
-    return np.array(notation.parse_all(list(block.cells)), np.float32)
+    return np.array(notation.parse_all(list(block.cells)), np.float64)
 
 
 def _check_cells(name: str, profile: Profile) -> None:

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bnode.data.arrays import DataError
 from bnode.data.uploads.options import ColumnType
-from bnode.spec.dataset import DatasetInfo, Shape
+from bnode.spec.dataset import DatasetInfo, InputType, Shape
 
 FORMAT = "bnode-dataset"
-VERSION = 1
+VERSION = 2
 
 DESCRIPTION_FILE = "dataset.json"
 INPUTS_FILE = "inputs.npy"
@@ -46,7 +46,7 @@ class Arrays(Record):
     splits: dict[str, int]
     """How many examples each split has, in the order in which they are stored."""
     input_shape: Shape
-    input_dtype: Literal["uint8", "float32"]
+    input_dtype: InputType
     labels: Column
 
 

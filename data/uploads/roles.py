@@ -34,14 +34,14 @@ class Roles:
             for name in [f"{column.name}={value}" for value in column.values or ()] or [column.name]
         )
 
-    def encode(self, cells: NDArray[np.float64]) -> NDArray[np.float32]:
+    def encode(self, cells: NDArray[np.float64]) -> NDArray[np.float64]:
         """Rows of the table as rows of features, with text one-hot."""
         by_name = dict(zip((column.name for column in self.table.columns), cells.T, strict=True))
         parts = [
             by_name[c.name][:, None] == np.arange(len(c.values)) if c.values else by_name[c.name]
             for c in self.features
         ]
-        return np.column_stack(parts).astype(np.float32)
+        return np.column_stack(parts).astype(np.float64)
 
 
 def assign_roles(table: Table, data: Data) -> Roles:

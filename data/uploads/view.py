@@ -1,12 +1,15 @@
 """An upload as one job sees it."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bnode.data.arrays import CHUNK_BYTES, DataError, Examples, Loaded, consecutive_splits
+from bnode.data.scaling import summarise
 from bnode.data.uploads.description import (
     CELLS_FILE,
     INPUTS_FILE,
@@ -54,9 +57,11 @@ class TableView:
         position, of_classes = table.columns.index(column), column.name.lower() in CLASS_NAMES
         labels = StoredLabels(self._cells, slice(position, position + 1), column, of_classes)
         self.target = choose_target(labels, kind)
+        # The first block stands for all, which keeps describing a large table quick.
+        scaling, _ = summarise(next(self._feature_blocks()))
         self.info = DatasetInfo(
             input_shape=(len(self._roles.input_names),),
-            input_dtype="float32",
+            input_dtype=scaling.float_type,
             classes=self.target.classes,
             splits=table.splits,
             target=column.name,
@@ -71,14 +76,18 @@ class TableView:
 
     def _map_features(self) -> np.memmap[Any, Any]:
         """In a file with no name, which goes when the job does. /tmp may be held in memory."""
-        total, (width,) = self._cells.shape[0], self.info.input_shape
-        rows = max(1, CHUNK_BYTES // (8 * max(width, self._cells.shape[1])))
+        shape, dtype = (self._cells.shape[0], *self.info.input_shape), self.info.input_dtype
         with tempfile.TemporaryFile(dir=self._cells.path.parents[1]) as file:
-            for start in range(0, total, rows):
-                cells = self._cells.read(0, start, min(start + rows, total))
-                file.write(self._roles.encode(cells).tobytes())
+            for features in self._feature_blocks():
+                file.write(features.astype(dtype).tobytes())
             file.flush()
-            return np.memmap(file, np.float32, "r", shape=(total, width))
+            return np.memmap(file, dtype, "r", shape=shape)
+
+    def _feature_blocks(self) -> Iterator[NDArray[np.float64]]:
+        total, columns = self._cells.shape
+        rows = max(1, CHUNK_BYTES // (8 * max(len(self._roles.input_names), columns)))
+        for start in range(0, total, rows):
+            yield self._roles.encode(self._cells.read(0, start, min(start + rows, total)))
 
 
 def open_view(

@@ -34,9 +34,9 @@ def test_the_first_to_take_a_name_keeps_it(upload):
 def test_a_newer_format_is_refused(upload):
     path = upload.folder / "dataset.json"
     document = json.loads(path.read_text())
-    assert (document["format"], document["version"]) == ("bnode-dataset", 1)
-    path.write_text(json.dumps({"format": "bnode-dataset", "version": 2}))
-    with pytest.raises(DataError, match=r"version 2 .* upgrade bnode"):
+    assert (document["format"], document["version"]) == ("bnode-dataset", 2)
+    path.write_text(json.dumps({"format": "bnode-dataset", "version": 3}))
+    with pytest.raises(DataError, match=r"version 3 .* upgrade bnode"):
         upload.info()
 
 
