@@ -1,5 +1,6 @@
 """A job's report, for a terminal."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 
@@ -16,14 +17,9 @@ SCORES = {
     "brier": "Brier {:.3f}",
     "ece": "ECE {:.3f}",
 }
-SUMMARY = {
-    "mean": ("mean", "{:.4g}"),
-    "sd": ("sd", "{:.3g}"),
-    "q05": ("5%", "{:.4g}"),
-    "q95": ("95%", "{:.4g}"),
-    "rhat": ("R-hat", "{:.3f}"),
-    "ess_bulk": ("ESS", "{:.0f}"),
-}
+SUMMARY_TITLES = ("mean", "sd", "5%", "95%", "R-hat", "ESS")
+# Draws are stored as float32, which has no more digits than these.
+MIN_DIGITS, MAX_DIGITS = 4, 9
 STYLES = {"converged": "bold green", "poor_fit": "bold red"}
 
 
@@ -44,12 +40,10 @@ def show_diagnostics(screen: Console, report: Report) -> None:
 
 def show_parameters(screen: Console, report: Report) -> None:
     if parameters := report.get("parameters"):
-        figures = (Column(title, justify="right") for title, _ in SUMMARY.values())
+        figures = (Column(title, justify="right") for title in SUMMARY_TITLES)
         table = Table(Column("parameter", overflow="fold"), *figures, box=None, pad_edge=False)
         for name, summary in parameters.items():
-            table.add_row(
-                name, *(_filled(form, summary[key]) for key, (_, form) in SUMMARY.items())
-            )
+            table.add_row(name, *_summary_cells(summary))
         screen.print(table, soft_wrap=False)
 
 
@@ -69,6 +63,20 @@ def unsaid_warnings(report: Report) -> list[str]:
     findings = report["verdict"]["findings"] if report["verdict"] else []
     said = tuple(finding["message"] for finding in findings)
     return [warning for warning in report["warnings"] if not warning.startswith(said)]
+
+
+def _summary_cells(summary: Document) -> list[str]:
+    mean, low, high = (_estimate(summary[key], summary["sd"]) for key in ("mean", "q05", "q95"))
+    mixing = _filled("{:.3f}", summary["rhat"]), _filled("{:.0f}", summary["ess_bulk"])
+    return [mean, _filled("{:.3g}", summary["sd"]), low, high, *mixing]
+
+
+def _estimate(value: float | None, deviation: float | None) -> str:
+    """The value, down to the second digit of its standard deviation."""
+    digits = MIN_DIGITS
+    if value and deviation:
+        digits = 2 + math.floor(math.log10(abs(value))) - math.floor(math.log10(deviation))
+    return _filled(f"{{:.{min(max(digits, MIN_DIGITS), MAX_DIGITS)}g}}", value)
 
 
 def _figures(scores: Document) -> str:
@@ -94,7 +102,7 @@ def _details(scores: Document) -> Iterator[str]:
 def _diagnostics(diagnostics: Document) -> Iterator[tuple[str, str]]:
     mixing = diagnostics.get("mixing") or {}
     for key, title, form in (
-        ("rhat", "R-hat", "{:.2f}"),
+        ("rhat", "R-hat", "{:.3f}"),
         ("ess_bulk", "bulk ESS", "{:.0f}"),
         ("ess_tail", "tail ESS", "{:.0f}"),
     ):

@@ -15,6 +15,11 @@ from bnode.training.checkpoints import Resumption
 from bnode.training.memory import explaining_memory, limited_memory
 from bnode.training.series.fitting import fit_series
 
+MEMORY_ADVICE = (
+    "lower sampler.chains or model.solver.max_steps, narrow the layers in model.networks, or with "
+    "NUTS set sampler.mass to diagonal."
+)
+
 
 def run(
     job_id: str, spec: SeriesSpec, settings: Settings, recorder: Recorder, earlier: Resumption
@@ -24,7 +29,10 @@ def run(
         Catalog(settings.data_folder, settings.uploads_folder),
         spec.run.memory_limit_bytes,
     )
-    with explaining_memory(lambda: "sampling", limit), limited_memory(torch.device("cpu"), limit):
+    with (
+        explaining_memory(lambda: "sampling", limit, MEMORY_ADVICE),
+        limited_memory(torch.device("cpu"), limit),
+    ):
         table = open_table(catalog, spec.data.dataset)
         measurements = read_series(table, spec.data, list(spec.model.states))
         store = recorder.store.within(shard_files(job_id))

@@ -13,6 +13,10 @@ from bnode.models.fused.network import load_cpu_kernels
 from bnode.training.failures import JobError
 
 UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+NETWORK_ADVICE = (
+    "lower data.batch_size or sampler.chains, set data.stream, or shrink the model. "
+    "`bnode check` estimates what a job needs."
+)
 
 
 class OutOfMemoryError(JobError):
@@ -45,8 +49,10 @@ def free_host_bytes(at_most: int) -> int:
 
 
 @contextmanager
-def explaining_memory(phase: Callable[[], str], limit_bytes: int | None) -> Iterator[None]:
-    """`phase` follows the word "while"."""
+def explaining_memory(
+    phase: Callable[[], str], limit_bytes: int | None, advice: str = NETWORK_ADVICE
+) -> Iterator[None]:
+    """In the message, `phase` follows the word "while", and `advice` the words "To mend it"."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -63,6 +69,5 @@ def explaining_memory(phase: Callable[[], str], limit_bytes: int | None) -> Iter
         raise OutOfMemoryError(
             f"The job ran out of {'GPU' if on_gpu else 'host'} memory while {phase()}. It held "
             f"{decimal(held)}{'' if on_gpu else ', Python and torch included,'}{wanted}.{limit} "
-            f"To mend it, {raising}lower data.batch_size or sampler.chains, set data.stream, or "
-            "shrink the model. `bnode check` estimates what a job needs."
+            f"To mend it, {raising}{advice}"
         ) from error

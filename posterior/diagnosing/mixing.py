@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from bnode.posterior.diagnosing.limits import limits_for
 from bnode.posterior.diagnosing.tracing import Traces
 from bnode.posterior.report.diagnostics import KineticTemperature, Mixing, Spread, Trace
 from bnode.posterior.scoring.forecasts import Floats
@@ -15,10 +16,6 @@ from bnode.posterior.scoring.forecasts import Floats
 WORST_TRACES = 4
 # arviz-stats needs four draws of each of two chains, and a single chain has to supply both.
 MIN_DRAWS = 8
-# The paper's 1.01 supposes an ESS of 400, which is more than a report has draws.
-RHAT_LIMIT = 1.05
-# Where draws are so few that chance alone nears that limit, it is this many deviations of chance.
-CHANCE_DEVIATIONS = 5
 
 
 def measure_mixing(traces: Traces) -> Mixing:
@@ -53,7 +50,7 @@ def measure_mixing(traces: Traces) -> Mixing:
         stuck_quantities=int(stuck[1:].sum()),
         stuck_chains=np.flatnonzero(still.all(axis=0)).tolist(),
         rhat=_spread(rhat, 0.9, 1),
-        rhat_limit=_rhat_limit(chains, draws) if draws >= MIN_DRAWS else None,
+        rhat_limit=limits_for(chains, draws).rhat if draws >= MIN_DRAWS else None,
         ess_bulk=_spread(bulk, 0.1, 0),
         ess_tail=_spread(tail, 0.1, 0),
         log_density=described(0),
@@ -87,13 +84,6 @@ def mixing_statistics(values: Floats) -> Floats:
         tail = array_stats.ess(values, method="tail", prob=(0.05, 0.95))
     # Parts that each stand still, at different values, have an infinite R-hat.
     return np.stack([rhat.clip(max=np.finfo(np.float32).max), bulk, tail])
-
-
-def _rhat_limit(chains: int, draws: int) -> float:
-    """Of m parts of n independent draws, R-hat ≈ 1 + (χ²ₘ₋₁ / (m − 1) − 1) / 2(n − 1)."""
-    parts = 2 * max(chains, 2)
-    deviation = math.sqrt(2 / (parts - 1)) / (2 * (chains * draws // parts - 1))
-    return max(RHAT_LIMIT, 1 + CHANCE_DEVIATIONS * deviation)
 
 
 def _spread(statistic: Floats, tenth: float, worst: float) -> Spread | None:

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
+from bnode.posterior.diagnosing.limits import MIN_BULK_ESS, limits_for
 from bnode.posterior.judging.evidence import Evidence
 from bnode.posterior.report.diagnostics import Mixing
 from bnode.posterior.report.verdict import Finding, Status
 
-# The Monte Carlo error of a mean is then a tenth of the posterior's deviation.
-MIN_BULK_ESS = 100
-MIN_TAIL_ESS = 50
 # Shorter chains have too few lags for their ESS to mean anything.
 MIN_DRAWS_OF_A_CHAIN = 10
 # More chains than this get too small a share of a report's draws, however long they are.
@@ -105,16 +103,16 @@ def _scarcity(mixing: Mixing) -> Iterator[Finding]:
             else f"Lower run.thin, or {LONGER}.",
         )
     elif mixing.ess_bulk and mixing.ess_tail:
-        density = mixing.log_density
+        density, limits = mixing.log_density, limits_for(chains, draws)
         bulk = min(mixing.ess_bulk.worst_tenth, density.ess_bulk or 0)
         tail = min(mixing.ess_tail.worst_tenth, density.ess_tail or 0)
-        if bulk < MIN_BULK_ESS or tail < MIN_TAIL_ESS:
+        if bulk < limits.ess_bulk or tail < limits.ess_tail:
             yield Finding(
                 code="ess",
                 status=Status.INCONCLUSIVE,
                 message=f"For the log density or a tenth of the predictions, the {chains * draws} "
                 f"draws that were checked are worth {bulk:.0f} independent ones, and {tail:.0f} in "
-                f"the tails. It takes {MIN_BULK_ESS} and {MIN_TAIL_ESS}.",
+                f"the tails. It takes {limits.ess_bulk} and {limits.ess_tail}.",
                 advice=f"Space the draws further apart: {LONGER}, and run.thin with it. A larger "
                 "sampler.step_size also moves faster.",
             )

@@ -3,19 +3,19 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from bnode.posterior.judging import convergence, fit
+from bnode.posterior.judging import fit
 from bnode.posterior.judging.fidelity import MAX_CHANGE, MAX_MEAN_CHANGE, sampler_findings
 from bnode.posterior.judging.verdict import conclude, gaps
-from bnode.posterior.report.diagnostics import Diagnostics, Mixing
+from bnode.posterior.report.diagnostics import Diagnostics
 from bnode.posterior.report.series import ParameterSummary, SeriesScores, Transitions
 from bnode.posterior.report.verdict import Finding, Status, Verdict
 from bnode.posterior.series.bounds import bound_findings
+from bnode.posterior.series.convergence import mixing_findings
 from bnode.spec.series.job import Nuts, SeriesSpec
 
 # A path whose error is this share of a constant's has explained nothing.
 FLAT = 0.95
 GRAVE_DIVERGING_SHARE, NOTABLE_DEPTH_SHARE = 0.05, 0.1
-LONGER = "Raise run.steps and run.burn_in"
 FREE_THE_BOUND = "See first to the prior's bound that the draws pile up against."
 ADD_A_TERM = (
     "The rates may lack a term, which a network can supply, or the noise may be of another type."
@@ -28,9 +28,11 @@ def judge(
     spec: SeriesSpec,
     scores: Scores,
     parameters: Mapping[str, ParameterSummary],
+    summarised: int,
     diagnostics: Diagnostics,
     final: bool,
 ) -> Verdict:
+    """`summarised` is how many draws of each chain the parameters' summaries come from."""
     bounds = list(bound_findings(spec.model, parameters))
     findings = [
         *bounds,
@@ -39,7 +41,7 @@ def judge(
         *gaps(diagnostics, final),
     ]
     if mixing := diagnostics.mixing:
-        findings += [*_mixing(mixing, parameters, final), *convergence.one_chain(mixing)]
+        findings += mixing_findings(mixing, parameters, summarised, final)
     if diagnostics.transitions:
         findings += _transitions(diagnostics.transitions)
     if not isinstance(spec.sampler, Nuts):
@@ -79,48 +81,6 @@ def _fit(scores: Scores, at_bound: bool) -> Iterator[Finding]:
             message=f"{held.failed_draws} of {held.draws} draws could not be solved through the "
             "held-out times, and are left out of those scores.",
             advice="Raise model.solver.max_steps, or bound the rates if they blow up.",
-        )
-
-
-def _mixing(
-    mixing: Mixing, parameters: Mapping[str, ParameterSummary], final: bool
-) -> Iterator[Finding]:
-    if mixing.stuck_chains:
-        yield Finding(
-            code="stuck_draws",
-            status=Status.NOT_CONVERGED,
-            message=f"Chain {', '.join(map(str, mixing.stuck_chains))} never moved.",
-            advice="Raise run.burn_in, and look at the metric failed_solves.",
-        )
-        return
-    named = {name: (each.rhat, each.ess_bulk, each.ess_tail) for name, each in parameters.items()}
-    density = mixing.log_density
-    named["the log density"] = density.rhat, density.ess_bulk, density.ess_tail
-    if mixing.rhat and mixing.ess_bulk and mixing.ess_tail:
-        spreads = mixing.rhat.worst_tenth, mixing.ess_bulk.worst_tenth, mixing.ess_tail.worst_tenth
-        named["a tenth of the predicted states"] = spreads
-    rhat, name = max((rhat or 0, name) for name, (rhat, _, _) in named.items())
-    if mixing.rhat_limit and rhat > mixing.rhat_limit:
-        yield Finding(
-            code="rhat",
-            status=Status.NOT_CONVERGED,
-            message=f"The chains disagree about {name}: R-hat is {rhat:.2f}, against a limit of "
-            f"{mixing.rhat_limit:.2f}.",
-            advice=f"{LONGER}. If they sit in different modes, narrow the priors.",
-        )
-    scarce = [
-        (bulk or 0, tail or 0, name)
-        for name, (_, bulk, tail) in named.items()
-        if (bulk or 0) < convergence.MIN_BULK_ESS or (tail or 0) < convergence.MIN_TAIL_ESS
-    ]
-    if final and scarce:
-        bulk, tail, name = min(scarce)
-        yield Finding(
-            code="ess",
-            status=Status.INCONCLUSIVE,
-            message=f"For {name}, the draws are worth {bulk:.0f} independent ones, and {tail:.0f} "
-            f"in the tails. It takes {convergence.MIN_BULK_ESS} and {convergence.MIN_TAIL_ESS}.",
-            advice=f"{LONGER}.",
         )
 
 

@@ -10,7 +10,7 @@ def test_the_report_is_shown_for_reading_or_as_json(server, finished_job):
     verdict = f"Verdict: {report['verdict']['status'].replace('_', ' ')}"
     shown = server.command("report", finished_job["id"]).stdout
     assert f"Brier {report['scores']['test']['brier']:.3f}" in shown
-    assert f"median {report['diagnostics']['mixing']['rhat']['median']:.2f}" in shown
+    assert f"median {report['diagnostics']['mixing']['rhat']['median']:.3f}" in shown
     for output in (shown, server.command("watch", finished_job["id"]).stdout):
         assert "Set sampler.chains to 4." in output.partition(verdict)[2]
 

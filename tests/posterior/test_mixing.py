@@ -1,7 +1,10 @@
 import arviz
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from bnode.posterior.diagnosing.limits import limits_for
 from bnode.posterior.diagnosing.mixing import measure_mixing, measure_temperature
 from bnode.posterior.diagnosing.tracing import Traces
 
@@ -69,3 +72,20 @@ def test_each_chain_has_its_kinetic_temperature_and_a_standard_error():
     measured = measure_temperature(noise(2, 400) + np.array([[1], [3]]), target=1)
     assert measured.means == pytest.approx([1, 3], abs=0.15)
     assert measured.standard_errors == pytest.approx([0.05, 0.05], rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("chains", "draws", "expected"),
+    [(4, 64, (1.05, 100, 50)), (4, 1000, (1.01, 400, 400)), (8, 1000, (1.01, 800, 800))],
+)
+def test_the_limits_are_the_literatures_where_there_are_draws_enough(chains, draws, expected):
+    assert limits_for(chains, draws) == expected
+    assert mixing_of(noise(2, chains, draws)).rhat_limit == expected[0]
+
+
+@given(st.integers(1, 64), st.integers(8, 10_000))
+def test_more_draws_never_loosen_a_limit(chains, draws):
+    fewer, more = limits_for(chains, draws), limits_for(chains, draws + 1)
+    assert 1.01 <= more.rhat <= fewer.rhat
+    assert 100 <= fewer.ess_bulk <= more.ess_bulk
+    assert 50 <= fewer.ess_tail <= more.ess_tail

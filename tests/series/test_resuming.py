@@ -5,7 +5,9 @@ import pytest
 
 from bnode.spec.extension import extend
 from bnode.spec.resolve import merge
+from bnode.training.failures import JobError
 from bnode.training.series import fitting, loop
+from bnode.training.series.chain import Chain
 from tests.series.jobs import DECAY, DECAY_TABLE, SeriesJob
 
 
@@ -45,3 +47,23 @@ def test_a_running_job_shows_provisional_reports(tmp_path, monkeypatch):
     assert (first.final, first.scope.step < 150, job.report.final) == (False, True, True)
     assert "provisional" in [finding.code for finding in first.verdict.findings]
     assert first.parameters["k"].mean == pytest.approx(0.6, abs=0.1)
+
+
+def test_a_job_that_fails_keeps_every_draw_up_to_the_failure(tmp_path, monkeypatch):
+    document = DECAY | {"sampler": {"chains": 2}, "run": {"steps": 60, "burn_in": 20}}
+    whole, step = SeriesJob(DECAY_TABLE, document, tmp_path / "a").run(), Chain.step
+
+    def failing(chain, number):
+        if (chain.number, number) == (1, 50):
+            raise JobError("Any draws so far are kept.")
+        return step(chain, number)
+
+    failed = SeriesJob(DECAY_TABLE, document, tmp_path / "b")
+    with monkeypatch.context() as patched:
+        patched.setattr(Chain, "step", failing)
+        with pytest.raises(JobError, match="are kept"):
+            failed.run()
+    assert (failed.stored.steps(), failed.steps_done) == (list(range(21, 50)), 49)
+    failed.run()
+    for chain in (0, 1):
+        np.testing.assert_array_equal(failed.flat_draws(chain), whole.flat_draws(chain))

@@ -129,6 +129,36 @@ def test_the_dashboard_shows_fans_a_phase_portrait_and_marginals(server, job, vi
     visitor.page.get_by_text("were worked out from its data").wait_for()
 
 
+def test_a_frequency_is_shown_with_the_digits_that_are_known(server, visitor, tmp_path):  # noqa: F811
+    times = np.arange(60) / 3
+    angles = np.cos(2.59713 * times) + np.random.default_rng(0).normal(0, 0.001, len(times))
+    (tmp_path / "pendulum.csv").write_bytes(csv(time=times, x=angles))
+    server.client.upload(tmp_path / "pendulum.csv")
+    states = {"x": {"rate": "v", "initial": 1}, "v": {"rate": "-w^2 * x", "initial": 0}}
+    model = {"states": states, "parameters": {"w": {"type": "lognormal", "loc": 1, "scale": 0.3}}}
+    short = {"sampler": {"chains": 1}, "run": {"steps": 300}}
+    job = server.run({"task": "dynamics", "data": {"dataset": "pendulum"}, "model": model} | short)
+    known = server.client.report(job["id"])["parameters"]["w"]
+    lines = server.command("report", job["id"]).stdout.splitlines()
+    printed = next(line for line in lines if line.startswith("w ")).split()
+    page = visitor.enter(server, f"jobs/{job['id']}/posterior")
+    shown = page.get_by_role("row").filter(has_text="2.597").inner_text().split()
+    expected = pytest.approx([known[key] for key in ("mean", "q05", "q95")], abs=known["sd"] / 10)
+    assert known["sd"] < 1e-4
+    assert [float(printed[column]) for column in (1, 3, 4)] == expected
+    assert [float(shown[column]) for column in (1, 3, 5)] == expected
+
+
+def test_a_job_out_of_memory_is_advised_of_its_own_keys(server, job):
+    wide = {"networks": {"field": {"hidden": [512] * 6}}}
+    run = {"memory_limit_bytes": 50_000_000}
+    error = server.run({"task": "dynamics", "data": JOB["data"], "model": wide, "run": run})[
+        "error"
+    ]
+    assert "raise run.memory_limit_bytes, lower sampler.chains or model.solver.max_steps" in error
+    assert "data.stream" not in error
+
+
 def test_a_range_of_times_includes_its_end_and_a_date_is_no_range():
     assert parse_times("0:0.3:0.1") == [0, 0.1, 0.2, 0.3]
     assert parse_times("2024-01-01T12:30") == ["2024-01-01T12:30"]

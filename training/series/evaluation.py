@@ -110,7 +110,7 @@ def assess(
         thin=indices.step,
         scores=scores,
         diagnostics=diagnostics,
-        verdict=judge(spec, scores, parameters or {}, diagnostics, budget.final),
+        verdict=judge(spec, scores, parameters or {}, len(many), diagnostics, budget.final),
         parameters=parameters or {},
         trajectories=charts or [],
     )

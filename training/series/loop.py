@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -24,6 +25,14 @@ MAX_ROUND_STEPS = 1024
 SHARD_SECONDS, SHARD_BYTES = 2.0, 16 << 20
 
 Draws = NDArray[np.float32]
+
+
+class Walk(NamedTuple):
+    """What one chain did in a round. If a step failed, it holds the steps before that one."""
+
+    metrics: list[Metrics]
+    draws: list[Draws]
+    failure: Exception | None
 
 
 @dataclass
@@ -46,7 +55,11 @@ class Loop:
         room = max(1, SHARD_BYTES // draw_bytes)
         while self.done < self.spec.run.steps and not self.observer.should_stop():
             started = time.monotonic()
-            self._take(range(self.done + 1, min(self.done + length, self.spec.run.steps) + 1))
+            try:
+                self._take(range(self.done + 1, min(self.done + length, self.spec.run.steps) + 1))
+            except Exception:
+                self._store()  # With no checkpoint, as the chains are now at different steps.
+                raise
             now = time.monotonic()
             paced = 1 + int(length * ROUND_SECONDS / (now - started))
             length = min(paced, 2 * length, MAX_ROUND_STEPS, room * self.spec.run.thin)
@@ -65,21 +78,28 @@ class Loop:
         # An earlier attempt may have stored draws from beyond its last checkpoint.
         after = max(self.done, announced[-1].steps[-1] if announced else 0)
         due = kept[bisect_right(kept, after) : bisect_right(kept, steps[-1])]
-        rows, draws = zip(
-            *self.crew.each(partial(_walk, steps, set(due)), self.chains), strict=True
-        )
+        walks = self.crew.each(partial(_walk, steps, set(due)), self.chains)
+        shortest = min(walks, key=lambda walk: len(walk.metrics))
+        if taken := len(shortest.metrics):
+            for index, step in enumerate(due[: len(shortest.draws)]):
+                self._waiting[step] = np.stack([walk.draws[index] for walk in walks])
+            self.done += taken
+            seconds = time.perf_counter() - started
+            self._report(steps.start, [walk.metrics[:taken] for walk in walks], seconds)
+        if shortest.failure:
+            raise shortest.failure
+
+    def _report(self, first_step: int, rows: list[list[Metrics]], seconds: float) -> None:
         metrics = {
             name: np.array([[row[name] for row in chain] for chain in rows], np.float64)
             for name in rows[0][0]
         }
         of_the_job = {
-            "step_seconds": (time.perf_counter() - started) / len(steps),
+            "step_seconds": seconds / len(rows[0]),
             "host_rss_bytes": psutil.Process().memory_info().rss,
         }
         metrics |= {name: np.full_like(metrics["loss"], it) for name, it in of_the_job.items()}
-        self.observer.steps_taken(steps.start, metrics)
-        self._waiting |= zip(due, map(np.stack, zip(*draws, strict=True)), strict=True)
-        self.done = steps[-1]
+        self.observer.steps_taken(first_step, metrics)
 
     def _store(self) -> None:
         if self._waiting:
@@ -94,10 +114,14 @@ class Loop:
         self.observer.checkpoint_taken(self.done, checkpoints.encode(self.done, self.chains))
 
 
-def _walk(steps: range, due: set[int], chain: Chain) -> tuple[list[Metrics], list[Draws]]:
-    metrics, draws = [], []
-    for step in steps:
-        metrics.append(chain.step(step))
-        if step in due:
-            draws.append(chain.target.draw(chain.position).astype(np.float32))
-    return metrics, draws
+def _walk(steps: range, due: set[int], chain: Chain) -> Walk:
+    metrics, draws = list[Metrics](), list[Draws]()
+    try:
+        for step in steps:
+            measured = chain.step(step)
+            if step in due:
+                draws.append(chain.target.draw(chain.position).astype(np.float32))
+            metrics.append(measured)
+    except Exception as failure:  # It is raised again once the draws before it are safe.
+        return Walk(metrics, draws, failure)
+    return Walk(metrics, draws, None)

@@ -17,6 +17,16 @@ export const number = orNone((value) => {
   return size >= 100 ? count(value) : String(Number(value.toPrecision(3)));
 });
 
+/** A value, down to the second digit of its standard deviation. Float32 draws have at most nine. */
+export function estimate(value, deviation) {
+  const magnitude = (size) => Math.floor(Math.log10(Math.abs(size)));
+  const digits = value && deviation ? 2 + magnitude(value) - magnitude(deviation) : 0;
+  if (digits <= 3) return number(value);
+  const shown = Math.min(digits, 9);
+  if (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e7) return value.toExponential(shown - 1);
+  return value.toLocaleString("en", { maximumSignificantDigits: shown });
+}
+
 export const bytes = orNone((value) => {
   let [size, unit] = [value, 0];
   for (; Math.abs(size) >= 999.5 && unit < BYTE_UNITS.length - 1; unit += 1) size /= 1000;

@@ -3,20 +3,21 @@
 import { colour, faded } from "../../charts/colours.js";
 import { chartGrid } from "../../charts/grid.js";
 import { element, show } from "../../core/dom.js";
-import { count, fixed, number } from "../../core/format.js";
+import { count, estimate, fixed, number } from "../../core/format.js";
 import { onChange } from "../../core/polling.js";
 import { card, table } from "../../parts/blocks.js";
 
 const MOST_CHARTED = 12;
 
 const figure = (title, key, format) => ({ title, kind: "figure", cell: (row) => format(row[key]) });
+const located = (title, key) => ({ title, kind: "figure", cell: (row) => estimate(row[key], row.sd) });
 const COLUMNS = [
   { title: "Parameter", cell: ({ name }) => element("code", name) },
-  figure("Mean", "mean", number),
+  located("Mean", "mean"),
   figure("SD", "sd", number),
-  figure("5%", "q05", number),
-  figure("Median", "q50", number),
-  figure("95%", "q95", number),
+  located("5%", "q05"),
+  located("Median", "q50"),
+  located("95%", "q95"),
   figure("R-hat", "rhat", fixed(3)),
   figure("Bulk ESS", "ess_bulk", count),
 ];
@@ -34,14 +35,14 @@ export function parametersSection({ signal }) {
   return { element: section, update: (_, report) => draw(report.parameters) };
 }
 
-function marginalFigure({ name, edges, density, q05, q95 }) {
+function marginalFigure({ name, edges, density, sd, q05, q95 }) {
   const x = density.map((_, bin) => (edges[bin] + edges[bin + 1]) / 2);
   const color = x.map((centre) => faded(colour(0), q05 <= centre && centre <= q95 ? 0.8 : 0.35));
   return {
     title: name,
-    note: `90% between ${number(q05)} and ${number(q95)}`,
+    note: `90% between ${estimate(q05, sd)} and ${estimate(q95, sd)}`,
     curves: [{ traces: [{ type: "bar", x, y: density, marker: { color } }] }],
-    x: { hoverformat: ".4~g" },
+    x: { hoverformat: ".7~g" },
     y: { title: "Density", hoverformat: ".3~g" },
     layout: { bargap: 0.06 },
   };

@@ -10,7 +10,7 @@ import { card, table } from "../../parts/blocks.js";
 import { notice } from "../../parts/states.js";
 
 const STATISTICS = [
-  { key: "rhat", title: "R-hat", format: fixed(2) },
+  { key: "rhat", title: "R-hat", format: fixed(3) },
   { key: "ess_bulk", title: "Bulk ESS", format: count },
   { key: "ess_tail", title: "Tail ESS", format: count },
 ];
@@ -47,7 +47,7 @@ function statistics(mixing) {
 function remarks({ mixing, kinetic_temperature: kinetic, tolerance }) {
   return [
     mixing && !mixing.rhat && "There are too few draws for R-hat and ESS.",
-    mixing?.rhat_limit && `The verdict accepts an R-hat of up to ${fixed(2)(mixing.rhat_limit)}.`,
+    mixing?.rhat_limit && `The verdict accepts an R-hat of up to ${fixed(3)(mixing.rhat_limit)}.`,
     mixing?.single_chain && "With one chain, R-hat compares its quarters: the weaker test.",
     mixing?.stuck_quantities && `${count(mixing.stuck_quantities)} quantities never change.`,
     kinetic &&
