@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
+from bnode.client import Client
 from bnode.posterior.shards import Shard
 from bnode.service.database import draws, jobs, metrics
 from bnode.service.database.tables import State
@@ -75,12 +76,13 @@ def write_job(home: Path, steps: int) -> str:
 
 
 @contextmanager
-def sign_in_link(home: Path) -> Iterator[str]:
+def serving(home: Path) -> Iterator[Client]:
     command = [sys.executable, "-P", "-m", "bnode.client", "serve", "--port", "0", "--home", home]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            server.stdout.readline()
-            yield server.stdout.readline().split()[-1]
+            url = server.stdout.readline().split()[2]
+            with Client(url, Settings.from_environment(home).ensure_token()) as client:
+                yield client
         finally:
             server.terminate()
 
@@ -114,9 +116,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         ids = [write_job(Path(folder), steps) for steps in (arguments.steps, BASELINE_STEPS)]
         browser = playwright.chromium.launch(executable_path=chromium)
-        with sign_in_link(Path(folder)) as link:
+        with serving(Path(folder)) as client:
             rounds = [
-                [time_openings(browser, link, job_id) for job_id in ids]
+                [time_openings(browser, client.sign_in_link(), job_id) for job_id in ids]
                 for _ in range(arguments.repeats)
             ]
     print(f"Medians of {arguments.repeats}, for {arguments.steps:,} and {BASELINE_STEPS:,} steps")

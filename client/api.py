@@ -41,7 +41,10 @@ POLL_SECONDS = 0.25
 
 
 class Client:
-    """`url` defaults to BNODE_URL or the local server; `token` to BNODE_TOKEN or the local one."""
+    """`url` defaults to BNODE_URL or the local server, and `token` to BNODE_TOKEN.
+
+    No token is needed for a server that runs on this machine from the home in BNODE_HOME.
+    """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self._transport = Transport(url, token)
@@ -296,6 +299,11 @@ class Client:
 
     def revoke_token(self, name: str) -> None:
         self._transport.text("DELETE", _named_path("tokens", name, "token", "bnode token list"))
+
+    def sign_in_link(self) -> str:
+        """A link that signs one browser in to the dashboard, with this client's rights."""
+        with self._transport.stream("POST", "/dashboard/links") as response:
+            return f"{response.url.join('../')}{json.loads(response.read())['fragment']}"
 
     def _post_spec(self, path: str, spec: Spec, headers: dict[str, str]) -> Document:
         document = dict(spec) if isinstance(spec, Mapping) else read_spec(os.fspath(spec))

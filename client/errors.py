@@ -17,9 +17,9 @@ class DisconnectedError(ClientError):
 
 
 class ApiError(ClientError):
-    """The server refused the request. The message is its explanation."""
+    """The server refused the request. The message is its explanation, unless another is given."""
 
-    def __init__(self, response: httpx.Response) -> None:
+    def __init__(self, response: httpx.Response, message: str | None = None) -> None:
         problem = {}
         if response.headers.get("Content-Type") == "application/problem+json":
             response.read()
@@ -28,7 +28,7 @@ class ApiError(ClientError):
         if response.status_code in (httpx.codes.BAD_GATEWAY, httpx.codes.GATEWAY_TIMEOUT):
             doubt = "a proxy there cannot reach the server. Is `bnode serve` running behind it?"
         stranger = f"{response.url} answered {response.status_code}: {doubt}"
-        super().__init__(problem.get("detail", stranger))
+        super().__init__(message or problem.get("detail", stranger))
         self.status: int = response.status_code
         self.errors: list[dict[str, str]] = problem.get("errors", [])
         """The `field` and `message` of each mistake in the request."""

@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 
 from bnode.client.errors import ApiError, ClientError, DisconnectedError
+from bnode.client.home_auth import HomeAuth
 from bnode.service.settings import Settings, is_sendable, token_from_environment
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -23,13 +24,13 @@ class Transport:
         self._url = _checked(url or os.environ.get("BNODE_URL") or DEFAULT_URL)
         local = _is_loopback(self._url.host)
         token = token or token_from_environment()
-        if token is None and local:  # The home's token is never sent to another machine.
-            token = Settings.from_environment().stored_token()
         if token and not is_sendable(token):
             raise ClientError("A token is printable ASCII on one line: check how it was copied.")
+        use_home = local and not token
         self._http = httpx.Client(
             base_url=self._url,
             headers={"Authorization": f"Bearer {token}"} if token else {},
+            auth=HomeAuth(Settings.from_environment().home, self._url) if use_home else None,
             timeout=TIMEOUT,
             trust_env=not local,  # A proxy cannot reach this machine's loopback.
             # Unlike a proxy, SSL_CERT_FILE holds there too.

@@ -5,6 +5,7 @@ from importlib import metadata
 from fastapi import Depends, FastAPI
 
 from bnode.service.dashboard import files, session
+from bnode.service.dashboard.page_key import PageKeyFromQuery
 from bnode.service.routes import (
     datasets,
     images,
@@ -36,6 +37,7 @@ def create_app(service: Service, host: str) -> FastAPI:
     service.catalog.uploads.sweep()
     handle_errors(app)
     handle_outages(app)
+    app.add_middleware(PageKeyFromQuery)
     app.add_middleware(Gate, listening_on=host, allowed_hosts=service.settings.allowed_hosts)
     for routes in (*ROUTES, *DOWNLOADS):
         checks = [Depends(authorise), *([Depends(hold_stream)] if routes in DOWNLOADS else [])]

@@ -11,10 +11,12 @@ import uvicorn
 from sqlalchemy.exc import DatabaseError
 
 from bnode.service.app import create_app
-from bnode.service.dashboard.passes import LINK, OWNER
+from bnode.service.dashboard.passes import OWNER
+from bnode.service.dashboard.session import issue_link
 from bnode.service.database.connection import Database, explain_failure
 from bnode.service.database.migrations import upgrade
 from bnode.service.devices import Hardware
+from bnode.service.local_servers import announce
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.context import Service
 from bnode.service.scheduling.executor import Executor
@@ -47,10 +49,10 @@ class Server(uvicorn.Server):
         )
 
     def sign_in_link(self) -> str:
-        """Its key comes after the #, so no proxy logs it."""
+        """A new link, which signs one browser in to the dashboard as the owner."""
         # Browsers do not open the address that stands for every interface.
         url = self.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-        return f"{url}/#/?key={LINK.issue(self.token, OWNER)}"
+        return f"{url}/{issue_link(self._service, OWNER).fragment}"
 
     def run_until_stopped(self, *, scheduling: bool = True) -> None:
         """Running jobs go on after it returns, and the next server finds them."""
@@ -59,6 +61,7 @@ class Server(uvicorn.Server):
         scheduler = Scheduler(service.settings, service.database, executor, service.hardware)
         with (
             closing(service.database),
+            announce(service.settings.home, self._listener, service.local_key),
             housekeeping(service.settings, service.database),
             scheduler.running() if scheduling else nullcontext(),
         ):

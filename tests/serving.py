@@ -108,7 +108,6 @@ class LiveServer:
         )
         with self.process.stdout as banner:
             self.url = banner.readline().split()[2]
-            self.link = banner.readline().split()[-1]
         self.token = self._environment.get("BNODE_TOKEN") or (self.home / "token").read_text()[:-1]
         self.client = Client(self.url, self.token)
         headers = {"Authorization": f"Bearer {self.token}"}

@@ -1,7 +1,8 @@
-"""The commands that start a server."""
+"""The commands that start a server, and the one that opens its dashboard."""
 
 import os
 import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -33,12 +34,19 @@ def serve(
     settings = Settings.from_environment(home)
     server = Server(settings, host, port)
     token = "BNODE_TOKEN" if token_from_environment() else settings.token_file
+    invitation = "`bnode dashboard` prints a link that signs you in to the dashboard."
+    if sys.stdout.isatty():  # Any other output is kept as a log, which others may read.
+        invitation = f"This link signs you in to the dashboard, once: {server.sign_in_link()}"
     # In one write, because a program that wants only the address may stop reading after it.
-    display.console().print(
-        f"Serving on {server.url} with the token in {token}\n"
-        f"This link signs you in to the dashboard, for an hour from now: {server.sign_in_link()}"
-    )
+    display.console().print(f"Serving on {server.url} with the token in {token}\n{invitation}")
     server.run_until_stopped()
+
+
+@app.command()
+def dashboard() -> None:
+    """Print a link that signs you in to the running server's dashboard, once, within an hour."""
+    with Client() as client:
+        print(client.sign_in_link())
 
 
 @app.command()

@@ -1,43 +1,67 @@
-"""What a browser holds in place of a token: a signed note of whose it is, and until when.
+"""What a browser holds in place of a token: the key of a sign-in link, or a session's cookie.
 
-A link ends up in logs, and a cookie is sent to every port of its host, so neither may be the token
-itself. The server stores nothing, so a pass outlives a restart, and ends when the owner's token
-changes.
+Each is a random secret that counts while the database has its digest, so it outlives a restart,
+and ending it holds at once on every server. The digest is keyed with the owner's token, so all
+passes end when that token changes.
 """
 
 import hmac
-import time
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, field
+
+from sqlalchemy import delete
+from sqlalchemy.orm import Session
+
+from bnode.service.database.connection import now
+from bnode.service.database.tables import PassRecord
 
 OWNER = "owner"
-"""The holder, if that is not the SHA-256 of a named token."""
+"""The holder of a pass that stands for the owner's token. Any other is a named token's SHA-256."""
+LINK_SECONDS = 3600
+COOKIE_SECONDS = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class Pass:
+class Passes:
+    """All passes of one purpose. A secret that was issued for another purpose is unknown here."""
+
+    owners_token: str = field(repr=False)
     purpose: str
     seconds: int
 
-    def issue(self, key: str, holder: str) -> str:
-        claim = f"{holder}.{int(time.time()) + self.seconds}"
-        return f"{claim}.{self._sign(key, claim)}"
+    @classmethod
+    def links(cls, owners_token: str) -> "Passes":
+        return cls(owners_token, "link", LINK_SECONDS)
 
-    def holder(self, key: str, text: str) -> str | None:
-        """None unless it was issued with this key, for this purpose, and has time left."""
-        claim, _, signature = text.rpartition(".")
-        if not hmac.compare_digest(signature.encode(), self._sign(key, claim).encode()):
-            return None
-        holder, _, expiry = claim.partition(".")
-        return holder if time.time() < int(expiry) else None
+    @classmethod
+    def cookies(cls, owners_token: str, page_key: str) -> "Passes":
+        """The cookies that count only together with this page key."""
+        return cls(owners_token, f"cookie {page_key!r}", COOKIE_SECONDS)
 
-    def _sign(self, key: str, claim: str) -> str:
-        return hmac.digest(key.encode(), f"{self.purpose} {claim}".encode(), "sha256")[:16].hex()
+    @property
+    def cookie_name(self) -> str:
+        """It differs by home and by page key, so servers on one host do not sign each other out."""
+        return f"bnode_{self._digest('name')[:8]}"
 
+    def issue(self, session: Session, holder: str) -> str:
+        """Returns the new pass's secret."""
+        secret, present = secrets.token_hex(16), now(session)
+        session.execute(delete(PassRecord).where(PassRecord.expires_at <= present))
+        expiry = present + self.seconds
+        session.add(PassRecord(digest=self._digest(secret), holder=holder, expires_at=expiry))
+        return secret
 
-LINK = Pass("link", seconds=3600)
-COOKIE = Pass("cookie", seconds=30 * 24 * 3600)
+    def holder(self, session: Session, secret: str) -> str | None:
+        """None if no such pass was issued, or it has been ended or has expired."""
+        record = session.get(PassRecord, self._digest(secret))
+        return record.holder if record and now(session) < record.expires_at else None
 
+    def end(self, session: Session, secret: str) -> str | None:
+        """Returns the holder, if the pass counted until now."""
+        holder = self.holder(session, secret)
+        session.execute(delete(PassRecord).where(PassRecord.digest == self._digest(secret)))
+        return holder
 
-def cookie_name(key: str) -> str:
-    """Each home has its own, so that two servers on one machine do not sign each other out."""
-    return f"bnode_{hmac.digest(key.encode(), b'cookie name', 'sha256')[:4].hex()}"
+    def _digest(self, secret: str) -> str:
+        message = f"{self.purpose} {secret}".encode()
+        return hmac.digest(self.owners_token.encode(), message, "sha256").hex()

@@ -144,3 +144,14 @@ class Token(Table):
     sha256: Mapped[str] = mapped_column(unique=True)
     read_only: Mapped[bool]
     created_at: Mapped[float] = mapped_column(Double)
+
+
+class PassRecord(Table):
+    """A sign-in link that has not been used, or a browser's session that has not been ended."""
+
+    __tablename__ = "passes"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    holder: Mapped[str]
+    """`owner`, or the SHA-256 of a named token."""
+    expires_at: Mapped[float] = mapped_column(Double)

@@ -6,9 +6,11 @@ from http import HTTPStatus
 from typing import Annotated, NamedTuple
 
 from fastapi import Depends, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from bnode.service.dashboard.passes import COOKIE, LINK, OWNER, cookie_name
+from bnode.service.dashboard.page_key import PAGE_KEY_HEADER
+from bnode.service.dashboard.passes import OWNER, Passes
 from bnode.service.database import tokens
 from bnode.service.routes.context import Service, TheService
 
@@ -30,50 +32,81 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 class Shown(NamedTuple):
     """What a request shows. A cookie counts only where there is no token."""
 
-    token: str = ""
-    cookie: str = ""
+    token: str
+    cookie: str
+    cookies: Passes
+    """The sessions that the request's page key opens."""
 
 
 async def _credential(service: TheService, bearer: Bearer, request: Request) -> Shown:
-    if bearer:
-        return Shown(token=bearer.credentials)
+    cookies = Passes.cookies(service.token, request.headers.get(PAGE_KEY_HEADER, ""))
     # To SameSite, a page from another port of this host is the same site.
-    if request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
-        return Shown()
-    return Shown(cookie=request.cookies.get(cookie_name(service.token), ""))
+    is_own_page = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
+    cookie = request.cookies.get(cookies.cookie_name, "") if is_own_page else ""
+    return Shown(bearer.credentials if bearer else "", cookie, cookies)
 
 
 Credential = Annotated[Shown, Depends(_credential)]
 
 
 async def access_of(service: Service, credential: Shown) -> Access:
-    """Never cached, so that a revocation holds at once on every server of the database."""
-    holder = _holder(service, credential)
-    if holder is None:
-        return Access.NONE
-    if holder == OWNER:
-        return Access.OWNER if credential.token else Access.FULL
-    read_only = await service.look_up(lambda session: tokens.is_read_only(session, holder))
-    return {None: Access.NONE, True: Access.READ, False: Access.FULL}[read_only]
+    """Never cached, so that a revocation or a sign-out holds at once on every server."""
+    holder = await _holder(service, credential)
+    access = await _access_of_holder(service, holder)
+    return access if credential.token else min(access, Access.FULL)
+
+
+async def holder_of_token(service: Service, credential: Shown) -> str:
+    """Whose the request's token is. No cookie buys another pass, or it would never expire."""
+    holder = await _holder(service, credential) if credential.token else None
+    if holder is None or not await _access_of_holder(service, holder):
+        raise _unauthorised("The token is missing, wrong or revoked. Ask")
+    return holder
 
 
 async def admit_browser(service: Service, credential: Shown) -> str:
-    """The cookie for a token or a link's key. No cookie buys another, or it would never expire."""
-    holder = LINK.holder(service.token, credential.token)
-    if holder is None and credential.token and await access_of(service, credential):
-        holder = _holder(service, credential)
-    if holder is None:
+    """Whose the request's token is, or the link's key that stands in its place and is used up."""
+    holder = await end_pass(service, Passes.links(service.token), credential.token)
+    if holder is None and credential.token:
+        holder = await _holder(service, credential)
+    if holder is None or not await _access_of_holder(service, holder):
         raise _unauthorised(
-            "The token is wrong or revoked, or the link is over an hour old. Sign in"
+            "The token is wrong or revoked, or the link has been used or is over an hour old. "
+            "Sign in with a new link from `bnode dashboard`,"
         )
-    return COOKIE.issue(service.token, holder)
+    return holder
 
 
-def _holder(service: Service, credential: Shown) -> str | None:
-    if not credential.token:
-        return COOKIE.holder(service.token, credential.cookie)
-    is_owner = secrets.compare_digest(credential.token.encode(), service.token.encode())
-    return OWNER if is_owner else tokens.hash_of(credential.token)
+async def end_pass(service: Service, passes: Passes, secret: str) -> str | None:
+    """Returns its holder. Of several requests that end one pass at once, only the first does."""
+
+    def end() -> str | None:
+        with service.database.writing() as session:
+            return passes.end(session, secret)
+
+    # Looking first keeps a caller who has no pass from holding up the database's writers.
+    is_known = await service.look_up(lambda session: passes.holder(session, secret))
+    return await run_in_threadpool(end) if is_known else None
+
+
+async def _holder(service: Service, credential: Shown) -> str | None:
+    token, cookie, cookies = credential
+    if token:
+        owners = service.token, service.local_key
+        is_owner = any(secrets.compare_digest(token.encode(), each.encode()) for each in owners)
+        return OWNER if is_owner else tokens.hash_of(token)
+    if cookie:
+        return await service.look_up(lambda session: cookies.holder(session, cookie))
+    return None
+
+
+async def _access_of_holder(service: Service, holder: str | None) -> Access:
+    if holder is None:
+        return Access.NONE
+    if holder == OWNER:
+        return Access.OWNER
+    read_only = await service.look_up(lambda session: tokens.is_read_only(session, holder))
+    return {None: Access.NONE, True: Access.READ, False: Access.FULL}[read_only]
 
 
 def _unauthorised(opening: str) -> HTTPException:

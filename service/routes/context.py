@@ -1,5 +1,6 @@
 """What every route is handed: the running service, and the job meant."""
 
+import secrets
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,8 @@ class Service:
     hardware: Inventory
     predictors: Predictors
     token: str = field(repr=False)
+    local_key: str = field(default_factory=secrets.token_urlsafe, repr=False)
+    """Stands for the owner's token on this server alone. Clients read it from the home."""
     stopping: threading.Event = field(default_factory=threading.Event)
     """Set at shutdown, which open event streams would otherwise hold up."""
     streams: set[Request] = field(default_factory=set)

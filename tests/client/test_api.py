@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from bnode.client import ApiError, Client, ClientError
-from bnode.client.transport import Transport
 
 
 def test_a_refusal_carries_its_status_and_fields(server):
@@ -28,12 +27,6 @@ def test_an_absent_server_is_explained():
             client.job("any")
     with pytest.raises(ClientError, match="write it like"):
         Client("localhost:8000")
-
-
-def test_the_local_token_goes_to_this_machine_only(server, monkeypatch):
-    monkeypatch.setenv("BNODE_HOME", str(server.home))
-    assert Transport(server.url, None).json("GET", "/v1/presets")["items"]
-    assert "Authorization" not in Transport("https://lab.example", None)._http.headers
 
 
 def test_an_id_stays_one_part_of_the_path(server):

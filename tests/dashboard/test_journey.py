@@ -38,14 +38,14 @@ def test_a_job_is_submitted_used_extended_cancelled_and_resumed(visitor, own_ser
 
 
 def sign_in(visitor, server):
-    page = visitor.page
-    page.goto(server.link)
+    page, link = visitor.page, server.command("dashboard").stdout.strip()
+    page.goto(link)
     expect(page.get_by_text("No jobs yet")).to_be_visible()
     expect(page.get_by_text("This server has no GPU")).to_be_visible()
     assert "key" not in page.url
     (cookie,) = page.context.cookies()
     assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Strict")
-    assert server.token not in server.link + cookie["value"]
+    assert server.token not in link + cookie["value"]
 
 
 def upload_and_submit(visitor, folder):

@@ -2,6 +2,7 @@
 
 import { withQuery } from "./address.js";
 import { parseJson } from "./json.js";
+import { pageKey } from "./page_key.js";
 
 /** The server refused. The message names the cause and the mend. */
 export class ApiError extends Error {
@@ -20,7 +21,8 @@ export class OfflineError extends Error {
 
 /** Resolves to the response, once its headers are there and tell of success. */
 export async function request(method, path, { query, ...options } = {}) {
-  const response = await connected(fetch(withQuery(path, query), { method, ...options }));
+  const headers = { ...options.headers, "Bnode-Page-Key": pageKey() };
+  const response = await connected(fetch(withQuery(path, query), { method, ...options, headers }));
   if (response.ok) return response;
   if (response.headers.get("Content-Type") === "application/problem+json") {
     throw new ApiError(response.status, await connected(response.json()));
@@ -41,6 +43,11 @@ export async function getText(path, query, signal) {
 /** `body` is JSON text or a FormData. */
 export async function post(path, body, options) {
   return connected((await request("POST", `v1/${path}`, { body, ...options })).json());
+}
+
+/** The address for a link to a route. A link can set no header, so the page key is in its query. */
+export function linkTo(path) {
+  return withQuery(`v1/${path}`, { page_key: pageKey() });
 }
 
 export function jobPath(id) {

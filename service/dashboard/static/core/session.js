@@ -1,6 +1,7 @@
 // Whether this browser is signed in. The cookie itself is out of any script's reach.
 
 import { ApiError, request } from "./api.js";
+import { ensurePageKey } from "./page_key.js";
 
 const PATH = "dashboard/session";
 
@@ -16,6 +17,7 @@ export async function refreshSession() {
 /** Resolves to why the token or key was refused, or to null. */
 export async function signIn(token) {
   if (!/^[ -~]+$/.test(token)) return "A token is printable ASCII: check how it was copied.";
+  ensurePageKey();
   try {
     await request("POST", PATH, { headers: { Authorization: `Bearer ${token}` } });
     return null;

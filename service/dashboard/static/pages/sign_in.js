@@ -4,8 +4,8 @@ import { field } from "../parts/blocks.js";
 import { notice, withCode } from "../parts/states.js";
 
 const HOW =
-  "Open the link that `bnode serve` printed, or paste a token: one from `bnode token create`, " +
-  "or the owner's, which is in `~/.bnode/token` by default.";
+  "Open the link that `bnode dashboard` prints, or paste a token: one from " +
+  "`bnode token create`, or the owner's, which is in `~/.bnode/token` by default.";
 
 export function signInPage({ refusal }) {
   document.title = "Sign in · bnode";

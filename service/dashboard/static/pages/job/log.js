@@ -1,7 +1,7 @@
 // The worker's log. It follows the end, unless the reader has scrolled away from there.
 
 import { isActive } from "../../core/activity.js";
-import { getText } from "../../core/api.js";
+import { getText, linkTo } from "../../core/api.js";
 import { element, show } from "../../core/dom.js";
 import { onChange } from "../../core/polling.js";
 import { empty } from "../../parts/states.js";
@@ -15,7 +15,7 @@ export function logView({ path, signal }) {
     const text = await getText(`${path}/logs`, {}, signal);
     const before = view.querySelector("pre");
     const atEnd = !before || before.scrollHeight - before.scrollTop - before.clientHeight < 8;
-    const whole = element("a", { href: `v1/${path}/logs`, target: "_blank" }, "Open all of it");
+    const whole = element("a", { href: linkTo(`${path}/logs`), target: "_blank" }, "Open all of it");
     const title =
       text.length > MOST_CHARACTERS ? "The end of the worker's log" : "The worker's log";
     const lines = element("pre.log", { tabindex: 0 }, text.slice(-MOST_CHARACTERS));

@@ -1,6 +1,6 @@
 // The draws as files, with their sizes and the Python that opens them.
 
-import { OfflineError, request } from "../../core/api.js";
+import { linkTo, OfflineError, request } from "../../core/api.js";
 import { element, show } from "../../core/dom.js";
 import { bytes, counted } from "../../core/format.js";
 import { code } from "../../parts/blocks.js";
@@ -38,7 +38,7 @@ export function downloadsSection({ path, signal }) {
     const words = size ? bytes(size.bytes) : "measuring…";
     const link = element(
       "a.button",
-      { href: `v1/${path}/samples.${suffix}`, download: file },
+      { href: linkTo(`${path}/samples.${suffix}`), download: file },
       `.${suffix}`,
     );
     const label = element(
@@ -50,7 +50,7 @@ export function downloadsSection({ path, signal }) {
   }
 
   function draw() {
-    const csv = { href: `v1/${path}/metrics.csv`, download: `${job.id}.csv` };
+    const csv = { href: linkTo(`${path}/metrics.csv`), download: `${job.id}.csv` };
     const header = element(
       "header",
       element("h2", `Download ${counted(job.draws * job.spec.sampler.chains, "draw")}`),
