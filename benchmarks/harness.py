@@ -20,6 +20,7 @@ from bnode.data.splits import Splits, load_splits
 from bnode.service.server import Server
 from bnode.service.settings import Settings
 from bnode.spec.dataset import Data
+from bnode.spec.home import make_private
 from bnode.spec.resolve import merge
 
 Document = dict[str, Any]
@@ -91,7 +92,8 @@ def open_bench(device: str) -> Iterator[Bench]:
     """The home is temporary, under TMPDIR. Data and compiled kernels are in their usual places."""
     with tempfile.TemporaryDirectory() as folder:
         usual = Settings.from_environment()
-        (kernels := usual.home / "kernels").mkdir(parents=True, exist_ok=True)
+        make_private(usual.home)
+        (kernels := usual.home / "kernels").mkdir(exist_ok=True)
         Path(folder, "kernels").symlink_to(kernels)
         settings = replace(usual, home=Path(folder))
         server = Server(settings, "127.0.0.1", 0)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from bnode.service.devices import CPU, Hardware, NoSuchDeviceError
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.prediction.task import BODY_FILE, Files, RefusedError, Task
 from bnode.service.settings import Settings
+from bnode.spec.home import make_private
 from bnode.spec.section import SpecError
 
 
@@ -59,9 +61,11 @@ def _answer(
     options: Options,
     device: str,
 ) -> Document:
+    settings = Settings.from_environment()
+    with suppress(OSError):  # Only a built-in data set that has to be fetched needs the home.
+        make_private(settings.home)
     if not download.is_file():
         raise ClientError(f"There is no file {download}: give a download's path, or a job's id.")
-    settings = Settings.from_environment()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / BODY_FILE).write_text(json.dumps(body))

@@ -10,7 +10,8 @@ import httpx
 
 from bnode.client.errors import ApiError, ClientError, DisconnectedError
 from bnode.client.home_auth import HomeAuth
-from bnode.service.settings import Settings, is_sendable, token_from_environment
+from bnode.service.settings import is_sendable, token_from_environment
+from bnode.spec.home import home_folder
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 # Longer than the pause between an event stream's keep-alive comments.
@@ -30,7 +31,7 @@ class Transport:
         self._http = httpx.Client(
             base_url=self._url,
             headers={"Authorization": f"Bearer {token}"} if token else {},
-            auth=HomeAuth(Settings.from_environment().home, self._url) if use_home else None,
+            auth=HomeAuth(home_folder(), self._url) if use_home else None,
             timeout=TIMEOUT,
             trust_env=not local,  # A proxy cannot reach this machine's loopback.
             # Unlike a proxy, SSL_CERT_FILE holds there too.

@@ -8,16 +8,19 @@ whoever takes the port next.
 
 import fcntl
 import ipaddress
+import logging
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 FOLDER = "servers"
 LOOPBACK = {4: "127.0.0.1", 6: "::1"}
 EVERY_INTERFACE = {4: "0.0.0.0", 6: "::"}
+
+logger = logging.getLogger(__name__)
 
 
 class LocalServer(NamedTuple):
@@ -30,19 +33,18 @@ class LocalServer(NamedTuple):
 def announce(home: Path, listener: socket.socket, key: str) -> Iterator[None]:
     """Tells the home's clients that the server with this key has the listener's address."""
     path = _key_file(home, *listener.getsockname()[:2])
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    path.unlink(missing_ok=True)
-    path.touch(mode=0o600)
-    with path.open("r+b", buffering=0) as file:
-        file.write(key.encode())
-        fcntl.flock(file, fcntl.LOCK_EX)
+    with ExitStack() as stack:
         try:
-            yield
-        finally:
-            # The next server on this port may have started while this one finished its requests.
-            with suppress(OSError):
-                if os.path.samestat(path.stat(), os.fstat(file.fileno())):
-                    path.unlink()
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            path.unlink(missing_ok=True)
+            path.touch(mode=0o600)
+            file = stack.enter_context(path.open("r+b", buffering=0))
+            stack.callback(_remove_if_unreplaced, path, os.fstat(file.fileno()))
+            file.write(key.encode())
+            fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:  # On a full disk the server must start, so that jobs can go.
+            logger.warning("Clients need BNODE_TOKEN, as %s cannot be written: %s", path, error)
+        yield
 
 
 def find_server(home: Path, host: str, port: int) -> LocalServer | None:
@@ -59,6 +61,13 @@ def find_server(home: Path, host: str, port: int) -> LocalServer | None:
 def _key_file(home: Path, address: str, port: int) -> Path:
     # Machines may share a home, and each has a loopback of its own.
     return home / FOLDER / f"{socket.gethostname()}_{address.replace(':', '-')}_{port}"
+
+
+def _remove_if_unreplaced(path: Path, written: os.stat_result) -> None:
+    """The next server on this port may have started while this one finished its requests."""
+    with suppress(OSError):
+        if os.path.samestat(path.stat(), written):
+            path.unlink()
 
 
 def _living_key(path: Path) -> str | None:

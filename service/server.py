@@ -4,12 +4,13 @@ import fcntl
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 
 import uvicorn
 from sqlalchemy.exc import DatabaseError
 
+from bnode.posterior.stores import LocalStore
 from bnode.service.app import create_app
 from bnode.service.dashboard.passes import OWNER
 from bnode.service.dashboard.session import issue_link
@@ -25,9 +26,10 @@ from bnode.service.scheduling.ray.cluster import Cluster
 from bnode.service.scheduling.ray.executor import RayExecutor
 from bnode.service.scheduling.ray.head import Head
 from bnode.service.scheduling.scheduler import Scheduler
-from bnode.service.settings import Settings, StartupError
+from bnode.service.settings import JOBS, Settings, StartupError
 from bnode.service.storage.housekeeping import housekeeping
 from bnode.service.storage.ownership import claim_store
+from bnode.spec.home import make_private
 
 # How long downloads in flight may take to finish at shutdown.
 SHUTDOWN_SECONDS = 5
@@ -94,12 +96,13 @@ def open_service(settings: Settings) -> Service:
         )
     cluster = Cluster(Head(settings.ray_address)) if settings.ray_address else None
     try:
-        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private(settings.home)
         with (settings.home / "start.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Servers that start together must agree on a token.
             token, database = settings.ensure_token(), Database(settings)
             upgrade(database)
             claim_store(settings, database)
+            _close_data(settings)
     except OSError as error:
         raise StartupError(
             f"Cannot use {settings.home} as the home ({error}): choose another with --home."
@@ -116,6 +119,18 @@ def executor_for(service: Service, *, spare: bool = True) -> Executor:
         first_gpu = next(iter(service.hardware.gpus), None)
         return LocalExecutor(service.settings, service.hardware, first_gpu if spare else None)
     return RayExecutor(service.settings, service.hardware)
+
+
+def _close_data(settings: Settings) -> None:
+    """Makes private what the home's mode does not cover: files that get moved, and a store."""
+    for file in (settings.database_file, settings.token_file):
+        with suppress(OSError):  # It may be absent, or mounted read-only.
+            file.chmod(0o600)
+    if settings.store_url and isinstance(store := settings.store, LocalStore):
+        try:
+            make_private(store.root / JOBS)
+        except OSError as error:
+            raise StartupError(f"Cannot keep draws in BNODE_STORE_URL ({error}).") from None
 
 
 def _listen(host: str, port: int) -> socket.socket:

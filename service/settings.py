@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bnode.posterior.stores import LocalStore, Store, open_store
+from bnode.spec.home import home_folder
 
 JOBS, DRAWS = "jobs", "draws"
 
@@ -66,7 +67,7 @@ class Settings:
 
     @classmethod
     def from_environment(cls, home: Path | None = None) -> "Settings":
-        home = Path(home or os.environ.get("BNODE_HOME") or "~/.bnode").expanduser().resolve()
+        home = home_folder(home)
         data_folder = Path(os.environ.get("BNODE_DATA_DIR") or home / "datasets")
         numbers = {name: _number(name, least) for name, least in LEAST.items()}
         given = {name: number for name, number in numbers.items() if number is not None}

@@ -7,6 +7,7 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -15,6 +16,7 @@ import numba
 from numba.extending import register_jitable
 
 from bnode.solvers.fused.compiler import cache_folder
+from bnode.spec.home import home_folder, make_private
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,7 +37,9 @@ def parallel_kernel(function: Function) -> Function:
 def _cached(function: Function, **options: Any) -> Function:
     # Numba looks only at a function's own file, and would go on using an old build of its callees.
     settings: Any = numba.config
-    chosen = settings.CACHE_DIR
+    if not (chosen := settings.CACHE_DIR):
+        with suppress(OSError):  # Numba finds another place if it cannot write there.
+            make_private(home_folder())
     settings.CACHE_DIR = str(Path(chosen or cache_folder()) / _fingerprint(function.__module__))
     try:
         return cast(Function, numba.njit(cache=True, **options, **OPTIONS)(function))

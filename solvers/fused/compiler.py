@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
+from bnode.spec.home import home_folder, make_private
+
 MIN_ARCHITECTURE = 75
 
 
@@ -49,7 +51,8 @@ def kernel_image(program: Program, architecture: int) -> bytes:
         return path.read_bytes()
     image = _compile(files, architecture)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_private(home_folder())
+        path.parent.mkdir(exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
             partial.write(image)
             partial.flush()
@@ -98,4 +101,4 @@ def _call(name: str, *arguments: object) -> list[Any]:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("BNODE_HOME") or "~/.bnode").expanduser() / "kernels"
+    return home_folder() / "kernels"

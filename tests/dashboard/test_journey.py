@@ -154,6 +154,7 @@ def read_the_log_and_spec_then_delete(visitor):
     expect(page.get_by_text("Going on from step")).to_be_visible()
     visitor.press("Spec", "link")
     expect(page.get_by_text("cpu_threads")).to_be_visible()
+    expect(page.locator("pre")).to_contain_text('"sampler"')
     assert json.loads(page.locator("pre").inner_text())["name"] == MARKUP
     visitor.excuse("404")  # If the page asks for the job once more while it is being deleted.
     visitor.press("Delete")

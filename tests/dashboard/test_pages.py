@@ -3,6 +3,7 @@
 import json
 import re
 
+import httpx
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -178,6 +179,20 @@ def test_a_token_signs_in_by_keyboard_until_it_is_revoked(visitor, idle, long_jo
     expect(page.get_by_role("button", name="Cancel")).to_be_disabled()
     idle.client.revoke_token("wall")
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_the_cookie_that_other_ports_are_sent_is_worthless_alone(visitor, idle, long_job):
+    page = visitor.page
+    page.goto(idle.client.sign_in_link())
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    cookies = {each["name"]: each["value"] for each in page.context.cookies()}
+    key = {"page_key": page.evaluate("localStorage.getItem('bnode-page-key')")}
+    with httpx.Client(base_url=idle.url, cookies=cookies, trust_env=False) as copy:
+        assert copy.get("/v1/jobs").status_code == 401
+        assert copy.get("/v1/jobs", params=key).status_code == 200
+        visitor.press("Sign out")
+        expect(page.get_by_label("Token")).to_be_focused()
+        assert copy.get("/v1/jobs", params=key).status_code == 401
 
 
 def test_every_page_fits_a_phone_and_a_theme_is_kept(visitor, idle, long_job):

@@ -17,7 +17,7 @@ from bnode.service.database.connection import Database, now
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, StartupError
 from tests.postgres import PASSWORD
-from tests.serving import LINEAR_JOB, LiveServer, until
+from tests.serving import LINEAR_JOB, LiveServer, idle_server, until
 
 
 @pytest.fixture
@@ -90,6 +90,18 @@ def test_a_frozen_writer_loses_its_turn_and_its_writes(service, enqueue, in_a_me
     with service.database.reading() as session:
         job = jobs.find(session, job_id)
     assert (job.step, job.draws) == (0, 2)
+
+
+def test_links_and_sessions_hold_and_end_on_every_server(settings):
+    home, url, path = settings.home, settings.database_url, "/dashboard/session"
+    with idle_server(home, database_url=url) as one, idle_server(home, database_url=url) as other:
+        link = {"Authorization": f"Bearer {one.client.sign_in_link().partition('key=')[2]}"}
+        del one.http.headers["Authorization"], other.http.headers["Authorization"]
+        one.http.cookies = other.http.post(path, headers=link).raise_for_status().cookies
+        assert one.http.post(path, headers=link).status_code == 401
+        assert one.http.get("/v1/jobs").status_code == 200
+        other.http.delete(path).raise_for_status()
+        assert one.http.get("/v1/jobs").status_code == 401
 
 
 def test_two_servers_run_each_job_once_and_outlast_a_restart_of_the_database(postgres, tmp_path):
