@@ -1,6 +1,7 @@
 """Findings on whether the chains aim at the model's posterior, and simulate it faithfully."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 from bnode.posterior.judging.evidence import Evidence
 from bnode.posterior.report.diagnostics import KineticTemperature, ToleranceCheck
@@ -10,6 +11,8 @@ from bnode.spec.sampling import Optimiser, Sampler, SgldLegacy
 
 # As shares of the target, beyond three standard errors.
 TEMPERATURE_SLACK, GRAVE_TEMPERATURE_ERROR = 0.1, 0.5
+# As multiples of the posterior's deviation. A tuned step aims at 1.05.
+MAX_WIDENING, GRAVE_WIDENING = 1.12, 1.25
 MAX_MEAN_CHANGE, MAX_CHANGE = 0.01, 0.2
 
 
@@ -82,6 +85,28 @@ def _likelihood(evidence: Evidence) -> Iterator[Finding]:
             message="Dropout is on while sampling, so the target is not the exact posterior.",
             advice=f"For the exact posterior, remove {', '.join(places)}.",
         )
+
+
+def inflation_findings(widenings: Sequence[float | None], tuned: bool) -> Iterator[Finding]:
+    """`widenings` holds, for each chain, its draws' deviation over the posterior's in the direction
+    where that ratio is largest, or None if its step is too large to be stable there."""
+    worst = max(widening or math.inf for widening in widenings)
+    if worst <= MAX_WIDENING:
+        return
+    message = "The step size is too large to be stable where the posterior is narrowest."
+    if worst < math.inf:
+        message = (
+            f"The step size and the noise of the batches make the draws about {worst:.3g} times "
+            "as wide as the posterior, in the direction that they inflate most."
+        )
+    yield Finding(
+        code="inflation",
+        status=Status.NOT_CONVERGED if worst > GRAVE_WIDENING else Status.CONVERGED_WITH_CAVEATS,
+        message=message,
+        advice="The posterior got narrower after the step size was tuned: raise run.burn_in."
+        if tuned
+        else "Leave sampler.step_size out, so that it is tuned, or lower it.",
+    )
 
 
 def _kinetic_temperature(measured: KineticTemperature) -> Iterator[Finding]:
