@@ -7,6 +7,8 @@ from bnode.spec.layers import Placed
 from bnode.spec.section import FieldError
 
 MAX_DOCUMENT_BYTES = 1 << 20
+# Room to name each of a table's 100,000 columns. A wrong value takes over a kilobyte to explain.
+MAX_DOCUMENT_VALUES = 120_000
 MAX_DEPTH = 40
 MAX_LAYERS = 1000
 MAX_PARAMETERS = 1_000_000_000

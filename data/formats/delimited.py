@@ -15,6 +15,7 @@ from bnode.data.tables.grid import SAMPLE_ROWS, Sheet
 from bnode.data.tables.storing import TABLE_OPTIONS, store_table
 from bnode.data.tables.unlabelled import read_rows
 from bnode.data.uploads.description import Table
+from bnode.data.uploads.limits import COLUMNS
 
 # The mark of UTF-32 starts with that of UTF-16.
 MARKS = {
@@ -50,7 +51,7 @@ def _sheet(entry: Entry, reading: Reading, features: Sequence[str] | None = None
         # Below the name of one column alone, a comma or a space is part of a cell.
         separator = "tab" if next(_lines(entry, encoding), "").strip() in lone else None
     if separator is None:
-        separator = _guess_separator(list(islice(_lines(entry, encoding), SAMPLE_ROWS)))
+        separator = _guess_separator(_sample(_lines(entry, encoding)))
         reading.guess(
             f"The separator in {entry.name} is taken to be {separator!r}. The option `separator` "
             "changes that."
@@ -58,7 +59,7 @@ def _sheet(entry: Entry, reading: Reading, features: Sequence[str] | None = None
     character = SEPARATORS[separator]
     return Sheet(
         entry.name,
-        lambda: _rows(_lines(entry, encoding), character, entry.name),
+        lambda: _narrow(_rows(_lines(entry, encoding), character, entry.name), entry.name),
         hints_decimal_comma=character == ";",
     )
 
@@ -111,6 +112,23 @@ def _lines(entry: Entry, encoding: str) -> Iterator[str]:
                 fault = "holds a NUL character" if "\0" in line else "is over 16 MB long"
                 raise DataError(f"Row {number} of {entry.name} {fault}: export the table again.")
             yield line.lstrip("\ufeff").rstrip("\x1a")  # DOS ends a file with Ctrl-Z.
+
+
+def _sample(lines: Iterable[str]) -> list[str]:
+    """The first lines, and fewer of them if they are vast."""
+    sample, characters = [], 0
+    for line in islice(lines, SAMPLE_ROWS):
+        sample.append(line)
+        if (characters := characters + len(line)) > MAX_LINE_CHARACTERS:
+            break
+    return sample
+
+
+def _narrow(rows: Iterable[tuple[int, list[str]]], name: str) -> Iterator[tuple[int, list[str]]]:
+    """Refuses a row of too many cells before the next is read."""
+    for number, cells in rows:
+        COLUMNS.check(len(cells), name)
+        yield number, cells
 
 
 def _guess_separator(lines: list[str]) -> str:

@@ -9,6 +9,7 @@ from bnode.posterior.series.bands import HELD_VALUES, predict
 from bnode.posterior.series.chosen import SeriesDraws
 from bnode.posterior.series.prediction import SeriesPrediction
 from bnode.posterior.series.question import Question
+from bnode.service.json_size import measure_json
 from bnode.service.prediction import limits
 from bnode.service.prediction.task import BODY_FILE, RefusedError, Task
 from bnode.spec.document import parse_json
@@ -36,8 +37,10 @@ def _read_body(task: Task, folder: Path) -> object:
     if task.files:
         raise FieldError("file", HOW)
     limits.JSON_BYTES.check((folder / BODY_FILE).stat().st_size, "The body")
+    text = (folder / BODY_FILE).read_bytes()
+    limits.FORECAST_VALUES.check(measure_json(text).values, "The body")
     try:
-        document = parse_json((folder / BODY_FILE).read_bytes())
+        document = parse_json(text)
     except (ValueError, RecursionError) as error:
         raise FieldError("body", f"This is not valid JSON ({error}). {HOW}") from None
     if not isinstance(document, dict) or document.keys().isdisjoint(("times", "points")):

@@ -10,8 +10,9 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from bnode.data.uploads.limits import Limit
+from bnode.service.json_size import measure_json
 from bnode.spec.document import parse_json
-from bnode.spec.limits import MAX_DOCUMENT_BYTES
+from bnode.spec.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES
 from bnode.spec.section import Mistake, SpecError
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -40,27 +41,28 @@ def parsed_as(model: type[Model], document: object) -> Model:
 
 
 async def _read(request: Request) -> bytes:
-    _check_size(int(request.headers.get("Content-Length", 0)))
+    _check_size(int(request.headers.get("Content-Length", 0)), MAX_DOCUMENT_BYTES, "bytes")
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
-            _check_size(len(body))
+            _check_size(len(body), MAX_DOCUMENT_BYTES, "bytes")
     except ClientDisconnect:
         raise HTTPException(HTTPStatus.BAD_REQUEST, "The body broke off: send it again.") from None
     return bytes(body)
 
 
-def _check_size(size_bytes: int) -> None:
-    if size_bytes > MAX_DOCUMENT_BYTES:
+def _check_size(amount: int, most: int, unit: str) -> None:
+    if amount > most:
         raise HTTPException(
             HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-            f"This body holds settings, and at most {MAX_DOCUMENT_BYTES:,} bytes: send data with "
+            f"This body holds settings, and at most {most:,} {unit}: send data with "
             "`bnode upload`, or to POST /v1/datasets.",
         )
 
 
 def _parse(body: bytes) -> object:
+    _check_size(measure_json(body).values, MAX_DOCUMENT_VALUES, "values")
     try:
         return parse_json(body)
     except (ValueError, RecursionError) as error:
