@@ -37,7 +37,7 @@ class Dense(nn.Linear):
 
 def append_time(time: Tensor, state: Tensor) -> Tensor:
     """Each sample's time as one more feature or channel."""
-    column = time.reshape(-1, *[1] * (state.ndim - 1)).expand_as(state[:, :1])
+    column = time.to(state.dtype).reshape(-1, *[1] * (state.ndim - 1)).expand_as(state[:, :1])
     return torch.cat([state, column], dim=1)
 
 
@@ -73,3 +73,13 @@ class DenseField(nn.ModuleList):
         for layer in self:
             state = layer(state)
         return state
+
+
+def is_plain_dense(field: object) -> bool:
+    """Whether `field` is a `DenseField` as built: continuous in t, and with its samples apart."""
+    return type(field) is DenseField and not any(
+        type(module) not in (DenseField, Dense)
+        or module._forward_hooks
+        or module._forward_pre_hooks
+        for module in field.modules()
+    )

@@ -35,7 +35,8 @@ def solve(field: Field, y0: Tensor, span: Span, options: Options) -> Outcome:
     times, positions = elapsed.unique(return_inverse=True)
     legs = [times] if options.method in INTERPOLATING_METHODS else times.unfold(0, 2, 1)
 
-    ys = [y0[None]]
+    # torchdiffeq rounds the field's time to the state's type, so an exact one needs a wide state.
+    ys = [y0[None].to(span.time_type(y0))]
     for leg in legs:
         forward, backward = watched.solver_options(leg)
         odeint = torchdiffeq.odeint
@@ -46,11 +47,11 @@ def solve(field: Field, y0: Tensor, span: Span, options: Options) -> Outcome:
             )
         settings = {"method": options.method, "rtol": options.rtol, "atol": options.atol}
         ys.append(odeint(watched, ys[-1][-1], leg, options=forward, **settings)[1:])
-        watched.check_finite(leg[-1], ys[-1].transpose(0, 1))
+        watched.check_finite(leg[-1], ys[-1].transpose(0, 1).to(y0.dtype))
 
     counts = (watched.calls, watched.attempts - watched.rejections, watched.rejections)
     per_sample = (y0.new_full((len(y0),), count, dtype=torch.int32) for count in counts)
-    return Outcome(torch.cat(ys)[positions], *per_sample)
+    return Outcome(torch.cat(ys)[positions].to(y0.dtype), *per_sample)
 
 
 class _Watch:
@@ -65,7 +66,9 @@ class _Watch:
 
     def __call__(self, elapsed: Tensor, state: Tensor) -> Tensor:
         self.calls += 1
-        return self._rate(elapsed.to(state.dtype).expand(len(state)), state)
+        # The backsolve adjoint would differentiate by time too, which for √t is infinite at 0.
+        elapsed = elapsed.detach().expand(len(state))
+        return self._rate(elapsed, state.to(self._y0.dtype)).to(state.dtype)
 
     def solver_options(self, times: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
         """torchdiffeq's options for one leg, and for the adjoint's backward solve of it."""
@@ -83,17 +86,19 @@ class _Watch:
         self._backward_attempts += 1
         # torchdiffeq turns the step size that follows a NaN error estimate into zero.
         if size == 0 or not all(part.isfinite().all() for part in parts):
-            self._fail(Status.NON_FINITE, elapsed)
+            self._fail(Status.NON_FINITE, elapsed, backward=True)
         if self._options.step_size is None and size < control.min_step(elapsed, self._span.length):
-            self._fail(Status.STEP_UNDERFLOW, elapsed)
+            self._fail(Status.STEP_UNDERFLOW, elapsed, backward=True)
         if self._backward_attempts > self._options.max_steps:
-            self._fail(Status.STEP_LIMIT, elapsed)
+            self._fail(Status.STEP_LIMIT, elapsed, backward=True)
 
     def check_finite(self, elapsed: Tensor, states: Tensor) -> None:
         if not (finite := states.isfinite()).all():
             self._fail(Status.NON_FINITE, elapsed, int((~finite).nonzero()[0, 0]))
 
-    def _fail(self, status: Status, elapsed: Tensor, sample: int | None = None) -> NoReturn:
+    def _fail(
+        self, status: Status, elapsed: Tensor, sample: int | None = None, backward: bool = False
+    ) -> NoReturn:
         raise failure(
             status,
             field=self._field,
@@ -101,6 +106,7 @@ class _Watch:
             sample=sample,
             time=self._span.time_at(float(elapsed)),
             max_steps=self._options.max_steps,
+            backward=backward,
         )
 
     def _grid(self, _field: object, _y0: object, times: Tensor) -> Tensor:
@@ -117,8 +123,9 @@ class _AdaptiveWatch(_Watch):
         self._error_was_nan = False
 
     def solver_options(self, times: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
+        limit = {"max_step": self._options.max_step_size or math.inf}
         forward = {"first_step": self._size, "step_t": times[-1:], "norm": self._norm}
-        return forward, {"step_t": times[:1]}
+        return forward | limit, {"step_t": times[:1]} | limit
 
     def callback_step(self, elapsed: Tensor, state: Tensor, size: Tensor) -> None:
         super().callback_step(elapsed, state, size)

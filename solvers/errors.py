@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+import torch
 from torch import Tensor, nn
 
 from bnode.solvers.span import Field
@@ -47,35 +48,79 @@ class NonFiniteError(SolverError):
     """The state, the field's weights or its output held NaN or infinity."""
 
 
+_ERRORS = {
+    Status.STEP_LIMIT: StepLimitError,
+    Status.STEP_UNDERFLOW: StepUnderflowError,
+    Status.NON_FINITE: NonFiniteError,
+}
+
+
 def failure(
-    status: Status, *, field: Field, y0: Tensor, sample: int | None, time: float, max_steps: int
+    status: Status,
+    *,
+    field: Field,
+    y0: Tensor,
+    sample: int | None,
+    time: float,
+    max_steps: int,
+    backward: bool = False,
 ) -> SolverError:
-    """The error for a failed solve. Bad weights or inputs are named before their symptoms."""
+    """The error for a failed solve. Bad weights or inputs are named before their symptoms.
+
+    `backward` says that the forward solve succeeded, and the backsolve adjoint's then failed.
+    """
+    if bad_input := _bad_input(field, y0, sample):
+        return NonFiniteError(bad_input, sample, time)
+    cause = _backward_cause(status, max_steps) if backward else _cause(status, max_steps, y0.dtype)
+    return _ERRORS[status](cause, sample, time)
+
+
+def slope_failure(field: Field, state: Tensor, bad: Tensor, time: float) -> NonFiniteError:
+    """The error for a call of the field whose result is not finite where `bad` is true."""
+    sample = int(bad.nonzero()[0, 0])
+    cause = _bad_input(field, state, sample) or (
+        "the field returns NaN or infinite values here, for a state that is finite. Look in it "
+        "for a division by zero, or a logarithm or root outside its domain."
+    )
+    return NonFiniteError(cause, sample, time)
+
+
+def _bad_input(field: Field, y0: Tensor, sample: int | None) -> str | None:
     if isinstance(field, nn.Module):
         for name, weight in field.named_parameters():
             if not weight.isfinite().all():
-                cause = (
+                return (
                     f"the field's parameter {name} is not finite. Whatever updates the weights "
                     "has diverged: lower its step size."
                 )
-                return NonFiniteError(cause, sample, time)
     if not (y0 if sample is None else y0[sample]).isfinite().all():
-        cause = "the initial state is not finite. Check the inputs and the layers before this one."
-        return NonFiniteError(cause, sample, time)
+        return "the initial state is not finite. Check the inputs and the layers before this one."
+    return None
+
+
+def _cause(status: Status, max_steps: int, dtype: torch.dtype) -> str:
     if status is Status.STEP_LIMIT:
-        cause = (
-            f"it used all {max_steps} steps. The field is probably stiff or very fast: "
+        return (
+            f"it used all {max_steps} steps. The span is long, or the field is stiff or very fast: "
             "loosen rtol and atol, or raise max_steps."
         )
-        return StepLimitError(cause, sample, time)
     if status is Status.STEP_UNDERFLOW:
-        cause = (
-            f"the step size fell below what {y0.dtype} resolves. The solution probably blows up "
-            "here; if it should not, loosen rtol and atol or solve in float64."
+        wider = " or solve in float64" if dtype != torch.float64 else ""
+        return (
+            f"the step size fell below what {dtype} resolves. The solution blows up here, or the "
+            f"field jumps; if it should do neither, loosen rtol and atol{wider}."
         )
-        return StepUnderflowError(cause, sample, time)
-    cause = (
+    return (
         "the state or its slope became NaN or infinite. The solution probably blows up or leaves "
         "the field's domain here: shorten the time span, bound the field, or take smaller steps."
     )
-    return NonFiniteError(cause, sample, time)
+
+
+def _backward_cause(status: Status, max_steps: int) -> str:
+    start = "the forward solve succeeded, but the backsolve adjoint's backward solve"
+    if status is Status.STEP_LIMIT:
+        return f"{start} used all {max_steps} steps: raise max_steps, or use the discrete adjoint."
+    return (
+        f"{start} blew up. A state that decays grows when it is solved backward: use the discrete "
+        "adjoint. If that gives no finite gradient either, the field has no derivative here."
+    )

@@ -20,6 +20,7 @@ class Options:
     adjoint: str = "discrete"
     checkpoint: bool = False
     engine: str = "auto"
+    max_step_size: float | None = None
 
     def __post_init__(self) -> None:
         for name, allowed in (
@@ -37,11 +38,14 @@ class Options:
             raise ValueError(
                 f"max_steps must be an integer from 1 to 2^31 - 1, not {self.max_steps}."
             )
-        if self.step_size is not None and not 0 < self.step_size < math.inf:
-            raise ValueError(f"step_size must be above 0 in both directions, not {self.step_size}.")
+        for name in ("step_size", "max_step_size"):
+            if (size := getattr(self, name)) is not None and not 0 < size < math.inf:
+                raise ValueError(f"{name} must be above 0 in both directions, not {size}.")
         self._check_combination()
 
     def _check_combination(self) -> None:
+        if self.step_size is not None and self.max_step_size is not None:
+            raise ValueError("max_step_size limits adaptive steps: leave it or step_size out.")
         if self.method == "rk4" and self.step_size is None:
             raise ValueError("rk4 has no error estimate: give it a step_size.")
         if self.method in ADAPTIVE_TORCHDIFFEQ_METHODS and self.step_size is not None:

@@ -27,7 +27,7 @@ class Pace:
     ) -> None:
         self._field, self._y0, self._span, self._options = field, y0, span, options
         self._controller = controller or _controller_for(span, options)
-        self._elapsed = y0.new_zeros(len(y0))
+        self._elapsed = y0.new_zeros(len(y0), dtype=span.time_type(y0))
         self._accepted = self._rejected = torch.zeros_like(self._elapsed, dtype=torch.int32)
         self.active = self._elapsed < span.length
         """The samples that have yet to arrive."""
@@ -39,6 +39,9 @@ class Pace:
         end = self._elapsed + self._span.length
         self._size = self._controller.first_size(rate, self._y0, slope)
         for _ in range(self._options.max_steps):
+            if (longest := self._options.max_step_size) is not None:
+                # The step that is stretched to the end has to keep to the limit too.
+                self._size = self._size.clamp(max=longest / control.STRETCH)
             short = self.active & (self._elapsed + control.STRETCH * self._size < end)
             self._stop = torch.where(short, self._elapsed + self._size, end)
             yield self._elapsed, self._stop

@@ -62,7 +62,9 @@ class _InteriorOutputs:
         self._y0 = y0
         if span.interior and is_capturing(y0):
             raise ValueError("In a CUDA graph the torch engine takes only a start and an end time.")
-        self._times = y0.new_tensor(span.interior)[:, None] if span.interior else y0.new_empty(0)
+        self._times = y0.new_empty(0)
+        if span.interior:
+            self._times = y0.new_tensor(span.interior, dtype=span.time_type(y0))[:, None]
         self._pieces: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def collect(self, step: Step, accept: Tensor) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import torch
 from torch import Tensor
 
 Field = Callable[[Tensor, Tensor], Tensor]
@@ -17,6 +18,10 @@ Field = Callable[[Tensor, Tensor], Tensor]
 @dataclass(frozen=True)
 class Span:
     times: tuple[float, ...]
+    exact: bool = False
+    """Whether time is kept, and given to the field, in float64 whatever the state's type."""
+    margins: tuple[float, float] = (0.0, 0.0)
+    """How far inside the start and the end the field is called, to keep off a jump on either."""
 
     @classmethod
     def through(cls, times: Sequence[float] | Tensor) -> "Span":
@@ -55,28 +60,44 @@ class Span:
         return abs(self.end - self.start)
 
     @property
+    def magnitude(self) -> float:
+        """The largest absolute time, to which the rounding of times is proportional."""
+        return max(abs(self.start), abs(self.end))
+
+    @property
     def interior(self) -> list[float]:
         """The time elapsed at each output between the first and the last."""
         return [abs(time - self.start) for time in self.times[1:-1]]
+
+    def time_type(self, state: Tensor) -> torch.dtype:
+        return torch.float64 if self.exact else state.dtype
 
     def time_at(self, elapsed: float) -> float:
         return self.start + self.direction * elapsed
 
     def in_elapsed_time(self, field: Field) -> Field:
         """`field` as a function of elapsed time. It is never called outside the span."""
-        earliest, latest = sorted((self.start, self.end))
+        after_start, before_end = (self.direction * margin for margin in self.margins)
+        earliest, latest = sorted((self.start + after_start, self.end - before_end))
 
         def rate(elapsed: Tensor, state: Tensor) -> Tensor:
-            time = (self.start + self.direction * elapsed).clamp(earliest, latest)
-            slope = field(time, state)
-            if slope.shape != state.shape:
-                raise ValueError(
-                    f"The field turned a state of shape {list(state.shape)} into a slope of shape "
-                    f"{list(slope.shape)}: the two must match."
-                )
+            time = self.start + self.direction * elapsed.to(self.time_type(state))
+            slope = slope_at(field, time.clamp(earliest, latest), state)
             return slope if self.direction > 0 else -slope
 
         return rate
+
+
+def slope_at(field: Field, time: Tensor, state: Tensor) -> Tensor:
+    """What `field` returns, in the state's type. Raises a ValueError if its shape is another."""
+    slope = field(time, state)
+    if slope.shape != state.shape:
+        raise ValueError(
+            f"The field turned a state of shape {list(state.shape)} into a slope of shape "
+            f"{list(slope.shape)}: the two must match. Its t has shape [batch], so a column of "
+            "times is t[:, None]."
+        )
+    return slope.to(state.dtype)
 
 
 def equal_steps(length: float, step_size: float) -> int:

@@ -24,8 +24,8 @@ class Step(NamedTuple):
         size = (self.stop - self.start)[samples]
         fraction = (elapsed - self.start[samples]) / size
         powers = fraction[:, None] ** torch.arange(1, len(TSIT5.dense[0]) + 1, device=size.device)
-        weights = size[:, None] * (powers @ powers.new_tensor(TSIT5.dense).T)
         state = self.before[samples]
+        weights = (size[:, None] * (powers @ powers.new_tensor(TSIT5.dense).T)).to(state.dtype)
         for weight, slope in zip(weights.unbind(dim=1), self.slopes, strict=True):
             state = torch.addcmul(state, per_sample(weight, state), slope[samples])
         return state
@@ -34,12 +34,13 @@ class Step(NamedTuple):
 def take_step(rate: Field, start: Tensor, stop: Tensor, state: Tensor, slope: Tensor) -> Step:
     """Steps each sample from its `start` to its `stop`, given the slope at the start."""
     size = stop - start
+    scale = per_sample(size.to(state.dtype), state)
     slopes, stage = [slope], state
     for node, row in zip(TSIT5.nodes[1:], TSIT5.coupling[1:], strict=True):
-        stage = torch.addcmul(state, per_sample(size, state), _mix(row, slopes))
+        stage = torch.addcmul(state, scale, _mix(row, slopes))
         slopes.append(rate(stop if node == 1 else start + node * size, stage))
     with torch.no_grad():
-        error = per_sample(size, state) * _mix(TSIT5.error, slopes)
+        error = scale * _mix(TSIT5.error, slopes)
     return Step(start, stop, state, stage, tuple(slopes), error)
 
 

@@ -1,20 +1,22 @@
 """A layer that solves an ODE."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from bnode.solvers import SolverError, solve
+from bnode.solvers import SolverError
 from bnode.solvers.capture import is_capturing
-from bnode.solvers.engines import choose_engine
+from bnode.solvers.engines import ENGINES, check_state, choose_engine
 from bnode.solvers.fused.engine import forget_tape, obstacle
+from bnode.solvers.mixing import mixes_samples
 from bnode.solvers.options import Options
 from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Span
 from bnode.spec.dataset import Shape
-from bnode.spec.layers import Ode
+from bnode.spec.layers import CustomLayer, Ode, trace
+from bnode.spec.section import FieldError
 
 
 class OdeBlock(nn.Module):
@@ -27,6 +29,9 @@ class OdeBlock(nn.Module):
         self._span = Span.through(layer.time_span)
         self.options = Options(**layer.solver.model_dump())
         self._state_shape = state_shape
+        parts = trace(*layer.branches(state_shape)["field"], "field")
+        # No built-in layer mixes examples.
+        self._may_mix = any(isinstance(part.layer, CustomLayer) for part in parts)
         self.place: str | None = None
         """Where it stands in the spec, for errors to name."""
         self.unrolled_steps: int | None = None
@@ -68,11 +73,20 @@ class OdeBlock(nn.Module):
         return torch.empty(1, *self._state_shape, device=self.most_attempts.device)
 
     def _solve(self, state: Tensor) -> Outcome:
-        options = asdict(self.options)
+        options = self.options
         if self.unrolled_steps and is_capturing(state):
-            options["max_steps"] = self.unrolled_steps
-        solution = solve(self.field, state, self._span.times, **options)
-        if solution.engine == "torch" and torch.is_grad_enabled():
-            attempts = solution.accepted_steps + solution.rejected_steps
+            options = replace(options, max_steps=self.unrolled_steps)
+        check_state(state, self._span)
+        if self._may_mix and mixes_samples(self.field, state, self._span, options):
+            raise FieldError(
+                f"{self.place}.field",
+                f"A custom layer in {self.place}.field mixes the examples of a batch, as batch "
+                "norm does, but tsit5 steps each example on its own. Use a layer that keeps them "
+                "apart, such as group_norm, or set solver.method to dopri5.",
+            )
+        engine, _ = choose_engine(self.field, state, options)
+        outcome = ENGINES[engine](self.field, state, self._span, options)
+        if engine == "torch" and torch.is_grad_enabled():
+            attempts = outcome.accepted_steps + outcome.rejected_steps
             self.most_attempts.clamp_(min=attempts.max())
-        return Outcome(solution.ys, solution.nfe, solution.accepted_steps, solution.rejected_steps)
+        return outcome

@@ -35,6 +35,8 @@ def obstacle(field: Field, y0: Tensor, options: Options) -> str | None:
         return "the field's layers were replaced or have hooks, which the fused kernels would skip"
     if options.checkpoint:
         return "checkpointing was asked for"
+    if options.max_step_size is not None:
+        return "the fused kernels cannot keep to a max_step_size"
     if y0.shape[1:] != field.widths[:1]:
         return f"the state's shape is not [batch, {field.widths[0]}]"
     if any(tensor.dtype != torch.float32 for tensor in (y0, *field.parameters())):

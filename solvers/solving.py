@@ -1,0 +1,109 @@
+"""`solve`: checks a problem, decides where to stop, and hands the legs to an engine."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bnode.solvers.clock import find_time_use
+from bnode.solvers.dense import is_plain_dense
+from bnode.solvers.engines import ENGINES, check_state, choose_engine
+from bnode.solvers.legs import cut, solve_legs, stops_within, with_margins
+from bnode.solvers.mixing import mixes_samples
+from bnode.solvers.options import Options
+from bnode.solvers.solution import Solution
+from bnode.solvers.span import Field, Span, equal_steps
+
+MIXING = (
+    "The field mixes samples: one row's slope depends on another row of y or t, but tsit5 steps "
+    "each row on its own. If y0 is one system, give it a batch axis, y0[None], and index y[:, i]. "
+    "If t should scale each row, write t[:, None]. If rows are meant to interact, as in batch "
+    "norm, use method 'dopri5', whose steps they share."
+)
+
+
+def solve(
+    field: Field,
+    y0: Tensor,
+    times: Sequence[float] | Tensor,
+    *,
+    method: str = Options.method,
+    rtol: float = Options.rtol,
+    atol: float = Options.atol,
+    max_steps: int = Options.max_steps,
+    step_size: float | None = Options.step_size,
+    adjoint: str = Options.adjoint,
+    checkpoint: bool = Options.checkpoint,
+    engine: str = Options.engine,
+    stops: Sequence[float] | Tensor = (),
+    max_step_size: float | None = Options.max_step_size,
+    smooth: bool = False,
+) -> Solution:
+    """Solves dy/dt = field(t, y) from `y0` at `times[0]`, and returns y at all `times`.
+
+    Args:
+        field: Takes `t` of shape [batch] and `y` of shape [batch, ...]. `t` is float64 unless the
+            field cannot take that. Adaptive `tsit5` refuses a field that mixes samples.
+        y0: The initial state, float32 or float64.
+        times: Strictly rising or strictly falling. The solve lands exactly on the last.
+        method: `tsit5`, which controls each sample's steps on its own and is the right choice
+            for most non-stiff fields; or torchdiffeq's `dopri5`, `dopri8`, `bosh3` or `rk4`.
+        rtol: Relative tolerance for the error of each step.
+        atol: Absolute tolerance for the error of each step.
+        max_steps: The most steps a sample may try between two stops, rejected ones included.
+        step_size: Take equal steps no longer than this, with no error control.
+        adjoint: `discrete` differentiates the steps that were taken. `backsolve` solves the
+            adjoint equation backward, in constant memory but with less accurate gradients.
+        checkpoint: Recompute each step during backward, rather than keep its activations.
+        engine: `auto` uses the fused CUDA kernels where they apply and PyTorch elsewhere;
+            `fused` and `torch` insist.
+        stops: Times at which the field jumps or has a kink, in any order. No step crosses one.
+        max_step_size: The longest adaptive step, for a field with pulses at unknown times.
+        smooth: A promise that the field is smooth in `t` between the `stops`. Without it, an
+            adaptive solve of a field that reads `t` also stops at each of `times`.
+
+    Raises:
+        SolverError: A sample could not reach the end. The subclass says why.
+    """
+    options = Options(
+        method, rtol, atol, max_steps, step_size, adjoint, checkpoint, engine, max_step_size
+    )
+    span = Span.through(times)
+    check_state(y0, span)
+    name, reason = choose_engine(field, y0, options)
+    stop_times = stops_within(span, stops)
+    use = find_time_use(field, y0, span)
+    span = replace(span, exact=use.exact)
+    if not is_plain_dense(field) and mixes_samples(field, y0, span, options):
+        raise ValueError(MIXING)
+    if use.may_pulse and step_size is None and not smooth:
+        stop_times.update(span.times[1:-1])
+    legs = cut(span, stop_times)
+    _check_step_count(max(leg.length for leg in legs), options)
+    if use.may_jump:
+        rounded = any(map(_is_float32, (y0, times, stops)))
+        legs = [with_margins(leg, y0, rtol, float32_times=rounded) for leg in legs]
+
+    solve_leg = partial(ENGINES[name], field, options=options)
+    if is_plain_dense(field) and len(legs) == 1:
+        outcome = solve_leg(y0, span)
+    else:
+        outcome = solve_legs(solve_leg, field, y0, legs, use, span.times)
+    return Solution(*outcome, engine=name, engine_reason=reason)
+
+
+def _check_step_count(length: float, options: Options) -> None:
+    for name in ("step_size", "max_step_size"):
+        size = getattr(options, name)
+        if size is not None and (steps := equal_steps(length, size)) > options.max_steps:
+            raise ValueError(
+                f"A {name} of {size} takes {steps} steps and max_steps is {options.max_steps}: "
+                "raise one of them."
+            )
+
+
+def _is_float32(values: object) -> bool:
+    return getattr(values, "dtype", None) in (torch.float32, np.float32)
