@@ -1,36 +1,26 @@
-"""HDF5, which includes MATLAB's -v7.3 files and Julia's JLD2."""
+"""HDF5, which includes MATLAB's -v7.3 files, NetCDF-4 and Julia's JLD2."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
-from typing import Any
 
 import h5py
-import numpy as np
-from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError
+from bnode.data.formats.hdf5_conventions import interpret, is_bare_dimension
 from bnode.data.reading.arrays import ARRAY_OPTIONS, store_arrays
 from bnode.data.reading.context import Entry, Format, Reading
+from bnode.data.reading.keys import Array
 from bnode.data.reading.unlabelled_arrays import read_examples
 from bnode.data.reading.wanted import Unlabelled, Wanted
 from bnode.data.uploads.description import Arrays
-from bnode.spec.dataset import Shape
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # A writer may put a block of its own first.
 SIGNATURE_OFFSETS = (0, 512, 1024, 2048)
-
-
-class _Dataset:
-    def __init__(self, dataset: h5py.Dataset) -> None:
-        self._dataset = dataset
-        self.shape: Shape = dataset.shape or ()
-        self.dtype: np.dtype[Any] = dataset.dtype
-
-    def read(self, axis: int, start: int, stop: int) -> NDArray[Any]:
-        return np.asarray(self._dataset[(slice(None),) * axis + (slice(start, stop),)])
+# That block begins so in the files of MATLAB, JLD2 and JLD, which store axes in reverse.
+COLUMN_MAJOR_WRITERS = (b"MATLAB", b"HDF5-based Julia Data Format", b"Julia data file (HDF5)")
 
 
 def _recognises(head: bytes) -> bool:
@@ -39,27 +29,29 @@ def _recognises(head: bytes) -> bool:
 
 def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
     with _arrays(entries) as arrays:
-        return store_arrays(arrays, reading, column_major=_is_from_matlab(entries[0]))
+        return store_arrays(arrays, reading, column_major=_is_column_major(entries[0]))
 
 
 def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
     with _arrays(entries) as arrays:
-        return read_examples(arrays, reading, wanted, column_major=_is_from_matlab(entries[0]))
+        return read_examples(arrays, reading, wanted, column_major=_is_column_major(entries[0]))
 
 
-def _is_from_matlab(entry: Entry) -> bool:
-    return entry.head().startswith(b"MATLAB")
+def _is_column_major(entry: Entry) -> bool:
+    return entry.head().startswith(COLUMN_MAJOR_WRITERS)
 
 
 @contextmanager
-def _arrays(entries: Sequence[Entry]) -> Iterator[dict[str, _Dataset]]:
-    arrays: dict[str, _Dataset] = {}
+def _arrays(entries: Sequence[Entry]) -> Iterator[dict[str, Array]]:
+    arrays: dict[str, Array] = {}
     with ExitStack() as files:
         for entry in entries:
             folder = f"{PurePosixPath(entry.name).with_suffix('')}/" if len(entries) > 1 else ""
             try:
                 found = _datasets(files.enter_context(_open(entry)), entry.name)
-                arrays |= {folder + key: _Dataset(dataset) for key, dataset in found.items()}
+                arrays |= {
+                    folder + key: interpret(folder + key, each) for key, each in found.items()
+                }
             except (OSError, KeyError, RuntimeError, TypeError, UnicodeError) as error:
                 raise DataError(
                     f"{entry.name} is damaged or cut short ({error}): close it in the program "
@@ -88,7 +80,7 @@ def _datasets(file: h5py.File, name: str) -> dict[str, h5py.Dataset]:
     for key, dataset in datasets.items():
         if dataset.is_virtual or dataset.external:
             raise _reaches_outside(key, name)
-    return datasets
+    return {key: dataset for key, dataset in datasets.items() if not is_bare_dimension(dataset)}
 
 
 def _reaches_outside(key: str, name: str) -> DataError:

@@ -1,7 +1,6 @@
 """Values such as timestamps, which float32 cannot tell apart until they are centred."""
 
 import io
-from pathlib import Path
 
 import numpy as np
 import pandas
@@ -13,11 +12,11 @@ from bnode.data.splits import load_splits
 from bnode.posterior import load
 from bnode.spec.dataset import Data
 from bnode.training.randomness import first_network
-from tests.data.uploading import Uploaded, hdf5, npz
+from tests.data.uploading import Uploaded, fault, hdf5, npz
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import Job, small_spec
 
-TABLE = (Path(__file__).parents[1] / "faults" / "large_offset.csv").read_bytes()
+TABLE = fault("large_offset.csv")
 SECONDS, LABELS = pandas.read_csv(io.BytesIO(TABLE)).to_numpy().T
 ARRAYS = {"x": SECONDS[:, None], "y": LABELS}
 HUNDREDTHS = {"x": (100 * SECONDS[:, None]).round().astype(np.int64), "y": LABELS}
@@ -29,9 +28,9 @@ EPOCH = 1.7e9
     "content", [TABLE, npz(**ARRAYS), hdf5(**HUNDREDTHS)], ids=["table", "floats", "integers"]
 )
 def test_the_first_layer_sees_every_value_of_a_feature_with_a_large_offset(content):
-    catalog = (upload := Uploaded(content)).catalog
+    catalog = Uploaded(content).catalog
     spec = small_spec(catalog.describe, data={"dataset": "mine", "validation": 0}, model=LINE)
-    splits = load_splits(spec.data, upload.catalog)
+    splits = load_splits(spec.data, catalog)
     seen = first_network(spec, splits, 0).prepare(torch.tensor(splits.train.inputs[:]), None)
     assert (seen.dtype, len(seen.unique())) == (torch.float32, 100)
     expected = (SECONDS - SECONDS.mean()) / SECONDS.std()

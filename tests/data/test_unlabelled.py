@@ -1,8 +1,6 @@
 """Files to predict from come out as an upload of them would."""
 
 import gzip
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,30 +9,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.context import Entry, Reading
 from bnode.data.reading.wanted import Precedent, Wanted
-from bnode.data.unlabelled import read_files
 from bnode.data.uploads.options import Options
-from tests.data.uploading import Uploaded, hdf5, npz, picture, saved, xlsx, zipped
+from tests.data.uploading import Uploaded, hdf5, like, npz, picture, read, saved, xlsx, zipped
 
 TABLE = Wanted((3,), ("share", "code=007", "code=NA"))
 IMAGES = Wanted((1, 4, 6))
 RANDOM = np.random.default_rng(0)
 GREY = RANDOM.integers(256, size=(5, 4, 6), dtype=np.uint8)
-
-
-def read(files, wanted, **options):
-    files = files if isinstance(files, dict) else {"new": files}
-    with tempfile.TemporaryDirectory() as folder:
-        entries = [Entry(name, Path(folder, f"sent-{n}")) for n, name in enumerate(files)]
-        for entry in entries:
-            entry.path.write_bytes(files[entry.name])
-        return read_files(entries, Reading(Options(**options), Path(folder)), wanted)
-
-
-def like(upload):
-    info = upload.info()
-    return Wanted(info.input_shape, info.input_names, Precedent.of_upload(upload.description))
 
 
 @pytest.mark.parametrize("shape", [[1, 8, 6], [3, 5, 7]])

@@ -14,8 +14,14 @@ from PIL import Image
 
 from bnode.data.catalog import Catalog
 from bnode.data.convert import convert
+from bnode.data.reading.context import Entry, Reading
+from bnode.data.reading.wanted import Precedent, Wanted
+from bnode.data.unlabelled import read_files
 from bnode.data.uploads.description import Description, SourceFile, Submission
+from bnode.data.uploads.options import Options
 from bnode.spec.dataset import Data
+
+FAULTS = Path(__file__).parents[1] / "faults"
 
 
 class Uploaded:
@@ -56,6 +62,25 @@ class Uploaded:
             c.name: [None if v != v else c.values[int(v)] if c.values else v for v in values]
             for c, values in zip(self.description.contents.columns, cells, strict=True)
         }
+
+
+def fault(name):
+    return (FAULTS / name).read_bytes()
+
+
+def read(files, wanted, **options):
+    """Files as inputs for a trained model."""
+    files = files if isinstance(files, dict) else {"new": files}
+    with tempfile.TemporaryDirectory() as folder:
+        entries = [Entry(name, Path(folder, f"sent-{n}")) for n, name in enumerate(files)]
+        for entry in entries:
+            entry.path.write_bytes(files[entry.name])
+        return read_files(entries, Reading(Options(**options), Path(folder)), wanted)
+
+
+def like(upload):
+    info = upload.info()
+    return Wanted(info.input_shape, info.input_names, Precedent.of_upload(upload.description))
 
 
 def saved(save):

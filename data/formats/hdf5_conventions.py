@@ -1,0 +1,148 @@
+"""What an HDF5 dataset's stored numbers mean, by the attributes that MATLAB and NetCDF give it.
+
+NetCDF's attributes are those of the CF conventions, sections 2.5.1 and 8.1.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from bnode.data.arrays import DataError
+from bnode.data.reading.keys import Array
+from bnode.spec.dataset import Shape
+
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+# HDF5's own fill value stands wherever nothing was written. One as small as 0 or 255 is data too.
+LEAST_TELLING_FILL = 999
+
+
+def is_bare_dimension(dataset: h5py.Dataset) -> bool:
+    """NetCDF stores each dimension as a dataset, even if it has no values."""
+    return _text_attribute(dataset, "NAME").startswith(BARE_DIMENSION)
+
+
+def interpret(key: str, dataset: h5py.Dataset) -> Array:
+    matlab_class, shape = _text_attribute(dataset, "MATLAB_class"), dataset.shape or ()
+    if matlab_class == "char" and len(shape) == 2:
+        # A matrix has one text in each row, and a lone row one letter for each example.
+        return _Letters(dataset, axis=0 if shape[1] > 1 else 1)
+    if matlab_class == "cell" and h5py.check_ref_dtype(dataset.dtype):
+        return _Cells(dataset)
+    if dataset.dtype == "S1" and len(shape) == 2 and "DIMENSION_LIST" in dataset.attrs:
+        return _Letters(dataset, axis=1)
+    return _Numbers(key, dataset) if dataset.dtype.kind in "iuf" else _Plain(dataset)
+
+
+class _Plain:
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self._dataset = dataset
+        self.shape: Shape = dataset.shape or ()
+        self.dtype: np.dtype[Any] = dataset.dtype
+
+    def read(self, axis: int, start: int, stop: int) -> NDArray[Any]:
+        return np.asarray(self._dataset[(slice(None),) * axis + (slice(start, stop),)])
+
+
+class _Numbers(_Plain):
+    """Unpacked by `scale_factor` and `add_offset`. Reading a missing value raises a DataError."""
+
+    def __init__(self, key: str, dataset: h5py.Dataset) -> None:
+        super().__init__(dataset)
+        self._key, self._stored = key, dataset.dtype
+        if self._stored.kind == "i" and _text_attribute(dataset, "_Unsigned").lower() == "true":
+            self._stored = np.dtype(self._stored.str.replace("i", "u"))
+        self._scale, self._offset = self._numbers("scale_factor"), self._numbers("add_offset")
+        self.dtype = np.dtype(np.float64) if self._scale or self._offset else self._stored
+
+    def read(self, axis: int, start: int, stop: int) -> NDArray[Any]:
+        block = super().read(axis, start, stop).view(self._stored)
+        for mark, missing in self._missing(block).items():
+            if missing.any():
+                found = np.moveaxis(missing, axis, 0)
+                example, *place = map(int, np.unravel_index(found.argmax(), found.shape))
+                raise DataError(
+                    f"{self._key!r} has a missing value in example {start + example} (counting "
+                    f"from 0){f', at {place}' if place else ''}, as its {mark} says of "
+                    f"{np.moveaxis(block, axis, 0)[example, *place]:g}: fill it in, or remove "
+                    "that example."
+                )
+        if not (self._scale or self._offset):
+            return block
+        return block.astype(np.float64) * (self._scale or [1])[0] + (self._offset or [0])[0]
+
+    def _missing(self, block: NDArray[Any]) -> dict[str, NDArray[np.bool_]]:
+        """Where each attribute that the dataset has says that there is no value."""
+        marks = {name: self._as_stored(name) for name in ("_FillValue", "missing_value")}
+        if abs(float(fill := self._dataset.fillvalue)) >= LEAST_TELLING_FILL:
+            marks["fill value"] = np.array([fill]).astype(self._stored)
+        found = {name: np.isin(block, values) for name, values in marks.items() if values.size}
+        for name in ("valid_min", "valid_max", "valid_range"):
+            if (limits := self._as_stored(name)).size and self._limits_stored_values(name):
+                below = block < limits[0] if name != "valid_max" else False
+                found[name] = below | (block > limits[-1] if name != "valid_min" else False)
+        return found
+
+    def _limits_stored_values(self, name: str) -> bool:
+        """Some writers give the range of packed whole numbers in unpacked units, as floats."""
+        return self._stored.kind == "f" or np.asarray(self._dataset.attrs[name]).dtype.kind != "f"
+
+    def _as_stored(self, name: str) -> NDArray[Any]:
+        """In the type of the values, since a float32 does not equal the double that it rounds."""
+        values = np.array(self._numbers(name))
+        if self._stored.kind == "f" or self._stored != self._dataset.dtype:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return values.astype(self._stored)
+        return values
+
+    def _numbers(self, name: str) -> list[float]:
+        values = np.ravel(self._dataset.attrs.get(name, ()))
+        try:
+            return list(values.tolist() if values.dtype.kind in "iuf" else map(float, values))
+        except (TypeError, ValueError):
+            message = f"The attribute {name} of {self._key!r} is not a number: mend or remove it."
+            raise DataError(message) from None
+
+
+@dataclass(frozen=True)
+class _Letters:
+    """Texts stored as a matrix of character codes. `axis` runs along each text."""
+
+    dataset: h5py.Dataset
+    axis: int
+    dtype = np.dtype(object)
+
+    @property
+    def shape(self) -> Shape:
+        return (self.dataset.shape[1 - self.axis],)
+
+    def read(self, axis: int, start: int, stop: int) -> NDArray[Any]:
+        block = _Plain(self.dataset).read(1 - self.axis, start, stop)
+        return np.array([_decode(codes) for codes in np.moveaxis(block, self.axis, 1)], object)
+
+
+class _Cells(_Plain):
+    """A MATLAB cell array of texts. Any other element is read as None."""
+
+    def read(self, axis: int, start: int, stop: int) -> NDArray[Any]:
+        return np.vectorize(self._text, [object])(super().read(axis, start, stop))  # type: ignore[no-any-return]
+
+    def _text(self, reference: h5py.Reference) -> str | None:
+        element = self._dataset.file[reference] if reference else None
+        if not isinstance(element, h5py.Dataset) or element.is_virtual or element.external:
+            return None
+        is_text = _text_attribute(element, "MATLAB_class") == "char"
+        return _decode(element[()]) if is_text and "MATLAB_empty" not in element.attrs else None
+
+
+def _decode(codes: NDArray[Any]) -> str:
+    if codes.dtype.kind == "S":
+        return codes.tobytes().decode().rstrip("\0")
+    return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip("\0")
+
+
+def _text_attribute(dataset: h5py.Dataset, name: str) -> str:
+    value = dataset.attrs.get(name, "")
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
