@@ -13,25 +13,30 @@ from bnode.service.redaction import printable
 MOST_LISTED = 30
 ROLES_HEADING = "For a classification or regression job only, not for `task: dynamics`:"
 # The server lists its guesses at a table's target and features among those at how to read it.
-ROLE_GUESS = re.compile(r"[Ss]et (data\.target|data\.features|`likelihood)|one feature for each")
+ROLE_GUESS = re.compile(r"[Ss]et (data\.(target|features|group)|`likelihood)|one feature for each")
 
 
 def show_datasets(datasets: Iterable[Dataset]) -> None:
     name = Column("name", overflow="fold")
     table = Table(name, "id", "examples", "input", "labels", box=None, pad_edge=False)
     for dataset in datasets:
-        labels = f"{len(dataset['classes'])} classes" if dataset["classes"] else "values"
         table.add_row(
             dataset["name"],
             "built in" if dataset["built_in"] else dataset["id"],
             f"{sum(dataset['splits'].values()):,}",
-            *(
-                ("", "has a problem")
-                if dataset["problem"]
-                else (str(dataset["input_shape"]), labels)
-            ),
+            *_input_and_labels(dataset),
         )
     console().print(table, soft_wrap=False)
+
+
+def _input_and_labels(dataset: Dataset) -> tuple[str, str]:
+    if not dataset["problem"]:
+        labels = f"{len(dataset['classes'])} classes" if dataset["classes"] else "values"
+        return str(dataset["input_shape"]), labels
+    # Such a table is sound. It only lacks default roles for a network, as most series do.
+    if columns := dataset["columns"]:
+        return f"{len(columns):,} columns", "as the job says"
+    return "", "has a problem"
 
 
 def show_dataset(dataset: Dataset) -> None:

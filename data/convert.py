@@ -21,6 +21,7 @@ UNREADABLE = {
     rb"\Z": "is empty: check that it was saved",
     rb"\x80[\x02-\x05]": "is a pickle, which is never read: save the arrays with numpy.savez",
     rb"MATLAB 5": "is in MATLAB's older format: save it with -v7.3",
+    rb"CDF[\x01\x02\x05]": "is in NetCDF's classic format: convert it with `nccopy -k nc4`",
     rb"\xd0\xcf\x11\xe0": "is an .xls workbook, or has a password: save it as plain .xlsx or CSV",
     rb"PK.{28}mimetype": "is an OpenDocument file: save it as .xlsx or CSV",
     rb"PAR1\x15|ARROW1\0": "is a Parquet or Arrow file: save it as CSV",
@@ -98,7 +99,8 @@ def _why_unreadable(head: bytes) -> str | None:
 
 def _preview(folder: Path, description: Description) -> Preview:
     try:
-        view = open_view(folder, description, Data(dataset=description.submission.name), "auto")
+        data = Data(dataset=description.submission.name, group=True, validation=0)
+        view = open_view(folder, description, data, "auto")
     except (FieldError, DataError) as error:
         if isinstance(description.contents, Arrays):
             raise

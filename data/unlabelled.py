@@ -10,7 +10,10 @@ from bnode.data.reading.wanted import Unlabelled, Wanted
 
 # The model settles all that the other options of an upload do.
 ARRAY_OPTIONS = ("inputs", "axes", "shape")
-TABLE_OPTIONS = ("encoding", "separator", "sheet", "decimal", "header", "skip", "missing")
+TABLE_OPTIONS = (
+    *("encoding", "separator", "sheet", "decimal"),
+    *("header", "skip", "comments", "missing"),
+)
 
 
 def read_files(files: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:

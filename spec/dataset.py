@@ -34,6 +34,8 @@ class DatasetInfo(BaseModel):
     """The examples in `train`, and in `validation` and `test` if the data set brings those."""
     target: str | None = None
     """The column of a table that holds the labels."""
+    group: str | None = None
+    """The column of a table whose alike rows are held out together. `splits` then has all parts."""
     input_names: tuple[str, ...] | None = None
     """What each feature of a table is: a column, or `column=value` for one of text."""
     sha256: str | None = None
@@ -72,6 +74,9 @@ class Data(Section):
     """A table's column of labels. By default one with a usual name, or else the last."""
     features: Annotated[list[str], Field(min_length=1)] | None = None
     """A table's input columns. By default all the others."""
+    group: str | bool = False
+    """A table's column that tells series or subjects apart, each of which is held out whole.
+    `true` finds it and `false` splits by rows. A submitted job that leaves it out says `true`."""
     out_of_distribution: str | None = None
     """Another data set. The report says how well uncertainty tells its inputs from this one's."""
     augment: Augmentation = Augmentation()

@@ -15,7 +15,12 @@ def check_out_of_distribution(
     """How to read it so that its inputs fit the job's model. None if the job names none."""
     if (name := data.out_of_distribution) is None:
         return None
-    other = Data(dataset=name, target=dataset.target, features=data.features)
+    features = data.features
+    if (
+        dataset.group and not features
+    ):  # The other table may lack that column, or make it a feature.
+        features = list(dict.fromkeys(each.partition("=")[0] for each in dataset.input_names or ()))
+    other = Data(dataset=name, target=dataset.target, features=features)
     try:
         info, kind = _describe_with_any_labels(other, describe)
     except FieldError as error:

@@ -46,7 +46,7 @@ class Resolved(NamedTuple):
                 "Dropout is on while sampling and off in prediction, so the draws follow a noisy "
                 "version of the model's likelihood, not its exact posterior."
             )
-        if self.spec.data.test and "test" in self.dataset.splits:
+        if self.spec.data.test and "test" in self.dataset.splits and not self.dataset.group:
             warnings.append("data.test has no effect, as the data set brings its own test split.")
         draws = self.spec.sampler.chains * len(self.spec.kept_steps)
         if draws == 1 and not isinstance(self.spec.sampler, Optimiser):
@@ -120,10 +120,11 @@ def _check_task(document: object) -> None:
 
 
 def _describe(request: JobRequest, describe: Describe) -> DatasetInfo:
+    data = request.data
+    if "group" not in data.model_fields_set:
+        data = data.model_copy(update={"group": True})
     try:
-        return describe(
-            request.data, request.likelihood.target_kind if request.likelihood else "auto"
-        )
+        return describe(data, request.likelihood.target_kind if request.likelihood else "auto")
     except FieldError:
         raise
     except ValueError as error:
@@ -140,4 +141,4 @@ def _settle_data(data: Data, dataset: DatasetInfo) -> Data:
         raise FieldError(
             "data.augment.shift", f"This would move {list(shape)} out of view: lower it."
         )
-    return data.model_copy(update={"target": dataset.target})
+    return data.model_copy(update={"target": dataset.target, "group": dataset.group or False})

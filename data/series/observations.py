@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bnode.data.series.dosing import DosingRecord
+from bnode.data.series.holding_out import hold_out
 from bnode.data.series.roles import assign_roles
-from bnode.data.series.table import Floats, SeriesTable, as_label, no_such
+from bnode.data.series.table import Floats, Integers, Mask, SeriesTable
 from bnode.spec.section import FieldError
 from bnode.spec.series.clock import SECONDS, Clock
-from bnode.spec.series.dataset import Course, HeldOut, Knots, SeriesData
-
-Integers = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from bnode.spec.series.dataset import Course, Knots, SeriesData
 
 MAX_SERIES, MAX_INPUT_VALUES = 2000, 200_000
 
@@ -57,14 +55,22 @@ class Measurements:
 def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> Measurements:
     """Raises a FieldError for the key of the job that is at fault."""
     notes: list[str] = []
-    data, measured = assign_roles(table, data, states, notes)
+    record = DosingRecord(table)
+    data, measured = assign_roles(table, data, states, record, notes)
     clock, times = Clock(data.time_unit), table.cells[str(data.time)]
     times = times / SECONDS[data.time_unit] if data.time_unit else times
-    observed = np.column_stack([measured[column] for column in data.observe.values()])
-    inputs = {name: measured[each.column] for name, each in data.inputs.items()}
-    seen = np.isfinite(observed).sum(axis=1) > 0
-    used = np.logical_or.reduce([seen, *map(np.isfinite, inputs.values())])
+    filled = np.isfinite([measured[each.column] for each in data.inputs.values()]).any(axis=0)
+    observed = np.column_stack([record.observations(c, measured[c]) for c in data.observe.values()])
+    used = np.isfinite(observed).any(axis=1) | filled | record.doses
     names, series = _name_series(table, data, used)
+    early, late = record.around_dose(series, times)
+    notes += record.notes(data, np.isfinite(observed[early]).sum())
+    observed[early] = np.nan
+    seen = np.isfinite(observed).any(axis=1)
+    record.check_observations(data, seen)
+    if (amounts := record.columns.get("AMT")) in measured:  # Beside a dose, 0 is no second value.
+        measured[amounts] = np.where(early | late, np.nan, measured[amounts])
+    inputs = {name: measured[each.column] for name, each in data.inputs.items()}
     if sum(np.isfinite(cells).sum() for cells in inputs.values()) > MAX_INPUT_VALUES:
         message = f"They may have {MAX_INPUT_VALUES:,} values in all: leave repeated ones empty."
         raise FieldError("data.inputs", message)
@@ -76,6 +82,7 @@ def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> 
             notes += [f"Series {name!r} has no observation, and is left out."] * bool(rows.size)
             continue
         start = _start(data, clock, name, times[rows[0]], times[rows[seen[rows]][0]])
+        record.check_doses(rows, times[rows] - start, _subject(name))
         knots = {key: _knots(key, name, times[rows], inputs[key][rows], clock) for key in inputs}
         since = {k: Knots(times=list(t - start), values=list(v)) for k, (t, v) in knots.items()}
         row, state = np.nonzero(~np.isnan(observed[rows]))
@@ -83,7 +90,7 @@ def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> 
         parts.append((np.full(len(row), len(courses)), at - start, state, values))
         courses.append(Course(name=name, start=start, end=at[-1], inputs=since))
     observations = Observations(*map(np.concatenate, zip(*parts, strict=True)))
-    held_out = _hold_out(data, clock, courses, observations)
+    held_out = hold_out(data, clock, courses, *observations[:3])
     return Measurements(data, courses, observations, held_out, table.sha256, tuple(notes[:20]))
 
 
@@ -128,34 +135,6 @@ def _knots(
         )
     kept = np.unique(times, return_index=True)[1][: len(times) if np.ptp(values) else 1]
     return times[kept], values[kept]
-
-
-def _hold_out(
-    data: SeriesData, clock: Clock, courses: Sequence[Course], observations: Observations
-) -> Mask:
-    """A series' first observations are always fitted, as they are what fixes its initial state."""
-    wanted, (series, times, states, _) = data.validation, observations
-    if not wanted:
-        return np.zeros(len(times), bool)
-    starts, ends = np.array([(course.start, course.end) for course in courses]).T
-    if isinstance(wanted, HeldOut):
-        after = (
-            np.inf if wanted.after is None else clock.read(wanted.after, "data.validation.after")
-        )
-        limits, names = after - starts, [course.name for course in courses]
-        for name in map(as_label, wanted.series):
-            if name not in names:
-                raise no_such("series", name, names, "data.validation.series")
-            limits[names.index(name)] = -np.inf
-    else:
-        limits = (1 - wanted) * (ends - starts) * (1 + 1e-12)
-    held_out: Mask = times > np.maximum(limits[series], times[series.searchsorted(series)])
-    if not held_out.any():
-        raise FieldError("data.validation", "This holds out no observation: widen it, or give 0.")
-    for place, name in enumerate(data.observe):
-        if held_out[states == place].all():
-            raise FieldError("data.validation", f"No observation of {name} is left: hold out less.")
-    return held_out
 
 
 def _subject(series: str) -> str:

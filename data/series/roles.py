@@ -5,27 +5,29 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bnode.data.series.dosing import DosingRecord
 from bnode.data.series.groups import mind_groups
 from bnode.data.series.table import MAX_CELLS, Floats, SeriesTable, no_such
 from bnode.data.uploads.description import Column
+from bnode.data.uploads.grouping import TIME_NAME
 from bnode.spec.section import FieldError
 from bnode.spec.series.dataset import SeriesData, name_for, named_after
 
-TIME_NAME = re.compile(
-    r"(t|time|timestamp|date|datetime|year|month|week|day|hour|minute|second)s?([ _.(\[].*)?",
-    re.IGNORECASE,
-)
 UNNAMED = re.compile(r"column_\d+")
 
 
 def assign_roles(
-    table: SeriesTable, data: SeriesData, states: Sequence[str], notes: list[str]
+    table: SeriesTable,
+    data: SeriesData,
+    states: Sequence[str],
+    record: DosingRecord,
+    notes: list[str],
 ) -> tuple[SeriesData, dict[str, Floats]]:
     """The roles in full, and the cells of all that can be observed or be an input.
 
     In a long table, each variable becomes a column that is empty in the other variables' rows.
     """
-    time = table.column(data.time, "data.time") if data.time else _default_time(table)
+    time = table.column(data.time or _default_time(table).name, "data.time")
     if time.type not in ("number", "date"):
         message = f"Column {time.name!r} holds neither numbers nor dates: name another, or mend it."
         raise FieldError("data.time", message)
@@ -37,14 +39,15 @@ def assign_roles(
     left = [c for c in table.columns.values() if c.name not in (data.time, data.series)]
     measured = {c.name: table.cells[c.name] for c in left if c.type in ("number", "boolean")}
     inputs = {each.column for each in data.inputs.values()}
-    usual = [name for name in measured if name not in inputs and _is_usual(table, name)]
+    taken = inputs.union(record.columns.values())
+    usual = [name for name in measured if name not in taken and _is_usual(table, name)]
     if data.variable is not None:
         data = data.model_copy(update={"value": _value_column(table, data, usual)})
-        variables = _spread(table, data, notes)
+        variables = _spread(table, data, record, notes)
         measured, usual = measured | variables, [name for name in variables if name not in inputs]
     elif data.value is not None:
         raise FieldError("data.value", "This is for a long table: set data.variable too.")
-    notes += mind_groups(table, data)
+    notes += mind_groups(table.take(~record.without_value), data)
     observe = data.observe or _default_observed(states, measured, usual, notes)
     for name, column in observe.items():
         _check_measured(table, measured, column, f"data.observe.{name}")
@@ -76,20 +79,23 @@ def _check_distinct(table: SeriesTable, data: SeriesData) -> None:
 def _is_usual(table: SeriesTable, name: str) -> bool:
     """Whether it looks like a measurement: not empty, and not row names, which R leaves unnamed."""
     unnamed = UNNAMED.fullmatch(name) and not all(map(UNNAMED.fullmatch, table.columns))
-    return not (unnamed or table.columns[name].identifies or np.isnan(table.cells[name]).all())
+    empty = np.isnan(table.cells[name]).all() and not table.columns[name].problem
+    return not (unnamed or table.columns[name].identifies or empty)
 
 
 def _value_column(table: SeriesTable, data: SeriesData, usual: Sequence[str]) -> str:
     found = [data.value] if data.value else [name for name in usual if name != data.variable]
-    if len(found) != 1 or table.columns[found[0]].type != "number":
+    if len(found) != 1 or table.column(found[0], "data.value").type != "number":
         raise FieldError("data.value", "Name the column of numbers that holds the measurements.")
     return found[0]
 
 
-def _spread(table: SeriesTable, data: SeriesData, notes: list[str]) -> dict[str, Floats]:
+def _spread(
+    table: SeriesTable, data: SeriesData, record: DosingRecord, notes: list[str]
+) -> dict[str, Floats]:
     column, values = table.columns[str(data.variable)], table.cells[str(data.value)]
     names, rows = table.labels(column, "data.variable")
-    if (~np.isnan(values[rows < 0])).any():
+    if (~np.isnan(values[(rows < 0) & ~record.without_value])).any():
         message = f"Column {column.name!r} has no value in {column.first_missing}: fill it in."
         raise FieldError("data.variable", message)
     if len(names) * len(rows) > MAX_CELLS:
@@ -132,6 +138,8 @@ def _default_observed(
 
 
 def _check_measured(table: SeriesTable, measured: dict[str, Floats], name: str, key: str) -> None:
+    if name in table.columns:
+        table.columns[name].check_readable(key)
     if name in table.columns and name not in measured:
         raise FieldError(key, f"Column {name!r} has another role, or no numbers: name another.")
     if name not in measured:

@@ -1,6 +1,6 @@
 """The table that a dynamics job names, in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from bnode.data.uploads.view import stored_array
 from bnode.spec.section import FieldError, did_you_mean
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 MAX_ROWS, MAX_CELLS = 200_000, 10_000_000
 
@@ -28,10 +30,17 @@ class SeriesTable:
     def of_numbers(cls, cells: dict[str, Floats]) -> "SeriesTable":
         return cls({name: Column(name=name, type="number") for name in cells}, cells)
 
+    def __len__(self) -> int:
+        return len(next(iter(self.cells.values())))
+
+    def take(self, rows: Mask) -> "SeriesTable":
+        return replace(self, cells={name: cells[rows] for name, cells in self.cells.items()})
+
     def column(self, name: str, key: str) -> Column:
         """Raises a FieldError for `key`."""
         if name not in self.columns:
             raise no_such("column", name, list(self.columns), key)
+        self.columns[name].check_readable(key)
         return self.columns[name]
 
     def labels(self, column: Column, key: str) -> tuple[list[str], NDArray[np.intp]]:

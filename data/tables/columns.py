@@ -4,7 +4,6 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
 from itertools import repeat
 
 import numpy as np
@@ -12,7 +11,9 @@ from numpy.typing import NDArray
 
 from bnode.data.reading.context import Reading, some
 from bnode.data.tables.notations import MISSING, Notation
-from bnode.data.tables.profile import Profile
+from bnode.data.tables.profile import Block, Profile
+from bnode.data.tables.short_years import ShortYears
+from bnode.data.tables.types import find_problem
 from bnode.data.uploads.description import Column
 from bnode.data.uploads.limits import CLASSES
 
@@ -31,8 +32,14 @@ SERIAL_SPAN = 1.25
 class Encoder:
     """One column's second pass."""
 
-    def __init__(self, name: str, notation: Notation | None, reading: Reading) -> None:
-        self._name, self._notation, self._reading = name, notation, reading
+    def __init__(
+        self, name: str, profile: Profile, notation: Notation | None, reading: Reading
+    ) -> None:
+        self._name, self._profile, self._notation, self._reading = name, profile, notation, reading
+        self._problem = find_problem(name, profile, notation)
+        self._years: ShortYears | None = None
+        if notation and notation.type == "date":
+            self._years = ShortYears(name, notation, reading.options)
         self._declared_missing = {"", *reading.options.missing}
         self._codes: dict[str, int] = {}
         """Of texts, in order of appearance."""
@@ -43,7 +50,8 @@ class Encoder:
         self._first_values = np.empty(0)
         self._least, self._most = math.inf, -math.inf
 
-    def encode(self, cells: Sequence[str]) -> NDArray[np.float64]:
+    def encode(self, block: Block) -> NDArray[np.float64]:
+        cells = block.cells
         present = [cell for cell in dict.fromkeys(cells) if cell not in self._declared_missing]
         if self._notation is None:
             ends_in_new_text = cells[-1] not in self._codes and cells.count(cells[-1]) == 1
@@ -51,18 +59,26 @@ class Encoder:
             known = {cell: self._code(cell) for cell in present}
         else:
             present = [cell for cell in present if cell.lower() not in MISSING]
+            if self._problem:
+                present = [cell for cell in present if self._notation.read(cell) is not None]
             known = dict(zip(present, self._notation.parse_all(present), strict=True))
+        if self._years:
+            self._years.add(block, known)
         values = np.fromiter(map(known.get, cells, repeat(math.nan)), np.float64, len(cells))
         self._first_values = np.append(self._first_values, values)[:POLLED_SERIAL_ROWS]
         self._least, self._most = min(self._least, values.min()), max(self._most, values.max())
         if self._counts_rows:
             start = min(values[0], 1) if self._next_count is None else self._next_count
-            self._counts_rows = start >= 0 and bool((values == start + np.arange(len(cells))).all())
+            counts = (values == start + np.arange(len(cells))) | self._excused(values)
+            self._counts_rows = start >= 0 and bool(counts.all())
             self._next_count = start + len(cells)
         return values
 
-    def describe(self, profile: Profile, *, leads: bool, unnamed: bool) -> Column:
+    def describe(self, *, leads: bool, unnamed: bool) -> Column:
         """`leads` says that this is the first column, and `unnamed` that the header skips it."""
+        profile, problem = self._profile, self._problem or (self._years and self._years.problem())
+        if self._years and (guess := self._years.guess()):
+            self._reading.guess(guess)
         gaps, first_gap = profile.missing, profile.examples.get("missing")
         identifies = bool(ID_NAME.fullmatch(self._name)) or (leads and unnamed)
         if self._notation is None:
@@ -81,7 +97,12 @@ class Encoder:
             missing=gaps,
             first_missing=first_gap.place if first_gap else None,
             identifies=identifies,
+            problem=problem,
         )
+
+    def _excused(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Where a stray text stands. One of those does not make row numbers a measurement."""
+        return np.isnan(values) & ("stray" in self._profile.examples)
 
     def _holds_serial_numbers(self, rows: int) -> bool:
         """Whole numbers that never repeat, and all but fill their range."""

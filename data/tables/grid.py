@@ -9,13 +9,13 @@ from itertools import islice, pairwise
 
 from bnode.data.arrays import DataError
 from bnode.data.reading.context import Reading, some
-from bnode.data.tables.header import Row, find_header
-from bnode.data.tables.notations import is_value
+from bnode.data.tables.asides import Asides
+from bnode.data.tables.header import Row, find_header, value_columns
+from bnode.data.tables.notations import is_value, may_be_value
 from bnode.data.uploads.limits import COLUMNS
 
 SAMPLE_ROWS = 200
 MAX_FOOTER = 20
-UNITS = re.compile(r"(\(\D.*\)|\[.*\]|-)?")
 TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|median):?", re.IGNORECASE)
 
 
@@ -43,8 +43,12 @@ class Grid:
             self._explain_header(sample)
         else:
             self._header, self._start = sample[0] if number else None, number + 1
-        self.names = self._name_columns([row for row in sample if row.number >= self._start])
+        body = [row for row in sample if row.number >= self._start]
+        self.names = self._name_columns(body)
         """Empty for a column that the header does not name."""
+        width, comments = len(self.names), reading.options.comments
+        self._asides = Asides(sheet.name, self._header, body, width, comments)
+        self._typed = value_columns([row for row in body if len(row.cells) == width])
 
     def rows(self) -> Iterator[Row]:
         """The data, with one cell for each name."""
@@ -54,10 +58,10 @@ class Grid:
         for row in filled_rows(self.sheet, self._reading):
             if row.number < self._start:
                 continue
-            if kind := self._aside(row):
+            if kind := self._asides.kind(row):
                 asides.setdefault(kind, []).append(row.number)
                 continue
-            label = _footer_label(row)
+            label = _footer_label(row) if len(self.names) > 1 or self._typed else None
             # A label that recurs is that of a class, even if it is "total" or "average".
             if label and label not in footer and label not in in_data and len(footer) < MAX_FOOTER:
                 footer[label] = row
@@ -82,7 +86,7 @@ class Grid:
         self._reading.guess(f"{found} The option `header` changes that.")
 
     def _name_columns(self, body: list[Row]) -> list[str]:
-        lengths = Counter(len(row.cells) for row in body if not row.is_comment)
+        lengths = Counter(len(row.cells) for row in [r for r in body if not r.is_marked] or body)
         usual = max(lengths, key=lengths.__getitem__, default=0)
         if self._header is None:
             return [""] * (max(lengths, default=0) if self.sheet.pads_rows else usual)
@@ -100,26 +104,25 @@ class Grid:
             names.pop()
         return names
 
-    def _aside(self, row: Row) -> str | None:
-        if row.is_comment:
-            return "comments"
-        if self._header and row.cells == self._header.cells and not all(map(is_value, row.cells)):
-            return "repeats of the header"
-        if self._header and row.number == self._start and all(map(UNITS.fullmatch, row.cells)):
-            return "units"
-        return None
-
     def _fit(self, row: Row) -> Row:
         width, count = len(self.names), len(row.cells)
         if count == width:
             return row
-        if any(row.cells[width:]) or (count < width and not self.sheet.pads_rows):
+        if any(row.cells[width:]) and self._ends_in_note(row):
+            self._reading.guess(f"Notes beside the table in {self.sheet.name} are left out.")
+        elif any(row.cells[width:]) or (count < width and not self.sheet.pads_rows):
             cause = "is cut short" if count < width else "has a separator in an unquoted cell"
             raise DataError(
                 f"Row {row.number} of {self.sheet.name} has {count} cells where the table has "
                 f"{width}. Perhaps it {cause}: mend it, or leave it out with the option `skip`."
             )
         return Row(row.number, (row.cells + [""] * width)[:width])
+
+    def _ends_in_note(self, row: Row) -> bool:
+        """Whether a long row's further cells are a note, and not pushed there by a separator."""
+        last = len(self.names) - 1
+        in_place = last in self._typed and may_be_value(row.cells[last])
+        return (self.sheet.pads_rows or in_place) and not any(map(is_value, row.cells[last + 1 :]))
 
 
 def filled_rows(sheet: Sheet, reading: Reading) -> Iterator[Row]:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
-from bnode.data.tables.notations import MISSING, is_value
+from bnode.data.tables.notations import MISSING, is_value, may_be_value
 from bnode.data.uploads.roles import TARGET_NAMES
+
+COMMENT_STARTS = ("# ", "##", "// ")
 
 
 class Row(NamedTuple):
@@ -19,25 +21,28 @@ class Row(NamedTuple):
         return len(self.cells) - self.cells.count("")
 
     @property
-    def is_comment(self) -> bool:
-        """`#1` and `#ff0000` may be data, and `#` alone a column's name."""
+    def is_marked(self) -> bool:
+        """Whether it starts like a comment.
+
+        `#1` and `#ff0000` may be data, and `#` alone a column's name.
+        """
         first = self.cells[0]
         marked = first.startswith(("#", "//", "%", "```")) and self.filled == 1
-        return marked or first.startswith(("# ", "##", "// "))
+        return marked or first.startswith(COMMENT_STARTS)
 
 
 def find_header(sample: Sequence[Row]) -> tuple[Row | None, int]:
     """The header among the first rows that are not blank, and the number of the row to start at."""
-    rows = [row for row in sample if not row.is_comment] or list(sample)
+    rows = [row for row in sample if not row.is_marked] or list(sample)
     columns = _columns([row for row in rows[len(rows) // 2 :] if row.filled > 1] or rows)
-    typed = [position for position, cells in columns.items() if _mostly_values(cells[:20])]
+    typed = _typed_positions(columns)
     # A title fills a cell or two. A header may lack a name, such as that of the row names.
     most = max(row.filled for row in rows)
     least = min(most, max(2, len(columns) // 2 + 1 if typed else len(columns) - 1))
     first, *rest = dropwhile(lambda row: row.filled < least, rows)
 
     above = [first, *takewhile(lambda row: not _is_data(row, typed), rest)] if typed else [first]
-    named = [row for row in above if not all(map(_may_be_value, _typed_cells(row, typed)))]
+    named = [row for row in above if not all(map(may_be_value, typed_cells(row, typed)))]
     widest = max(named or [first], key=lambda row: row.filled + (not row.cells[0]))
     if _is_data(first, typed) and (widest is first or any(map(is_value, widest.cells))):
         has_header, widest = _names_columns(first, rest, typed), first
@@ -45,11 +50,24 @@ def find_header(sample: Sequence[Row]) -> tuple[Row | None, int]:
         has_header = not _recurs(widest, rest, typed)
     if has_header:
         return widest, widest.number + 1
+    # In a first column of text, rows such as `# 2` may be data.
+    marked = (row for row in sample if row.is_marked and 0 not in typed and _is_data(row, typed))
+    if (start := next(marked, first).number) < first.number:
+        return None, start
     # numpy.savetxt writes its header as a comment.
     for row in sample:
-        if row.is_comment and row.number == first.number - 1 and row.filled == len(columns):
+        if row.is_marked and row.number == first.number - 1 and row.filled == len(columns):
             return Row(row.number, [row.cells[0].lstrip("#/% "), *row.cells[1:]]), first.number
     return None, first.number
+
+
+def value_columns(rows: Sequence[Row]) -> list[int]:
+    """The positions at which the rows mostly hold numbers, dates or truth values."""
+    return _typed_positions(_columns(rows))
+
+
+def _typed_positions(columns: dict[int, list[str]]) -> list[int]:
+    return [position for position, cells in columns.items() if _mostly_values(cells[:20])]
 
 
 def _columns(rows: Sequence[Row]) -> dict[int, list[str]]:
@@ -63,20 +81,16 @@ def _columns(rows: Sequence[Row]) -> dict[int, list[str]]:
 
 
 def _mostly_values(cells: Sequence[str]) -> bool:
-    return 2 * sum(map(is_value, cells)) > len(cells)
+    return 2 * sum(map(may_be_value, cells)) > len(cells)
 
 
-def _typed_cells(row: Row, typed: list[int]) -> list[str]:
+def typed_cells(row: Row, typed: list[int]) -> list[str]:
     return [row.cells[position] for position in typed if position < len(row.cells)]
 
 
-def _may_be_value(cell: str) -> bool:
-    return cell.lower() in MISSING or is_value(cell)
-
-
 def _is_data(row: Row, typed: list[int]) -> bool:
-    cells = _typed_cells(row, typed)
-    return any(map(is_value, cells)) and all(map(_may_be_value, cells))
+    cells = typed_cells(row, typed)
+    return any(map(is_value, cells)) and all(map(may_be_value, cells))
 
 
 def _recurs(row: Row, rest: list[Row], typed: list[int]) -> bool:

@@ -4,16 +4,19 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 
-from bnode.data.uploads.options import ColumnType
+from bnode.data.tables.dates import default_earliest_year, parse_date
+from bnode.data.uploads.options import ColumnType, DateOrder, Options
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil"}
     | {"missing", "\\n", "?", ".", "-", "--", "–", "—"}
 )
 """In lower case. In a column of text only the empty one counts, as `NA` may be Namibia."""
+
+UNSAVED_FORMULA = "=UNSAVED:"
+"""Followed by a cell's address, it stands for a formula whose value the workbook does not hold."""
 
 DECIMAL_COMMA_GUESS = (
     "Commas in numbers are taken for decimal marks. The option `decimal` changes that."
@@ -82,53 +85,37 @@ def _boolean(cell: str) -> float:
     return float(("false", "true").index(cell.lower()))
 
 
-_DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})[-/. ]+(\d{1,2}|[a-z]{3,9})[-/., ]+(\d{2,4}|\d)", re.I)
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
-    name[:length]: str(number)
-    for number, name in enumerate(_MONTHS.split(), start=1)
-    for length in (3, 4, 9)
-}
+NUMBERS_AND_TRUTHS = (_numbers(".", ","), _numbers(",", "."), Notation("boolean", None, _boolean))
+USUAL_DATE_ORDERS: tuple[DateOrder, ...] = ("day_first", "month_first")
 
 
-def _date(cell: str, *, day_first: bool) -> float:
-    if (match := _DATE.match(cell)) is None:
-        raise ValueError(cell)
-    (first, second, third), clock = match.groups(), cell[match.end() :].lstrip("T, ")
-    if len(first) == 4 and first.isdigit():
-        year, month, day = first, second, third
-    elif second.isalpha() or (day_first and first.isdigit()):
-        day, month, year = first, second, third
-    else:
-        month, day, year = first, second, third
-    if len(year) == 2:
-        year = str(datetime.strptime(year, "%y").year)
-    date = f"{year}-{_MONTH_NUMBERS.get(month.lower(), month):0>2}-{day:0>2}"
-    moment = datetime.fromisoformat(f"{date}T{_iso_clock(clock or '00:00')}")
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+@cache
+def dates(order: DateOrder, earliest_year: int) -> Notation:
+    """Cached, so that columns which are written alike have equal notations."""
+    return Notation("date", order, partial(parse_date, order=order, earliest_year=earliest_year))
 
 
-def _iso_clock(clock: str) -> str:
-    if re.fullmatch(r"\d\d:[\d:.,+Z-]+", clock):
-        return clock
-    for pattern in _CLOCKS:
-        try:
-            return datetime.strptime(clock, pattern).time().isoformat()
-        except ValueError:
-            continue
-    raise ValueError(clock)
+def allowed_notations(options: Options) -> list[Notation]:
+    orders = (options.dates,) if options.dates else USUAL_DATE_ORDERS
+    earliest_year = options.earliest_year or default_earliest_year()
+    return [
+        *(
+            n
+            for n in NUMBERS_AND_TRUTHS
+            if n.type != "number" or options.decimal in (None, n.setting)
+        ),
+        *(dates(order, earliest_year) for order in orders),
+    ]
 
 
-NOTATIONS = (
-    _numbers(".", ","),
-    _numbers(",", "."),
-    Notation("boolean", None, _boolean),
-    Notation("date", "day_first", partial(_date, day_first=True)),
-    Notation("date", "month_first", partial(_date, day_first=False)),
-)
+_USUAL_NOTATIONS = allowed_notations(Options())
 
 
 def is_value(cell: str) -> bool:
     """Whether the cell is anything but text."""
-    return any(notation.read(cell) is not None for notation in NOTATIONS)
+    return any(notation.read(cell) is not None for notation in _USUAL_NOTATIONS)
+
+
+def may_be_value(cell: str) -> bool:
+    """Whether the cell could stand in a column of numbers, dates or truth values."""
+    return cell.lower() in MISSING or cell.startswith(UNSAVED_FORMULA) or is_value(cell)

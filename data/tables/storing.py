@@ -12,11 +12,15 @@ from bnode.data.tables.columns import Encoder
 from bnode.data.tables.grid import Grid, Sheet
 from bnode.data.tables.profile import Block, Profile
 from bnode.data.tables.types import settle_notations
-from bnode.data.uploads.description import CELLS_FILE, Table
+from bnode.data.uploads.description import CELLS_FILE, Column, Table
 from bnode.data.uploads.raw import writing_npy
 
-TABLE_OPTIONS = ("decimal", "dates", "header", "skip", "missing", "types")
+TABLE_OPTIONS = (
+    *("decimal", "dates", "earliest_year"),
+    *("header", "skip", "comments", "missing", "types"),
+)
 BLOCK_CELLS = 100_000
+MAX_REPORTED_PROBLEMS = 20
 
 
 def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
@@ -51,17 +55,29 @@ def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
         reading,
         hints_decimal_comma=sheets[0].hints_decimal_comma,
     )
-    encoders = {i: Encoder(n, notations[n], reading) for n, i in zip(names, kept, strict=True)}
+    encoders = {
+        i: Encoder(n, profiles[i], notations[n], reading) for n, i in zip(names, kept, strict=True)
+    }
     shape = sum(splits.values()), len(kept)
     reading.check_room(8 * shape[0] * shape[1], sheets[0].name)
     with writing_npy(reading.folder / CELLS_FILE, shape, np.float64) as writer:
         for blocks in (blocks for grid in grids.values() for blocks in column_blocks(grid)):
-            writer.append(np.column_stack([e.encode(blocks[i].cells) for i, e in encoders.items()]))
-    columns = (
-        encoder.describe(profiles[i], leads=i == kept[0], unnamed=any(header) and not header[i])
+            writer.append(np.column_stack([e.encode(blocks[i]) for i, e in encoders.items()]))
+    columns = tuple(
+        encoder.describe(leads=i == kept[0], unnamed=any(header) and not header[i])
         for i, encoder in encoders.items()
     )
-    return Table(splits=splits, columns=tuple(columns))
+    _report_problems(columns, reading)
+    return Table(splits=splits, columns=columns)
+
+
+def _report_problems(columns: Sequence[Column], reading: Reading) -> None:
+    """A column that cannot be read stops the upload only if no job could do without it."""
+    problems = [column.problem for column in columns if column.problem]
+    if len(columns) - len(problems) < 2:
+        raise DataError(problems[0])
+    for problem in problems[:MAX_REPORTED_PROBLEMS]:
+        reading.guess(f"{problem} Until then, a job that uses this column is refused.")
 
 
 def _by_split(sheets: Sequence[Sheet], reading: Reading) -> dict[str, Sheet]:

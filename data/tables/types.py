@@ -1,10 +1,11 @@
 """Settles the notation of each column, or says what stands in the way."""
 
+import math
 from collections.abc import Mapping
 
 from bnode.data.arrays import DataError
 from bnode.data.reading.context import Reading, some
-from bnode.data.tables.notations import DECIMAL_COMMA_GUESS, Notation, is_value
+from bnode.data.tables.notations import DECIMAL_COMMA_GUESS, UNSAVED_FORMULA, Notation
 from bnode.data.tables.profile import Profile
 
 MEANINGS = {
@@ -12,6 +13,8 @@ MEANINGS = {
     "day_first": "Dates are taken to have the day first. The option `dates` changes that.",
     "month_first": "Dates are taken to have the month first. The option `dates` changes that.",
 }
+UNREADABLE = Notation("number", None, lambda _: math.nan)
+"""For a column of values that no one notation fits. Its cells are stored as missing."""
 
 
 def settle_notations(
@@ -37,36 +40,66 @@ def settle_notations(
     return settled
 
 
+def find_problem(name: str, profile: Profile, notation: Notation | None) -> str | None:
+    """Why the column cannot be used, if some of its cells could not be read."""
+    if profile.unsaved:
+        first, last = (cell.text.removeprefix(UNSAVED_FORMULA) for cell in profile.unsaved)
+        cells = f"{profile.unsaved_count:,} formulas, from {first} to {last}"
+        return (
+            f"Column {name!r} has {f'a formula in {first}' if first == last else cells}, for which "
+            f"the workbook holds no value (first in {profile.unsaved[0].place}): open it in Excel "
+            "or LibreOffice, recalculate it, and save it."
+        )
+    if notation is UNREADABLE or (notation and "stray" in profile.examples):
+        return _explain_misfit(name, profile, None)
+    return None
+
+
 def _fitting(name: str, profile: Profile, reading: Reading) -> list[Notation]:
     wanted = reading.options.types.get(name)
     if wanted == "text":
         return []
     notations = [n for n in profile.candidates if wanted in (None, n.type)]
-    if not notations and (wanted or profile.polled_values > profile.polled_texts):
-        raise _mixed(name, profile, wanted)
+    fits_all = bool(notations) and "stray" not in profile.examples
+    if wanted and not fits_all:
+        raise DataError(_explain_misfit(name, profile, wanted))
+    if not (fits_all or profile.mostly_values):
+        return []
+    if subtotal := profile.examples.get("subtotal"):  # Its row would mislead in every column.
+        raise DataError(
+            f"In column {name!r}, {subtotal} looks like the label of a total: leave such rows out "
+            f"with the option `skip`, or keep them with `types.{name}=text`."
+        )
+    if not notations:
+        return [UNREADABLE]
     code = None if "fraction" in profile.examples else profile.examples.get("code")
-    if notations and code and not wanted:
+    if code and not wanted:
         reading.guess(
             f"Column {name!r} has codes such as {code}, and is kept as text. The option "
             f"`types.{name}=number` changes that."
         )
         return []
-    if notations and (unit := profile.examples.get("unit")):
+    if unit := profile.examples.get("unit"):
         how = "percentages are divided by 100" if "%" in unit.text else "the currency is dropped"
         reading.guess(f"Column {name!r} has cells such as {unit}: {how}.")
+    if fill_value := profile.examples.get("fill value"):
+        reading.guess(
+            f"In column {name!r}, {fill_value} is read as a number. If it stands for no value, "
+            "give it as the option `missing`."
+        )
     return notations
 
 
-def _mixed(name: str, profile: Profile, wanted: str | None) -> DataError:
+def _explain_misfit(name: str, profile: Profile, wanted: str | None) -> str:
     misfits = [cell for n, cell in profile.misfits.items() if wanted in (None, n.type)]
-    stray = next((cell for cell in misfits if not is_value(cell.text)), None)
+    stray = profile.examples.get("stray")
     if stray is None and len(spellings := list(dict.fromkeys(misfits))) > 1:
-        return DataError(
+        return (
             f"Column {name!r} mixes notations, as with {spellings[0]} and {spellings[1]}: write "
             f"it in one way, or keep it as text with the option `types.{name}=text`."
         )
     kind = f"should hold {wanted}s" if wanted else "mostly holds numbers, dates or truth values"
-    return DataError(
+    return (
         f"Column {name!r} {kind}, but {stray or misfits[0]} cannot be read as "
         "one: mend that cell, or use one of the options `missing` (if it stands for no value), "
         f"`skip` or `header` (if the row is not data), `decimal`, or `types.{name}=text`."
@@ -84,7 +117,7 @@ def _resolve(
             return agreeing[0]
         raise DataError(
             f"In column {name!r}, {cell} could have the day or the month first: set the option "
-            "`dates` to day_first or month_first."
+            "`dates` to day_first, month_first or year_first."
         )
     if not agreeing and "," not in cell.text and not hints_decimal_comma:
         agreeing = [first]

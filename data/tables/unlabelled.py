@@ -12,6 +12,7 @@ from bnode.data.reading.wanted import Unlabelled, Wanted, column_of, usual_colum
 from bnode.data.tables.grid import SAMPLE_ROWS, Grid, Sheet, filled_rows
 from bnode.data.tables.profile import Profile
 from bnode.data.tables.storing import column_blocks, distinct_names
+from bnode.data.tables.types import find_problem
 from bnode.data.tables.unlabelled_cells import read_cells, settle_numbers
 from bnode.spec.section import did_you_mean
 
@@ -23,14 +24,18 @@ def read_rows(sheets: Sequence[Sheet], reading: Reading, wanted: Wanted) -> Unla
             f"{sheets[0].name} is read as a table, and the model was not trained on one: send "
             f"images, or an array of examples shaped {list(wanted.input_shape)}."
         )
-    missing = [*reading.options.missing, *wanted.precedent.options.missing]
-    reading = replace(reading, options=reading.options.model_copy(update={"missing": missing}))
+    given, usual = reading.options, wanted.precedent.options
+    inherited = {
+        "missing": [*given.missing, *usual.missing],
+        "comments": usual.comments if given.comments is None else given.comments,
+    }
+    reading = replace(reading, options=given.model_copy(update=inherited))
     names: list[str] = []
     parts = []
     for sheet in sheets:
         grid = _find_grid(sheet, reading, features)
         places = _find_columns(grid, reading, features)
-        profiles = {name: Profile(reading.options) for name in places.keys() & features}
+        profiles = {name: Profile(reading.options) for name in places}
         before = len(names)
         for blocks in column_blocks(grid):
             names += (f"{sheet.name}:{number}" for number in blocks[0].numbers)
@@ -39,8 +44,11 @@ def read_rows(sheets: Sequence[Sheet], reading: Reading, wanted: Wanted) -> Unla
                 profile.add(blocks[places[name]])
         if len(names) == before:
             raise DataError(f"{sheet.name} has no rows of data: check it, or the option `header`.")
-        in_order = {name: profiles[name] for name in places if name in profiles}
-        notations = settle_numbers(in_order, sheet, reading, wanted.precedent.options.decimal)
+        for name, profile in profiles.items():
+            if problem := find_problem(name, profile, None):
+                raise DataError(problem)
+        of_numbers = {name: profile for name, profile in profiles.items() if name in features}
+        notations = settle_numbers(of_numbers, sheet, reading, wanted.precedent.options.decimal)
         for blocks in column_blocks(grid):
             parts.append(
                 {

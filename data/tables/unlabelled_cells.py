@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bnode.data.arrays import DataError
 from bnode.data.reading.context import Reading, some
 from bnode.data.tables.grid import Sheet
-from bnode.data.tables.notations import Notation, is_value
+from bnode.data.tables.notations import Notation
 from bnode.data.tables.profile import Block, Profile
 from bnode.data.tables.types import settle_notations
 
@@ -52,13 +52,12 @@ def _check_cells(name: str, profile: Profile) -> None:
             "the option `skip`."
         )
     profile.candidates = [notation for notation in profile.candidates if notation.type != "date"]
-    if not profile.candidates:
+    if (stray := profile.examples.get("stray")) or not profile.candidates:
         misfits = [cell for notation, cell in profile.misfits.items() if notation.type == "number"]
-        stray = [cell for cell in misfits if not is_value(cell.text)][:1]
+        found = " and ".join(map(str, [stray] if stray else dict.fromkeys(misfits)))
         raise DataError(
-            f"Column {name!r} should hold numbers, all written in one way, and has "
-            f"{' and '.join(map(str, dict.fromkeys(stray or misfits)))}: mend that, or use the "
-            "option `skip` or `decimal`."
+            f"Column {name!r} should hold numbers, all written in one way, and has {found}: "
+            "mend that, or use the option `skip` or `decimal`."
         )
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from bnode.data.arrays import DataError
 from bnode.data.uploads.options import ColumnType
 from bnode.spec.dataset import DatasetInfo, InputType, Shape
+from bnode.spec.section import FieldError
 
 FORMAT = "bnode-dataset"
 VERSION = 2
@@ -37,6 +38,14 @@ class Column(Record):
     """Where, in the user's file."""
     identifies: bool = False
     """Whether it holds row names or ids."""
+    problem: str | None = None
+    """Why no job can use it, if some of its cells could not be read."""
+
+    def check_readable(self, key: str) -> None:
+        """Raises a FieldError for `key`, the part of a job that uses the column."""
+        if self.problem:
+            mend = "Then delete the upload and send it again, or do without this column."
+            raise FieldError(key, f"{self.problem} {mend}")
 
 
 class Arrays(Record):

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from bnode.spec.section import Count, FieldError, Section
 
 ColumnType = Literal["number", "boolean", "date", "text"]
+DateOrder = Literal["day_first", "month_first", "year_first"]
 
 
 def _as_list(value: Any) -> Any:
@@ -47,12 +48,16 @@ class Options(Section):
     encoding: str | None = None
     separator: Literal[",", ";", "tab", "|", "space"] | None = None
     decimal: Literal[".", ","] | None = None
-    dates: Literal["day_first", "month_first"] | None = None
+    dates: DateOrder | None = None
+    earliest_year: Annotated[int, Field(ge=1000, le=9900)] | None = None
+    """Years of two digits lie in the hundred years from this one on."""
     sheet: Text | None = None
     header: Annotated[int, Field(ge=0)] | None = None
     """The number of the row that names the columns, from 1. 0 says that there is none."""
     skip: Annotated[list[Count], BeforeValidator(_as_list)] = Field(default_factory=list)
     """The numbers of rows to leave out."""
+    comments: bool | None = None
+    """Whether a row that starts with `#` is a comment even if it has the cells of a row of data."""
     missing: Annotated[list[Text], BeforeValidator(_as_list)] = Field(default_factory=list)
     """Further spellings of a missing cell."""
     types: dict[str, ColumnType] = Field(default_factory=dict)

@@ -15,6 +15,7 @@ CLASS_NAMES = ("label", "labels", "class")
 TARGET_NAMES = ("label", "labels", "target", "class", "y")
 # A spreadsheet saves an unformatted date as a count of days, and a program as one of seconds.
 DATE_NAME = re.compile(r"(.*[ _.-])?(date|datetime|timestamp)", re.IGNORECASE)
+REMARKS_NAME = re.compile(r"(notes?|comments?|remarks?|column_\d+)", re.IGNORECASE)
 # Text of more kinds than this is a feature only for a job that asks for it.
 MAX_DEFAULT_KINDS = 1000
 
@@ -24,6 +25,7 @@ class Roles:
     table: Table
     target: Column
     features: tuple[Column, ...]
+    group: Column | None
     notes: tuple[str, ...]
 
     @property
@@ -51,8 +53,9 @@ def assign_roles(table: Table, data: Data) -> Roles:
     else:
         (target,) = _named(table, [data.target], "data.target")
     _check_usable(target, "data.target", "name another column")
+    group = _group(table, data.group, notes) if isinstance(data.group, str) else None
     if data.features is None:
-        features = _default_features(table, target, notes)
+        features = _default_features(table, (target, group), notes)
     else:
         features = _named(table, data.features, "data.features")
     for column in features:
@@ -62,12 +65,14 @@ def assign_roles(table: Table, data: Data) -> Roles:
         _check_usable(column, "data.features", "list the features without it")
     if text := [column.name for column in features if column.values]:
         notes.append(f"Columns of text become one feature for each value: {_listed(text)}.")
-    return Roles(table, target, tuple(features), tuple(notes))
+    return Roles(table, target, tuple(features), group, tuple(notes))
 
 
 def _default_target(table: Table, notes: list[str]) -> Column:
     usual = [c for name in TARGET_NAMES for c in table.columns if c.name.lower() == name]
-    target = usual[0] if usual else table.columns[-1]
+    rows = sum(table.splits.values())
+    filled = [c for c in table.columns if not (REMARKS_NAME.fullmatch(c.name) and _sparse(c, rows))]
+    target = usual[0] if usual else (filled or table.columns)[-1]
     if not usual and target.identifies:
         message = f"The last column, {target.name!r}, holds row names or ids: name the target here."
         raise FieldError("data.target", message)
@@ -77,10 +82,22 @@ def _default_target(table: Table, notes: list[str]) -> Column:
     return target
 
 
-def _default_features(table: Table, target: Column, notes: list[str]) -> list[Column]:
+def _group(table: Table, name: str, notes: list[str]) -> Column:
+    (group,) = _named(table, [name], "data.group")
+    _check_usable(group, "data.group", "name another column")
+    notes.append(
+        f"Rows that are alike in {name!r} are held out together. Set data.group to false to split "
+        "by rows."
+    )
+    return group
+
+
+def _default_features(
+    table: Table, taken: tuple[Column | None, ...], notes: list[str]
+) -> list[Column]:
     features, left_out, rows = [], [], sum(table.splits.values())
     for column in table.columns:
-        if column is target:
+        if column in taken:
             continue
         if reason := _reason_to_leave_out(column, rows):
             left_out.append(f"{column.name!r} ({reason})")
@@ -101,9 +118,15 @@ def _reason_to_leave_out(column: Column, rows: int) -> str | None:
         return "dates"
     if column.missing == rows:
         return "empty"
+    if _sparse(column, rows) and (column.type == "text" or REMARKS_NAME.fullmatch(column.name)):
+        return "occasional notes"
     if column.type == "text" and len(column.values or range(rows)) > MAX_DEFAULT_KINDS:
         return "text of too many kinds"
     return None
+
+
+def _sparse(column: Column, rows: int) -> bool:
+    return 2 * column.missing > rows
 
 
 def _named(table: Table, names: list[str], key: str) -> list[Column]:
@@ -119,6 +142,7 @@ def _named(table: Table, names: list[str], key: str) -> list[Column]:
 
 
 def _check_usable(column: Column, key: str, mend: str) -> None:
+    column.check_readable(key)
     if column.type == "date":
         raise FieldError(key, f"Column {column.name!r} holds dates, not numbers or text: {mend}.")
     if column.missing:

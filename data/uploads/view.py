@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.data.arrays import CHUNK_BYTES, DataError, Examples, Loaded, consecutive_splits
+from bnode.data.arrays import CHUNK_BYTES, DataError, Examples, Indices, Loaded, consecutive_splits
 from bnode.data.scaling import summarise
 from bnode.data.uploads.description import (
     CELLS_FILE,
@@ -18,6 +18,7 @@ from bnode.data.uploads.description import (
     Description,
     Table,
 )
+from bnode.data.uploads.grouping import find_group, split_by_group
 from bnode.data.uploads.raw import RawArray
 from bnode.data.uploads.roles import CLASS_NAMES, assign_roles
 from bnode.data.uploads.targets import StoredLabels, choose_target
@@ -53,18 +54,25 @@ class TableView:
         self, folder: Path, table: Table, sha256: str, data: Data, kind: TargetKind
     ) -> None:
         self._cells, self._roles = stored_array(folder / CELLS_FILE), assign_roles(table, data)
-        column = self._roles.target
+        if data.group is True:
+            found = find_group(table, next(self._cells.blocks()), self._roles.target, data)
+            data = data.model_copy(update={"group": found.name if found else False})
+            self._roles = assign_roles(table, data)
+        self._data, column = data, self._roles.target
         position, of_classes = table.columns.index(column), column.name.lower() in CLASS_NAMES
         labels = StoredLabels(self._cells, slice(position, position + 1), column, of_classes)
         self.target = choose_target(labels, kind)
+        self._grouped = self._split_by_group()
+        sizes = {name: len(rows) for name, rows in self._grouped.items()}
         # The first block stands for all, which keeps describing a large table quick.
         scaling, _ = summarise(next(self._feature_blocks()))
         self.info = DatasetInfo(
             input_shape=(len(self._roles.input_names),),
             input_dtype=scaling.float_type,
             classes=self.target.classes,
-            splits=table.splits,
+            splits=sizes or table.splits,
             target=column.name,
+            group=self._roles.group.name if self._roles.group else None,
             input_names=self._roles.input_names,
             sha256=sha256,
             notes=self._roles.notes + self.target.notes,
@@ -72,7 +80,17 @@ class TableView:
 
     def load(self) -> Loaded:
         examples = Examples(self._map_features(), self.target.load())
-        return Loaded(examples, consecutive_splits(self.info.splits))
+        return Loaded(examples, self._grouped or consecutive_splits(self.info.splits))
+
+    def _split_by_group(self) -> dict[str, Indices]:
+        """Empty if the job has no groups."""
+        table, group = self._roles.table, self._roles.group
+        if group is None:
+            return {}
+        position = table.columns.index(group)
+        groups = np.concatenate([block[:, position].copy() for block in self._cells.blocks()])
+        classes = self.target.load() if self.target.classes else None
+        return split_by_group(groups, classes, consecutive_splits(table.splits), self._data)
 
     def _map_features(self) -> np.memmap[Any, Any]:
         """In a file with no name, which goes when the job does. /tmp may be held in memory."""
@@ -102,9 +120,11 @@ def open_view(
 
 def refuse_roles(data: Data) -> None:
     """For a data set that is not a table."""
-    if data.target is not None or data.features is not None:
-        key = "data.features" if data.target is None else "data.target"
-        raise FieldError(key, f"Only a table has columns, and {data.dataset} is none: remove this.")
+    roles = {"target": data.target, "features": data.features, "group": data.group}
+    for key, columns in roles.items():
+        if isinstance(columns, str | list):
+            message = f"Only a table has columns, and {data.dataset} is none: remove this."
+            raise FieldError(f"data.{key}", message)
 
 
 def stored_array(path: Path) -> RawArray:

@@ -13,6 +13,7 @@ from bnode.service.routes.job_views import JobView
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.validation import examine_for, resolve_for
 from bnode.spec.extension import Changes, revise
+from bnode.spec.tasks import stored_spec
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -25,7 +26,9 @@ def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> 
         job = existing_job(session, job_id)
         if job.state not in FINISHED:
             raise HTTPException(HTTPStatus.CONFLICT, f"The job is {job.state} already.")
-        spec = revise(resolve_for(service, job.spec), changes)
+        # With every key spelt out, so that none is guessed anew for a job that has draws.
+        settled = stored_spec(job.spec).model_dump(mode="json")
+        spec = revise(resolve_for(service, settled), changes)
         if job.state == State.SUCCEEDED and spec.run.steps == job.total_steps:
             message = f"The job has taken all its {job.total_steps} steps: give more to extend it."
             raise InvalidRequestError("steps", message)

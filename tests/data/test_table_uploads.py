@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from bnode.data.arrays import DataError
 from bnode.data.tables import storing
+from bnode.spec.section import FieldError
 from tests.data.uploading import Uploaded, xlsx
 
 CLEAN = "length,mass,kind\n5.1,1200,Zürich\n-0.25,87,New York\n6.125,45000,Zürich\n"
@@ -91,7 +92,6 @@ REFUSALS = {
     "Row 2 .* has a quote": 'a,b\n1,"x\n2,y\n',
     "Row 3 .* has 3 cells": "a,b\n1,x\n2,y,z\n3,x\n",
     "Row 2 .* has 3 cells": "a,b\n5,1,x\n4,9,y\n",
-    "'lost' in row 1": "1,lost,x\n2,3,x\n4,5,y\n",
     "mixes notations": "a;b\n1.5;x\n2,5;y\n",
     "'5.1 cm' in row 2": "a,b\n5.1 cm,x\n2.5 cm,y\n",
     "'inf' in row 4": "a,b\n1,x\n2,y\ninf,y\n",
@@ -107,6 +107,11 @@ REFUSALS = {
 def test_a_mistake_is_named(words):
     with pytest.raises(DataError, match=words):
         read(REFUSALS[words])
+
+
+def test_a_stray_text_in_the_first_row_makes_no_header():
+    with pytest.raises(FieldError, match="'lost' in row 1"):
+        read("1,lost,x\n2,3,x\n4,5,y\n").info()
 
 
 def test_text_stays_text():

@@ -1,0 +1,90 @@
+"""The cells of a workbook's sheet. A formula counts as the value that was saved with it."""
+
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any
+
+import openpyxl
+from openpyxl.cell.read_only import ReadOnlyCell
+
+from bnode.data.arrays import DataError
+from bnode.data.reading.context import Entry
+from bnode.data.tables.grid import SAMPLE_ROWS
+from bnode.data.tables.notations import UNSAVED_FORMULA
+
+DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, OSError, TypeError, ValueError)
+WORKBOOK_PART, WORKBOOK_PART_BYTES = "xl/workbook.xml", 1 << 24
+
+
+def sheet_rows(entry: Entry, title: str, decimal: str = ".") -> Iterator[tuple[int, list[str]]]:
+    """Each row's number, and its cells as text with this decimal mark."""
+    # openpyxl gives either values or formulas. The second reading goes only as far as it must.
+    formulas = enumerate(_cells(entry, title, formulas=True), start=1)
+    placeholders = (None, 0) if _holds_zeros_for_formulas(entry, title) else (None,)
+    for number, row in enumerate(_cells(entry, title), start=1):
+        cells = [_text(cell.value, decimal) for cell in row]
+        if any(doubtful := [_may_be_unsaved(cell, placeholders) for cell in row]):
+            written = next(others for place, others in formulas if place == number)
+            for position, cell in enumerate(written):
+                if doubtful[position] and cell.data_type == "f":
+                    cells[position] = UNSAVED_FORMULA + cell.coordinate
+        while cells and not cells[-1]:
+            cells.pop()
+        yield number, cells
+
+
+def _cells(entry: Entry, title: str, *, formulas: bool = False) -> Iterator[tuple[Any, ...]]:
+    with opened(entry, formulas=formulas) as workbook:
+        sheet = workbook[title]
+        sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the table.
+        yield from sheet.iter_rows()
+
+
+def _may_be_unsaved(cell: Any, placeholders: tuple[int | None, ...]) -> bool:
+    """A formula that gave an empty text has no value either, but has the type of a text."""
+    return isinstance(cell, ReadOnlyCell) and cell.data_type == "n" and cell.value in placeholders
+
+
+def _holds_zeros_for_formulas(entry: Entry, title: str) -> bool:
+    """XlsxWriter, and so pandas, saves 0 with every formula and asks Excel to recalculate them."""
+    if not _asks_for_recalculation(entry):
+        return False
+    rows = zip(_cells(entry, title), _cells(entry, title, formulas=True), strict=True)
+    cells = (pair for row in islice(rows, SAMPLE_ROWS) for pair in zip(*row, strict=True))
+    return not any(saved.value for saved, written in cells if written.data_type == "f")
+
+
+def _asks_for_recalculation(entry: Entry) -> bool:
+    """openpyxl cannot tell, as it reports the request for a workbook that lacks it too."""
+    with suppress(*DAMAGE), zipfile.ZipFile(entry.path) as file, file.open(WORKBOOK_PART) as part:
+        return bool(re.search(rb'fullCalcOnLoad="(1|true)"', part.read(WORKBOOK_PART_BYTES)))
+    return False
+
+
+def _text(value: object, decimal: str) -> str:
+    if isinstance(value, float):
+        # A fourth decimal keeps 1.234 from looking like a thousand with a separator.
+        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value).removesuffix(".0")).replace(
+            ".", decimal
+        )
+    return "" if value is None else str(value)
+
+
+@contextmanager
+def opened(entry: Entry, *, formulas: bool = False) -> Iterator[Any]:
+    # openpyxl warns of styles and extensions that it drops, none of which holds a value.
+    warnings.filterwarnings("ignore", module="openpyxl")
+    try:
+        with entry.path.open("rb") as file:
+            yield openpyxl.load_workbook(
+                file, read_only=True, data_only=not formulas, keep_links=False
+            )
+    except DAMAGE as error:
+        raise DataError(
+            f"{entry.name} is not a whole Excel workbook ({error}): save it again as .xlsx or CSV."
+        ) from None
