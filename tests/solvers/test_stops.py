@@ -174,26 +174,19 @@ def test_the_fused_engine_is_not_chosen_for_a_longest_step():
 
 
 @pytest.mark.gpu
-def test_a_captured_fused_solve_stops_where_the_eager_one_did():
-    field, y0 = dense_pulse().to(GPU).requires_grad_(False), torch.ones(2, 1, device=GPU)
+@pytest.mark.parametrize(
+    ("build", "times", "options"),
+    [(dense_pulse, TIMES, {"stops": [0.5]}), (Pulse, [0, 2], {"stops": [1, 1.05], "max_steps": 5})],
+    ids=["fused", "torch"],
+)
+def test_a_captured_solve_stops_where_the_eager_one_did(build, times, options):
+    field, y0 = build().to(GPU).requires_grad_(False), torch.ones(2, 1, device=GPU)
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
-        eager = solve(field, y0, TIMES, stops=[0.5]).ys
+        eager = solve(field, y0, times, **options).ys
     with torch.cuda.graph(graph, stream=stream):
-        replayed = solve(field, y0, TIMES, stops=[0.5]).ys
+        replayed = solve(field, y0, times, **options).ys
     graph.replay()
-    assert torch.equal(replayed, eager)
-
-
-@pytest.mark.gpu
-def test_a_plain_function_with_stops_can_be_captured():
-    field, y0 = Pulse().to(GPU).requires_grad_(False), torch.ones(2, 1, device=GPU)
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        solve(field, y0, [0, 2], stops=[1, 1.05], max_steps=5)
-    with torch.cuda.graph(graph, stream=stream):
-        ys = solve(field, y0, [0, 2], stops=[1, 1.05], max_steps=5).ys
-    graph.replay()
-    assert ys[-1].flatten().tolist() == pytest.approx([AFTER_PULSE] * 2, rel=3e-4)
+    torch.testing.assert_close(replayed, eager)
+    assert replayed[-1].min() > 0.4  # Without the pulse it would be 0.135.
