@@ -18,11 +18,11 @@ export const number = orNone((value) => {
 });
 
 /** A value, down to the second digit of its standard deviation. Float32 draws have at most nine. */
-export function estimate(value, deviation) {
+export function estimate(value, deviation, mostDigits = 9) {
   const magnitude = (size) => Math.floor(Math.log10(Math.abs(size)));
   const digits = value && deviation ? 2 + magnitude(value) - magnitude(deviation) : 0;
   if (digits <= 3) return number(value);
-  const shown = Math.min(digits, 9);
+  const shown = Math.min(digits, mostDigits);
   if (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e7) return value.toExponential(shown - 1);
   return value.toLocaleString("en", { maximumSignificantDigits: shown });
 }

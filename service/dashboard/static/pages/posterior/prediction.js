@@ -2,12 +2,13 @@
 
 import { formOf, post } from "../../core/api.js";
 import { element, show } from "../../core/dom.js";
-import { count, counted, fixed, number, percent } from "../../core/format.js";
+import { count, counted, estimate, fixed, percent } from "../../core/format.js";
 import { card, facts, table } from "../../parts/blocks.js";
 import { dropZone } from "../../parts/drop_zone.js";
 import { loading, notice, withCode } from "../../parts/states.js";
 import { guessList } from "./guesses.js";
 
+const FLOAT64_DIGITS = 15;
 // So that someone who is waiting gets an answer in seconds, however long the run was.
 const MOST_DRAWS = 256;
 const MOST_SHOWN = 24;
@@ -97,7 +98,10 @@ function valueTable(answer, rows, nameOf) {
   const column = (title, key) => ({
     title,
     kind: "figure",
-    cell: (row) => answer[key][row].map(number).join(", "),
+    cell: (row) =>
+      answer[key][row]
+        .map((value, target) => estimate(value, answer.deviation[row][target], FLOAT64_DIGITS))
+        .join(", "),
   });
   const level = percent(0)(answer.level);
   const columns = [
