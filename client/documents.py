@@ -105,6 +105,7 @@ class Validation(TypedDict):
     classes: list[Label] | None
     input_names: list[str] | None
     series: int | None
+    start: str | None
     layers: list[Layer]
     parameter_count: int
     total_steps: int

@@ -69,6 +69,7 @@ def _show_dynamics(job: Validation) -> None:
     splits = ", ".join(f"{count:,} {name}" for name, count in job["splits"].items())
     screen.print(
         f"\ntime          {spec['data']['time']!r}, in {unit}"
+        f"\ninitial state at {job['start']}"
         f"\nobservations  {splits}, in {job['series']:,} series"
         f"\nparameters    {job['parameter_count']:,}"
         f"\nsteps         {job['total_steps']:,} of {spec['sampler']['type']}"

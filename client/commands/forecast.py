@@ -13,7 +13,6 @@ from bnode.client.api import Client
 from bnode.client.commands.arguments import AsJson, Chains, FirstDraw, StopDraw, Thin
 from bnode.client.errors import ClientError
 
-MAX_RANGE = 1_000_000
 DATE_RANGE = re.compile(r"\d{4}-\d\d-\d\d.*:\d{4}-\d\d-\d\d")
 
 app = typer.Typer()
@@ -78,9 +77,16 @@ def parse_times(text: str) -> list[float | str]:
     if not rest:
         return [first]
     last, step = rest if len(rest) == 2 else (first, 0)
-    if not (step > 0 and 0 <= (steps := (last - first) / step) < MAX_RANGE):
+    if not (0 < step < math.inf and first <= last and math.isfinite(last - first)):
         raise ClientError(f"Write the range {text!r} as FIRST:LAST:STEP, as in 0:10:0.5.")
-    return [float(f"{first + k * step:.15g}") for k in range(math.floor(steps + 1e-9) + 1)]
+    from bnode.posterior.series.question import MAX_TIMES  # Slow to import.
+
+    if (steps := (last - first) / step + 1e-9) >= MAX_TIMES:
+        raise ClientError(
+            f"The range {text!r} is over the limit of {MAX_TIMES:,} times in a forecast: take a "
+            "longer step, or ask for it in parts."
+        )
+    return [float(f"{first + k * step:.15g}") for k in range(math.floor(steps) + 1)]
 
 
 def _parse_assignments(texts: Assignments, flag: str) -> dict[str, float]:

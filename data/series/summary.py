@@ -37,6 +37,8 @@ def summarise(measurements: Measurements) -> SeriesInfo:
             name: _extremes(everything.take(everything.states == place), measurements)
             for name, place in places.items()
         },
+        at_start={name: _at_start(seen) for name, seen in by_state.items()},
+        most_times=_most_times(everything),
         sample=_sample(measurements, by_state),
         splits={name: len(split.times) for name, split in measurements.splits.items()},
         sha256=measurements.sha256,
@@ -74,6 +76,16 @@ def _extremes(seen: Observations, measurements: Measurements) -> Extremes:
     least, odd = seen.values.argmin(), (seen.values % 1).argmax()
     fraction = f"{seen.values[odd]:g} {place(odd)}" if seen.values[odd] % 1 else None
     return Extremes(least=seen.values[least], least_place=place(least), fraction=fraction)
+
+
+def _at_start(seen: Observations) -> dict[int, float]:
+    first = seen.take(seen.times == 0)
+    return dict(sorted(zip(first.series.tolist(), first.values.tolist(), strict=True)))
+
+
+def _most_times(seen: Observations) -> int:
+    is_new = (np.diff(seen.times, prepend=-1) != 0) | (np.diff(seen.series, prepend=-1) != 0)
+    return int(np.bincount(seen.series[is_new]).max())
 
 
 def _sample(

@@ -8,9 +8,10 @@ from bnode.models.series.priors import constrain
 from bnode.models.series.problem import Problem
 from bnode.solvers.compiling import kernel
 from bnode.solvers.errors import Status
+from bnode.solvers.series.adjoint import solve_backward
 from bnode.solvers.series.program import Floats
 from bnode.solvers.series.system import Forcing
-from bnode.solvers.series.tsit5 import clear, solve, solve_backward
+from bnode.solvers.series.tsit5 import clear, solve
 
 
 @kernel

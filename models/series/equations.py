@@ -8,21 +8,15 @@ import numpy as np
 from bnode.models.series.layout import Layout
 from bnode.models.series.translation import Translator
 from bnode.solvers.compiling import inner
-from bnode.solvers.errors import Status
 from bnode.solvers.series.interpreter import run, run_backward
 from bnode.solvers.series.program import Floats, Integers, Program
 from bnode.solvers.series.stepping import set_time
 from bnode.solvers.series.system import Forcing, System
 from bnode.solvers.series.tsit5 import clear
+from bnode.solvers.series.watches import find_watches
 from bnode.spec.series.dataset import Knots
 from bnode.spec.series.expression import Name, parse
 from bnode.spec.series.job import SeriesSpec
-
-CAUSES = {
-    Status.STEP_LIMIT: "it used all of model.solver.max_steps, as a stiff or very fast system does",
-    Status.STEP_UNDERFLOW: "its steps shrank to nothing, as they do where a state blows up",
-    Status.NON_FINITE: "a state or its rate became NaN or infinite",
-}
 
 
 class Starter(NamedTuple):
@@ -41,9 +35,12 @@ class Equations:
     def __init__(self, spec: SeriesSpec, series: int) -> None:
         self.spec, self.layout = spec, Layout(spec.model, series)
         states, solver, layout = spec.model.states, spec.model.solver, self.layout
-        field = self.translator().program(parse(state.rate) for state in states.values())
-        atol = np.array([solver.atol * (state.scale or 1) for state in states.values()])
-        self.system = System(field, float(solver.rtol), atol, solver.max_steps)
+        self.rates = self.translator()
+        """The translator of the field, which knows what each of its registers holds."""
+        field = self.rates.program(parse(state.rate) for state in states.values())
+        atol = np.array([spec.model.tolerance(name) for name in states])
+        watches = find_watches(field, len(spec.data.inputs))
+        self.system = System(field, float(solver.rtol), atol, solver.max_steps, watches=watches)
         initial, places = [], np.zeros((series, len(states)), np.int64)
         for index, (name, state) in enumerate(states.items()):
             if isinstance(state.initial, str):

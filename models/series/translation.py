@@ -27,6 +27,10 @@ class Translator:
     def program(self, outputs: Iterable[Node]) -> Program:
         return self._assembler.finish(list(map(self._register, outputs)))
 
+    def origin(self, register: int) -> Node | None:
+        """The part of an expression whose value that register holds."""
+        return next((node for node, held in self._registers.items() if held == register), None)
+
     def _register(self, node: Node) -> int:
         if node not in self._registers:
             self._registers[node] = self._translate(node)
@@ -49,8 +53,34 @@ class Translator:
                 scale = Number(self._model.networks[name].output_scale[output or 0])
                 unscaled = self._outputs[name, arguments][output or 0]
                 return assembler.apply(Op.MULTIPLY, unscaled, self._register(scale))
-        op = OPERATORS.get(node.name) or Op[node.name.upper()]
-        return assembler.apply(op, *map(self._register, node.arguments))
+        op, (first, *others) = OPERATORS.get(node.name) or Op[node.name.upper()], node.arguments
+        first = self._emptied(first) if op in (Op.SQRT, Op.POWER) else first
+        return assembler.apply(op, *map(self._register, (first, *others)))
+
+    def _emptied(self, radicand: Node) -> Node:
+        """The same, but 0 where it is below 0 by no more than the solver's tolerance.
+
+        A tank that drains as sqrt(h) empties in finite time, and no step ends exactly on 0.
+        Further below 0 the root is still NaN, since there the model is at fault.
+        """
+        match radicand:
+            case Call("*", factors):
+                return Call("*", tuple(map(self._emptied, factors)))
+            case Call("/", (numerator, denominator)):
+                return Call("/", (self._emptied(numerator), denominator))
+        if not (slack := self._tolerance(radicand)):
+            return radicand
+        shifted = Call("+", (radicand, Number(slack)))
+        return Call("max", (radicand, Call("min", (Number(0.0), Call("+", (shifted, shifted))))))
+
+    def _tolerance(self, node: Node) -> float:
+        """The solver's absolute tolerance of a state, or of a sum with states. Otherwise 0."""
+        match node:
+            case Name(name) if name in self._model.states:
+                return self._model.tolerance(name)
+            case Call("+" | "-", terms):
+                return sum(map(self._tolerance, terms))
+        return 0.0
 
     def _network(self, name: str, arguments: Sequence[Node]) -> range:
         network, assembler = self._model.networks[name], self._assembler

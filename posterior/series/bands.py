@@ -1,61 +1,31 @@
-"""From the draws' paths to bands, and to the answer to a question."""
+"""The answer to a question: the draws' paths, as bands."""
 
-import warnings
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from bnode.data.uploads.limits import Limit
-from bnode.models.series.equations import CAUSES
+from bnode.posterior.manifest import SeriesManifest
 from bnode.posterior.predictions import Floats
+from bnode.posterior.series.banding import Banding
 from bnode.posterior.series.chosen import SeriesDraws
-from bnode.posterior.series.noise import expectation, simulate
+from bnode.posterior.series.effort import StepAllowance, TooFarError
 from bnode.posterior.series.paths import DrawnSystem, Paths
-from bnode.posterior.series.prediction import Band, SeriesPrediction
+from bnode.posterior.series.prediction import SeriesPrediction
 from bnode.posterior.series.question import Question
 from bnode.spec.section import FieldError
 from bnode.spec.series.clock import Clock
 from bnode.spec.series.dataset import Course
 from bnode.spec.series.job import SeriesSpec
+from bnode.spec.series.model import MAX_STEPS
 
 HELD_VALUES = Limit(40_000_000, "values", "ask for fewer times or points, or draws with thin")
-
-
-@dataclass(frozen=True)
-class Banding:
-    level: float
-    quantiles: Sequence[float] = ()
-    per_draw: bool = False
-
-    def of_draws(self, values: Floats) -> Band:
-        """The draws are along the first axis."""
-        quantile = np.nanquantile if np.isnan(values).any() else np.quantile
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # If all failed.
-            band = self._band(np.nanmean(values, axis=0), quantile(values, self._shares, axis=0))
-        return replace(band, draws=values) if self.per_draw else band
-
-    def of_observations(self, spec: SeriesSpec, paths: Paths) -> dict[str, Band]:
-        bands = {}
-        for name, scales in paths.noise.items():
-            noise, states = spec.model.noises[name], paths.states[name]
-            columns = [
-                np.quantile(each, self._shares, method="inverted_cdf")
-                if len(each)
-                else np.full(len(self._shares), np.nan)
-                for each in simulate(noise, states, scales)
-            ]
-            mean = Banding(self.level).of_draws(expectation(noise, states, scales)).mean
-            bands[name] = self._band(mean, np.transpose(columns))
-        return bands
-
-    @property
-    def _shares(self) -> list[float]:
-        return [0.5, (1 - self.level) / 2, (1 + self.level) / 2, *self.quantiles]
-
-    def _band(self, mean: Floats, found: Floats) -> Band:
-        return Band(mean, found[0], found[1], found[2], found[3:] if self.quantiles else None)
+# A forecast within this many lengths of its series costs less than the fit, and has no limit.
+NEAR = 2
+# Beyond this many lengths of the record, float64 cannot tell the ends of a step apart.
+FARTHEST = 1e12
 
 
 def predict(
@@ -65,35 +35,41 @@ def predict(
     per_draw: bool,
     limit: Limit = HELD_VALUES,
     progress: Callable[[float], None] = lambda _: None,
+    steps: float = math.inf,
 ) -> SeriesPrediction:
-    """Raises a FieldError for the question's key that is at fault, or a LimitError."""
+    """Raises a FieldError for the question's key that is at fault, or a LimitError.
+
+    `steps` limits the solver over all draws together, and counts steps of a small system.
+    """
     if not 0 < level < 1:
         raise FieldError("level", f"level is a probability such as 0.95, not {level:g}.")
     spec, clock = draws.spec, Clock(draws.spec.data.time_unit)
     place, course = question.course(spec, draws.manifest)
-    times = np.array([clock.read(time, "times") for time in question.times]) - course.start
-    if (times < 0).any():
-        message = f"The series starts at {clock.show(course.start)}: ask for no earlier time."
-        raise FieldError("times", message)
+    times = _elapsed(question, clock, course, draws.manifest)
     limit.check(len(draws) * _values_of_a_draw(spec, question), f"With {len(draws):,} draws, this")
     system = DrawnSystem(spec, len(draws.manifest.series), draws)
-    banding, paths = Banding(level, question.quantiles, per_draw), Paths({}, {}, {}, [])
+    banding, paths = Banding(level, question.quantiles, per_draw), Paths({}, {}, {}, [], {})
     if len(times):
-        paths = system.paths(
-            place,
-            course,
-            times,
-            question.initial,
-            with_terms=True,
-            after_draw=lambda done: progress(done / len(draws)),
-        )
+        allowance = StepAllowance(system.equations.system, len(draws), steps)
+        try:
+            paths = system.paths(
+                place,
+                course,
+                times,
+                question.initial,
+                with_terms=True,
+                allowance=allowance if times.max() > NEAR * (course.end - course.start) else None,
+                after_draw=lambda done: progress(done / len(draws)),
+            )
+        except TooFarError:
+            raise _too_far(clock.show(course.start + times.max()), allowance, len(draws)) from None
     return SeriesPrediction(
         times=question.times,
         level=level,
         quantiles=question.quantiles,
         draws=len(draws),
         failed_draws=len(paths.failures),
-        states={name: banding.of_draws(values) for name, values in paths.states.items()},
+        states={name: banding.of_draws(paths.with_escapes(name)) for name in paths.states},
         observations=banding.of_observations(spec, paths),
         terms={text: banding.of_draws(values) for text, values in paths.terms.items()},
         networks={
@@ -101,6 +77,26 @@ def predict(
             for name, points in question.points.items()
         },
         warnings=[*draws.warnings, *_doubts(spec, course, times, paths, len(draws))],
+    )
+
+
+def _elapsed(question: Question, clock: Clock, course: Course, manifest: SeriesManifest) -> Floats:
+    """The question's times since the start of the series."""
+    times: Floats = np.array([clock.read(time, "times") - course.start for time in question.times])
+    if (times < 0).any():
+        message = f"The series starts at {clock.show(course.start)}: ask for no earlier time."
+        raise FieldError("times", message)
+    if (times > FARTHEST * max(each.end - each.start for each in manifest.series)).any():
+        raise FieldError("times", "No solve can go so far beyond the data: ask for earlier times.")
+    return times
+
+
+def _too_far(time: str, allowance: StepAllowance, draws: int) -> FieldError:
+    fewer = ", or select fewer draws with thin" if allowance.each < MAX_STEPS else ""
+    return FieldError(
+        "times",
+        f"To reach {time} the solver needs more than the {allowance.each:,} steps that each of "
+        f"{draws:,} draws may take: ask for earlier times{fewer}.",
     )
 
 
@@ -120,13 +116,13 @@ def _doubts(
     spec: SeriesSpec, course: Course, times: Floats, paths: Paths, draws: int
 ) -> Iterator[str]:
     outcome = (
-        "From there on the bands are those of the other draws, and so too narrow."
+        "From there on those draws count as beyond the bands, and the mean is not finite."
         if len(paths.failures) < draws
         else "No draw reached the last time, so the bands end where the last one failed: check "
         "any initial values and inputs that you gave, or ask for earlier times."
     )
-    for status, count in Counter(paths.failures).items():
-        yield f"For {count} of {draws} draws the solve ended early: {CAUSES[status]}. {outcome}"
+    for cause, count in Counter(paths.failures).items():
+        yield f"For {count} of {draws} draws the solve ended early: {cause}. {outcome}"
     for name, knots in course.inputs.items():
         follows = spec.data.inputs[name].interpolation == "linear" and len(knots.times) > 1
         if follows and (times > knots.times[-1]).any():

@@ -14,13 +14,17 @@ MIN_SAMPLES = 8000
 TINY, MAX_MEAN = 1e-300, 1e15
 
 
+def samples_a_draw(draws: int) -> int:
+    return math.ceil(MIN_SAMPLES / draws)
+
+
 def simulate(noise: Noise, states: Floats, scales: Floats) -> Iterator[Floats]:
     """For each time, sorted observations: the same number from each draw that has a state there.
 
     Every time gets the same random numbers, so bands are smooth, and do not depend on which other
     times were asked for.
     """
-    shape = len(states), math.ceil(MIN_SAMPLES / len(states))
+    shape = len(states), samples_a_draw(len(states))
     shares = (np.random.default_rng(0).permutation(math.prod(shape)) + 0.5) / math.prod(shape)
     scatter = _scatter(noise, shares.reshape(shape), scales)
     for column in states.T:

@@ -6,18 +6,24 @@ from typing import NamedTuple
 import numpy as np
 
 from bnode.models.series.equations import Equations
+from bnode.models.series.failures import explain_solve
 from bnode.models.series.translation import Translator
+from bnode.posterior.series.effort import StepAllowance
 from bnode.posterior.shards import Draw
 from bnode.solvers.errors import Status
 from bnode.solvers.series.interpreter import tabulate
 from bnode.solvers.series.program import Floats, Program
-from bnode.solvers.series.system import Tape
+from bnode.solvers.series.system import System, Tape
 from bnode.solvers.series.tsit5 import solve
 from bnode.spec.series.dataset import Course
 from bnode.spec.series.expression import Call, Name
 from bnode.spec.series.job import SeriesSpec
+from bnode.spec.series.model import MAX_STEPS
 
-MAX_STEPS = 1_000_000
+# A state blows up if its own rate would double it within this share of the time so far, or if it
+# has grown to this size.
+SUDDEN, HUGE = 1e-9, 1e100
+UNLIMITED = 1 << 62
 
 
 class Paths(NamedTuple):
@@ -27,7 +33,14 @@ class Paths(NamedTuple):
     terms: dict[str, Floats]
     noise: dict[str, Floats]
     """Each observed state's scale of noise, shaped [draw, 1]."""
-    failures: list[Status]
+    failures: list[str]
+    """The cause of each failed solve."""
+    escapes: dict[str, Floats]
+    """Shaped [draw, 1]: the infinity towards which each state blew up, and otherwise NaN."""
+
+    def with_escapes(self, state: str) -> Floats:
+        """That state's paths, infinite from where they blew up."""
+        return np.where(np.isnan(self.states[state]), self.escapes[state], self.states[state])
 
 
 class DrawnSystem:
@@ -46,22 +59,23 @@ class DrawnSystem:
         initial: Mapping[str, float] = {},
         *,
         with_terms: bool = False,
+        allowance: StepAllowance | None = None,
         after_draw: Callable[[int], None] = lambda _: None,
     ) -> Paths:
-        """At `times` since the series' start, in any order."""
+        """At `times` since the series' start, in any order. Raises a TooFarError."""
         equations, names = self.equations, list(self.spec.model.states)
         distinct, order = np.unique(times, return_inverse=True)
         forcing, starter = equations.forcing(course.inputs), equations.starter
         # A forecast may be far longer than the fit, and gets steps in proportion.
         reach = 2 * max(1, distinct[-1] / (course.end - course.start or distinct[-1] or 1))
-        limit = int(min(reach * equations.system.max_steps, MAX_STEPS))
-        system = equations.system._replace(max_steps=limit)
+        budget = min(reach * equations.system.max_steps, UNLIMITED if allowance else MAX_STEPS)
+        system = equations.system._replace(max_steps=int(budget))
         tape, count = Tape.for_solves(system, 0, adjoint=False), len(names)
         terms = equations.translator().program(self._terms if with_terms else [])
         first = _rows(starter.program, count, np.zeros(1), forcing.at(np.zeros(1)))
         along = _rows(terms, count, distinct, forcing.at(distinct))
         replaced, given = np.array(list(map(names.index, initial)), int), list(initial.values())
-        results, noise, failures = [], [], []
+        results, noise, failures, escapes = [], [], [], []
         for values in self.values():
             first[0, :count] = values[starter.places[place]]
             first[0, replaced] = given
@@ -69,8 +83,13 @@ class DrawnSystem:
             tape.rows[0, :count] = first[0, starter.program.outputs]
             tape.rows[0, replaced] = given
             ys = np.full((len(distinct), count), np.nan)
-            if status := solve(system, values, forcing, distinct, ys, tape):
-                failures.append(Status(status))
+            limited = allowance.limit(system) if allowance else system
+            status = Status(solve(limited, values, forcing, distinct, ys, tape))
+            if allowance:
+                allowance.spend(tape.outcome[0], status)
+            if status:
+                failures.append(explain_solve(equations, status, tape.rows))
+            escapes.append(_escapes(system, tape) if status else np.full(count, np.nan))
             along[:, :count] = ys
             tabulate(terms, values, along)
             results.append(np.hstack([ys, along[:, terms.outputs]])[order])
@@ -82,6 +101,7 @@ class DrawnSystem:
             terms=dict(zip(self._terms.values(), columns[count:], strict=False)),
             noise=dict(zip(equations.noise_places, np.transpose(noise)[..., None], strict=True)),
             failures=failures,
+            escapes=dict(zip(names, np.transpose(escapes)[..., None], strict=True)),
         )
 
     def network(self, name: str, points: Floats) -> Floats:
@@ -105,6 +125,15 @@ class DrawnSystem:
         for draw in self._draws:
             values[order] = np.concatenate([draw[name] for name in layout.places], axis=None)
             yield values
+
+
+def _escapes(system: System, tape: Tape) -> Floats:
+    """After a solve that failed: the infinity towards which each state was going, or NaN."""
+    rates = tape.rows[0, system.field.outputs]
+    states, time = tape.rows[0, : len(rates)], tape.outcome[0]["time"]
+    with np.errstate(all="ignore"):
+        sudden = (rates / states * SUDDEN * time > 1) & (abs(states) > system.atol)
+    return np.where(sudden | (abs(states) > HUGE), np.copysign(np.inf, states), np.nan)
 
 
 def _rows(program: Program, states: int, times: Floats, inputs: Floats) -> Floats:

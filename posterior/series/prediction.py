@@ -45,7 +45,7 @@ class SeriesPrediction:
     quantiles: list[float]
     draws: int
     failed_draws: int
-    """Those whose solve did not reach the last time. Each is left out from where it failed."""
+    """Those whose solve did not reach the last time. From there on they are beyond the bands."""
     states: dict[str, Band]
     """Where the system is."""
     observations: dict[str, Band]

@@ -1,5 +1,6 @@
 """What a dynamics job can be asked to predict."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Mapping
 from itertools import pairwise
 from typing import Annotated, Any
@@ -11,7 +12,9 @@ from bnode.posterior.manifest import SeriesManifest
 from bnode.spec.section import FieldError, Section, SpecError
 from bnode.spec.series.clock import Clock
 from bnode.spec.series.dataset import Course, Knots, NumberOrText
+from bnode.spec.series.expression import Name, parse, walk
 from bnode.spec.series.job import SeriesSpec
+from bnode.spec.series.model import SeriesModel
 from bnode.spec.series.priors import MAPPING, NUMBER, number_or_mapping
 
 MAX_TIMES = 10_000
@@ -68,6 +71,7 @@ class Question(Section):
             name: _knots(each, clock, course.start, f"inputs.{name}")
             for name, each in self.inputs.items()
         }
+        _check_changes_are_read(given, spec.model)
         return place, course.model_copy(update={"inputs": course.inputs | given})
 
     def _place(self, spec: SeriesSpec, manifest: SeriesManifest) -> int:
@@ -103,6 +107,20 @@ def _check_known(kind: str, asked: Collection[str], known: Collection[str], key:
         if name not in known:
             nothing = FieldError(key, f"The model has no {kind}: leave this out.")
             raise no_such(kind, name, list(known), key) if known else nothing
+
+
+def _check_changes_are_read(inputs: Mapping[str, Knots], model: SeriesModel) -> None:
+    """An `initial` reads an input only at the start, so a later change needs a rate to read it."""
+    nodes = {node for state in model.states.values() for node in walk(parse(state.rate))}
+    for name, knots in inputs.items():
+        later = knots.values[max(0, bisect_right(knots.times, 0) - 1) :]
+        if Name(name) not in nodes and (knots.times[0] > 0 or len(set(later)) > 1):
+            raise FieldError(
+                f"inputs.{name}",
+                f"No rate reads {name}, so only its value at the start counts, through an "
+                "initial state, and a later change would do nothing. Give one number, or fit a "
+                f"model that has {name} in a rate.",
+            )
 
 
 def _knots(given: float | Schedule, clock: Clock, start: float, key: str) -> Knots:

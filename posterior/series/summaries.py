@@ -11,7 +11,7 @@ from bnode.posterior.manifest import SeriesManifest
 from bnode.posterior.predictions import DEFAULT_LEVEL, Floats
 from bnode.posterior.report.series import Fan, ParameterSummary, Trajectory
 from bnode.posterior.scoring.subsets import choose_rows
-from bnode.posterior.series.bands import Banding
+from bnode.posterior.series.banding import Banding
 from bnode.posterior.series.paths import DrawnSystem
 from bnode.posterior.shards import Draw
 from bnode.spec.series.clock import Clock
@@ -66,7 +66,7 @@ def chart(system: DrawnSystem, measurements: Measurements, place: int) -> Trajec
         rows = np.flatnonzero((seen.series == place) & (seen.states == columns.get(name)))
         rows = rows[choose_rows(len(rows), CHART_OBSERVATIONS)]
         fans[name] = Fan(
-            state=_short(banding.of_draws(values).quantiles),
+            state=_short(banding.of_draws(paths.with_escapes(name)).quantiles),
             observation=_short(bands[name].quantiles) if name in bands else None,
             draws=_short(values[:: math.ceil(len(values) / CHART_DRAWS)]),
             observed_times=[clock.write(course.start + time) for time in seen.times[rows]],

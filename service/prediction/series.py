@@ -15,6 +15,8 @@ from bnode.service.prediction.task import BODY_FILE, RefusedError, Task
 from bnode.spec.document import parse_json
 from bnode.spec.section import FieldError
 
+# Over all draws, in steps of a small system. Everyone else waits for the predictor meanwhile.
+SOLVER_STEPS = 100_000_000
 HOW = 'A dynamics job predicts at times: send JSON such as {"times": [1]}, or use `forecast`.'
 
 
@@ -24,7 +26,7 @@ def answer_series(
     try:
         question = Question.read(_read_body(task, folder))
         limit = limits.ANSWER_NUMBERS if task.per_draw else HELD_VALUES
-        return predict(draws, question, task.level, task.per_draw, limit, progress)
+        return predict(draws, question, task.level, task.per_draw, limit, progress, SOLVER_STEPS)
     except LimitError as error:
         raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
     except FieldError as error:

@@ -17,6 +17,7 @@ from bnode.spec import estimate
 from bnode.spec.dataset import Label, Shape
 from bnode.spec.resolve import Resolved, examine
 from bnode.spec.series.resolve import ResolvedSeries, examine_series
+from bnode.spec.series.start import describe_start
 from bnode.spec.tasks import AnyResolved, asks_for_dynamics
 
 
@@ -35,6 +36,8 @@ class Validation(BaseModel):
     input_names: tuple[str, ...] | None
     series: int | None
     """How many a dynamics job has."""
+    start: str | None
+    """When a dynamics job's initial state is, and why, in words."""
     layers: list[LayerView]
     parameter_count: int
     total_steps: int
@@ -86,7 +89,7 @@ def _of_network(resolved: Resolved) -> dict[str, Any]:
         for place, layer, entering, leaving, _ in spec.model.trace(dataset.input_shape)
     ]
     described = {"classes": dataset.classes, "input_names": dataset.input_names, "series": None}
-    return described | {"splits": spec.data.split_sizes(dataset), "layers": layers}
+    return described | {"start": None, "splits": spec.data.split_sizes(dataset), "layers": layers}
 
 
 def _of_series(resolved: ResolvedSeries) -> dict[str, Any]:
@@ -103,7 +106,8 @@ def _of_series(resolved: ResolvedSeries) -> dict[str, Any]:
         for number, (fan_in, units) in enumerate(network.layers())
     ]
     described = {"classes": None, "input_names": None, "series": len(dataset.courses)}
-    return described | {"splits": dataset.splits, "layers": layers}
+    start = describe_start(spec.data, dataset.courses)
+    return described | {"start": start, "splits": dataset.splits, "layers": layers}
 
 
 def _doubts_about_room(service: Service, needed_bytes: int) -> Iterator[str]:

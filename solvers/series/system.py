@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnode.solvers.series.program import Floats, Program
+from bnode.solvers.series.watches import WATCH
 from bnode.solvers.tableau import TSIT5
 
 STAGES = len(TSIT5.nodes)
+# The last two stages are both at the step's end.
+DISTINCT_STAGES = STAGES - 1
 NODES, ERROR, DENSE = np.array(TSIT5.nodes), np.array(TSIT5.error), np.array(TSIT5.dense)
 COUPLING = np.array([(*row, *[0.0] * (STAGES - len(row))) for row in TSIT5.coupling])
 
@@ -24,6 +27,7 @@ STEP = np.dtype(
 OUTCOME = np.dtype(
     [
         ("time", np.float64),  # How far it came.
+        ("row", np.int64),  # That of the first stage of the last step that it tried.
         *((name, np.int64) for name in ("outputs", "accepted", "rejected", "calls")),
     ]
 )
@@ -38,6 +42,8 @@ class System(NamedTuple):
     """The most that a solve may try, beside one for each stop in its forcing."""
     step_size: float = 0.0
     """If it is not 0, each piece of the forcing is crossed in equal steps no longer than this."""
+    watches: NDArray[np.void] = np.zeros(0, WATCH)
+    """The field's terms of time alone, at whose kinks and pulses an adaptive solve stops."""
 
 
 class Forcing(NamedTuple):
@@ -76,6 +82,17 @@ class Forcing(NamedTuple):
         return values
 
 
+class Lookout(NamedTuple):
+    """Room for following a system's watches."""
+
+    row: Floats
+    """Registers, for calling the field between a step's stages."""
+    arguments: Floats
+    """One watched argument at each stage."""
+    peaks: Floats
+    """The greatest size of each watched argument so far in the solve."""
+
+
 class Tape(NamedTuple):
     rows: Floats
     """The registers at each stage of each accepted step."""
@@ -86,6 +103,7 @@ class Tape(NamedTuple):
     to_row: Floats
     to_stages: Floats
     """These two are the adjoint's room to work in."""
+    lookout: Lookout
 
     @classmethod
     def for_solves(cls, system: System, pieces: int, *, adjoint: bool) -> "Tape":
@@ -97,4 +115,5 @@ class Tape(NamedTuple):
             outcome=np.zeros(1, OUTCOME),
             to_row=np.zeros(field.width),
             to_stages=np.zeros((STAGES + 1, len(field.outputs))),
+            lookout=Lookout(*map(np.zeros, (field.width, DISTINCT_STAGES, len(system.watches)))),
         )

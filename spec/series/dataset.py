@@ -152,6 +152,10 @@ class SeriesInfo(_Record):
     courses: list[Course]
     magnitudes: dict[str, Magnitudes]
     extremes: dict[str, Extremes]
+    at_start: dict[str, dict[int, float]]
+    """By state, and by the place of each series that has one: its greatest observation at t = 0."""
+    most_times: int
+    """The number of different times in the series that has the most."""
     sample: list[dict[str, float]]
     """`t`, the inputs and the observed states at some of the fitted times."""
     splits: dict[str, int]

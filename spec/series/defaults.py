@@ -4,7 +4,16 @@ import math
 
 from bnode.spec.section import FieldError
 from bnode.spec.series.dataset import Extremes, Magnitudes, SeriesData, SeriesInfo
-from bnode.spec.series.model import MAX_STATES, Network, Noise, SeriesModel, State
+from bnode.spec.series.expression import parse, walk
+from bnode.spec.series.model import (
+    MAX_STATES,
+    MAX_STEPS,
+    USUAL_STEPS,
+    Network,
+    Noise,
+    SeriesModel,
+    State,
+)
 from bnode.spec.series.priors import LogNormal, Normal, Prior, typical
 
 FIELD = "field"
@@ -13,6 +22,10 @@ FIELD = "field"
 USUAL_NOISE, NOISE_SPREAD = 0.1, 1.5
 DEGREES_OF_FREEDOM = 4.0
 MIN_DEVIATION = 1e-30
+# Much can happen between the times of a sparse record, and little between those of a dense one.
+SPARSE_TIMES, STEPS_A_SPARSE_TIME, STEPS_A_DENSE_TIME = 200, 100, 4
+# The adjoint keeps a float64 for each term and each unit of the rates, at seven stages a step.
+TAPE_BYTES, TAPE_BYTES_A_VALUE = 256 << 20, 7 * 8
 
 
 def neural_ode(model: SeriesModel, data: SeriesData) -> SeriesModel:
@@ -39,6 +52,16 @@ def settle_states(model: SeriesModel, info: SeriesInfo) -> SeriesModel:
         except FieldError as error:
             raise error.under(f"model.states.{name}") from None
     return model.model_copy(update={"states": states})
+
+
+def step_budget(model: SeriesModel, times: int) -> int:
+    """The default `max_steps` for a series of that many times, once the networks are scaled."""
+    sparse = min(times, SPARSE_TIMES)
+    wanted = STEPS_A_SPARSE_TIME * sparse + STEPS_A_DENSE_TIME * (times - sparse)
+    terms = {node for state in model.states.values() for node in walk(parse(state.rate))}
+    calls = {(call.name, call.arguments) for _, call in model.network_calls()}
+    values = len(terms) + sum(2 * sum(model.networks[name].hidden) for name, _ in calls)
+    return max(USUAL_STEPS, min(wanted, TAPE_BYTES // (TAPE_BYTES_A_VALUE * values), MAX_STEPS))
 
 
 def _hidden(state: State) -> State:

@@ -18,6 +18,7 @@ from bnode.spec.series.priors import (
 )
 
 MAX_STATES, MAX_NAMED_PARAMETERS, MAX_NETWORKS = 64, 1000, 16
+USUAL_STEPS, MAX_STEPS = 1000, 1_000_000
 
 Width = Annotated[int, Field(ge=1, le=512)]
 Text = Annotated[str, Field(max_length=5000)]
@@ -111,8 +112,16 @@ class SeriesSolver(Section):
     rtol: Annotated[float, Field(ge=0, le=0.1)] = 1e-6
     atol: Positive = 1e-8
     """As a share of each state's `scale`."""
-    max_steps: Annotated[int, Field(ge=1, le=100_000)] = 1000
-    """The most steps that one series may try, beside those that its inputs force."""
+    max_steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] = USUAL_STEPS
+    """The most steps that one series may try, beside those that its inputs force.
+
+    By default it grows with the number of times in a series.
+    """
+
+    def steps_for(self, share: float) -> int:
+        """The most steps for a solve that is `share` times as long as the record."""
+        least = min(self.max_steps, USUAL_STEPS)
+        return max(least, int(min(share * self.max_steps, MAX_STEPS)))
 
 
 class SeriesModel(Section):
@@ -128,6 +137,10 @@ class SeriesModel(Section):
     def noises(self) -> dict[str, Noise]:
         """Of the observed states, once the defaults are filled in."""
         return {name: state.noise for name, state in self.states.items() if state.noise}
+
+    def tolerance(self, state: str) -> float:
+        """The solver's absolute tolerance, in that state's units."""
+        return self.solver.atol * (self.states[state].scale or 1)
 
     def network_calls(self) -> Iterator[tuple[str, Call]]:
         """Each with the state in whose rate it stands."""

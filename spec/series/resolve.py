@@ -12,11 +12,12 @@ from bnode.spec.resolve import apply_preset, merge
 from bnode.spec.run_length import settle_run
 from bnode.spec.section import FieldError, Mistake, Section, SpecError
 from bnode.spec.series.dataset import SeriesData, SeriesInfo
-from bnode.spec.series.defaults import neural_ode, settle_states
+from bnode.spec.series.defaults import neural_ode, settle_states, step_budget
 from bnode.spec.series.job import Nuts, SeriesRequest, SeriesSampler, SeriesSpec
 from bnode.spec.series.model import SeriesModel
 from bnode.spec.series.names import check_names
 from bnode.spec.series.scaling import scale_networks
+from bnode.spec.series.start import check_start
 from bnode.spec.timeline import Timeline
 
 Describe = Callable[[SeriesData, Sequence[str]], SeriesInfo]
@@ -96,9 +97,11 @@ def _settle_model(model: SeriesModel, info: SeriesInfo) -> SeriesModel:
     if count > MAX_PARAMETERS:
         message = f"There are {count:,} parameters, and may be {MAX_PARAMETERS:,}: narrow these."
         raise FieldError("model.networks", message)
+    check_start(model, info)
+    solver = _by_default(model.solver, max_steps=step_budget(model, info.most_times))
     if model.networks:
-        return model.model_copy(update={"solver": _by_default(model.solver, rtol=NETWORK_RTOL)})
-    return model
+        solver = _by_default(solver, rtol=NETWORK_RTOL)
+    return model.model_copy(update={"solver": solver})
 
 
 def _by_default(section: AnySection, **defaults: object) -> AnySection:

@@ -12,6 +12,7 @@ from bnode.spec.section import FieldError
 from bnode.spec.series.arithmetic import FUNCTIONS, arity, evaluate
 from bnode.spec.series.expression import parse
 from bnode.spec.series.model import SeriesModel
+from bnode.spec.series.notation import write
 
 NAMES = {"x": 0.7, "y": -1.3, "t": 2.0}
 
@@ -53,6 +54,11 @@ def test_an_expression_means_what_it_does_in_python_and_so_does_its_program(text
     assume(isinstance(expected, int | float) and abs(expected) < 1e6)
     assert value(text) == pytest.approx(expected, rel=1e-12)
     assert compiled(text)[0] == pytest.approx(expected, rel=1e-9, abs=1e-9)
+
+
+@given(EXPRESSIONS)
+def test_an_expression_is_written_out_as_it_was_meant(text):
+    assert parse(write(parse(text))) == parse(text)
 
 
 @pytest.mark.parametrize(

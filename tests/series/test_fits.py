@@ -96,7 +96,15 @@ def test_a_solve_that_fails_is_a_rejected_proposal_and_a_failed_forecast_is_coun
     assert forecast.failed_draws == (job.draws("k") > 0.5).sum()
     assert np.isnan(forecast.states["x"].draws).sum(axis=0).tolist() == [0, forecast.failed_draws]
     assert "the solve ended early" in forecast.warnings[-1]
-    assert "the other draws" in forecast.warnings[-1]
+    assert "beyond the bands" in forecast.warnings[-1]
+    k = job.draws("k")
+    exact = np.sort(np.where(k < 0.5, 1 / (1 - 2 * k), np.inf))
+    counted = job.predict([2], quantiles=[0.3, 0.7])
+    state, seen = counted.states["x"], counted.observations["x"]
+    assert state.lower == pytest.approx([exact[len(k) // 20]], rel=0.01)
+    assert state.quantiles[0] == pytest.approx([exact[3 * len(k) // 10]], rel=0.01)
+    assert state.quantiles[1] == state.upper == state.mean == seen.upper == np.inf
+    assert np.isfinite(seen.lower)
     assert "No draw reached the last time" in job.predict([1], initial={"x": 1e9}).warnings[-1]
 
 

@@ -93,6 +93,13 @@ def test_a_bad_question_is_refused_with_its_field(server, job, body, field, mess
     assert message in error["message"]
 
 
+def test_a_forecast_that_would_hold_the_predictor_is_refused(server, job):
+    with pytest.raises(ApiError, match="ask for earlier times, or select fewer draws") as caught:
+        server.client.forecast(job["id"], ["9999-01-01"])
+    assert caught.value.status == 422
+    assert server.client.forecast(job["id"], ["2025-01-01"]).failed_draws == 0
+
+
 def test_an_answer_has_a_limit(server, job):
     with pytest.raises(ApiError, match="over the limit of 5,000,000") as caught:
         server.client.forecast(job["id"], ["2025-01-01"] * 5000, per_draw=True)
@@ -101,7 +108,9 @@ def test_an_answer_has_a_limit(server, job):
 
 def test_the_commands_check_report_and_forecast(server, job, tmp_path):
     (spec := tmp_path / "job.json").write_text(json.dumps(JOB))
-    assert "dx/dt = -k * x" in server.command("check", spec).stdout
+    checked = server.command("check", spec).stdout
+    assert "dx/dt = -k * x" in checked
+    assert "initial state at when = 2024-02-27, the table's first time" in checked
     assert "x.noise" in server.command("report", job["id"]).stdout
     path = server.client.download(job["id"], tmp_path / "draws.safetensors")
     printed = server.command("forecast", path, "2024-02-27", "--initial", "x=7", "--csv")

@@ -11,9 +11,10 @@ from bnode.solvers import NonFiniteError, Solution, StepUnderflowError
 from bnode.solvers import solve as solve_plainly
 from bnode.solvers.errors import Status, failure
 from bnode.solvers.options import Options
+from bnode.solvers.series.adjoint import solve_backward
 from bnode.solvers.series.program import Assembler, Op, dense_places
 from bnode.solvers.series.system import Forcing, System, Tape
-from bnode.solvers.series.tsit5 import solve, solve_backward
+from bnode.solvers.series.tsit5 import solve
 from tests.solvers.fields import (
     assert_all_close,
     gradients,

@@ -4,14 +4,13 @@ import numpy as np
 
 from bnode.data.series.observations import Measurements
 from bnode.models.series.density import log_density
-from bnode.models.series.equations import CAUSES, Equations
+from bnode.models.series.equations import Equations
+from bnode.models.series.failures import explain_failure
 from bnode.models.series.priors import constrain
 from bnode.models.series.problem import Problem, pose
 from bnode.samplers.nuts.doubling import advance, begin
 from bnode.samplers.nuts.tree import GRADIENT, POSITION, Floats, Tree
 from bnode.solvers.compiling import kernel
-from bnode.solvers.errors import Status
-from bnode.spec.series.clock import Clock
 from bnode.spec.series.job import SeriesSpec
 
 
@@ -26,7 +25,10 @@ class Target:
         equations, fitted = Equations(spec, len(measurements.courses)), measurements.fitted
         forcings = [equations.forcing(course.inputs) for course in measurements.courses]
         self.layout, self._order = equations.layout, equations.layout.export_order()
-        self.problem = pose(equations, forcings, fitted.take(fitted.times <= horizon))
+        self._equations, within = equations, fitted.times <= horizon
+        share = fitted.times[within].max() / fitted.times.max()
+        equations.system = equations.system._replace(max_steps=spec.model.solver.steps_for(share))
+        self.problem = pose(equations, forcings, fitted.take(within))
         self.observations = len(self.problem.observations)
 
     def __call__(self, position: Floats) -> tuple[float, Floats]:
@@ -45,16 +47,7 @@ class Target:
 
     def failure(self) -> str:
         """Why the latest density was 0."""
-        (tally,), (outcome,) = self.problem.tally, self.problem.tape.outcome
-        course = self.measurements.courses[tally["series"]]
-        where = f" of series {course.name!r}" if course.name else ""
-        if (status := Status(tally["status"])) is Status.SOLVED:
-            return (
-                f"the observations{where} were impossible, as they are if a state with log-normal "
-                "or count noise is not above 0, or the gradient was not finite"
-            )
-        time = Clock(self.spec.data.time_unit).show(course.start + outcome["time"])
-        return f"the solve{where} failed at {time}: {CAUSES[status]}"
+        return explain_failure(self._equations, self.problem, self.measurements.courses)
 
 
 @kernel
