@@ -25,7 +25,8 @@ def is_bare_dimension(dataset: h5py.Dataset) -> bool:
 
 
 def interpret(key: str, dataset: h5py.Dataset) -> Array:
-    matlab_class, shape = _text_attribute(dataset, "MATLAB_class"), dataset.shape or ()
+    matlab_class = _text_attribute(dataset, "MATLAB_class")
+    shape: Shape = dataset.shape or ()
     if matlab_class == "char" and len(shape) == 2:
         # A matrix has one text in each row, and a lone row one letter for each example.
         return _Letters(dataset, axis=0 if shape[1] > 1 else 1)
@@ -58,7 +59,7 @@ class _Numbers(_Plain):
         self.dtype = np.dtype(np.float64) if self._scale or self._offset else self._stored
 
     def read(self, axis: int, start: int, stop: int) -> NDArray[Any]:
-        block = super().read(axis, start, stop).view(self._stored)
+        block: NDArray[Any] = super().read(axis, start, stop).view(self._stored)
         for mark, missing in self._missing(block).items():
             if missing.any():
                 found = np.moveaxis(missing, axis, 0)
@@ -69,9 +70,9 @@ class _Numbers(_Plain):
                     f"{np.moveaxis(block, axis, 0)[example, *place]:g}: fill it in, or remove "
                     "that example."
                 )
-        if not (self._scale or self._offset):
-            return block
-        return block.astype(np.float64) * (self._scale or [1])[0] + (self._offset or [0])[0]
+        if self._scale or self._offset:
+            block = block.astype(np.float64) * (self._scale or [1])[0] + (self._offset or [0])[0]
+        return block
 
     def _missing(self, block: NDArray[Any]) -> dict[str, NDArray[np.bool_]]:
         """Where each attribute that the dataset has says that there is no value."""
@@ -81,8 +82,9 @@ class _Numbers(_Plain):
         found = {name: np.isin(block, values) for name, values in marks.items() if values.size}
         for name in ("valid_min", "valid_max", "valid_range"):
             if (limits := self._as_stored(name)).size and self._limits_stored_values(name):
-                below = block < limits[0] if name != "valid_max" else False
-                found[name] = below | (block > limits[-1] if name != "valid_min" else False)
+                least = -np.inf if name == "valid_max" else limits[0]
+                most = np.inf if name == "valid_min" else limits[-1]
+                found[name] = (block < least) | (block > most)
         return found
 
     def _limits_stored_values(self, name: str) -> bool:
@@ -127,7 +129,7 @@ class _Cells(_Plain):
     """A MATLAB cell array of texts. Any other element is read as None."""
 
     def read(self, axis: int, start: int, stop: int) -> NDArray[Any]:
-        return np.vectorize(self._text, [object])(super().read(axis, start, stop))  # type: ignore[no-any-return]
+        return np.asarray(np.vectorize(self._text, [object])(super().read(axis, start, stop)))
 
     def _text(self, reference: h5py.Reference) -> str | None:
         element = self._dataset.file[reference] if reference else None

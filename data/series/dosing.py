@@ -41,7 +41,7 @@ class DosingRecord:
         self.columns = {key: names[key] for key in COLUMNS if is_record and key in names}
         """The table's own spelling of each column that describes rows, by its standard name."""
         kinds, dosed = self._numbers("EVID"), self._numbers("AMT") != 0
-        self._unmeasured = self._numbers("MDV") != 0
+        self._unmeasured: Mask = self._numbers("MDV") != 0
         self.events: Mask = kinds != OBSERVATION
         """The rows that observe nothing."""
         self.doses: Mask = self.events & (kinds != OTHER_EVENT)
@@ -83,11 +83,11 @@ class DosingRecord:
         if self.columns and not seen.any():
             raise FieldError("data.observe", "The dosing record marks every row as no observation.")
         for key in CENSORING_COLUMNS:
-            if count := np.count_nonzero(self._numbers(key)[seen]):
+            if censored := np.count_nonzero(self._numbers(key)[seen]):
                 raise FieldError(
                     "data.dataset",
-                    f"Column {self.columns[key]!r} marks {count:,} observations as censored, and "
-                    "they would be fitted as if measured: remove those rows, or mark them in MDV.",
+                    f"Column {self.columns[key]!r} marks {censored:,} observations as censored, "
+                    "and they would be fitted as if measured: remove them, or mark them in MDV.",
                 )
         name = next((self.columns[key] for key in KIND_COLUMNS if key in self.columns), None)
         if name and data.variable is None and len(data.observe) == 1:

@@ -66,7 +66,7 @@ def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> 
     early, late = record.around_dose(series, times)
     notes += record.notes(data, np.isfinite(observed[early]).sum())
     observed[early] = np.nan
-    seen = np.isfinite(observed).any(axis=1)
+    seen: Mask = np.isfinite(observed).sum(axis=1) > 0
     record.check_observations(data, seen)
     if (amounts := record.columns.get("AMT")) in measured:  # Beside a dose, 0 is no second value.
         measured[amounts] = np.where(early | late, np.nan, measured[amounts])

@@ -67,8 +67,10 @@ def test_a_stored_spec_that_names_no_group_keeps_its_features():
     upload = Uploaded(csv(run=SERIES, t=TIMES, y=VALUES))
     stored = resolved(upload, group=False).spec.model_dump(mode="json")
     del stored["data"]["group"]
-    data = JobSpec.model_validate(stored).data
-    assert load_splits(data, upload.catalog).info.input_names == ("run", "t")
+    spec = JobSpec.model_validate(stored)
+    resumed = examine(spec.model_dump(mode="json"), upload.catalog.describe)
+    assert load_splits(spec.data, upload.catalog).info == resumed.dataset
+    assert resumed.dataset.input_names == ("run", "t")
 
 
 def test_a_series_table_with_gaps_is_listed_as_sound(capsys):
