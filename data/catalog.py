@@ -8,6 +8,7 @@ from bnode.data.arrays import DataError, Loaded
 from bnode.data.cifar import Cifar10
 from bnode.data.digits import Digits
 from bnode.data.mnist import MnistLike
+from bnode.data.reading.wanted import Precedent
 from bnode.data.uploads.description import Description
 from bnode.data.uploads.store import Store
 from bnode.data.uploads.view import ArraysView, TableView, open_view, refuse_roles
@@ -51,6 +52,13 @@ class Catalog:
         if data.dataset in BUILT_IN:
             return _built_in(data, kind).load(self.built_in_folder)
         return self._uploaded(data, kind).load()
+
+    def precedent(self, name: str) -> Precedent | None:
+        """How a data set was read. None if there is no longer one of that name."""
+        if name in BUILT_IN:
+            return Precedent(whole_pixels=True)
+        folder = self.uploads.find(name)
+        return Precedent.of_upload(Description.read(folder)) if folder else None
 
     def explain_unknown(self, name: str) -> str:
         names = [*BUILT_IN, *(upload.submission.name for upload in self.uploads.readable())]

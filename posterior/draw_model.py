@@ -5,6 +5,7 @@ from typing import cast
 import torch
 from torch import Generator, Tensor
 
+from bnode.models.buffers import Buffers
 from bnode.models.likelihoods import Gaussian
 from bnode.models.network import Network
 from bnode.posterior.inputs import channels_first, check_shape
@@ -28,7 +29,9 @@ class DrawModel(Network):
         model.input_shape = manifest.input_shape
         targets = manifest.target_scaling
         model.gives_float64 = targets is not None and targets.float_type == "float64"
-        model.load_state_dict({name: torch.tensor(values) for name, values in draw.items()})
+        for name, weight in model.named_parameters():
+            weight.detach().copy_(torch.tensor(draw[name]))
+        Buffers(model).load(draw)
         return model.eval()
 
     def forward(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:

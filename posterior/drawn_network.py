@@ -1,4 +1,4 @@
-"""A job's network, taking the weights of one draw after another."""
+"""A job's network in eval mode, taking the weights and buffers of one draw after another."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bnode.data.arrays import Inputs
+from bnode.models.buffers import Buffers
 from bnode.models.fused.network import FusedNetwork
 from bnode.models.network import Network
 from bnode.posterior.manifest import Manifest
@@ -30,7 +31,8 @@ class DrawnNetwork:
 
     def __init__(self, spec: JobSpec, manifest: Manifest, device: torch.device) -> None:
         described = manifest.input_shape, manifest.scaling, manifest.target_scaling
-        self.network = Network.of_job(spec, *described).to(device)
+        self.network = Network.of_job(spec, *described).to(device).eval()
+        self._buffers = Buffers(self.network)
         self._names = [name for name, _ in self.network.named_parameters()]
         self._weights = FlatWeights(self.network).values
         self._statuses: list[Tensor] = []
@@ -44,6 +46,7 @@ class DrawnNetwork:
 
     def take(self, draw: Draw) -> None:
         self._weights.copy_(self._flat(draw))
+        self._buffers.load(draw)
 
     def outputs(self, inputs: Inputs | Tensor) -> Tensor:
         return self._through(self._fused, inputs)
@@ -55,9 +58,11 @@ class DrawnNetwork:
     def forecasts(self, draws: Iterable[Draw], inputs: Inputs | Tensor) -> Iterator[Any]:
         """A GPU works on each draw while the caller has the last. So take no other meanwhile."""
         outputs: Tensor | None = None
-        for weights in map(self._flat, draws):
+        for draw in draws:
+            weights = self._flat(draw)
             ready = [] if outputs is None else [self._collect(outputs, inputs)]
             self._weights.copy_(weights)
+            self._buffers.load(draw)
             self._statuses.clear()
             try:
                 outputs = self._through(self._unwaiting, inputs)

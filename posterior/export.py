@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from bnode.posterior.excerpt import Excerpt, Selection
 from bnode.posterior.header import safetensors_header
-from bnode.posterior.manifest import Manifest
 from bnode.posterior.memo import Memo
 from bnode.posterior.pieces import Piece, fingerprint_of, literal, read_joined
 from bnode.posterior.stored_draws import StoredDraws
 
 FORMAT = "bnode-posterior"
-# Version 2 adds the manifest of a dynamics job. A network's draws are still written as version 1,
-# which every release opens.
-FORMAT_VERSION = 2
+# Version 2 adds the manifest of a dynamics job. Version 3 adds a network's buffers, and how its
+# training data was read.
+FORMAT_VERSION = 3
 
 Metadata = Mapping[str, object]
 Layout = Callable[[Excerpt, Metadata], Sequence[Piece]]
@@ -50,7 +49,7 @@ class Export:
         excerpt = Excerpt(stored, selection)
         metadata = {
             "format": FORMAT,
-            "format_version": 1 if isinstance(stored.manifest, Manifest) else FORMAT_VERSION,
+            "format_version": FORMAT_VERSION,
             "spec": spec,
             "manifest": stored.manifest.model_dump(),
             "chains": excerpt.chains,

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bnode.data.arrays import DataError, Inputs
+from bnode.data.backgrounds import Background, has_background
+from bnode.data.reading.context import some
 from bnode.posterior.columns import as_columns, encode_columns
 from bnode.posterior.manifest import Manifest
 from bnode.spec.dataset import Shape
@@ -32,7 +34,10 @@ class Prepared:
 
 
 def prepare_inputs(
-    inputs: Any, manifest: Manifest, check_count: Callable[[int], None] = lambda _: None
+    inputs: Any,
+    manifest: Manifest,
+    check_count: Callable[[int], None] = lambda _: None,
+    names: list[str] | None = None,
 ) -> Prepared:
     """`check_count` may refuse the number of examples, before text is spread into features."""
     dtype = manifest.scaling.float_type
@@ -53,7 +58,10 @@ def prepare_inputs(
         raise DataError(
             f"Example {example} holds NaN or infinity{where}: fill it in or leave it out."
         )
-    return Prepared(np.ascontiguousarray(values), doubts_about_scale(values, manifest))
+    doubts = doubts_about_scale(values, manifest) or doubts_about_background(
+        values, manifest, names
+    )
+    return Prepared(np.ascontiguousarray(values), doubts, names=names)
 
 
 def channels_first(values: Batch, shape: Shape) -> Batch:
@@ -75,6 +83,25 @@ def check_shape(found: Sequence[int], shape: Shape) -> None:
             f"inputs must have shape [examples, {', '.join(map(str, shape))}] with at least one "
             f"example, not {list(found)}. {mend}."
         )
+
+
+def doubts_about_background(
+    images: Inputs, manifest: Manifest, names: Sequence[str] | None = None
+) -> list[str]:
+    """A model is often sure of a wrong label for an inverted image, so its entropy is no guide."""
+    if (usual := manifest.background) is None:
+        return []
+    other: Background = "light" if usual == "dark" else "dark"
+    if not (rows := np.flatnonzero(has_background(images, other))).size:
+        return []
+    subject = (
+        some(names[row] for row in rows.tolist()) if names else f"example {some(rows.tolist())}"
+    )
+    return [
+        f"An image looks inverted ({subject}): it is {usual} on {other}, and the training images "
+        f"are {other} on {usual}. Its prediction is probably wrong, however sure it seems. Invert "
+        "the image, and predict again."
+    ]
 
 
 def doubts_about_scale(values: NDArray[Any], manifest: Manifest) -> list[str]:

@@ -13,9 +13,9 @@ from torch import nn
 
 from bnode.data.reading.context import Reading
 from bnode.data.reading.local_files import as_paths, link_files
-from bnode.data.reading.wanted import Precedent
 from bnode.data.uploads.options import Options
 from bnode.posterior.contents import Contents, read_contents
+from bnode.posterior.custom_layers import lost_buffer_warnings
 from bnode.posterior.draw_model import DrawModel
 from bnode.posterior.ensemble import Choice, Ensemble
 from bnode.posterior.inputs import Prepared, prepare_inputs
@@ -84,6 +84,8 @@ class Posterior:
             raise IndexError(f"There is no draw {draw}: the file holds {count}, counted from 0.")
         chosen = self._choose(Choice([chain], draw % count, draw % count + 1))
         (weights,) = chosen
+        for warning in lost_buffer_warnings(chosen.spec, chosen.manifest):
+            warnings.warn(warning, stacklevel=2)
         return DrawModel.of_draw(chosen.spec, chosen.manifest, weights)
 
     def _choose(self, choice: Choice) -> Ensemble:
@@ -101,7 +103,7 @@ class Posterior:
             raise SpecError.from_validation(error, options) from None
         with TemporaryDirectory() as folder:
             files, reading = link_files(paths, Path(folder)), Reading(checked, Path(folder))
-            return prepare_files(files, reading, manifest, Precedent())
+            return prepare_files(files, reading, manifest)
 
 
 def load(path: str | os.PathLike[str]) -> Posterior | SeriesPosterior:

@@ -1,10 +1,13 @@
 """What, beside the spec, it takes to make sense of a job's draws."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from bnode.data.backgrounds import Background
+from bnode.data.catalog import Catalog
+from bnode.data.reading.wanted import Precedent
 from bnode.spec.dataset import Label, Scaling, Shape
 from bnode.spec.series.dataset import Course
 
@@ -42,6 +45,12 @@ class Manifest(DrawLayout):
     """For a regression."""
     input_names: tuple[str, ...] | None = None
     """For a table: what each input feature is."""
+    buffers: tuple[str, ...] = ()
+    """Those of `parameters` that are custom layers' buffers, and not weights. They come last."""
+    background: Background | None = None
+    """That of nearly all the training images, if they have one in common."""
+    precedent: Precedent | None = None
+    """How the training data was read, and so how new files are."""
 
     @property
     def output_size(self) -> int:
@@ -57,10 +66,18 @@ class SeriesManifest(DrawLayout):
 
 
 AnyManifest = Manifest | SeriesManifest
+Described = TypeVar("Described", bound=AnyManifest)
 
 
 def read_manifest(document: dict[str, Any]) -> AnyManifest:
     return (SeriesManifest if "series" in document else Manifest).model_validate(document)
+
+
+def with_precedent(manifest: Described, catalog: Catalog, dataset: str) -> Described:
+    """Adds to a network's manifest how its training data was read, unless it already says."""
+    if not isinstance(manifest, Manifest) or manifest.precedent:
+        return manifest
+    return manifest.model_copy(update={"precedent": catalog.precedent(dataset)})
 
 
 def of_network(manifest: AnyManifest) -> Manifest:

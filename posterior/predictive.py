@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bnode.data.arrays import DataError
+from bnode.posterior.custom_layers import lost_buffer_warnings
 from bnode.posterior.drawn_network import DrawnNetwork
 from bnode.posterior.ensemble import Ensemble
 from bnode.posterior.inputs import Prepared
@@ -64,7 +65,11 @@ def predict(
     }
     fields |= {
         "draws": count,
-        "warnings": [*draws.warnings, *examples.doubts],
+        "warnings": [
+            *draws.warnings,
+            *lost_buffer_warnings(draws.spec, manifest),
+            *examples.doubts,
+        ],
         "guesses": list(examples.guesses),
         "names": examples.names,
     }

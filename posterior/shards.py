@@ -45,6 +45,11 @@ class Shard:
         stop = min(draws.stop - self.first_draw, len(self.steps))
         return range(start if start >= 0 else start % draws.step, stop, draws.step)
 
+    def has_layout(self, manifest: DrawLayout) -> bool:
+        """Whether it is of the very size that draws with this layout give."""
+        values = manifest.chains * len(self.steps) * manifest.parameter_count
+        return self.size_bytes == len(_header(manifest, self.steps)) + VALUE_BYTES * values
+
     def locate(
         self, manifest: DrawLayout, columns: range, chain: int, indices: range
     ) -> Iterator[range]:
@@ -102,8 +107,7 @@ def encode_shard(
     allocate: Callable[[int], bytearray | memoryview] = bytearray,
 ) -> Encoded:
     """`draws` are shaped [chain, draw, flat]. `allocate` gives so many bytes for the content."""
-    shapes = {name: (*draws.shape[:2], *shape) for name, shape in manifest.parameters.items()}
-    header = safetensors_header(shapes, SHARD_FORMAT | {"steps": json.dumps(steps)})
+    header = _header(manifest, steps)
     content = memoryview(allocate(len(header) + VALUE_BYTES * draws.size))
     position = len(header)
     content[:position] = header
@@ -112,6 +116,12 @@ def encode_shard(
         np.frombuffer(content, "<f4", values.size, position).reshape(values.shape)[:] = values
         position += VALUE_BYTES * values.size
     return Encoded(steps, content)
+
+
+def _header(manifest: DrawLayout, steps: Sequence[int]) -> bytes:
+    leading = manifest.chains, len(steps)
+    shapes = {name: (*leading, *shape) for name, shape in manifest.parameters.items()}
+    return safetensors_header(shapes, SHARD_FORMAT | {"steps": json.dumps(list(steps))})
 
 
 def write_shard(

@@ -14,10 +14,18 @@ from bnode.data.reading.context import Entry, Reading
 from bnode.data.reading.wanted import Precedent, Wanted, column_of
 from bnode.data.splits import split_indices
 from bnode.data.uploads.description import CELLS_FILE, Description, Table
-from bnode.posterior.inputs import Prepared, doubts_about_scale, prepare_inputs
+from bnode.posterior.inputs import (
+    Prepared,
+    doubts_about_background,
+    doubts_about_scale,
+    prepare_inputs,
+)
 from bnode.posterior.manifest import Manifest
 from bnode.spec.dataset import Data
 from bnode.spec.job import JobSpec
+
+WHITE = 255
+"""The value of a white pixel, as image files are read."""
 
 CheckCount = Callable[[int], None]
 
@@ -26,16 +34,20 @@ def prepare_files(
     files: Sequence[Entry],
     reading: Reading,
     manifest: Manifest,
-    precedent: Precedent,
     check_count: CheckCount = lambda _: None,
 ) -> Prepared:
     # Not at the top: the parsers are slow to import, and set Pillow's limits.
     from bnode.data.unlabelled import read_files
 
     described = manifest.input_shape, manifest.input_names
+    precedent = manifest.precedent or Precedent()
     wanted = Wanted(*described, precedent, check_count, manifest.scaling.float_type)
     inputs, names = read_files(files, reading, wanted)
-    return replace(prepare_inputs(inputs, manifest), names=names, guesses=reading.guesses)
+    low, high = manifest.input_range
+    if names and isinstance(inputs, np.ndarray) and low >= 0 and 0.5 < high <= 1:  # Image files.
+        inputs /= WHITE
+        reading.guess(f"Pixels are divided by {WHITE}, as the training images run from 0 to 1.")
+    return replace(prepare_inputs(inputs, manifest, names=names), guesses=reading.guesses)
 
 
 def prepare_dataset(
@@ -71,15 +83,9 @@ def prepare_dataset(
             )
         rows = _choose_split(name, split, splits or loaded.splits, check_count)
         inputs = loaded.examples.take(rows).inputs
-        prepared = Prepared(inputs, doubts_about_scale(next(chunks(inputs)), manifest))
+        doubts = doubts_about_scale(next(chunks(inputs)), manifest)
+        prepared = Prepared(inputs, doubts or doubts_about_background(inputs, manifest))
     return replace(prepared, names=[f"{name}[{row}]" for row in rows])
-
-
-def find_precedent(catalog: Catalog, dataset: str) -> Precedent:
-    if dataset in BUILT_IN:
-        return Precedent(whole_pixels=True)
-    folder = catalog.uploads.find(dataset)
-    return Precedent.of_upload(Description.read(folder)) if folder else Precedent()
 
 
 def _choose_split(

@@ -11,6 +11,8 @@ from dataclasses import asdict
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from bnode.data.catalog import Catalog
+from bnode.posterior.manifest import with_precedent
 from bnode.posterior.shards import Shard
 from bnode.service.checkpoint_files import delete_checkpoint, write_checkpoint
 from bnode.service.database import draws, jobs
@@ -77,9 +79,11 @@ class Recorder:
         logger.info("Engine: %s", setup.engine_reason or "none, as the model has no ODE block")
         logger.info("Sampler: %s", setup.spec.sampler)
         logger.info("Environment: %s", setup.environment)
+        catalog = Catalog(self._settings.data_folder, self._settings.uploads_folder)
+        manifest = with_precedent(setup.manifest, catalog, setup.spec.data.dataset)
         with self.job() as (_, job):
             job.spec = setup.spec.model_dump(mode="json")
-            job.manifest, job.environment = setup.manifest.model_dump(), setup.environment
+            job.manifest, job.environment = manifest.model_dump(), setup.environment
             job.engine, job.engine_reason = setup.engine, setup.engine_reason
 
     def warn(self, message: str) -> None:

@@ -9,6 +9,7 @@ import torch
 
 from bnode.data.arrays import Examples
 from bnode.data.splits import Splits
+from bnode.posterior.custom_layers import mode_dependent_places
 from bnode.posterior.diagnosing.absurdity import find_absurd_draws
 from bnode.posterior.diagnosing.mixing import measure_mixing, measure_temperature
 from bnode.posterior.diagnosing.tolerance import check_tolerance
@@ -131,6 +132,10 @@ def assess(
         "the check of single draws",
         lambda: find_absurd_draws(draws, fitted, labels, budget.searched_bytes),
     )
+    mode_dependent = attempt(
+        "the check of custom layers",
+        lambda: mode_dependent_places(spec, draws.drawn.network, fitted.inputs),
+    )
     diagnostics = Diagnostics(
         mixing=mixing,
         kinetic_temperature=temperature,
@@ -150,6 +155,7 @@ def assess(
         circumstances.divergences,
         budget.final,
         training_scores=fallback.scores.get("train"),
+        mode_dependent_places=mode_dependent or (),
     )
     return Evaluation(
         final=budget.final,

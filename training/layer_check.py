@@ -37,7 +37,7 @@ def examples_of(layer_type: str) -> Iterator[tuple[Layer, Shape]]:
 
 def disagreement(layer: Layer, shape: Shape, device: torch.device) -> float:
     """The largest relative error of the output and of any gradient. NaN if one is not finite."""
-    network = Network([layer], shape, Scaling.none(shape[0]))
+    network = Network([layer], shape, Scaling.none(shape[0])).eval()
     reference = copy.deepcopy(network).double()
     generator = torch.Generator().manual_seed(0)
     inputs = torch.randn(BATCH, *shape, generator=generator)

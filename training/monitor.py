@@ -40,6 +40,7 @@ class Monitor:
             return
         inputs, labels = self._validation
         size = BATCHES_AT_ONCE * self._spec.data.batch_size
+        self._network.eval()
         try:
             with on_work_stream(self._network.gain.device):
                 outputs = outputs_in_batches(self._fused, inputs, size)
@@ -48,6 +49,8 @@ class Monitor:
             self._warn(f"Some validation metrics are null, as a solve in {error.layer} failed.")
         else:
             self._scores[step] = -predicted.log_density(labels).mean(), _headline(predicted, labels)
+        finally:
+            self._network.train()
 
     def collect(self, steps: range) -> Columns:
         """NaN at the steps that were not scored."""

@@ -60,11 +60,12 @@ class Outbox:
         self._good_step = self._last_sent_step = 0
         self._spoilt_after = math.inf
 
-    def stage(self, step: int, positions: Sequence[Tensor]) -> None:
+    def stage(self, step: int, draws: Sequence[Tensor]) -> None:
+        """Takes each chain's flat draw, less any buffers at its end that the manifest lacks."""
         if not self._staged_steps:
             self._streams.current_stream().wait_stream(self._side_stream)
-        for row, position in zip(self._staging[len(self._staged_steps)], positions, strict=True):
-            row.copy_(position)
+        for row, draw in zip(self._staging[len(self._staged_steps)], draws, strict=True):
+            row.copy_(draw[: len(row)])
         self._staged_steps.append(step)
 
     def release(self, last_applied_step: int) -> None:

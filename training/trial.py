@@ -7,10 +7,12 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from bnode.models.buffers import Buffers
 from bnode.models.fused.network import FusedNetwork, Stage
 from bnode.models.network import Network, place_in_spec
+from bnode.posterior.custom_layers import custom_places, is_rebuilt_by_a_draw
 from bnode.solvers import SolverError
-from bnode.spec.dataset import DatasetInfo, Scaling
+from bnode.spec.dataset import DatasetInfo, Scaling, Shape
 from bnode.spec.job import JobSpec
 from bnode.training.environment import choose_engines
 from bnode.training.failures import JobError
@@ -24,7 +26,7 @@ def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> Non
     targets = None if dataset.classes else Scaling.none(dataset.target_size)
     with _blaming(spec, ["building the model"]):
         network = Network.of_job(spec, shape, Scaling.none(shape[0]), targets).to(device)
-        fused = FusedNetwork(network)
+        fused, buffer_shapes = FusedNetwork(network), Buffers(network).shapes()
     running = _watch_layers(spec, dataset, network)
     _watch_stages(fused, running)
     generator = torch.Generator(device).manual_seed(0)
@@ -39,8 +41,27 @@ def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> Non
                 raise JobError(
                     f"{place_in_spec(name)} gets no gradient: use it, or make it a buffer."
                 )
+        if places := custom_places(spec, shape):
+            running.append("eval mode")
+            _check_shapes(buffer_shapes, Buffers(network).shapes())
+            rebuilt = Network.of_job(spec, shape, Scaling.none(shape[0]), targets, seed=1)
+            if not is_rebuilt_by_a_draw(network, rebuilt.to(device), inputs):
+                raise JobError(
+                    f"The custom layer at {' or '.join(places)} has random or changing state that "
+                    "a draw cannot hold, so its predictions would be wrong. Keep that state in "
+                    "buffers, registered when the module is built, whose values fit in float32."
+                )
         if device.type == "cuda":
             torch.cuda.synchronize(device)
+
+
+def _check_shapes(built: dict[str, Shape], found: dict[str, Shape]) -> None:
+    for name, shape in built.items():
+        if found.get(name) != shape:
+            raise JobError(
+                f"The buffer {place_in_spec(name)} changes its shape, so it cannot be stored with "
+                "the draws: give it its final shape when the module is built."
+            )
 
 
 def _watch_layers(spec: JobSpec, dataset: DatasetInfo, network: Network) -> list[str]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
+from pydantic import PlainSerializer
 
 from bnode.data.tables.notations import DECIMAL_COMMA_GUESS
 from bnode.data.uploads.description import Arrays, Description
@@ -16,7 +17,7 @@ from bnode.spec.dataset import Shape
 class Precedent:
     """How the training data was read. It settles what a new file leaves open."""
 
-    options: Options = field(default_factory=Options)
+    options: Annotated[Options, PlainSerializer(Options.given)] = field(default_factory=Options)
     whole_pixels: bool = False
 
     @classmethod

@@ -28,6 +28,7 @@ def find_absurd_draws(
     A chain can blow up and recover between two chosen draws. So up to `searched_bytes` of the
     stored draws are read too, and each chain's draw with the largest weight is tried as well.
     """
+    constant: float | NDArray[Any]
     if classes := draws.manifest.classes:
         constant = max(blind_nll(training_labels, fitted.labels, len(classes)), math.log(2))
     else:
@@ -67,10 +68,11 @@ def _largest_draws(draws: ChosenDraws, searched_bytes: int) -> Iterator[tuple[in
     if min(affordable, stored.count) <= len(draws.indices):
         return
     indices = range(0, stored.count, math.ceil(stored.count / affordable))
+    weights = manifest.parameters.keys() - manifest.buffers
 
     def largest_weight(indexed: tuple[int, Draw]) -> float:
         draws.raise_if_stopped()
-        return max(float(np.abs(values).max(initial=0)) for values in indexed[1].values())
+        return max(float(np.abs(indexed[1][name]).max(initial=0)) for name in weights)
 
     for chain in range(manifest.chains):
         indexed = zip(indices, stored.read(indices, [chain]), strict=True)

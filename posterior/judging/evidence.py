@@ -19,6 +19,8 @@ class Evidence:
     final: bool
     training_scores: Scores | None = None
     """Of some training examples, if no held-out split was scored."""
+    mode_dependent_places: Sequence[str] = ()
+    """Those of the custom layers, if some of them act otherwise in sampling than in predicting."""
 
     @property
     def split(self) -> str | None:

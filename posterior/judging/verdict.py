@@ -21,11 +21,22 @@ SUMMARIES = {
 
 
 def judge(evidence: Evidence) -> Verdict:
-    sources = (fit_findings, convergence_findings, fidelity_findings)
+    sources = (fit_findings, convergence_findings, fidelity_findings, _custom_layers)
     findings = [finding for source in sources for finding in source(evidence)]
     return conclude(
         [*findings, *gaps(evidence.diagnostics, evidence.final)], describe_fit(evidence)
     )
+
+
+def _custom_layers(evidence: Evidence) -> Iterator[Finding]:
+    if places := evidence.mode_dependent_places:
+        yield Finding(
+            code="training_mode",
+            status=Status.CONVERGED_WITH_CAVEATS,
+            message=f"The custom layer at {' or '.join(places)} is random, or acts otherwise while "
+            "sampling than while predicting, so the target is not the exact posterior.",
+            advice="For the exact posterior, remove its dropout, noise or batch norm.",
+        )
 
 
 def conclude(findings: list[Finding], fit: str) -> Verdict:

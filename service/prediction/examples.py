@@ -14,14 +14,13 @@ from pydantic import ValidationError
 
 from bnode.data.arrays import DataError
 from bnode.data.reading.context import Reading
-from bnode.data.reading.wanted import Precedent
 from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.raw import RawArray
 from bnode.posterior.ensemble import Ensemble
 from bnode.posterior.inputs import Prepared, prepare_inputs
-from bnode.posterior.sources import find_precedent, prepare_dataset, prepare_files
+from bnode.posterior.sources import prepare_dataset, prepare_files
 from bnode.service.prediction import limits
-from bnode.service.prediction.task import BODY_FILE, JobDraws, RefusedError, Task
+from bnode.service.prediction.task import BODY_FILE, RefusedError, Task
 from bnode.spec.document import parse_json
 from bnode.spec.section import FieldError, Section, SpecError
 
@@ -52,11 +51,8 @@ def read_examples(task: Task, draws: Ensemble, folder: Path) -> Prepared:
 
     if task.files:
         with blaming("file"), TemporaryDirectory(dir=folder) as unpacked:
-            # A download may come from another home, where the same name meant other data.
-            is_ours, dataset = isinstance(task.draws, JobDraws), draws.spec.data.dataset
-            precedent = find_precedent(task.catalog, dataset) if is_ours else Precedent()
             reading = Reading(task.files.options, Path(unpacked), [], limits.UNPACKED_BYTES)
-            return prepare_files(task.files.entries, reading, manifest, precedent, check_count)
+            return prepare_files(task.files.entries, reading, manifest, check_count)
     with blaming("body"):
         body = _read_body(folder / BODY_FILE)
     if body.dataset is None:

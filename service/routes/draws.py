@@ -1,11 +1,13 @@
 """The draws that a request selects from a job."""
 
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Annotated
 
 from fastapi import HTTPException
 from pydantic import Field
 
+from bnode.posterior.manifest import with_precedent
 from bnode.posterior.stored_draws import StoredDraws
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
@@ -38,4 +40,5 @@ def select_draws(service: Service, job: Job, query: DrawsQuery) -> tuple[StoredD
     if not (draws := range(stored.count)[query.start : query.stop : query.thin]):
         message = f"This selects no draw: start must be below stop, and below {stored.count}."
         raise InvalidRequestError("start", message)
-    return stored, draws
+    manifest = with_precedent(stored.manifest, service.catalog, job.spec["data"]["dataset"])
+    return replace(stored, manifest=manifest), draws

@@ -18,6 +18,8 @@ from tests.written_job import ARRAYS, MANIFEST, METRICS, THIN, written_job
 SELECTION = {"chain": "2,0", "start": 3, "stop": 45, "thin": 4}
 CHAINS, DRAWS = [0, 2], np.arange(3, 45, 4)
 
+OF_THE_DIGITS = {"options": {}, "whole_pixels": True}
+
 
 @pytest.fixture
 def job(server):
@@ -43,9 +45,9 @@ def test_numpy_opens_a_selection_with_its_metadata(server, job):
         np.testing.assert_array_equal(array, ARRAYS[name][CHAINS][:, DRAWS], strict=True)
     assert metadata == {
         "format": "bnode-posterior",
-        "format_version": 1,
+        "format_version": 3,
         "spec": server.client.job(job.id)["spec"],
-        "manifest": MANIFEST.model_dump(mode="json"),
+        "manifest": MANIFEST.model_dump(mode="json") | {"precedent": OF_THE_DIGITS},
         "chains": CHAINS,
         "steps": (THIN * (DRAWS + 1)).tolist(),
         "warnings": ["The temperature is not 1: é"],
@@ -68,7 +70,7 @@ def test_xarray_opens_a_selection_with_its_metrics_and_metadata(server, job, tmp
         for name, rows in METRICS.items():
             np.testing.assert_array_equal(statistics[name], rows[CHAINS][:, steps - 1])
         for described in (tree.attrs, posterior.attrs):
-            assert (described["format"], described["format_version"]) == ("bnode-posterior", "1")
+            assert (described["format"], described["format_version"]) == ("bnode-posterior", "3")
             assert json.loads(described["spec"]) == server.client.job(job.id)["spec"]
             assert json.loads(described["manifest"])["classes"] == ["é", "猫"]
             assert json.loads(described["warnings"]) == ["The temperature is not 1: é"]

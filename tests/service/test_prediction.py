@@ -89,7 +89,7 @@ def test_a_tables_rows_mean_the_same_as_records_a_file_or_another_upload(server,
             {"files": {"file": ("new.csv", new.read_bytes())}},
         )
     ]
-    answers.append(draws.predict(new, level=0.5, options={"decimal": ","}).document())
+    answers.append(draws.predict(new, level=0.5).document())
     for name in names:
         server.client.delete_dataset(name)
     close(answers[0], expected.document())
