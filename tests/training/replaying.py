@@ -29,7 +29,7 @@ class Recording(TorchDispatchMode):
         for operation, arguments, options, recorded in self._calls:
             results = operation(*arguments, **options)
             for place, value in zip(tree_leaves(recorded), tree_leaves(results), strict=True):
-                if place is not None and place.data_ptr() != value.data_ptr():
+                if isinstance(place, torch.Tensor) and place.data_ptr() != value.data_ptr():
                     place.copy_(value)
 
 
