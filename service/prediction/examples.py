@@ -19,6 +19,7 @@ from bnode.data.uploads.raw import RawArray
 from bnode.posterior.ensemble import Ensemble
 from bnode.posterior.inputs import Prepared, prepare_inputs
 from bnode.posterior.sources import prepare_dataset, prepare_files
+from bnode.service.json_size import measure_json
 from bnode.service.prediction import limits
 from bnode.service.prediction.task import BODY_FILE, RefusedError, Task
 from bnode.spec.document import parse_json
@@ -54,9 +55,11 @@ def read_examples(task: Task, draws: Ensemble, folder: Path) -> Prepared:
             reading = Reading(task.files.options, Path(unpacked), [], limits.UNPACKED_BYTES)
             return prepare_files(task.files.entries, reading, manifest, check_count)
     with blaming("body"):
-        body = _read_body(folder / BODY_FILE)
+        body = _read_body(folder / BODY_FILE, math.prod(manifest.input_shape))
     if body.dataset is None:
         with blaming("inputs"):
+            if isinstance(body.inputs, list) and any(isinstance(row, dict) for row in body.inputs):
+                check_count(len(body.inputs))  # Records are about to be filled out into columns.
             return prepare_inputs(body.inputs, manifest, check_count)
     with blaming("dataset"):
         return prepare_dataset(
@@ -76,13 +79,17 @@ def blaming(field: str) -> Iterator[None]:
         raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, str(error), field) from None
 
 
-def _read_body(path: Path) -> Body:
+def _read_body(path: Path, values_per_example: int) -> Body:
     with path.open("rb") as file:
         if file.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX):
             return Body(inputs=_read_array(path))
     limits.JSON_BYTES.check(path.stat().st_size, "The body")
+    size = measure_json(text := path.read_bytes())
+    if size.longest > values_per_example:  # No list within one example is that long.
+        limits.EXAMPLES.check(size.longest, f"With a list of {size.longest:,}, the request")
+    limits.JSON_COMPOUNDS.check(size.compounds, "The body")
     try:
-        document = parse_json(path.read_bytes())
+        document = parse_json(text)
     except (ValueError, RecursionError) as error:
         raise DataError(f"This is not valid JSON ({error}). {HOW}") from None
     if not isinstance(document, dict):
@@ -107,4 +114,6 @@ def _read_array(path: Path) -> Any:
     if array.dtype.kind not in "biuf":
         raise DataError(f"The array holds {array.dtype}: send real numbers.")
     limits.INPUT_VALUES.check(math.prod(array.shape), "The array")
+    if len(array.shape) > 1:
+        limits.EXAMPLES.check(array.shape[0], f"With {array.shape[0]:,} examples, the array")
     return np.load(path, allow_pickle=False)

@@ -2,9 +2,12 @@
 
 import json
 import tracemalloc
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +19,7 @@ from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.options import Options
 from bnode.service import json_size
 from bnode.service.json_size import JsonSize, measure_json
+from bnode.service.prediction.examples import read_examples
 from bnode.service.prediction.series import answer_series
 from bnode.service.prediction.task import BODY_FILE, RefusedError
 from tests.serving import SMALL_JOB
@@ -25,6 +29,13 @@ DOCUMENTS = st.recursive(
     st.none() | st.floats() | TEXTS, lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner)
 )
 TASK = SimpleNamespace(files=None, per_draw=False)
+
+
+class Draws(list):
+    """All that reading a body needs of a posterior, for a table of 2,000 features."""
+
+    names = tuple(f"x{number}" for number in range(2000))
+    manifest = SimpleNamespace(input_shape=(2000,), input_names=names, classes=None, output_size=1)
 
 
 def counted(node):
@@ -67,6 +78,33 @@ def refusal_and_peak_bytes(read, error_type=RefusedError):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [
+        (lambda: repeated(b"[1,2]", 10**7), "100,000 examples"),
+        (lambda: b'{"x0":' + repeated(b"1.5", 10**7) + b"}", "100,000 examples"),
+        (lambda: repeated(repeated(b"[]", 100), 10**5), "8,000,000 lists"),
+        (
+            lambda: json.dumps([dict.fromkeys(Draws.names, 1)] + [{}] * 99_999).encode(),
+            "input values",
+        ),
+    ],
+    ids=["rows", "a column", "nested lists", "sparse records"],
+)
+def test_too_many_inputs_are_refused_in_little_memory(tmp_path, inputs, words):
+    (tmp_path / BODY_FILE).write_bytes(b'{"inputs":' + inputs() + b"}")
+    error, peak_bytes = refusal_and_peak_bytes(lambda: read_examples(TASK, Draws(), tmp_path))
+    assert (error.refusal.status, words in error.refusal.message) == (413, True)
+    assert peak_bytes < 100e6
+
+
+def test_an_array_of_too_many_examples_is_not_loaded(tmp_path):
+    with (tmp_path / BODY_FILE).open("wb") as file:
+        np.save(file, np.zeros((10**7, 2), np.uint8))
+    error, peak_bytes = refusal_and_peak_bytes(lambda: read_examples(TASK, Draws(), tmp_path))
+    assert (error.refusal.status, peak_bytes < 1e6) == (413, True)
+
+
 def test_a_forecast_of_too_many_values_is_refused_in_little_memory(tmp_path):
     (tmp_path / BODY_FILE).write_bytes(b'{"times":' + repeated(b"1.5", 10**7) + b"}")
     error, peak_bytes = refusal_and_peak_bytes(lambda: answer_series(TASK, None, tmp_path, None))
@@ -81,6 +119,21 @@ def test_a_table_of_too_many_columns_is_refused_at_its_first_row(tmp_path):
         lambda: Grid(delimited._sheet(Entry(path.name, path), reading), reading), LimitError
     )
     assert ("100,000 columns" in str(error), peak_bytes < 100e6) == (True, True)
+
+
+def test_the_server_refuses_ten_million_rows_and_its_predictor_stays_small(server, finished_job):
+    body = b'{"inputs":' + repeated(b"[1,2]", 10**7) + b"}"
+    path = f"/v1/jobs/{finished_job['id']}/predict"
+    assert server.http.post(path, json={"inputs": []}).status_code == 422
+    children = psutil.Process(server.process.pid).children()
+    (predictor,) = (each for each in children if "prediction" in " ".join(each.cmdline()))
+    before = peak_resident_bytes(predictor.pid)
+    assert server.http.post(path, content=body).status_code == 413
+    assert peak_resident_bytes(predictor.pid) - before < 200e6
+
+
+def peak_resident_bytes(pid):
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def test_a_spec_of_too_many_values_is_refused_before_each_is_found_wrong(server):
