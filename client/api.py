@@ -243,7 +243,7 @@ class Client:
     def download(
         self,
         job_id: str,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | None = None,
         *,
         chains: Sequence[int] | None = None,
         start: int | None = None,
@@ -256,12 +256,17 @@ class Client:
 
         `path` changes only once all have come and match the server's SHA-256. A download that is
         interrupted goes on where it stopped, in this call or a later one, with the draws that the
-        job had when it began.
+        job had when it began. Without `path` the file is `JOB_ID.safetensors`, and a different
+        file of that name is an error, never replaced.
         """
         query = _query(chain=chains, start=start, stop=stop, thin=thin, parameters=parameters)
-        route, target = _path(job_id), Path(path)
+        route = _path(job_id)
+        target = Path(f"{self.job(job_id)['id']}.safetensors" if path is None else path)
         suffix = format_suffix(target)
-        with partial_file(target) as partial, byte_bar(progress_screen(progress)) as show:
+        with (
+            partial_file(target, replace=path is not None) as partial,
+            byte_bar(progress_screen(progress)) as show,
+        ):
             return Download(self._transport, route, suffix, query, partial, show).run()
 
     def upload(

@@ -68,6 +68,8 @@ class Download:
             before = self.partial.size
             try:
                 snapshot = self._noted() or self._begin(self._draws() if fresh_starts else draws)
+                if saved := self.partial.already_saved(snapshot.sha256):
+                    return saved
                 before = self.partial.size
                 self._fetch(snapshot)
                 self._verify(snapshot)

@@ -1,6 +1,7 @@
 """A file that takes its name only once it is whole."""
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,8 +17,8 @@ NAME_BYTES = 230
 class PartialFile:
     """The bytes so far, and a note of what they are the start of. Both outlast the process."""
 
-    def __init__(self, target: Path, path: Path, file: BinaryIO) -> None:
-        self.file, self.path, self._target = file, path, target
+    def __init__(self, target: Path, path: Path, file: BinaryIO, *, replace: bool) -> None:
+        self.file, self.path, self._target, self._replace = file, path, target, replace
         self._note_path = path.with_name(f"{path.name}.json")
 
     @property
@@ -37,8 +38,25 @@ class PartialFile:
     def finish(self) -> Path:
         self.file.flush()
         os.fsync(self.file.fileno())
+        if not self._replace and os.path.lexists(self._target):
+            raise self._name_is_taken()
         self._note_path.unlink(missing_ok=True)
         return self.path.replace(self._target)
+
+    def already_saved(self, sha256: str) -> Path | None:
+        """For a target that must not be replaced: the target, if it has these very bytes."""
+        if self._replace or not os.path.lexists(self._target):
+            return None
+        with self._target.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                raise self._name_is_taken()
+        return self._target
+
+    def _name_is_taken(self) -> ClientError:
+        return ClientError(
+            f"{self._target} exists, and holds something else than this download: name another "
+            "file, or name that one to replace it (--output, or the path in Python)."
+        )
 
     def drop_if_useless(self) -> None:
         if _is_at(self.file, self.path) and not (self.path.stat().st_size and self.note()):
@@ -47,7 +65,7 @@ class PartialFile:
 
 
 @contextmanager
-def partial_file(target: Path) -> Iterator[PartialFile]:
+def partial_file(target: Path, *, replace: bool = True) -> Iterator[PartialFile]:
     """Waits for any other process that is saving to `target`."""
     name = os.fsencode(target.name)[:NAME_BYTES].decode(errors="ignore")
     path = target.parent / f"{name}.bnode-partial"
@@ -55,7 +73,7 @@ def partial_file(target: Path) -> Iterator[PartialFile]:
         if target.is_dir():
             raise ClientError(f"Cannot save {target}, which is a folder: name a file.")
         with _locked(path) as file:
-            partial = PartialFile(target, path, file)
+            partial = PartialFile(target, path, file, replace=replace)
             try:
                 yield partial
             finally:

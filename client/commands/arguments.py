@@ -22,6 +22,6 @@ Output = Annotated[
         "--output",
         "-o",
         dir_okay=False,
-        help="Ending in .safetensors, .npz or .nc. Default: JOB_ID.safetensors.",
+        help="Ending in .safetensors, .npz or .nc. Default: JOB_ID.safetensors, if that is free.",
     ),
 ]

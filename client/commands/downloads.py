@@ -30,7 +30,7 @@ def download(
     with Client() as client:
         saved = client.download(
             job_id,
-            output or f"{client.job(job_id)['id']}.safetensors",
+            output,
             chains=chain,
             start=start,
             stop=stop,

@@ -71,8 +71,7 @@ def run(spec: Spec, overrides: Overrides = None, output: Output = None, home: Ho
             display.conclude(client, job)
         finally:
             if job["draws"]:
-                path = output or f"{job_id}.safetensors"
-                display.announce_download(client.download(job_id, path, progress=True))
+                display.announce_download(client.download(job_id, output, progress=True))
 
 
 def _check_output(output: Path) -> None:
