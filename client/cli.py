@@ -16,6 +16,7 @@ from bnode.client.commands import (
     forecast,
     jobs,
     prediction,
+    recovery,
     report,
     serving,
     tokens,
@@ -30,7 +31,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (serving, jobs, report, prediction, forecast, downloads, datasets, checks, tokens):
+ABOUT_JOBS = (serving, jobs, report, prediction, forecast, downloads)
+for commands in (*ABOUT_JOBS, datasets, checks, tokens, recovery):
     app.add_typer(commands.app)
 
 

@@ -47,4 +47,7 @@ def _kinetic_temperatures(session: Session, job: Job, stored: StoredDraws) -> Fl
         return float(metrics.read(session, job.id, chain, TEMPERATURE, range(step, step + 1))[0])
 
     chains = range(stored.manifest.chains)
-    return np.array([[reading(chain, step) for step in steps] for chain in chains])
+    readings = np.array([[reading(chain, step) for step in steps] for chain in chains])
+    # The steps of a recovered job that its database never saw have no readings.
+    recorded = ~np.isnan(readings).all(axis=0)
+    return readings[:, recorded] if recorded.any() else None

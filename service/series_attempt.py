@@ -8,6 +8,7 @@ from bnode.data.catalog import Catalog
 from bnode.data.series.observations import read_series
 from bnode.data.series.table import open_table
 from bnode.posterior.report.evaluation import SeriesEvaluation
+from bnode.service.database import reports
 from bnode.service.recorder import Recorder
 from bnode.service.settings import Settings, shard_files
 from bnode.spec.series.job import SeriesSpec
@@ -41,4 +42,4 @@ def run(
 
 def _show(recorder: Recorder, evaluation: SeriesEvaluation) -> None:
     with recorder.job() as (_, job):
-        job.evaluation = evaluation.model_dump()
+        reports.store_provisional(job, evaluation.model_dump())

@@ -14,6 +14,7 @@ from bnode.posterior.stores import LocalStore
 from bnode.service.app import create_app
 from bnode.service.dashboard.passes import OWNER
 from bnode.service.dashboard.session import issue_link
+from bnode.service.database import sqlite_checks
 from bnode.service.database.connection import Database, explain_failure
 from bnode.service.database.migrations import upgrade
 from bnode.service.devices import Hardware
@@ -28,7 +29,7 @@ from bnode.service.scheduling.ray.head import Head
 from bnode.service.scheduling.scheduler import Scheduler
 from bnode.service.settings import JOBS, Settings, StartupError
 from bnode.service.storage.housekeeping import housekeeping
-from bnode.service.storage.ownership import claim_store
+from bnode.service.storage.ownership import claim_store, notice_lost_database
 from bnode.spec.home import make_private
 
 # How long downloads in flight may take to finish at shutdown.
@@ -62,6 +63,8 @@ class Server(uvicorn.Server):
         executor = executor_for(service, spare=self._spare)
         scheduler = Scheduler(service.settings, service.database, executor, service.hardware)
         with (
+            # uvicorn would die of its SIGTERM at once, perhaps during the scheduler's commit.
+            self.capture_signals(),
             closing(service.database),
             announce(service.settings.home, self._listener, service.local_key),
             housekeeping(service.settings, service.database),
@@ -89,7 +92,8 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def open_service(settings: Settings) -> Service:
+def open_service(settings: Settings, *, recovering: bool = False) -> Service:
+    """`recovering` lets a new database take the place of one that is lost."""
     if settings.ray_address and not settings.database_url:
         raise StartupError(
             "BNODE_RAY_ADDRESS needs BNODE_DATABASE_URL too, as machines cannot share SQLite."
@@ -99,9 +103,13 @@ def open_service(settings: Settings) -> Service:
         make_private(settings.home)
         with (settings.home / "start.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Servers that start together must agree on a token.
+            if not settings.database_url:
+                if not recovering:
+                    notice_lost_database(settings)
+                sqlite_checks.prepare(settings.database_file)
             token, database = settings.ensure_token(), Database(settings)
             upgrade(database)
-            claim_store(settings, database)
+            claim_store(settings, database, recovering=recovering)
             _close_data(settings)
     except OSError as error:
         raise StartupError(

@@ -12,12 +12,13 @@ import sys
 
 from sqlalchemy.exc import DBAPIError
 
-from bnode.service.database import jobs
+from bnode.service.database import jobs, reports
 from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import State
-from bnode.service.recorder import JobTakenError, Recorder
+from bnode.service.recorder import JobTakenError
 from bnode.service.redaction import filter_stderr, printable_lines, redact
 from bnode.service.settings import Settings
+from bnode.service.storage.saving import SavingRecorder
 
 # The step loop gives up the interpreter at every launch. Until it is back, a GPU may stand idle.
 SWITCH_SECONDS = 1e-4
@@ -30,7 +31,7 @@ def main(job_id: str, attempt: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     sys.setswitchinterval(SWITCH_SECONDS)
     settings = Settings.from_environment()
-    recorder = Recorder(settings, Database(settings, patient=True), job_id, int(attempt))
+    recorder = SavingRecorder(settings, Database(settings, patient=True), job_id, int(attempt))
     signal.signal(signal.SIGTERM, lambda *_: recorder.stop())
     try:
         _work(settings, recorder)
@@ -38,7 +39,7 @@ def main(job_id: str, attempt: str) -> None:
         raise SystemExit(f"{error} This worker ends, and has stored nothing since.") from None
 
 
-def _work(settings: Settings, recorder: Recorder) -> None:
+def _work(settings: Settings, recorder: SavingRecorder) -> None:
     with recorder.job() as (session, job):
         if job.worker_pid is not None:  # A cluster that has lost its memory can start one twice.
             raise JobTakenError(f"Attempt {job.attempt} at job {job.id} has a worker already.")
@@ -51,16 +52,23 @@ def _work(settings: Settings, recorder: Recorder) -> None:
         from bnode.service import attempt
 
         try:
-            evaluation = attempt.run(job, settings, recorder)
+            evaluation = attempt.run(recorder.catch_up(), settings, recorder)
         except (JobTakenError, DBAPIError):
             raise
         except Exception as error:
             logger.exception("The attempt failed")
             failure = error
+        if evaluation:
+            with recorder.job() as (session, job):
+                reports.store_final(session, job, evaluation.model_dump())
+        # Before the job is seen to have ended, as its folder may be deleted from then on.
+        if failure:
+            recorder.save_ending(State.FAILED, redact(attempt.explain(failure)))
+        else:
+            recorder.save_ending(State.SUCCEEDED if evaluation else State.CANCELLED)
 
     with recorder.job() as (session, job):
         if evaluation:
-            job.evaluation = evaluation.model_dump()
             jobs.finish(session, job, State.SUCCEEDED)
         elif failure and attempt.outgrew_its_share(job, failure):
             job.shares_gpu = False

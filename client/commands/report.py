@@ -35,6 +35,8 @@ def report(
     screen.print(f"Job {found['id']} ({found['state']}): {found['name']}")
     if found["scope"]:
         screen.print(found["scope"]["description"])
+        if found["final"] and found["state"] != "succeeded":
+            screen.print("The job has been extended since, and this report leaves that out.")
     report_display.show_scores(screen, found, details=True)
     report_display.show_parameters(screen, found)
     report_display.show_diagnostics(screen, found)

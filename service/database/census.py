@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
@@ -42,11 +43,12 @@ def take_census(session: Session) -> Census:
 
 def _activity(session: Session, job: Job) -> Activity:
     recent = range(1, job.step + 1)[-PACE_STEPS:]
-    seconds = metrics.read(session, job.id, 0, "step_seconds", recent).sum()
-    resident = metrics.read(session, job.id, 0, "host_rss_bytes", recent)
+    seconds = metrics.read(session, job.id, 0, "step_seconds", recent)
+    resident = np.nan_to_num(metrics.read(session, job.id, 0, "host_rss_bytes", recent))
+    timed, total = np.isfinite(seconds).sum(), np.nansum(seconds)
     return Activity(
         device=str(job.device),
-        steps_per_second=len(recent) / seconds if seconds and job.step < job.total_steps else 0,
+        steps_per_second=timed / total if total and job.step < job.total_steps else 0,
         host_bytes=resident[-1] if len(resident) else 0,
         gpu_bytes=job.held_bytes,
     )

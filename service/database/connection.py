@@ -1,20 +1,31 @@
 """Transactions on the database, which the servers and their workers share."""
 
 import importlib.util
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session, sessionmaker
 
 from bnode.service.database import sqlite
 from bnode.service.settings import Settings, StartupError
 
 
+class LockedError(RuntimeError):
+    """A SQLite database cannot be read at this moment, because a writer is committing."""
+
+
 class Database:
     def __init__(self, settings: Settings, *, patient: bool = False) -> None:
         """A patient one waits for a PostgreSQL that does not answer, and another fails at once."""
+        self._readers_turn: AbstractContextManager[object] = nullcontext()
         if settings.database_url is None:
-            reader, writer = sqlite.engines(settings.database_file)
+            reader, writer, prompt_reader = sqlite.engines(settings.database_file)
+            # The threads of a process share one lock on the file. If their reads overlapped without
+            # a pause, it would never be released, and no worker could commit.
+            self._readers_turn = threading.RLock()
         elif importlib.util.find_spec("psycopg") is None:
             raise StartupError(
                 "BNODE_DATABASE_URL needs bnode's postgres extra: run pip install '.[postgres]' "
@@ -26,14 +37,33 @@ class Database:
             # Half, so that the writers whom a frozen one holds up are not taken for lost.
             silence_seconds = settings.heartbeat_seconds / 2
             reader, writer = postgres.engines(settings.database_url, silence_seconds, patient)
-        self._engine = reader
-        self.reading = sessionmaker(reader, expire_on_commit=False).begin
-        """Opens a session on a snapshot. It waits for no writer."""
+            prompt_reader = reader
+        self._engines = reader, prompt_reader
+        self._read = sessionmaker(reader, expire_on_commit=False).begin
+        self._read_promptly = sessionmaker(prompt_reader, expire_on_commit=False).begin
         self.writing = sessionmaker(writer, expire_on_commit=False).begin
         """Opens a session that is the only writer until it commits."""
 
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        """Opens a session on a snapshot. On SQLite, commits wait for it, so keep it short."""
+        with self._readers_turn, self._read() as session:
+            yield session
+
+    @contextmanager
+    def reading_at_once(self) -> Iterator[Session]:
+        """For a small read that must not wait for a commit. It raises a LockedError instead."""
+        try:
+            with self._read_promptly() as session:
+                yield session
+        except OperationalError as error:
+            if sqlite.is_locked(error):
+                raise LockedError from error
+            raise
+
     def close(self) -> None:
-        self._engine.dispose()
+        for engine in self._engines:
+            engine.dispose()
 
 
 def explain_failure(settings: Settings, error: DBAPIError) -> str:

@@ -1,5 +1,6 @@
 """A job's life: queued, running, finished, and perhaps queued again. Each is an event."""
 
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 
@@ -7,9 +8,11 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.connection import now
-from bnode.service.database.tables import FINISHED, Event, Job, State
+from bnode.service.database.tables import FINISHED, DeletedJob, Event, Job, State
 from bnode.service.redaction import redact
 from bnode.service.scheduling.admission import Admission
+
+ID = re.compile(r"[0-9a-f]{12}")
 
 
 def find(session: Session, job_id: str) -> Job | None:
@@ -51,9 +54,9 @@ def submit(session: Session, admission: Admission, request_sha256: str, key: str
         request_sha256=request_sha256,
         warnings=[],
         submitted_at=now(session),
+        **admission.columns,
     )
     job.queued_at = job.submitted_at
-    _describe(job, admission)
     session.add(job)
     session.flush()
     _enter(session, job, State.QUEUED)
@@ -63,8 +66,11 @@ def submit(session: Session, admission: Admission, request_sha256: str, key: str
 
 
 def resume(session: Session, job: Job, admission: Admission) -> None:
-    _describe(job, admission)
-    job.error = job.evaluation = job.cancel_requested_at = job.finished_at = None
+    for name, value in admission.columns.items():
+        setattr(job, name, value)
+    if job.evaluation and job.state == State.SUCCEEDED:
+        job.evaluation = job.evaluation | {"final": True}  # The first format did not say so.
+    job.error = job.cancel_requested_at = job.finished_at = None
     job.crashes, job.queued_at = 0, now(session)
     _enter(session, job, State.QUEUED)
 
@@ -113,8 +119,18 @@ def lose_worker(session: Session, job: Job, ending: str, max_retries: int) -> No
 
 def finish(session: Session, job: Job, state: State, error: str | None = None) -> None:
     if job.state not in FINISHED:
-        job.error, job.finished_at = error and redact(error), now(session)
-        _enter(session, job, state)
+        record_ending(session, job, state, error, now(session))
+
+
+def record_ending(session: Session, job: Job, state: State, error: str | None, at: float) -> None:
+    """Unlike `finish`, this also replaces an ending that a restored database is wrong about."""
+    job.error, job.finished_at = error and redact(error), at
+    _enter(session, job, state)
+
+
+def remove(session: Session, job: Job) -> None:
+    session.add(DeletedJob(id=job.id))
+    session.delete(job)
 
 
 def warn(session: Session, job: Job, message: str) -> None:
@@ -128,13 +144,6 @@ def announce_progress(session: Session, job: Job, metrics: Mapping[str, float | 
     session.execute(delete(Event).where(Event.job_id == job.id, Event.kind == "progress"))
     data = {"step": job.step, "total_steps": job.total_steps, "draws": job.draws}
     session.add(Event(job_id=job.id, kind="progress", data=data | {"metrics": dict(metrics)}))
-
-
-def _describe(job: Job, admission: Admission) -> None:
-    spec = admission.resolved.spec
-    job.name, job.spec, job.total_steps = spec.name, spec.model_dump(mode="json"), spec.run.steps
-    job.priority, job.device_request = spec.run.priority, spec.run.device
-    job.estimate_bytes, job.share_bytes = admission.needed_bytes, admission.share_bytes
 
 
 def _enter(session: Session, job: Job, state: State, reason: str | None = None) -> None:

@@ -14,15 +14,15 @@ from bnode.service.database.tables import MetricChunk, ShardRecord
 
 CHUNK_STEPS = 1024
 VALUE = np.dtype("<f8")
+MISSING = np.array(np.nan, VALUE).tobytes()
 
 Column = NDArray[np.float64]
 
 # Built once: a long metric is read in many blocks, and building costs as much as reading one.
 _CHUNKS = (
-    select(MetricChunk.data)
+    select(MetricChunk.first_step, MetricChunk.data)
     .filter_by(job_id=bindparam("job_id"), chain=bindparam("chain"), name=bindparam("name"))
     .where(MetricChunk.first_step >= bindparam("start"), MetricChunk.first_step < bindparam("stop"))
-    .order_by(MetricChunk.first_step)
 )
 
 
@@ -42,23 +42,26 @@ def write(session: Session, job_id: str, first_step: int, columns: Mapping[str, 
                     piece.astype(VALUE).tobytes(),
                     max(first_step - start, 0) * VALUE.itemsize,
                 )
-                if chunk := chunks.get((chain, name, start)):
-                    chunk.data = chunk.data[:at] + data + chunk.data[at + len(data) :]
-                else:
+                if (chunk := chunks.get((chain, name, start))) is None:
                     key = {"job_id": job_id, "chain": chain, "name": name, "first_step": start}
-                    session.add(MetricChunk(**key, data=data))
+                    session.add(chunk := MetricChunk(**key, data=b""))
+                gap = MISSING * ((at - len(chunk.data)) // VALUE.itemsize)
+                chunk.data = chunk.data[:at] + gap + data + chunk.data[at + len(data) :]
 
 
 def names(session: Session, job_id: str) -> Sequence[str]:
-    query = select(MetricChunk.name).filter_by(job_id=job_id, chain=0, first_step=1)
+    query = select(MetricChunk.name).filter_by(job_id=job_id, chain=0).distinct()
     return session.scalars(query.order_by(MetricChunk.name)).all()
 
 
 def read(session: Session, job_id: str, chain: int, name: str, steps: range) -> Column:
+    """NaN for a step that has no value, as a recovered job's earlier steps have none."""
     start = _chunk_start(steps.start)
     wanted = {"job_id": job_id, "chain": chain, "name": name, "start": start, "stop": steps.stop}
-    chunks = session.connection().execute(_CHUNKS, wanted).scalars().all()
-    values = np.frombuffer(b"".join(chunks), dtype=VALUE)
+    values = np.full(steps.start - start + len(steps) + CHUNK_STEPS, np.nan)
+    for first_step, data in session.connection().execute(_CHUNKS, wanted):
+        chunk = np.frombuffer(data, dtype=VALUE)
+        values[first_step - start :][: len(chunk)] = chunk
     return values[steps.start - start :][: len(steps)]
 
 

@@ -92,6 +92,14 @@ def _job_key() -> ForeignKey:
     return ForeignKey(Job.id, ondelete="CASCADE")
 
 
+class DeletedJob(Table):
+    """Only this record lets the sweep delete a job's folder."""
+
+    __tablename__ = "deleted_jobs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+
+
 class Event(Table):
     __tablename__ = "events"
     # Clients resume from an id, so the id of a deleted event must never come back.

@@ -34,8 +34,7 @@ class KeptReadings:
                 wanted = np.array(list(nearby))
                 window = range(int(wanted[0]), int(wanted[-1]) + 1)
                 values = metrics.read(session, self._job_id, chain, name, window)
-                padded = np.pad(values, (0, len(window) - len(values)), constant_values=np.nan)
-                found.append(padded[wanted - window.start])
+                found.append(values[wanted - window.start])
         return np.concatenate(found)
 
     def _wait_for(self, step: int) -> None:

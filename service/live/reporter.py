@@ -13,6 +13,7 @@ import sys
 import threading
 from types import TracebackType
 
+from bnode.service.database import reports
 from bnode.service.live import child_main
 from bnode.service.recorder import JobTakenError, Recorder
 from bnode.service.settings import Settings
@@ -68,7 +69,7 @@ class LiveReporter:
                 if line.endswith(b"\n"):
                     evaluation = json.loads(line)
                     with self._recorder.job() as (_, job):
-                        job.evaluation = evaluation
+                        reports.store_provisional(job, evaluation)
 
     def _start(self) -> subprocess.Popen[bytes]:
         limits = dict.fromkeys(THREAD_LIMITS, "1") | {"CUDA_VISIBLE_DEVICES": ""}

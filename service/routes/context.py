@@ -3,6 +3,7 @@
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Annotated, TypeVar
@@ -14,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from bnode.data.catalog import Catalog
 from bnode.service.database import jobs, metrics
-from bnode.service.database.connection import Database
+from bnode.service.database.connection import Database, LockedError
 from bnode.service.database.tables import Job
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.problems import InvalidRequestError
@@ -48,7 +49,7 @@ class Service:
     async def look_up(self, query: Callable[[Session], Found]) -> Found:
         """For the small, indexed reads that clients poll for.
 
-        A reader of SQLite waits for nobody, so it needs no thread. In threads, which hand over
+        A reader of SQLite needs a thread only to wait for a commit. In threads, which hand over
         Python's lock at every row, the same reads cost several times as much under load.
         """
 
@@ -56,7 +57,10 @@ class Service:
             with self.database.reading() as session:
                 return query(session)
 
-        return await run_in_threadpool(read) if self.settings.database_url else read()
+        if not self.settings.database_url:
+            with suppress(LockedError), self.database.reading_at_once() as session:
+                return query(session)
+        return await run_in_threadpool(read)
 
 
 async def _service(request: Request) -> Service:

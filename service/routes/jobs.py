@@ -95,7 +95,7 @@ def delete_job(service: TheService, job_id: str) -> None:
         job = existing_job(session, job_id)
         if job.state == State.RUNNING:
             raise HTTPException(HTTPStatus.CONFLICT, "The job is running: cancel it first.")
-        session.delete(job)
+        jobs.remove(session, job)
     try:
         for store in places(service.settings):
             store.within(job_files(job.id)).clear()

@@ -60,7 +60,7 @@ def _table(
     length = max(BLOCK_ROWS // len(chains), 1)
     for first in range(0, len(steps), length):
         block, rows = steps[first : first + length], []
-        # A transaction for each block, or a slow reader would keep the database's log growing.
+        # A transaction for each block, or a slow reader would hold up every commit.
         with service.database.reading() as session:
             for chain in chains:
                 columns = [

@@ -25,7 +25,7 @@ class Report(Part):
     state: State
     draws: int
     final: bool
-    """False while the job runs, and for good if it is cancelled or fails."""
+    """True once the job has succeeded. An extended job keeps that report until its next."""
     scope: Scope | None
     verdict: Verdict | None
     scores: dict[str, Scores | SeriesScores | dict[str, int | float]] | None

@@ -1,7 +1,7 @@
 """The memory that a job is expected to need, and the refusal of one that could never fit."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.filesize import decimal
 
@@ -34,6 +34,20 @@ class Admission(NamedTuple):
     @property
     def share_bytes(self) -> int:
         return self.limit_bytes or SHARE_FACTOR * self.estimate_bytes + SHARE_MARGIN_BYTES
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """What the job's row holds of this."""
+        spec = self.resolved.spec
+        return {
+            "name": spec.name,
+            "spec": spec.model_dump(mode="json"),
+            "total_steps": spec.run.steps,
+            "priority": spec.run.priority,
+            "device_request": spec.run.device,
+            "estimate_bytes": self.needed_bytes,
+            "share_bytes": self.share_bytes,
+        }
 
     @property
     def warnings(self) -> list[str]:

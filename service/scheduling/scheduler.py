@@ -18,6 +18,7 @@ from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import Job, State
 from bnode.service.scheduling.executor import Ended, Executor, Waiting
 from bnode.service.scheduling.inventory import Inventory
+from bnode.service.scheduling.lock_watch import LockWatch
 from bnode.service.scheduling.placement import Decision, place
 from bnode.service.settings import Settings
 
@@ -37,6 +38,8 @@ class Scheduler:
         self._settings, self._database = settings, database
         self._executor, self._hardware = executor, hardware
         self._respite_until = 0.0
+        self._lock_watch = LockWatch(database, executor, settings)
+        self._silent = Ended(f"gave no sign of life for {settings.heartbeat_seconds:g} s")
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -74,7 +77,8 @@ class Scheduler:
     def _run(self, stop: threading.Event) -> None:
         while not stop.wait(TICK_SECONDS):
             try:
-                self.tick()
+                if self._lock_watch.is_readable():
+                    self.tick()
             except OperationalError as error:
                 logger.error("The scheduler waits for the database: %s", error.orig)
                 stop.wait(RESPITE_SECONDS)
@@ -97,8 +101,12 @@ class Scheduler:
     def _supervise(self) -> None:
         with self._database.reading() as session:
             running, moment = jobs.in_state(session, State.RUNNING), now(session)
+        if any((job.id, job.attempt) in self._lock_watch.killed for job in running):
+            self._respite_until = time.monotonic() + RESPITE_SECONDS
         for job in sorted(running, key=lambda job: job.heartbeat_at):
-            if isinstance(found := self._executor.inspect(job), Waiting):
+            if (job.id, job.attempt) in self._lock_watch.killed:
+                self._give_up_on(job, self._silent)
+            elif isinstance(found := self._executor.inspect(job), Waiting):
                 self._keep_waiting(job, found.waiting_for, moment)
             elif ended := found or self._reason_to_kill(job, moment):
                 self._executor.kill(job)
@@ -122,7 +130,7 @@ class Scheduler:
         patience = self._settings.heartbeat_seconds
         if moment > job.heartbeat_at + patience and time.monotonic() > self._respite_until:
             self._respite_until = time.monotonic() + RESPITE_SECONDS
-            return Ended(f"gave no sign of life for {patience:g} s")
+            return self._silent
         return None
 
     def _give_up_on(self, attempt: Job, ended: Ended) -> None:

@@ -1,10 +1,11 @@
-"""Finds and deletes the files that no row names, and that none ever will.
+"""Deletes the files of jobs that the database records as deleted, and of attempts that it gave up.
 
-Nothing here depends on a clock or a lock. A file's name holds the attempt that wrote it, an attempt
-that is over can commit nothing, and a job's row is there before its first file and never returns.
+Nothing here depends on a clock or a lock. A file's name holds the attempt that wrote it, and an
+attempt that is over can commit nothing. The folder of a job that is unknown is kept.
 """
 
-import re
+import logging
+import math
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
@@ -13,13 +14,16 @@ from sqlalchemy.orm import Session
 
 from bnode.posterior.shards import shard_name
 from bnode.posterior.stores import LocalStore, Store
+from bnode.service.database import jobs
 from bnode.service.database.connection import Database
-from bnode.service.database.tables import Job, ShardRecord, State
+from bnode.service.database.tables import FINISHED, DeletedJob, Job, ShardRecord, State
 from bnode.service.settings import DRAWS, JOBS, Settings, job_files
+from bnode.service.storage.catching_up import adopt, adopt_ending, later_account
+from bnode.service.storage.job_file import JOB_FILE, JobFile, RecoveryError
 from bnode.service.storage.ownership import is_owned, store_record
+from bnode.service.storage.unlisted_work import WRITTEN
 
-JOB_ID = re.compile(r"[0-9a-f]{12}")
-WRITTEN = re.compile(rf"({DRAWS}/|checkpoint-)\d+-(?P<attempt>\d+)\.safetensors(\.partial)?")
+logger = logging.getLogger(__name__)
 
 
 def places(settings: Settings) -> list[Store]:
@@ -35,13 +39,24 @@ def sweep(settings: Settings, database: Database) -> Iterator[int]:
         if not is_owned(store, record):
             continue
         paths = (entry.name.partition("/") for entry in store.within(JOBS).entries())
-        for job_id, files in groupby(paths, lambda path: path[0]):
-            if JOB_ID.fullmatch(job_id) and (names := [name for *_, name in files if name]):
-                yield _sweep_job(store.within(job_files(job_id)), database, job_id, names)
+        for job_id, paths_of_job in groupby(paths, lambda path: path[0]):
+            if not jobs.ID.fullmatch(job_id):
+                continue
+            files = store.within(job_files(job_id))
+            names = [name for *_, name in paths_of_job if name]
+            with database.reading() as session:
+                deleted = session.get(DeletedJob, job_id)
+            if deleted and names:
+                files.clear()
+                yield len(names)
+            elif store == settings.store:  # Not the copies that a change of store left in the home.
+                yield _sweep_job(files, database, job_id, names)
+                if JOB_FILE not in names:
+                    _save_job_file(files, database, job_id, names)
 
 
-def orphans(session: Session, job_id: str, names: Iterable[str], last_attempt: int) -> list[str]:
-    """Those of a job's files that the attempts up to that one wrote, and did not commit."""
+def orphans(session: Session, job_id: str, names: Iterable[str], last_attempt: float) -> list[str]:
+    """Those of a job's files that the attempts up to that one wrote, and that no row lists."""
     query = select(ShardRecord.first_draw, ShardRecord.attempt).filter_by(job_id=job_id)
     named = {f"{DRAWS}/{shard_name(*row)}" for row in session.execute(query)}
     if checkpoint := session.scalar(select(Job.checkpoint).filter_by(id=job_id)):
@@ -51,13 +66,43 @@ def orphans(session: Session, job_id: str, names: Iterable[str], last_attempt: i
 
 
 def _sweep_job(files: Store, database: Database, job_id: str, names: list[str]) -> int:
-    # The files were listed first. Otherwise those of a job submitted in between would be taken.
     with database.reading() as session:
-        job = session.execute(select(Job.state, Job.attempt).filter_by(id=job_id)).first()
-        if job is not None:
-            names = orphans(session, job_id, names, job.attempt - (job.state == State.RUNNING))
-    if job is None:
-        files.clear()
-    else:
-        files.delete(names)
-    return len(names)
+        if not orphans(session, job_id, names, math.inf) or not (job := jobs.find(session, job_id)):
+            return 0
+        running = job.state == State.RUNNING
+        left = orphans(session, job_id, names, job.attempt - running)
+        listed = JobFile.of(session, job)
+    if running and not left:
+        return 0
+    try:
+        account = later_account(files, listed)
+    except RecoveryError as error:
+        logger.warning("Job %s keeps files that the database lacks. %s", job_id, error)
+        return 0
+    if account is None:
+        files.delete(left)
+        return len(left)
+    if not running:  # A running job's worker catches up before its first step.
+        _catch_up(database, job_id, listed, account)
+    return 0
+
+
+def _save_job_file(files: Store, database: Database, job_id: str, names: list[str]) -> None:
+    """For a job whose worker left none, so that it too can be recovered from its folder."""
+    with database.reading() as session:
+        job = jobs.find(session, job_id)
+        if job is None or job.state not in FINISHED or not (job.attempt and job.manifest):
+            return
+        if orphans(session, job_id, names, math.inf):  # It would declare them abandoned.
+            return
+        saved = JobFile.of(session, job)
+    saved.write(files)
+
+
+def _catch_up(database: Database, job_id: str, listed: JobFile, account: JobFile) -> None:
+    with database.writing() as session:
+        job = jobs.find(session, job_id)
+        if job and (job.state, job.attempt) == (listed.row["state"], listed.row["attempt"]):
+            adopt(session, job, account)
+            adopt_ending(session, job, account)
+            logger.warning("Job %s was behind its files, and now has %d draws.", job_id, job.draws)

@@ -1,10 +1,11 @@
 """Ties a database to its store: the database records the store's URL, and the store its owner.
 
-The first keeps a changed setting from hiding old draws. The second keeps one database from
-sweeping away another's.
+The first keeps a changed setting from hiding old draws. The second keeps two databases from
+writing to one job's folder.
 """
 
 import json
+import logging
 import secrets
 from contextlib import suppress
 from itertools import islice
@@ -14,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from bnode.posterior.shards import shard_name
 from bnode.posterior.stores import LocalStore, Store, StoreError
-from bnode.service.database import jobs
+from bnode.service.database import jobs, sqlite_checks
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import Job, ShardRecord, State, StoreRecord
 from bnode.service.settings import JOBS, Settings, StartupError, job_files, shard_files
@@ -23,10 +24,32 @@ MARK_FILE = "bnode-store.json"
 MARK_BYTES = 1024
 JOBS_NAMED = 3
 
+logger = logging.getLogger(__name__)
 
-def claim_store(settings: Settings, database: Database) -> None:
-    """Refuses a store that cannot be used, is another's, or lacks what the database lists."""
+
+def notice_lost_database(settings: Settings) -> None:
+    """Refuses to make a new SQLite file where the last one has left jobs behind."""
+    if not sqlite_checks.is_missing(path := settings.database_file):
+        return
+    lost = f"The database {path} is missing or empty, but this home has had one"
+    with suppress(StoreError):  # Claiming the store says what is wrong with it.
+        if _is_of_this_home(settings) and any(settings.store.within(JOBS).entries()):
+            raise StartupError(
+                f"{lost}, whose jobs are kept: put it or a backup back, or set BNODE_DATABASE_URL "
+                "as it was. If it is lost, `bnode recover` makes a new one from the jobs' files."
+            )
+        if any(LocalStore(settings.home / JOBS).entries()) or (settings.home / MARK_FILE).exists():
+            logger.warning("%s. A new one is made.", lost)
+
+
+def claim_store(settings: Settings, database: Database, *, recovering: bool = False) -> None:
+    """Refuses a store that cannot be used, is another's, or lacks what the database lists.
+
+    `recovering` takes it over from the database that this home had before.
+    """
     try:
+        if recovering and _is_of_this_home(settings):
+            _release_from_other_owner(settings, database)
         _claim(settings, database)
     except StoreError as error:
         setting = "BNODE_STORE_URL" if settings.store_url else "the home"
@@ -49,6 +72,18 @@ def recorded_url(settings: Settings) -> str:
     return "" if settings.store == LocalStore(settings.home) else settings.store.url
 
 
+def _is_of_this_home(settings: Settings) -> bool:
+    return bool(mark := _mark_of(LocalStore(settings.home))) and mark == _mark_of(settings.store)
+
+
+def _release_from_other_owner(settings: Settings, database: Database) -> None:
+    with database.reading() as session:
+        record = session.scalar(select(StoreRecord))
+    if record is None or not is_owned(settings.store, record):
+        for store in (settings.store, LocalStore(settings.home)):
+            store.delete([MARK_FILE])
+
+
 def _claim(settings: Settings, database: Database) -> None:
     store, url = settings.store, recorded_url(settings)
     mark = _mark_of(store)
@@ -62,7 +97,7 @@ def _claim(settings: Settings, database: Database) -> None:
         raise StartupError(
             f"The store {store.url} belongs to another database: go back to that database, or "
             f"choose another home or BNODE_STORE_URL. To hand the store over, delete its "
-            f"{MARK_FILE}; the other database's jobs are then deleted from it."
+            f"{MARK_FILE}, and `bnode recover` then brings its jobs into this database."
         )
     if not settings.abandon_draws:
         _check_nothing_is_lost(database, store, record, moved=url != record.url)

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import numpy as np
@@ -60,14 +60,17 @@ def test_servers_that_start_together_migrate_once(settings):
             assert jobs.in_state(session, State.QUEUED) == []
 
 
-def test_a_reader_keeps_its_snapshot_and_waits_for_no_writer(service, enqueue):
+def test_a_reader_keeps_its_snapshot_and_reads_while_another_writes(service, enqueue):
     enqueue()
-    with service.database.writing() as writer, service.database.reading() as reader:
+    with service.database.writing() as writer, ThreadPoolExecutor(1) as pool:
         writer.scalar(select(Job)).step = 7
         writer.flush()
-        assert reader.scalar(select(Job.step)) == 0
-        writer.commit()
-        assert reader.scalar(select(Job.step)) == 0
+        with service.database.reading() as reader:
+            assert reader.scalar(select(Job.step)) == 0
+            committed = pool.submit(writer.commit)
+            wait([committed], timeout=0.3)  # SQLite's commit waits for the reader to end.
+            assert reader.scalar(select(Job.step)) == 0
+        committed.result()
     with service.database.reading() as reader:
         assert reader.scalar(select(Job.step)) == 7
 
@@ -156,6 +159,17 @@ def test_a_stale_attempts_writes_are_refused(service, enqueue):
         stale.checkpoint_taken(9, b"")
     with present.job() as (_, job):
         assert (job.step, job.draws, job.checkpoint) == (0, 0, None)
+
+
+def test_steps_whose_metrics_were_lost_read_as_nan_and_shift_no_others(service, enqueue):
+    job_id, expected = enqueue(), np.full(3000, np.nan)
+    with service.database.writing() as session:
+        for first_step in (1030, 1040, 2999):
+            metrics.write(session, job_id, first_step, {"x": np.array([[1.0, 2.0]])})
+            expected[first_step - 1 : first_step + 1] = 1, 2
+        assert metrics.names(session, job_id) == ["x"]
+        read = metrics.read(session, job_id, 0, "x", range(1, 3001))
+    np.testing.assert_array_equal(read, expected)
 
 
 @REPEATED

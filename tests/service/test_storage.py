@@ -75,7 +75,7 @@ def test_a_lost_database_does_not_cost_the_draws(service, settings):
     WrittenJob(service).store(3)
     service.database.close()
     settings.database_file.unlink()
-    with pytest.raises(StartupError, match="belongs to another database"):
+    with pytest.raises(StartupError, match="is missing or empty"):
         start(settings)
     elsewhere = replace(settings, store_url=(settings.home / "new").as_uri())
     with closing(open_service(elsewhere).database) as database:

@@ -1,0 +1,32 @@
+"""A job's report. A final one, with the warnings that it gave, stands until the next final one."""
+
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from bnode.service.database.tables import Event, Job
+from bnode.service.redaction import redact
+from bnode.training.series.warning import is_outdated
+
+
+def store_provisional(job: Job, evaluation: dict[str, Any]) -> None:
+    if not (job.evaluation or {}).get("final"):
+        job.evaluation = evaluation
+
+
+def store_final(session: Session, job: Job, evaluation: dict[str, Any]) -> None:
+    """Withdraws the warnings that came from the report before, unless this one repeats them."""
+    withdrawn = _findings(job.evaluation or {}) - _findings(evaluation)
+    withdrawn |= {warning for warning in job.warnings if is_outdated(warning, job.total_steps)}
+    job.evaluation = evaluation
+    job.warnings = [warning for warning in job.warnings if warning not in withdrawn]
+    for event in session.scalars(select(Event).filter_by(job_id=job.id, kind="warning")).all():
+        if event.data["message"] in withdrawn:
+            session.delete(event)
+
+
+def _findings(evaluation: dict[str, Any]) -> set[str]:
+    """Each as a warning would word it. A report of the first format has none."""
+    findings = evaluation.get("verdict", {}).get("findings", ())
+    return {redact(f"{finding['message']} {finding['advice']}") for finding in findings}
