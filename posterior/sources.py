@@ -107,6 +107,8 @@ def _columns(
     columns = {}
     for name in filter(None, {column_of(feature, places) for feature in features}):
         column, values = table.columns[places[name]], cells[rows, places[name]]
+        if column.problem:
+            raise DataError(column.problem)
         if column.type == "date" or (column.type == "text" and column.values is None):
             raise DataError(f"Column {name!r} holds dates or ids, unlike in the training data.")
         if column.values:
