@@ -13,13 +13,13 @@ LOG_NOISE_SCALE = 2.0
 
 def log_prior(prior: Prior, network: nn.Module) -> Callable[[Tensor], Tensor]:
     """From the trainable weights of `network`, flat, to their log density, in float64."""
-    log_density = _log_density(prior, _flat_scales(prior, network).double())
+    log_density = _log_density(prior, prior_scales(prior, network).double())
     return lambda weights: log_density(weights.double()).sum()
 
 
 def log_prior_gradient(prior: Prior, network: nn.Module) -> Callable[[Tensor], Tensor]:
     """From the trainable weights of `network`, flat, to the gradient of their log density."""
-    scale = _flat_scales(prior, network)
+    scale = prior_scales(prior, network)
     if prior.type == "laplace":
         slope = -1 / scale
         return lambda weights: weights.sign() * slope
@@ -39,7 +39,8 @@ def _log_density(prior: Prior, scale: Tensor) -> Callable[[Tensor], Tensor]:
     return distributions.Normal(zero, scale).log_prob
 
 
-def _flat_scales(prior: Prior, network: nn.Module) -> Tensor:
+def prior_scales(prior: Prior, network: nn.Module) -> Tensor:
+    """The prior's scale for each of the trainable weights of `network`, flat."""
     trainable = (item for item in network.named_parameters() if item[1].requires_grad)
     return torch.cat([_scales(prior, name, weight) for name, weight in trainable])
 

@@ -48,8 +48,13 @@ class PSGLD:
     ) -> PreconditionedState:
         weight = state.weight * (1 - self.adaptation) + self.adaptation
         mean_square = state.mean_square.lerp(gradient.square(), self.adaptation)
-        sizes = as_size(step_size, gradient) / ((mean_square / weight).sqrt() + self.epsilon)
+        updated = PreconditionedState(state.position, mean_square, weight)
+        sizes = as_size(step_size, gradient) / self.root_mean_square(updated)
         drifted = state.position.addcmul(gradient, sizes, value=-1)
         noise = standard_normal(drifted, generator)
         position = drifted.addcmul(noise, self.target.noise_scale(sizes))
-        return PreconditionedState(position, mean_square, weight)
+        return updated._replace(position=position)
+
+    def root_mean_square(self, state: PreconditionedState) -> Tensor:
+        """ε + √v, by which each weight's step size is divided."""
+        return (state.mean_square / state.weight).sqrt() + self.epsilon

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
@@ -79,14 +80,14 @@ def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> AnyEv
         logger.info("Sampling %d steps on %d examples", spec.run.steps, len(splits.train.labels))
         with LiveReporter(settings, job.id, recorder):
             store = recorder.store.within(shard_files(job.id))
-            stored = draw_samples(spec, splits, device, store, recorder, earlier)
+            stored, widenings = draw_samples(spec, splits, device, store, recorder, earlier)
         if recorder.should_stop():
             return None
 
         phase = "scoring its draws"
         logger.info("Stored %d draws; scoring them", stored.count)
         with recorder.job() as (session, job):
-            circumstances = gather(session, job, stored, unfamiliar)
+            circumstances = replace(gather(session, job, stored, unfamiliar), widenings=widenings)
         return evaluate(spec, splits, device, stored, recorder, circumstances)
 
 

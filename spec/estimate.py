@@ -6,10 +6,13 @@ from bnode.spec.dataset import Data, DatasetInfo, Shape
 from bnode.spec.job import JobSpec
 from bnode.spec.layers import Dropout, Ode, Placed
 from bnode.spec.series.job import SeriesSpec
+from bnode.spec.tuning import GradientPlan
 
 VALUE_BYTES = 4
 # The weights, their gradient, the proposal, the noise and the sampler's own state.
 WEIGHT_COPIES = 8
+# A tuned chain's second network, its scales, its anchor and the gradient there.
+TUNING_COPIES = 4
 # The draws on their way out, and a round of streamed batches.
 FIXED_BYTES = 48 << 20
 # cuBLAS's, forward and backward, for each chain that runs beside the others.
@@ -40,16 +43,28 @@ def disk_bytes(spec: JobSpec | SeriesSpec, parameters: int) -> int:
 
 def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -> int:
     """An estimate of the metric `gpu_peak_bytes`, on a GPU that has `device_bytes`."""
-    layers = spec.model.trace(dataset.input_shape)
-    # Backward holds every layer's saved values, and two gradients of the largest.
-    largest = max(math.prod(placed.output_shape) for placed in layers)
-    per_example = math.prod(dataset.input_shape) + sum(map(_saved_values, layers)) + 2 * largest
-    weights = spec.sampler.chains * WEIGHT_COPIES * parameter_count(spec, dataset)
+    training = spec.data.split_sizes(dataset)["train"]
+    plan = plan_gradients(spec, dataset.input_shape, training)
+    copies = WEIGHT_COPIES + TUNING_COPIES * spec.sampler.is_tuned
+    weights = spec.sampler.chains * copies * parameter_count(spec, dataset)
     at_once = min(spec.sampler.chains, CHAINS_AT_ONCE)
-    values = at_once * spec.data.batch_size * per_example + weights
-    input_bytes = spec.data.split_sizes(dataset)["train"] * dataset.example_bytes
+    examples = at_once * plan.step_examples + plan.piece_examples * spec.sampler.is_tuned
+    values = examples * _example_values(spec, dataset.input_shape) + weights
+    input_bytes = training * dataset.example_bytes
     resident = 0 if is_streamed(spec.data, input_bytes, device_bytes) else input_bytes
     return FIXED_BYTES + at_once * WORKSPACE_BYTES + VALUE_BYTES * values + resident
+
+
+def plan_gradients(spec: JobSpec, input_shape: Shape, training_examples: int) -> GradientPlan:
+    layers = (placed.layer for placed in spec.model.trace(input_shape))
+    has_dropout = any(isinstance(layer, Dropout) and layer.rate for layer in layers)
+    return GradientPlan.choose(
+        training_examples,
+        spec.data.batch_size,
+        _example_values(spec, input_shape),
+        tuned=spec.sampler.is_tuned,
+        perturbed=has_dropout or spec.data.augment.enabled,
+    )
 
 
 def prediction_bytes(spec: JobSpec, input_shape: Shape) -> int:
@@ -64,6 +79,13 @@ def prediction_bytes(spec: JobSpec, input_shape: Shape) -> int:
 
 def is_streamed(data: Data, input_bytes: int, device_bytes: float) -> bool:
     return input_bytes > RESIDENT_SHARE * device_bytes if data.stream is None else data.stream
+
+
+def _example_values(spec: JobSpec, input_shape: Shape) -> int:
+    """Backward holds every layer's saved values, and two gradients of the largest."""
+    layers = spec.model.trace(input_shape)
+    largest = max(math.prod(placed.output_shape) for placed in layers)
+    return math.prod(input_shape) + sum(map(_saved_values, layers)) + 2 * largest
 
 
 def _saved_values(placed: Placed) -> int:

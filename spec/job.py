@@ -46,7 +46,7 @@ class _Run(Section):
 class RunRequest(_Run):
     steps: Count | None = None
     burn_in: Steps | None = None
-    """Steps before the first draw may be kept. By default half, or the first of several cycles."""
+    """Steps before the first draw may be kept. By default half, or an untuned first cycle."""
     thin: Count | None = None
     """Steps between kept draws. By default what keeps at most 100."""
 
@@ -89,7 +89,8 @@ class JobSpec(_Job):
 
     @property
     def timeline(self) -> Timeline:
-        return Timeline(self.sampler, self.run.steps)
+        tuning_steps = self.run.burn_in if self.sampler.is_tuned else 0
+        return Timeline(self.sampler, self.run.steps, tuning_steps)
 
     @property
     def kept_steps(self) -> Sequence[int]:

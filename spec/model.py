@@ -22,7 +22,13 @@ class Prior(Section):
     degrees_of_freedom: Scale | None = None
     """For `student_t`, which needs it."""
     fan_in: bool = False
-    """Divide each weight's scale by the root of the number of inputs to its unit."""
+    """Divide each weight's scale by the root of the number of inputs to its unit. This is the
+    default if `scale` is left out, since a deep network with weights of size 1 is unstable."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_fan_in(cls, keys: object) -> object:
+        return {"fan_in": "scale" not in keys} | keys if isinstance(keys, dict) else keys
 
     @model_validator(mode="after")
     def _check_degrees(self) -> Self:

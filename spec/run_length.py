@@ -28,7 +28,13 @@ def resolve_run(
         raise FieldError("run.evaluate_every", message)
     if isinstance(sampler, Optimiser) and "burn_in" not in written and "thin" not in written:
         request = request.model_copy(update={"burn_in": steps - 1, "thin": 1})
-    return sampler, settle_run(request, Timeline(sampler, steps), written)
+    timeline = Timeline(sampler, steps)
+    if sampler.is_tuned:
+        # The schedule begins only after burn-in, so its cycles have no say in how long that is.
+        _check_room(steady := Timeline(sampler.model_copy(update={"step_size": None}), steps))
+        timeline = Timeline(sampler, steps, _burn_in(request, steady, written))
+        request = request.model_copy(update={"burn_in": timeline.tuning_steps})
+    return sampler, settle_run(request, timeline, written)
 
 
 def settle_run(request: RunRequest, timeline: Timeline, written: Container[str]) -> Run:
@@ -57,7 +63,7 @@ def _total_steps(key: str, request: RunRequest | WarmStart, steps_per_epoch: int
 
 
 def _check_room(timeline: Timeline) -> None:
-    left = timeline.steps - timeline.warm_steps
+    left = timeline.steps - timeline.lead_steps
     if left < 1:
         raise FieldError(
             "sampler.warm_start",

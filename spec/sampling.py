@@ -24,15 +24,24 @@ class WarmStart(Section):
 class _Sampler(Section):
     chains: Annotated[int, Field(ge=1, le=MAX_CHAINS)] = 1
     step_size: StepSize | None = None
-    """Reads like an SGD learning rate on the mean loss. By default a short trial finds one."""
+    """Reads like an SGD learning rate on the mean loss. By default it is tuned during burn-in."""
     warm_start: WarmStart | None = None
     usual_step_size: ClassVar[float] = 0.1
-    """Where that trial starts."""
+    """Where the search starts, for a job that adds no noise and so has none to tune against."""
 
     @property
     def lacks_step_size(self) -> bool:
         size = self.step_size
         return (size.initial if isinstance(size, Cosine | Cyclical) else size) is None
+
+    @property
+    def samples_posterior(self) -> bool:
+        """Whether it aims at the posterior at some temperature above 0."""
+        return False
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.samples_posterior and self.lacks_step_size
 
     def with_step_size(self, size: float) -> Self:
         if isinstance(schedule := self.step_size, Cosine | Cyclical):
@@ -49,6 +58,10 @@ class _Sampler(Section):
 class _Langevin(_Sampler):
     temperature: Annotated[float, Field(ge=0)] = 1.0
     with_prior: ClassVar[bool] = True
+
+    @property
+    def samples_posterior(self) -> bool:
+        return self.temperature > 0
 
     def caveats(self) -> list[str]:
         caveats = []

@@ -1,4 +1,4 @@
-"""Step sizes. One that is left out is found by a short trial when the job starts."""
+"""Step sizes. One that is left out is tuned during burn-in."""
 
 from typing import Annotated, Literal
 

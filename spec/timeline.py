@@ -9,6 +9,8 @@ from typing import Protocol, overload
 from bnode.spec.sampling import WarmStart
 from bnode.spec.schedules import Cyclical, StepSize
 
+DESCENT_SHARE = 0.6
+
 
 class Phase(Enum):
     WARM = auto()
@@ -31,17 +33,26 @@ class Paced(Protocol):
 
 @dataclass(frozen=True)
 class Timeline:
-    """The warm start, then equal cycles up to the last step. Most schedules have a single one.
+    """Adam's steps, then any tuning, then equal cycles up to the last step. Most have one cycle.
 
     The few steps that do not fill a cycle come before the first, at its first step size.
     """
 
     sampler: Paced
     steps: int
+    tuning_steps: int = 0
+    """The step after which a tuned step size is frozen. Adam's steps count among these."""
 
     @property
     def warm_steps(self) -> int:
-        return (self.sampler.warm_start.steps or 0) if self.sampler.warm_start else 0
+        """Those of the sampler's warm start. Without one, tuning begins with a descent."""
+        warm = self.sampler.warm_start
+        return (warm.steps or 0) if warm else int(DESCENT_SHARE * self.tuning_steps)
+
+    @property
+    def lead_steps(self) -> int:
+        """How many steps come before the schedule's."""
+        return max(self.warm_steps, self.tuning_steps)
 
     @property
     def cycles(self) -> int:
@@ -50,7 +61,7 @@ class Timeline:
 
     @property
     def cycle_steps(self) -> int:
-        return (self.steps - self.warm_steps) // self.cycles
+        return (self.steps - self.lead_steps) // self.cycles
 
     @property
     def sampling_steps(self) -> int:
@@ -61,7 +72,7 @@ class Timeline:
 
     @property
     def cycle_ends(self) -> range:
-        return range(self.steps, self.warm_steps, -self.cycle_steps)[: self.cycles][::-1]
+        return range(self.steps, self.lead_steps, -self.cycle_steps)[: self.cycles][::-1]
 
     def schedule_step(self, step: int) -> int:
         """The step as the schedule counts it."""
@@ -73,6 +84,8 @@ class Timeline:
             return Phase.WARM, self.warm_steps
         if not self.sampler.explores_quietly:
             return Phase.NOISY, self.steps
+        if step <= self.tuning_steps:
+            return Phase.NOISY, self.tuning_steps
         end = self.cycle_ends[(self.schedule_step(step) - 1) // self.cycle_steps]
         last_quiet = end - self.sampling_steps
         return (Phase.QUIET, last_quiet) if step <= last_quiet else (Phase.NOISY, end)

@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from bnode.data.arrays import Examples
 from bnode.models.fused.network import FusedNetwork
 from bnode.models.network import Network
-from bnode.samplers import FlatWeights
+from bnode.samplers import PSGLD, FlatWeights
 from bnode.samplers.kernel import Kernel, MomentumKernel
 from bnode.spec.job import JobSpec
 from bnode.training.augmentation import augment
 from bnode.training.dynamics import Dynamics
 from bnode.training.randomness import Stream, stream_seed
 from bnode.training.review import METRICS, Verdict, review
+from bnode.training.tuning.probe import Probe
+from bnode.training.tuning.tuner import Tuner
 
 # A chain can blow up for hundreds of steps before anything overflows. A loss of this many times the
 # first is no accident of one batch.
@@ -28,24 +31,51 @@ class ChainSnapshot(NamedTuple):
     generator: Tensor
     loss_limit: float
     halvings: int
+    tuning: dict[str, Tensor]
+    """The state of its tuner. Empty if its step size was given."""
 
 
 class Chain:
     def __init__(
-        self, spec: JobSpec, network: Network, dynamics: Dynamics, number: int, verdict: Verdict
+        self,
+        spec: JobSpec,
+        network: Network,
+        dynamics: Dynamics,
+        train: Examples,
+        number: int,
+        verdict: Verdict,
     ) -> None:
         self._spec, self.network, self._dynamics, self.verdict = spec, network, dynamics, verdict
         self._weights = FlatWeights(network)
         self._parameters = [weight for weight in network.parameters() if weight.requires_grad]
         self._fused = FusedNetwork(network)
         self.position = self._weights.values
-        self.blocks = list(network.ode_blocks().values())
+        self._own_blocks = list(network.ode_blocks().values())
+        self.blocks = list(self._own_blocks)
+        """The ODE blocks that its steps solve, with those of its tuner's network."""
+        self.probe: Probe | None = None
+        self.tuner: Tuner | None = None
+        if spec.sampler.is_tuned:
+            self.probe = Probe(network, train, spec.data.augment, dynamics.plan.piece_examples)
+            self.tuner = Tuner(spec, dynamics, self.probe, number)
+            self.blocks += self.probe.network.ode_blocks().values()
         seed = stream_seed(spec.run.seed, Stream.NOISE, number)
         self.generator = torch.Generator(self.position.device).manual_seed(seed)
 
         self._loss_limit = self.position.new_full([], math.inf)
         self.halvings = 0
         """How often its step size has been halved."""
+
+    @property
+    def step_factor(self) -> float:
+        """Its step size over the schedule's."""
+        return 0.5**self.halvings * (self.tuner.step_size if self.tuner else 1.0)
+
+    def preconditioner(self) -> Tensor:
+        """Each parameter's step size over the chain's, shaped [parameter]."""
+        if isinstance(self._kernel, PSGLD):
+            return 1 / self._kernel.root_mean_square(self._state)
+        return self.tuner.scales_at(self.position) if self.tuner else torch.ones_like(self.position)
 
     def use(self, kernel: Kernel[Any], *, afresh: bool) -> None:
         self._kernel = kernel
@@ -65,7 +95,11 @@ class Chain:
         if self._spec.data.augment.enabled:
             inputs = augment(inputs, self._spec.data.augment, self.generator)
         loss = self._fused.mean_loss(inputs, labels, self.generator)
-        gradient = self._dynamics.gradient(self._loss_gradient(loss), self.position)
+        loss_gradient = self._loss_gradient(loss)
+        if self.tuner:
+            loss_gradient = self.tuner.control(loss_gradient, inputs, labels)
+            step_size = step_size * self.tuner.scales_at(self.position)
+        gradient = self._dynamics.gradient(loss_gradient, self.position)
         state = self._kernel.step(self._state, gradient, step_size, self.generator)
 
         outcome = loss.detach(), gradient, state.position, self._solver_counts()
@@ -80,8 +114,8 @@ class Chain:
 
     def snapshot(self) -> ChainSnapshot:
         state = [part.to("cpu", copy=True) for part in self._state]
-        limit = float(self._loss_limit)
-        return ChainSnapshot(state, self.generator.get_state(), limit, self.halvings)
+        limit, tuning = float(self._loss_limit), self.tuner.snapshot() if self.tuner else {}
+        return ChainSnapshot(state, self.generator.get_state(), limit, self.halvings, tuning)
 
     def restore(self, snapshot: ChainSnapshot) -> None:
         for current, saved in zip(self._state, snapshot.state, strict=True):
@@ -89,6 +123,8 @@ class Chain:
         self.generator.set_state(snapshot.generator)
         self._loss_limit.fill_(snapshot.loss_limit)
         self.halvings = snapshot.halvings
+        if self.tuner:
+            self.tuner.restore(snapshot.tuning)
 
     def _loss_gradient(self, loss: Tensor) -> Tensor:
         if self._spec.sampler.chains > 1:  # They leave each other no idle room to fill.
@@ -98,7 +134,7 @@ class Chain:
         return torch.cat([part.flatten() for part in parts])
 
     def _solver_counts(self) -> Tensor:
-        if not self.blocks:
+        if not (blocks := self._own_blocks):
             return self.position.new_empty(0, 2, 0, dtype=torch.int32)
-        counts = torch.stack([count for block in self.blocks for count in block.last_counts])
-        return counts.view(len(self.blocks), 2, -1)
+        counts = torch.stack([count for block in blocks for count in block.last_counts])
+        return counts.view(len(blocks), 2, -1)

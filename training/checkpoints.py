@@ -18,7 +18,8 @@ from bnode.training.failures import JobError
 from bnode.training.lockstep import Snapshot
 
 FORMAT = "bnode-checkpoint"
-FORMAT_VERSION = 1
+# Version 2 adds the state of each chain's tuner.
+FORMAT_VERSION = 2
 LENGTH_BYTES = 8
 
 
@@ -39,6 +40,7 @@ def encode(snapshot: Snapshot) -> bytes:
         tensors[f"{number}.generator"] = chain.generator
         tensors[f"{number}.loss_limit"] = torch.tensor(chain.loss_limit)
         tensors[f"{number}.halvings"] = torch.tensor(chain.halvings)
+        tensors |= {f"{number}.tuning.{name}": part for name, part in chain.tuning.items()}
     metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "step": snapshot.step}
     metadata |= {"chains": len(snapshot.chains), "device": snapshot.device_type}
     return save(tensors, {key: str(value) for key, value in metadata.items()})
@@ -55,6 +57,10 @@ def read_metadata(checkpoint: bytes, newest_version: int) -> dict[str, str]:
 def decode(checkpoint: bytes) -> Snapshot:
     metadata, tensors = read_metadata(checkpoint, FORMAT_VERSION), load(checkpoint)
 
+    def under(prefix: str) -> dict[str, torch.Tensor]:
+        found = (item for item in tensors.items() if item[0].startswith(prefix))
+        return {name.removeprefix(prefix): part for name, part in found}
+
     def chain(number: int) -> ChainSnapshot:
         names = takewhile(tensors.__contains__, (f"{number}.state.{index}" for index in count()))
         return ChainSnapshot(
@@ -62,6 +68,7 @@ def decode(checkpoint: bytes) -> Snapshot:
             generator=tensors[f"{number}.generator"],
             loss_limit=float(tensors[f"{number}.loss_limit"]),
             halvings=int(tensors[f"{number}.halvings"]),
+            tuning=under(f"{number}.tuning."),
         )
 
     chains = list(map(chain, range(int(metadata["chains"]))))

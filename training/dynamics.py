@@ -2,16 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from bnode import samplers
-from bnode.models.priors import log_prior_gradient
+from bnode.models.network import Network
+from bnode.models.priors import log_prior_gradient, prior_scales
+from bnode.samplers.heating import Langevin
 from bnode.samplers.kernel import Kernel
 from bnode.spec import schedules
+from bnode.spec.estimate import plan_gradients
 from bnode.spec.job import JobSpec
+from bnode.spec.sampling import Optimiser
 from bnode.spec.timeline import Phase, Timeline
+from bnode.training.tuning.descent import Descent, descent_step_size
+from bnode.training.tuning.noise_fitting import NoiseFitting
 
 KERNELS: dict[str, Callable[[Any, samplers.Target], Kernel[Any]]] = {
     "sgld": lambda _, target: samplers.SGLD(target),
@@ -26,18 +33,41 @@ KERNELS: dict[str, Callable[[Any, samplers.Target], Kernel[Any]]] = {
 
 
 class Dynamics:
-    def __init__(self, spec: JobSpec, network: nn.Module, num_examples: int) -> None:
-        self._sampler, self.timeline = spec.sampler, spec.timeline
-        self._target = samplers.Target(num_examples, spec.sampler.temperature)
-        self._schedule = schedule_of(self.timeline)
-        with_prior = spec.sampler.with_prior
+    def __init__(self, spec: JobSpec, network: Network, num_examples: int) -> None:
+        sampler, timeline = spec.sampler, spec.timeline
+        self._sampler, self._timeline = sampler, timeline
+        self._target = samplers.Target(num_examples, sampler.temperature)
+        self.plan = plan_gradients(spec, network.shapes[0], num_examples)
+        if sampler.is_tuned:
+            timeline = replace(timeline, sampler=sampler.with_step_size(1.0))
+        self._schedule = schedule_of(timeline)
+        self._prior, self._network = spec.prior, network
+        with_prior = sampler.with_prior
         self._prior_gradient = log_prior_gradient(spec.prior, network) if with_prior else None
+        self.noises = sum(each.numel() for each in network.likelihood.parameters())
+        """How many of a position's last entries are the logs of inferred noise deviations."""
+
+    @cached_property
+    def prior_curvature(self) -> Tensor:
+        """That of the prior's share in U/N, for each parameter, taking the prior as normal."""
+        return 1 / (prior_scales(self._prior, self._network).square() * self._target.num_examples)
 
     def kernel(self, phase: Phase) -> Kernel[Any]:
+        sampler = self._sampler
         if phase is Phase.WARM:
-            return samplers.Adam()
+            if not sampler.warm_start:
+                return self._fitting_noise(Descent(self._target, self.prior_curvature))
+            fits_noise = sampler.is_tuned or isinstance(sampler, Optimiser)
+            return self._fitting_noise(samplers.Adam()) if fits_noise else samplers.Adam()
         target = replace(self._target, temperature=0) if phase is Phase.QUIET else self._target
-        return KERNELS[self._sampler.type](self._sampler, target)
+        # Tuning finds pSGLD's preconditioner and then freezes it, which leaves SGLD's rule.
+        frozen = sampler.type == "psgld" and sampler.is_tuned
+        kernel = KERNELS["sgld" if frozen else sampler.type](sampler, target)
+        return self._fitting_noise(kernel) if isinstance(sampler, Optimiser) else kernel
+
+    def langevin_kernel(self) -> Langevin:
+        """The kernel that makes the draws, in a job that samples a posterior."""
+        return cast(Langevin, self.kernel(Phase.NOISY))
 
     def gradient(self, loss_gradient: Tensor, weights: Tensor) -> Tensor:
         """From the gradient of a batch's mean loss, to what the kernel follows."""
@@ -46,9 +76,14 @@ class Dynamics:
         return self._target.gradient(loss_gradient, self._prior_gradient(weights))
 
     def step_size(self, step: int) -> float:
-        if (warm := self._sampler.warm_start) and step <= self.timeline.warm_steps:
-            return warm.step_size
-        return self._schedule(self.timeline.schedule_step(step))
+        """After Adam's steps, a tuned job's is a share of each chain's tuned size."""
+        if step > (warm_steps := self._timeline.warm_steps):
+            return self._schedule(self._timeline.schedule_step(step))
+        warm = self._sampler.warm_start
+        return warm.step_size if warm else descent_step_size(step, warm_steps)
+
+    def _fitting_noise(self, optimiser: Kernel[Any]) -> Kernel[Any]:
+        return NoiseFitting(optimiser, self.noises) if self.noises else optimiser
 
 
 def schedule_of(timeline: Timeline) -> Callable[[int], float]:

@@ -70,6 +70,8 @@ class Circumstances:
     kinetic_temperatures: Floats | None = None
     """At kept steps, shaped [chain, draw]."""
     divergences: Sequence[Divergence] = ()
+    widenings: list[float | None] | None = None
+    """For `Diagnostics.widenings`."""
 
 
 def evaluate(

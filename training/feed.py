@@ -37,6 +37,26 @@ class Feed(Protocol):
         ...
 
 
+class WholeFeed:
+    """Gives every chain the whole training split at every step."""
+
+    max_round_steps = MAX_ROUND_STEPS
+
+    def __init__(self, train: Examples, chains: int, device: torch.device) -> None:
+        inputs, labels = (torch.as_tensor(np.array(part[:]), device=device) for part in train)
+        inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+        self._batch = torch.cat([inputs] * chains), torch.cat([labels] * chains)
+
+    def begin_round(self, steps: range) -> None:
+        pass
+
+    def look_ahead(self, steps: range) -> None:
+        pass
+
+    def batch(self, row: Tensor) -> tuple[Tensor, Tensor]:
+        return self._batch
+
+
 class ResidentFeed:
     max_round_steps = MAX_ROUND_STEPS
 
@@ -96,7 +116,9 @@ class StreamedFeed:
         return [torch.from_numpy(part[indices]) for part in self._train]
 
 
-def open_feed(spec: JobSpec, train: Examples, device: torch.device) -> Feed:
+def open_feed(spec: JobSpec, train: Examples, device: torch.device, whole: bool = False) -> Feed:
+    if whole:
+        return WholeFeed(train, spec.sampler.chains, device)
     order = BatchOrder(len(train.labels), spec.data.batch_size, spec.run.seed, spec.sampler.chains)
     device_bytes = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else CPU_BYTES
     device_bytes = min(device_bytes, spec.run.memory_limit_bytes or device_bytes)

@@ -23,6 +23,10 @@ class Launcher(Protocol):
         """Hears how many of the round's launches were applied, and deals with the rest."""
         ...
 
+    def reset(self) -> None:
+        """Hears that the chains have gone back to an earlier state."""
+        ...
+
     def hidden_bytes(self) -> int:
         """Memory that the latest step used beyond what the allocator's counters saw."""
         ...
@@ -42,6 +46,9 @@ class EagerLauncher:
     def settle(self, applied: int) -> None:
         if not applied:
             raise self._lockstep.refusal()
+
+    def reset(self) -> None:
+        pass
 
     def hidden_bytes(self) -> int:
         return 0
@@ -96,6 +103,9 @@ class GraphLauncher:
                 self._graph = None  # Freed first, so that two graphs never hold memory at once.
                 self._graph = self._capture()
         self._noise_offsets.clear()
+
+    def reset(self) -> None:
+        self._graph = None
 
     def hidden_bytes(self) -> int:
         return 0 if self._graph is None else self._working_set_bytes

@@ -6,7 +6,8 @@ metrics in, the row of those tables that a counter on the device points at, so t
 the same sequence of kernels and can be replayed as a CUDA graph.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from bnode.samplers.kernel import MomentumKernel
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.spec.timeline import Phase
+from bnode.spec.tuning import Gradient
 from bnode.training.chain import Chain, ChainSnapshot
 from bnode.training.dynamics import Dynamics
 from bnode.training.failures import StepError
@@ -27,7 +29,7 @@ from bnode.training.feed import MAX_ROUND_STEPS, open_feed
 from bnode.training.ledger import Ledger
 from bnode.training.observer import Columns
 from bnode.training.review import METRICS
-from bnode.training.streams import side_by_side
+from bnode.training.streams import on_work_stream, side_by_side
 
 
 class Snapshot(NamedTuple):
@@ -38,19 +40,18 @@ class Snapshot(NamedTuple):
 
 class Lockstep:
     def __init__(self, spec: JobSpec, networks: Sequence[Network], train: Examples) -> None:
-        self._batch_size, self._timeline = spec.data.batch_size, spec.timeline
-        dynamics = Dynamics(spec, networks[0], len(train.labels))
-        self._kernel_of = dynamics.kernel
+        self.dynamics = dynamics = Dynamics(spec, networks[0], len(train.labels))
+        self._batch_size, self._timeline = dynamics.plan.step_examples, spec.timeline
         self._step_size = lru_cache(2 * MAX_ROUND_STEPS)(dynamics.step_size)
         self.device = device = networks[0].gain.device
         has_momentum = isinstance(dynamics.kernel(Phase.NOISY), MomentumKernel)
         names = [*METRICS, *["kinetic_temperature"] * has_momentum]
         self._ledger = Ledger(names, len(networks), MAX_ROUND_STEPS, device)
         self.chains = [
-            Chain(spec, network, dynamics, number, self._ledger.verdicts[number])
+            Chain(spec, network, dynamics, train, number, self._ledger.verdicts[number])
             for number, network in enumerate(networks)
         ]
-        self._feed = open_feed(spec, train, device)
+        self._feed = open_feed(spec, train, device, whole=dynamics.plan.kind is Gradient.WHOLE)
         self.max_round_steps = self._feed.max_round_steps
         self.done = 0
         """The steps that have been applied."""
@@ -65,11 +66,21 @@ class Lockstep:
     def positions(self) -> list[Tensor]:
         return [chain.position for chain in self.chains]
 
+    def adapt(self) -> int:
+        """Lets the tuners do what is due. Gives the last step that the next round may take."""
+        last = self._timeline.phase(self.done + 1)[1]
+        for number, chain in enumerate(self.chains):
+            if chain.tuner:
+                with _blaming(number), on_work_stream(self.device):
+                    chain.tuner.adapt(self.done, chain.position, chain.halvings)
+                last = min(last, chain.tuner.next_stop)
+        return last
+
     def begin_round(self, steps: range) -> None:
-        """`steps` follow those that are done, and lie in one phase."""
+        """`steps` follow those that are done, and end no later than `adapt` allowed."""
         self._feed.begin_round(steps)
         sizes = [self._step_size(step) for step in steps]
-        self._planned_sizes = np.outer(sizes, [0.5**chain.halvings for chain in self.chains])
+        self._planned_sizes = np.outer(sizes, [chain.step_factor for chain in self.chains])
         self._step_sizes[: len(steps)].copy_(torch.from_numpy(self._planned_sizes))
         self._ledger.begin_round()
 
@@ -118,10 +129,8 @@ class Lockstep:
             chain.restore(saved)
 
     def _propose(self, number: int, given: Sequence[Tensor]) -> Any:
-        try:
+        with _blaming(number):
             return self.chains[number].propose(*given)
-        except SolverError as error:
-            raise StepError(number, error) from error
 
     def _enter_phase(self) -> None:
         before, (self.phase, _) = (
@@ -131,4 +140,14 @@ class Lockstep:
         if self.phase is not before:
             afresh = before is None or Phase.WARM in (before, self.phase)
             for chain in self.chains:
-                chain.use(self._kernel_of(self.phase), afresh=afresh)
+                chain.use(self.dynamics.kernel(self.phase), afresh=afresh)
+
+
+@contextmanager
+def _blaming(chain: int) -> Iterator[None]:
+    try:
+        yield
+    except SolverError as error:
+        raise StepError(chain, error) from error
+    except FloatingPointError as error:
+        raise StepError(chain, str(error)) from error

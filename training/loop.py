@@ -42,6 +42,7 @@ class Loop:
                 self._take(*self._plan_round(recovery.next_snapshot))
             except StepError as error:
                 recovery.go_back(error)
+                self.launcher.reset()
             except BrokenOffError:
                 return recovery.finish(within_step=True)
             else:
@@ -74,7 +75,7 @@ class Loop:
         """Its steps, and those of them that are kept."""
         done, kept = self.lockstep.done, self.spec.kept_steps
         length = min(self.launcher.max_round_steps, 1 + int(ROUND_SECONDS / self.step_seconds))
-        last = min(done + length, next_snapshot, self.spec.timeline.phase(done + 1)[1])
+        last = min(done + length, next_snapshot, self.lockstep.adapt())
         due = kept[
             bisect_right(kept, max(done, self.outbox.stored_step)) : bisect_right(kept, last)
         ]

@@ -15,11 +15,17 @@ class Stream(IntEnum):
     BATCHES = 1
     NOISE = 2
     """The sampler's, and that of dropout and augmentation."""
+    SURVEYS = 3
+    """The examples on which curvature and gradient noise are measured."""
 
 
 def stream_seed(seed: int, stream: Stream, chain: int) -> int:
     (state,) = _sequence(seed, chain, stream).generate_state(1, np.uint64)
     return int(state)
+
+
+def survey_generator(seed: int, chain: int, step: int) -> np.random.Generator:
+    return np.random.default_rng(_sequence(seed, chain, Stream.SURVEYS, step))
 
 
 def first_network(spec: JobSpec, splits: Splits, chain: int) -> Network:

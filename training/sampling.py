@@ -1,6 +1,7 @@
 """Puts a job's parts together and runs its chains."""
 
 from contextlib import closing
+from typing import NamedTuple
 
 import torch
 
@@ -26,6 +27,13 @@ from bnode.training.outbox import Outbox
 from bnode.training.quarantine import Quarantine
 from bnode.training.randomness import first_network
 from bnode.training.step_search import find_step_size
+from bnode.training.tuning.inflation import measure_widenings
+
+
+class Sampled(NamedTuple):
+    stored: StoredDraws
+    widenings: list[float | None] | None = None
+    """From `measure_widenings`, if the job sampled a posterior to its last step."""
 
 
 def draw_samples(
@@ -35,16 +43,16 @@ def draw_samples(
     store: Store,
     observer: Observer,
     earlier: Resumption,
-) -> StoredDraws:
+) -> Sampled:
     """Whether it ends, is stopped or fails, every good draw kept until then is in `store`."""
     torch.backends.cudnn.deterministic = spec.run.deterministic
     networks = [first_network(spec, splits, n).to(device) for n in range(spec.sampler.chains)]
-    if spec.sampler.lacks_step_size:
+    if spec.sampler.lacks_step_size and not spec.sampler.is_tuned:
         spec = find_step_size(spec, splits, device, observer.should_stop)
     setup = _describe(spec, splits, networks[0], device)
     observer.started(setup)
     if observer.should_stop():
-        return StoredDraws(store, setup.manifest, earlier.shards)
+        return Sampled(StoredDraws(store, setup.manifest, earlier.shards))
     on_gpu, obstacle = device.type == "cuda", _graph_obstacle(spec, splits)
     if on_gpu and obstacle:
         observer.warn(
@@ -54,7 +62,7 @@ def draw_samples(
     lockstep, validation = Lockstep(spec, networks, splits.train), splits.held_out.get("validation")
     if earlier.checkpoint:
         _resume(lockstep, earlier.checkpoint, observer)
-    allow_interruption((b for chain in lockstep.chains for b in chain.blocks), observer.should_stop)
+    allow_interruption(lockstep.chains, observer.should_stop)
     graphed = on_gpu and not obstacle
     launcher = GraphLauncher(lockstep) if graphed else EagerLauncher(lockstep)
     monitors = [Monitor(spec, network, validation, observer.warn) for network in networks]
@@ -67,7 +75,10 @@ def draw_samples(
         )
         meter = CudaMeter(launcher.hidden_bytes, observer.warn) if on_gpu else CpuMeter()
         Loop(spec, lockstep, launcher, meter, monitors, watches, outbox, observer).run()
-    return StoredDraws(store, setup.manifest, quarantine.announced)
+    stored = StoredDraws(store, setup.manifest, quarantine.announced)
+    if observer.should_stop() or not spec.sampler.samples_posterior:
+        return Sampled(stored)
+    return Sampled(stored, measure_widenings(spec, lockstep, splits.train, observer.should_stop))
 
 
 def _resume(lockstep: Lockstep, checkpoint: bytes, observer: Observer) -> None:

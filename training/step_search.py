@@ -1,4 +1,4 @@
-"""A working step size for a job that names none, from short runs at a ladder of sizes."""
+"""A step size for a job that adds no noise and names none, from short runs at several sizes."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,7 @@ LOWEST_RUNG, HIGHEST_RUNG = -20, 2
 CLEAR_SHARE, CLEAR_NATS = 0.05, 0.02
 # A loss that ever rose by this many times the first came close to diverging.
 SPIKE = 2
-# The loss gets steeper as the network fits, and a sampler's bias grows with its step.
+# The loss gets steeper as the network fits.
 SAFETY = 0.3
 
 

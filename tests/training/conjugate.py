@@ -22,6 +22,7 @@ JOB = {
     "data": {"dataset": "plane", "batch_size": 200, "scale": "none"},
     "model": {"layers": [{"type": "dense", "units": 1}]},
     "likelihood": {"type": "gaussian", "noise": NOISE},
+    "prior": {"scale": 1.0},
     "sampler": {"type": "sgld", "step_size": 0.1},
     "run": {"steps": 1000},
 }

@@ -61,6 +61,7 @@ def eager_positions(lockstep, steps, chain=0):
     """The position after each step, with no launcher, loop or outbox in between."""
     positions = []
     for step in range(1, steps + 1):
+        lockstep.adapt()
         lockstep.begin_round(range(step, step + 1))
         lockstep.step()
         lockstep.end_round()
@@ -87,7 +88,7 @@ class Job:
         self.attempt += 1
         checkpoint = self.checkpoints.get(max(self.checkpoints, default=None))
         earlier = Resumption(self.attempt, list(self.shards), checkpoint)
-        self.returned = draw_samples(
+        self.returned, self.widenings = draw_samples(
             self.spec, self.splits, open_device(self.device), self.store, self, earlier
         )
         return self
@@ -99,7 +100,8 @@ class Job:
         self.warnings.append(message)
 
     def steps_taken(self, first_step, metrics):
-        self.rounds = [(first, taken) for first, taken in self.rounds if first < first_step]
+        while self.rounds and self.rounds[-1][0] >= first_step:
+            self.rounds.pop()
         self.rounds.append((first_step, metrics))
         self.steps_done = first_step + metrics["loss"].shape[1] - 1
 

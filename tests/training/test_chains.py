@@ -75,29 +75,30 @@ def test_a_small_step_holds_the_kinetic_temperature_at_the_samplers(tmp_path, na
 @pytest.mark.parametrize("name", ["sgld", "psgld", "sghmc", "sgd"])
 def test_a_job_that_names_no_step_size_gets_one_that_learns(tmp_path, name, scale):
     sampler = {"type": name, "step_size": None}
-    spec = small_spec(
-        model=LINEAR_MODEL, data={"scale": scale}, sampler=sampler, run={"steps": 300}
-    )
+    run = {"steps": 300, "burn_in": 150}
+    spec = small_spec(model=LINEAR_MODEL, data={"scale": scale}, sampler=sampler, run=run)
     job = Job(spec, tmp_path).run()
     losses = job.metrics["loss"]
     assert job.divergences == []
     assert losses[-50:].mean() < losses[0] / 3
-    assert (job.metrics["step_size"] == job.setup.spec.sampler.step_size).all()
+    assert len(set(job.metrics["step_size"][spec.run.burn_in :])) == 1
 
 
 def test_the_spec_with_the_size_that_was_found_gives_the_same_draws(tmp_path):
-    found = Job(small_spec(sampler={"step_size": {"type": "cosine"}}), tmp_path / "found").run()
+    sampler = {"type": "sgd", "step_size": {"type": "cosine"}}
+    found = Job(small_spec(sampler=sampler), tmp_path / "found").run()
     assert found.metrics["step_size"][0] == found.setup.spec.sampler.step_size.initial
     again = Job(found.setup.spec, tmp_path / "again").run()
     np.testing.assert_array_equal(again.flat_draws(), found.flat_draws())
 
 
-def test_a_solve_that_no_step_size_could_mend_is_named_by_the_trial(tmp_path):
-    spec = small_spec(model=ode_model(max_steps=1), sampler={"step_size": None})
+@pytest.mark.parametrize("name", ["sgd", "sgld"])
+def test_a_solve_that_no_step_size_could_mend_is_named(tmp_path, name):
+    spec = small_spec(model=ode_model(max_steps=1), sampler={"type": name, "step_size": None})
     with pytest.raises(JobError, match=r"failed at step 1\. .*max_steps"):
         Job(spec, tmp_path).run()
 
 
 def test_a_job_stopped_during_its_trial_takes_no_step(tmp_path):
-    job = Job(small_spec(sampler={"step_size": None}), tmp_path, stop_after=0).run()
+    job = Job(small_spec(sampler={"type": "sgd", "step_size": None}), tmp_path, stop_after=0).run()
     assert (job.steps_done, job.setup.spec.sampler.step_size) == (0, None)

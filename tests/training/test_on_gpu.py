@@ -148,7 +148,7 @@ def test_each_sampler_runs_several_chains_from_one_graph(tmp_path, captures, nam
         assert_draws_are_those_of_eager_steps(job, chain)
 
 
-def test_each_phase_gets_its_own_graph_after_a_trial_for_the_step_size(tmp_path, captures):
+def test_each_phase_of_a_tuned_job_gets_its_own_graph(tmp_path, captures):
     schedule = {"type": "cyclical", "cycles": 2, "quiet": True}
     sampler = {"type": "sghmc", "step_size": schedule, "warm_start": {"steps": 10}}
     spec = small_spec(sampler=sampler, run={"steps": 70, "burn_in": 10})

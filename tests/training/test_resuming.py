@@ -149,7 +149,7 @@ def test_a_checkpoint_from_another_kind_of_device_goes_on_with_a_warning(tmp_pat
 
 
 def test_a_checkpoint_from_a_newer_release_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 2)
+    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", checkpoints.FORMAT_VERSION + 1)
     job = Job(small_spec(model=LINEAR_MODEL), tmp_path).run()
     monkeypatch.undo()
     with pytest.raises(JobError, match="newer bnode"):

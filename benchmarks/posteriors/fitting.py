@@ -1,0 +1,81 @@
+"""Runs a network job on arrays in this process, as a worker would."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.dynamics.fitting import Silent
+from bnode.data.arrays import Examples, Loaded
+from bnode.data.splits import Splits, load_splits
+from bnode.posterior.report.evaluation import Evaluation
+from bnode.posterior.stores import LocalStore
+from bnode.spec.dataset import DatasetInfo
+from bnode.spec.job import JobSpec
+from bnode.spec.resolve import merge, resolve
+from bnode.training.checkpoints import Resumption
+from bnode.training.environment import open_device
+from bnode.training.evaluation import Circumstances, evaluate
+from bnode.training.observer import Divergence
+from bnode.training.sampling import draw_samples
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Stands for a catalog with one table. Whole-number labels are classes."""
+
+    inputs: Floats
+    labels: NDArray[Any]
+
+    def describe(self, *_: object) -> DatasetInfo:
+        classes = tuple(range(self.labels.max() + 1)) if self.labels.dtype.kind == "i" else None
+        shape, splits = self.inputs.shape[1:], {"train": len(self.inputs)}
+        return DatasetInfo(input_shape=shape, input_dtype="float32", classes=classes, splits=splits)
+
+    def load(self, *_: object) -> Loaded:
+        labels = self.labels if self.labels.dtype.kind == "i" else self.labels[:, None]
+        examples = Examples(self.inputs.astype(np.float32), labels)
+        return Loaded(examples, {"train": np.arange(len(labels))})
+
+    def prepare(self, document: dict[str, Any]) -> tuple[JobSpec, Splits]:
+        spec = resolve(merge({"data": {"dataset": "table"}}, document), self.describe)
+        return spec, load_splits(spec.data, self)
+
+
+@dataclass(frozen=True)
+class Fit:
+    spec: JobSpec
+    splits: Splits
+    draws: Floats
+    """Shaped [chain, draw, parameter]."""
+    report: Evaluation
+    divergences: list[Divergence]
+
+
+class _Listener(Silent):
+    def __init__(self) -> None:
+        self.divergences: list[Divergence] = []
+        self.diverged = self.divergences.append
+
+
+def fit(document: dict[str, Any], table: Table, device_name: str = "cpu") -> Fit:
+    spec, splits = table.prepare(document)
+    device, listener = open_device(device_name), _Listener()
+    with tempfile.TemporaryDirectory() as folder:
+        store = LocalStore(Path(folder))
+        stored, widenings = draw_samples(spec, splits, device, store, listener, Resumption())
+        circumstances = Circumstances(divergences=listener.divergences, widenings=widenings)
+        report = evaluate(spec, splits, device, stored, listener, circumstances)
+        draws = [
+            [
+                np.concatenate([draw[name].ravel() for name in stored.manifest.parameters])
+                for draw in stored.read(range(stored.count), [chain])
+            ]
+            for chain in range(spec.sampler.chains)
+        ]
+    return Fit(spec, splits, np.array(draws, dtype=np.float64), report, listener.divergences)

@@ -1,0 +1,110 @@
+"""Measures the curvature of the posterior, and the noise of the gradients, at one position."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bnode.data.arrays import Indices
+from bnode.samplers.heating import Direction
+from bnode.spec.tuning import Gradient, GradientPlan
+from bnode.training.tuning.probe import Probe
+
+CURVATURE_EXAMPLES = 512
+POWER_ITERATIONS = 8
+# Curvature is a difference of gradients, over a distance that raises the mean loss by this much.
+# That is well clear of rounding, and spans the kinks of ReLUs as a chain's steps do.
+PROBED_NATS = 1e-3
+INFORMATION_BATCHES, INFORMATION_BATCH_SIZE = 16, 32
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Vectors are shaped [parameter]. `scales` multiply each parameter's step size."""
+
+    probe: Probe
+    plan: GradientPlan
+    position: Tensor
+    prior_curvature: Tensor
+    """That of the prior's share in U/N, for each parameter."""
+    random: np.random.Generator
+
+    def information(self) -> Tensor:
+        """Each parameter's curvature, roughly: the variance of one example's gradient."""
+        size = min(INFORMATION_BATCH_SIZE, self.plan.piece_examples)
+        mean, squares = torch.zeros_like(self.position), torch.zeros_like(self.position)
+        for count in range(1, INFORMATION_BATCHES + 1):
+            rows = self.random.integers(self.probe.examples, size=size)
+            gradient = self.probe.gradient(self.position, rows, self._seed())
+            change = gradient - mean
+            mean += change / count
+            squares += change * (gradient - mean)
+        return squares * (size / (INFORMATION_BATCHES - 1)) + self.prior_curvature
+
+    def worst_direction(self, scales: Tensor, anchor: Tensor | None, batches: int) -> Direction:
+        """The greatest curvature, and the greatest noise among twice `batches` gradients.
+
+        With an `anchor`, the noise is that which is left by control variates there.
+        """
+        roots = scales.sqrt()
+        curvature, axis = self._sharpest(roots)
+        if self.plan.kind is Gradient.WHOLE and not self.plan.perturbed:
+            return Direction(curvature)
+
+        def sample() -> Tensor:
+            rows, seed = self._rows(self.plan.step_examples), self._seed()
+            gradient = self.probe.gradient(self.position, rows, seed)
+            if anchor is not None:
+                gradient -= self.probe.gradient(anchor, rows, seed)
+            return roots * gradient
+
+        # The sharpest direction is usually the noisiest. A power iteration finds it if it is not.
+        first, axis = _variance_along(axis, sample, batches)
+        second, _ = _variance_along(axis, sample, batches)
+        cancels = anchor is None and not self.plan.perturbed
+        per_epoch = self.probe.examples / self.plan.step_examples if cancels else None
+        return Direction(curvature, max(first, second), per_epoch)
+
+    def _sharpest(self, roots: Tensor) -> tuple[float, Tensor]:
+        """The Hessian's largest eigenvalue and its unit eigenvector, by power iteration."""
+        rows, seed = self._rows(max(CURVATURE_EXAMPLES, self.plan.piece_examples)), self._seed()
+        here = self.probe.gradient(self.position, rows, seed)
+        # One example's gradient leans towards the sharp directions, so few iterations are needed.
+        start = roots * self.probe.gradient(self.position, self._rows(1), seed)
+        blur = torch.from_numpy(self.random.normal(size=len(start))).to(start)
+        axis = _unit(_unit(start) + _unit(blur))
+        curvature = float(roots.square().max())
+        for _ in range(POWER_ITERATIONS):
+            distance = math.sqrt(2 * PROBED_NATS / curvature)
+            there = self.probe.gradient(self.position + distance * roots * axis, rows, seed)
+            image = roots * ((there - here) / distance + self.prior_curvature * roots * axis)
+            curvature, axis = float(image.double().norm()), _unit(image)
+            if not 0 < curvature < math.inf:
+                raise FloatingPointError("the loss's curvature was not finite")
+        return curvature, axis
+
+    def _rows(self, count: int) -> Indices:
+        examples = self.probe.examples
+        return np.sort(self.random.choice(examples, min(count, examples), replace=False))
+
+    def _seed(self) -> int:
+        return int(self.random.integers(2**63))
+
+
+def _variance_along(axis: Tensor, sample: Callable[[], Tensor], count: int) -> tuple[float, Tensor]:
+    """The samples' variance along a unit vector, and where their covariance sends that vector."""
+    mean, image = torch.zeros_like(axis), torch.zeros_like(axis)
+    for seen in range(1, count + 1):
+        change = sample() - mean
+        mean += change / seen
+        image += change * (change @ axis) * (1 - 1 / seen)
+    if not math.isfinite(variance := float(image @ axis) / (count - 1)):
+        raise FloatingPointError("the noise of the gradients was not finite")
+    return max(0.0, variance), _unit(image)
+
+
+def _unit(vector: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(vector.double(), dim=0, eps=1e-300).to(vector)
