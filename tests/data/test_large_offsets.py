@@ -28,9 +28,9 @@ EPOCH = 1.7e9
     "content", [TABLE, npz(**ARRAYS), hdf5(**HUNDREDTHS)], ids=["table", "floats", "integers"]
 )
 def test_the_first_layer_sees_every_value_of_a_feature_with_a_large_offset(content):
-    catalog = Uploaded(content).catalog
-    spec = small_spec(catalog.describe, data={"dataset": "mine", "validation": 0}, model=LINE)
-    splits = load_splits(spec.data, catalog)
+    upload, data = Uploaded(content), {"dataset": "mine", "validation": 0}
+    spec = small_spec(upload.catalog.describe, data=data, model=LINE)
+    splits = load_splits(spec.data, upload.catalog)
     seen = first_network(spec, splits, 0).prepare(torch.tensor(splits.train.inputs[:]), None)
     assert (seen.dtype, len(seen.unique())) == (torch.float32, 100)
     expected = (SECONDS - SECONDS.mean()) / SECONDS.std()
