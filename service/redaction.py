@@ -52,6 +52,12 @@ def filter_stderr(*filters: Callable[[str], str]) -> None:
     sys.stderr = _FilteredStream(sys.stderr, filters)
 
 
+def filter_output(*filters: Callable[[str], str]) -> None:
+    """For a process that runs custom layers, and whose standard output goes to a log as well."""
+    filter_stderr(*filters)
+    sys.stdout = _FilteredStream(sys.stdout, filters)
+
+
 class _FilteredStream:
     def __init__(self, stream: TextIO, filters: tuple[Callable[[str], str], ...]) -> None:
         self._stream, self._filters = stream, filters

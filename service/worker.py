@@ -16,7 +16,7 @@ from bnode.service.database import jobs, reports
 from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import State
 from bnode.service.recorder import JobTakenError
-from bnode.service.redaction import filter_stderr, printable_lines, redact
+from bnode.service.redaction import filter_output, printable_lines, redact
 from bnode.service.settings import Settings
 from bnode.service.storage.saving import SavingRecorder
 
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def main(job_id: str, attempt: str) -> None:
-    filter_stderr(redact, printable_lines)
+    filter_output(redact, printable_lines)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     sys.setswitchinterval(SWITCH_SECONDS)
     settings = Settings.from_environment()

@@ -11,11 +11,14 @@ import threading
 from pathlib import Path
 from queue import SimpleQueue
 
+from bnode.service.redaction import filter_output, printable_lines, redact
+
 
 def main(device: str) -> None:
     # A custom layer may print, which must not pass for a reply.
     replies = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
     os.dup2(2, 1)
+    filter_output(redact, printable_lines)
     folders: SimpleQueue[Path] = SimpleQueue()
     threading.Thread(target=_listen, args=[folders], daemon=True).start()
 

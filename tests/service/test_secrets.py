@@ -22,6 +22,7 @@ class Careless(CustomLayer):
 
     def build(self, shape):
         ours = [text for name, text in os.environ.items() if name.startswith(("BNODE", "AWS"))]
+        print("printed:", *ours, flush=True)
         raise RuntimeError("\\x1b[2J" + " ".join(ours))
 """
 
@@ -55,6 +56,7 @@ def test_a_job_that_fails_with_every_secret_in_its_error_shows_none(
     seen += [path.read_text("latin-1") for path in server.home.rglob("*") if path.is_file()]
     assert "postgresql://bnode:***@" in job["error"]
     assert "postgresql://bnode:***@" in log
+    assert "printed: " in log
     assert "\x1b" not in log
     keys = os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
     for secret in (environment["BNODE_TOKEN"], named, PASSWORD, *keys):
