@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bnode.data.arrays import Examples
+from bnode.models.buffers import Buffers
 from bnode.models.fused.network import FusedNetwork
 from bnode.models.network import Network
 from bnode.samplers import PSGLD, FlatWeights
@@ -28,6 +29,7 @@ class ChainSnapshot(NamedTuple):
     """On the host."""
 
     state: list[Tensor]
+    buffers: dict[str, Tensor]
     generator: Tensor
     loss_limit: float
     halvings: int
@@ -49,7 +51,7 @@ class Chain:
         self._weights = FlatWeights(network)
         self._parameters = [weight for weight in network.parameters() if weight.requires_grad]
         self._fused = FusedNetwork(network)
-        self.position = self._weights.values
+        self.position, self.buffers = self._weights.values, Buffers(network)
         self._own_blocks = list(network.ode_blocks().values())
         self.blocks = list(self._own_blocks)
         """The ODE blocks that its steps solve, with those of its tuner's network."""
@@ -92,6 +94,7 @@ class Chain:
 
     def propose(self, inputs: Tensor, labels: Tensor, step_size: Tensor) -> Any:
         """The sampler's next state. It leaves its `verdict` on that."""
+        self.buffers.begin_step()
         if self._spec.data.augment.enabled:
             inputs = augment(inputs, self._spec.data.augment, self.generator)
         loss = self._fused.mean_loss(inputs, labels, self.generator)
@@ -111,15 +114,18 @@ class Chain:
     def apply(self, proposal: Any, condition: Tensor) -> None:
         for current, proposed in zip(self._state, proposal, strict=True):
             torch.where(condition, proposed, current, out=current)
+        self.buffers.end_step(condition)
 
     def snapshot(self) -> ChainSnapshot:
         state = [part.to("cpu", copy=True) for part in self._state]
         limit, tuning = float(self._loss_limit), self.tuner.snapshot() if self.tuner else {}
-        return ChainSnapshot(state, self.generator.get_state(), limit, self.halvings, tuning)
+        buffers, generator = self.buffers.snapshot(), self.generator.get_state()
+        return ChainSnapshot(state, buffers, generator, limit, self.halvings, tuning)
 
     def restore(self, snapshot: ChainSnapshot) -> None:
         for current, saved in zip(self._state, snapshot.state, strict=True):
             current.copy_(saved)
+        self.buffers.restore(snapshot.buffers)
         self.generator.set_state(snapshot.generator)
         self._loss_limit.fill_(snapshot.loss_limit)
         self.halvings = snapshot.halvings

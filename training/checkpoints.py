@@ -18,7 +18,7 @@ from bnode.training.failures import JobError
 from bnode.training.lockstep import Snapshot
 
 FORMAT = "bnode-checkpoint"
-# Version 2 adds the state of each chain's tuner.
+# Version 2 adds the state of each chain's tuner, and its buffers.
 FORMAT_VERSION = 2
 LENGTH_BYTES = 8
 
@@ -37,6 +37,7 @@ def encode(snapshot: Snapshot) -> bytes:
     tensors: dict[str, torch.Tensor] = {}
     for number, chain in enumerate(snapshot.chains):
         tensors |= {f"{number}.state.{index}": part for index, part in enumerate(chain.state)}
+        tensors |= {f"{number}.buffers.{name}": part for name, part in chain.buffers.items()}
         tensors[f"{number}.generator"] = chain.generator
         tensors[f"{number}.loss_limit"] = torch.tensor(chain.loss_limit)
         tensors[f"{number}.halvings"] = torch.tensor(chain.halvings)
@@ -65,6 +66,7 @@ def decode(checkpoint: bytes) -> Snapshot:
         names = takewhile(tensors.__contains__, (f"{number}.state.{index}" for index in count()))
         return ChainSnapshot(
             state=[tensors[name] for name in names],
+            buffers=under(f"{number}.buffers."),
             generator=tensors[f"{number}.generator"],
             loss_limit=float(tensors[f"{number}.loss_limit"]),
             halvings=int(tensors[f"{number}.halvings"]),

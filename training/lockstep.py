@@ -66,6 +66,10 @@ class Lockstep:
     def positions(self) -> list[Tensor]:
         return [chain.position for chain in self.chains]
 
+    def draws(self) -> list[Tensor]:
+        """Each chain's weights and buffers, as one vector."""
+        return [chain.buffers.appended_to(chain.position) for chain in self.chains]
+
     def adapt(self) -> int:
         """Lets the tuners do what is due. Gives the last step that the next round may take."""
         last = self._timeline.phase(self.done + 1)[1]

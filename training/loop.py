@@ -54,7 +54,7 @@ class Loop:
         for step in steps:
             self.launcher.launch()
             if step in kept:
-                self.outbox.stage(step, self.lockstep.positions)
+                self.outbox.stage(step, self.lockstep.draws())
             for monitor in self.monitors:
                 monitor.after(step)
             self.meter.read()

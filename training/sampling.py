@@ -14,6 +14,7 @@ from bnode.spec.job import JobSpec
 from bnode.spec.layers import Ode
 from bnode.training import checkpoints
 from bnode.training.checkpoints import Resumption
+from bnode.training.description import describe_draws
 from bnode.training.environment import choose_engines, describe_environment
 from bnode.training.interruption import allow_interruption
 from bnode.training.launcher import EagerLauncher, GraphLauncher
@@ -49,7 +50,8 @@ def draw_samples(
     networks = [first_network(spec, splits, n).to(device) for n in range(spec.sampler.chains)]
     if spec.sampler.lacks_step_size and not spec.sampler.is_tuned:
         spec = find_step_size(spec, splits, device, observer.should_stop)
-    setup = _describe(spec, splits, networks[0], device)
+    manifest = describe_draws(spec, splits, networks[0], earlier.shards)
+    setup = _describe(spec, splits, networks[0], manifest, device)
     observer.started(setup)
     if observer.should_stop():
         return Sampled(StoredDraws(store, setup.manifest, earlier.shards))
@@ -92,17 +94,9 @@ def _resume(lockstep: Lockstep, checkpoint: bytes, observer: Observer) -> None:
     lockstep.restore(snapshot)
 
 
-def _describe(spec: JobSpec, splits: Splits, network: Network, device: torch.device) -> Setup:
-    manifest = Manifest(
-        chains=spec.sampler.chains,
-        parameters={name: tuple(weight.shape) for name, weight in network.named_parameters()},
-        input_shape=splits.info.input_shape,
-        input_range=splits.input_range,
-        input_names=splits.info.input_names,
-        scaling=splits.scaling,
-        classes=splits.info.classes,
-        target_scaling=splits.target_scaling,
-    )
+def _describe(
+    spec: JobSpec, splits: Splits, network: Network, manifest: Manifest, device: torch.device
+) -> Setup:
     engines = choose_engines(network)
     names = "+".join(sorted({name for name, _ in engines.values()}))
     reasons = "; ".join(f"{place}: {name}, as {why}" for place, (name, why) in engines.items())

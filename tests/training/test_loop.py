@@ -1,11 +1,13 @@
 """Rounds of many replayed steps, which only a GPU runs, driven on the CPU."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 
 from bnode.training import loop, sampling
+from tests.custom_layers import batch_norm, spec_with
 from tests.training.jobs import LINEAR_MODEL, UNSTABLE, UNSTABLE_SIZE, Job, limit_slabs, small_spec
 from tests.training.replaying import ReplayLauncher
 
@@ -70,6 +72,14 @@ def test_each_samplers_step_can_be_replayed(compare, name):
     sampler = {"type": name, "step_size": {"type": "cosine", "initial": 0.01}, "chains": 2}
     spec = small_spec(model=LINEAR_MODEL, data={"augment": {"shift": 1}}, sampler=sampler)
     assert len(compare(spec, ReplayLauncher).rounds) == 2
+
+
+@pytest.mark.parametrize("launcher", [ReplayLauncher, partial(LossyLauncher, lost=(1, 5, 9, 10))])
+def test_running_statistics_show_no_trace_of_replays_or_lost_launches(
+    compare, monkeypatch, launcher
+):
+    job = compare(spec_with(monkeypatch, batch_norm, sampler={"chains": 2}), launcher)
+    assert "layers.2.running_mean" in job.setup.manifest.buffers
 
 
 def test_each_phase_is_captured_once(compare):

@@ -72,8 +72,9 @@ class Survey:
         """The Hessian's largest eigenvalue and its unit eigenvector, by power iteration."""
         rows, seed = self._rows(max(CURVATURE_EXAMPLES, self.plan.piece_examples)), self._seed()
         here = self.probe.gradient(self.position, rows, seed)
-        # One example's gradient leans towards the sharp directions, so few iterations are needed.
-        start = roots * self.probe.gradient(self.position, self._rows(1), seed)
+        # A tiny batch's gradient leans towards the sharp directions, so few iterations are needed.
+        # Batch norm refuses a batch of one.
+        start = roots * self.probe.gradient(self.position, self._rows(2), seed)
         blur = torch.from_numpy(self.random.normal(size=len(start))).to(start)
         axis = _unit(_unit(start) + _unit(blur))
         curvature = float(roots.square().max())
