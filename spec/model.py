@@ -12,6 +12,9 @@ Scale = Annotated[float, Field(ge=1e-10, le=1e10)]
 
 # The activation that each likelihood applies itself, in a form that cannot overflow.
 FOLDED = {"categorical": "softmax", "bernoulli": "sigmoid"}
+# For a prior that gives neither key. Without fan-in a deep network is unstable on little data, and
+# at a scale of 1 a signal fades in each ReLU layer.
+DEFAULT_PRIOR = {"scale": 2.0, "fan_in": True}
 
 
 class Prior(Section):
@@ -22,13 +25,14 @@ class Prior(Section):
     degrees_of_freedom: Scale | None = None
     """For `student_t`, which needs it."""
     fan_in: bool = False
-    """Divide each weight's scale by the root of the number of inputs to its unit. This is the
-    default if `scale` is left out, since a deep network with weights of size 1 is unstable."""
+    """Divide each weight's scale by the root of the number of inputs to its unit."""
 
     @model_validator(mode="before")
     @classmethod
-    def _default_to_fan_in(cls, keys: object) -> object:
-        return {"fan_in": "scale" not in keys} | keys if isinstance(keys, dict) else keys
+    def _fill_default(cls, keys: object) -> object:
+        if isinstance(keys, dict) and DEFAULT_PRIOR.keys().isdisjoint(keys):
+            return DEFAULT_PRIOR | keys
+        return keys
 
     @model_validator(mode="after")
     def _check_degrees(self) -> Self:

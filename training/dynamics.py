@@ -55,10 +55,8 @@ class Dynamics:
     def kernel(self, phase: Phase) -> Kernel[Any]:
         sampler = self._sampler
         if phase is Phase.WARM:
-            if not sampler.warm_start:
-                return self._fitting_noise(Descent(self._target, self.prior_curvature))
-            fits_noise = sampler.is_tuned or isinstance(sampler, Optimiser)
-            return self._fitting_noise(samplers.Adam()) if fits_noise else samplers.Adam()
+            descent = Descent(self._target, self.prior_curvature)
+            return self._fitting_noise(samplers.Adam() if sampler.warm_start else descent)
         target = replace(self._target, temperature=0) if phase is Phase.QUIET else self._target
         # Tuning finds pSGLD's preconditioner and then freezes it, which leaves SGLD's rule.
         frozen = sampler.type == "psgld" and sampler.is_tuned
@@ -83,7 +81,14 @@ class Dynamics:
         return warm.step_size if warm else descent_step_size(step, warm_steps)
 
     def _fitting_noise(self, optimiser: Kernel[Any]) -> Kernel[Any]:
-        return NoiseFitting(optimiser, self.noises) if self.noises else optimiser
+        """Only where the optimiser follows the prior, which the noise weighs against the data.
+
+        Not before a step size that was given, since a small noise could make that unstable.
+        """
+        sampler = self._sampler
+        seeks_mode = sampler.with_prior and isinstance(sampler, Optimiser)
+        fits = self.noises and (sampler.is_tuned or seeks_mode)
+        return NoiseFitting(optimiser, self.noises) if fits else optimiser
 
 
 def schedule_of(timeline: Timeline) -> Callable[[int], float]:

@@ -54,7 +54,8 @@ class Loop:
         for step in steps:
             self.launcher.launch()
             if step in kept:
-                self.outbox.stage(step, self.lockstep.draws())
+                draws = map(Monitor.with_fitted_noise, self.monitors, self.lockstep.draws())
+                self.outbox.stage(step, list(draws))
             for monitor in self.monitors:
                 monitor.after(step)
             self.meter.read()

@@ -61,13 +61,13 @@ def draw_samples(
             f"Steps run many times slower than they would in a CUDA graph, as {obstacle}."
         )
 
-    lockstep, validation = Lockstep(spec, networks, splits.train), splits.held_out.get("validation")
+    lockstep = Lockstep(spec, networks, splits.train)
     if earlier.checkpoint:
         _resume(lockstep, earlier.checkpoint, observer)
     allow_interruption(lockstep.chains, observer.should_stop)
     graphed = on_gpu and not obstacle
     launcher = GraphLauncher(lockstep) if graphed else EagerLauncher(lockstep)
-    monitors = [Monitor(spec, network, validation, observer.warn) for network in networks]
+    monitors = [Monitor(spec, network, splits, observer.warn) for network in networks]
     quarantine = Quarantine(store, setup.manifest, observer.shards_written, earlier)
     with closing(Outbox(quarantine, setup.manifest, device)) as outbox:
         limit_bytes = spec.run.memory_limit_bytes

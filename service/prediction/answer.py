@@ -28,6 +28,7 @@ from bnode.service.prediction.task import (
     Task,
 )
 from bnode.solvers import SolverError
+from bnode.spec.section import FieldError
 from bnode.spec.series.job import is_dynamics
 
 # After this long, the pace shows whether the rest can be done in time.
@@ -120,6 +121,8 @@ def _explain(error: Exception) -> RefusedError:
         case SolverError():
             message = f"{error} Check first that the inputs are on the training data's scale."
             return RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "inputs")
+        case FieldError():  # A stored model that can no longer be run as it was written.
+            return RefusedError(HTTPStatus.CONFLICT, str(error))
         case StoreError():
             return RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, f"{error} Try again later.")
         case DamagedShardError():

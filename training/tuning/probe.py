@@ -1,6 +1,7 @@
 """Gradients at any position and on any training examples, taken without disturbing a chain."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 
 import numpy as np
@@ -44,6 +45,20 @@ class Probe:
             inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
             if self._augmentation.enabled:
                 inputs = augment(inputs, self._augmentation, generator)
-            part = self.batch_gradient(position, inputs, labels, generator)
+            with _seeded_globally(device, seed):
+                part = self.batch_gradient(position, inputs, labels, generator)
             total.add_(part, alpha=len(piece) / len(rows))
         return total
+
+
+@contextmanager
+def _seeded_globally(device: torch.device, seed: int) -> Iterator[None]:
+    """A custom layer may use torch's own generator, and a difference needs the same masks twice."""
+    on_gpu = device.type == "cuda"
+    generator = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+    before = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(before)

@@ -55,10 +55,10 @@ class Survey:
             return Direction(curvature)
 
         def sample() -> Tensor:
-            rows, seed = self._rows(self.plan.step_examples), self._seed()
-            gradient = self.probe.gradient(self.position, rows, seed)
+            rows = self._rows(self.plan.step_examples)
+            gradient = self.probe.gradient(self.position, rows, self._seed())
             if anchor is not None:
-                gradient -= self.probe.gradient(anchor, rows, seed)
+                gradient -= self.probe.gradient(anchor, rows, self._seed())
             return roots * gradient
 
         # The sharpest direction is usually the noisiest. A power iteration finds it if it is not.
