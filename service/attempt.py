@@ -18,6 +18,7 @@ from bnode.service.devices import CPU, NoSuchDeviceError, worker_device
 from bnode.service.live.reporter import LiveReporter
 from bnode.service.recorder import Recorder
 from bnode.service.settings import Settings, job_files, shard_files
+from bnode.service.storage.job_file import RecoveryError
 from bnode.service.storage.orphans import orphans
 from bnode.service.storage.ownership import MARK_FILE, is_owned, recorded_url, store_record
 from bnode.service.storage.quota import QuotaError
@@ -100,6 +101,8 @@ def explain(error: Exception) -> str:
     match error:
         case JobError() | DataError() | FieldError() | QuotaError() | NoSuchDeviceError():
             return str(error)
+        case RecoveryError():
+            return f"The job's files are kept, but cannot be used. {error} Then resume the job."
         case SolverError():
             return f"The draws are stored, but could not be scored. {error}"
         case DamagedShardError():

@@ -59,7 +59,8 @@ class LocalExecutor:
         if self._is_here(job) and _is_locked(path := self._pid_file(job)):
             with contextlib.suppress(ProcessLookupError):
                 if pid := job.worker_pid or int(path.read_text() or 0):
-                    os.kill(pid, signal.SIGKILL)
+                    # Its whole group, as a frozen child may hold a lock on the database.
+                    os.killpg(pid, signal.SIGKILL)
 
     def tidy(self) -> None:
         """Collects the processes that have ended, which would otherwise linger as zombies."""

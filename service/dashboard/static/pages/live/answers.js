@@ -94,6 +94,7 @@ function posteriorAnswer(job, report) {
     score && `${score.title} ${score.format(scores[score.key])} on the ${split} split.`,
     rhat && `R-hat ${number(rhat)} at the worst tenth.`,
     !report.final && "Not final.",
+    report.final && report.state !== "succeeded" && "From before the job was extended.",
   ];
   const { status } = report.verdict;
   const detail = sentences.filter(Boolean).join(" ");
