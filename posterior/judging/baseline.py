@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from bnode.posterior.report.diagnostics import Diagnostics
 from bnode.posterior.report.verdict import Finding, Status
 
 Comparison = Mapping[str, tuple[float, float]]
@@ -30,4 +31,19 @@ def worse_than_constant(where: str, comparison: Comparison, advice: str) -> Iter
             status=Status.POOR_FIT,
             message=f"On {where} the draws predict no better than a constant: {', '.join(lost)}.",
             advice=advice,
+        )
+
+
+def absurdity_findings(diagnostics: Diagnostics) -> Iterator[Finding]:
+    """A poor fit if single draws err many times as much as a constant."""
+    if absurd := diagnostics.absurd_draws:
+        yield Finding(
+            code="absurd_draws",
+            status=Status.POOR_FIT,
+            message=f"{absurd.count} of the {absurd.checked} draws that were checked are absurd, "
+            f"in chain {', '.join(map(str, absurd.chains))} and first at step {absurd.first_step}. "
+            f"On the training data they err up to {absurd.worst_ratio:.3g} times as much as a "
+            "constant does, which spoils the predictions that include them.",
+            advice="If the chain blew up, lower sampler.step_size. If it had not yet settled, "
+            "raise run.burn_in.",
         )

@@ -20,7 +20,7 @@ def fidelity_findings(evidence: Evidence) -> Iterator[Finding]:
     yield from sampler_findings(evidence.spec.sampler)
     yield from _likelihood(evidence)
     if temperature := evidence.diagnostics.kinetic_temperature:
-        yield from _kinetic_temperature(temperature)
+        yield from temperature_findings(temperature)
     if tolerance := evidence.diagnostics.tolerance:
         yield from _tolerance(tolerance)
     if divergences := evidence.divergences:
@@ -109,7 +109,7 @@ def inflation_findings(widenings: Sequence[float | None], tuned: bool) -> Iterat
     )
 
 
-def _kinetic_temperature(measured: KineticTemperature) -> Iterator[Finding]:
+def temperature_findings(measured: KineticTemperature) -> Iterator[Finding]:
     target, chains = measured.target, zip(measured.means, measured.standard_errors, strict=True)
     excess, mean = max((abs(mean - target) - 3 * error, mean) for mean, error in chains)
     if target and excess > TEMPERATURE_SLACK * target:

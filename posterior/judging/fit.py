@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from bnode.posterior.judging.baseline import Comparison, worse_than_constant
+from bnode.posterior.judging.baseline import Comparison, absurdity_findings, worse_than_constant
 from bnode.posterior.judging.evidence import Evidence
 from bnode.posterior.report.scores import ClassScores, Scores, ValueScores
 from bnode.posterior.report.verdict import Finding, Status
@@ -64,17 +64,7 @@ def describe_fit(evidence: Evidence) -> str:
 
 
 def _poor_fit(evidence: Evidence) -> Iterator[Finding]:
-    if absurd := evidence.diagnostics.absurd_draws:
-        yield Finding(
-            code="absurd_draws",
-            status=Status.POOR_FIT,
-            message=f"{absurd.count} of the {absurd.checked} draws that were checked are absurd, "
-            f"in chain {', '.join(map(str, absurd.chains))} and first at step {absurd.first_step}. "
-            f"On the training data they err up to {absurd.worst_ratio:.3g} times as much as a "
-            "constant does, which spoils the predictions that include them.",
-            advice="If the chain blew up, lower sampler.step_size. If it had not yet settled, "
-            "raise run.burn_in.",
-        )
+    yield from absurdity_findings(evidence.diagnostics)
     scored = {"training": evidence.training_scores} if evidence.training_scores else evidence.scores
     for split, scores in scored.items():
         comparison = _comparison(scores)

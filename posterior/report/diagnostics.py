@@ -1,7 +1,7 @@
 """The evidence on whether the draws are a sample of the posterior."""
 
 from bnode.posterior.report.part import Part
-from bnode.posterior.report.series import Transitions
+from bnode.posterior.report.series import Mode, Transitions
 
 
 class Trace(Part):
@@ -82,6 +82,8 @@ class Diagnostics(Part):
     """None if every draw that was checked is sound."""
     transitions: Transitions | None = None
     """None unless it is a dynamics job."""
+    modes: list[Mode] = []  # noqa: RUF012 (pydantic copies it)
+    """Empty unless it is a dynamics job whose warm start found several."""
     failures: list[str] = []  # noqa: RUF012 (pydantic copies it)
     """Why any other part of the report is missing."""
 

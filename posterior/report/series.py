@@ -14,6 +14,8 @@ class StateScores(Part):
     """That of always predicting the mean of the state's fitted observations."""
     nll: float
     crps: float
+    blind_crps: float | None = None
+    """That of a normal distribution of those observations. Reports before version 4 lack it."""
     coverage: float
     """The share of the observations within their 90% band."""
     intervals: list[Interval]
@@ -54,6 +56,20 @@ class Transitions(Part):
     """The mean number of gradients in a step."""
     reached_max_depth: list[int] | None
     """These three are None for any sampler but NUTS."""
+    widenings: list[float | None] | None = None
+    """For any other sampler, the draws' deviation over the posterior's, in the direction that the
+    step size and the batches inflate most. An entry is None if the step is unstable there."""
+
+
+class Mode(Part):
+    """One of several distinct modes that the warm start found."""
+
+    peak: dict[str, float]
+    """The values there of the parameters that all series share."""
+    estimated_share: float
+    """Of the posterior's mass, by Laplace's approximation."""
+    shares_of_draws: list[float]
+    """For each chain, the share of its draws that lie in this mode."""
 
 
 class Fan(Part):

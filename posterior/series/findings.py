@@ -1,27 +1,26 @@
 """The verdict on a dynamics job."""
 
-import math
 from collections.abc import Iterator, Mapping
 
-from bnode.posterior.judging import fit
-from bnode.posterior.judging.fidelity import MAX_CHANGE, MAX_MEAN_CHANGE, sampler_findings
+from bnode.posterior.judging.baseline import absurdity_findings
+from bnode.posterior.judging.fidelity import (
+    MAX_CHANGE,
+    MAX_MEAN_CHANGE,
+    inflation_findings,
+    sampler_findings,
+    temperature_findings,
+)
 from bnode.posterior.judging.verdict import conclude, gaps
 from bnode.posterior.report.diagnostics import Diagnostics
-from bnode.posterior.report.series import ParameterSummary, SeriesScores, Transitions
+from bnode.posterior.report.series import ParameterSummary, Transitions
 from bnode.posterior.report.verdict import Finding, Status, Verdict
 from bnode.posterior.series.bounds import bound_findings
 from bnode.posterior.series.convergence import mixing_findings
-from bnode.spec.series.job import Nuts, SeriesSpec
+from bnode.posterior.series.fit import Scores, fit_findings
+from bnode.posterior.series.modes import describe_modes, mode_findings
+from bnode.spec.series.job import Nuts, SeriesSpec, StochasticSampler
 
-# A path whose error is this share of a constant's has explained nothing.
-FLAT = 0.95
 GRAVE_DIVERGING_SHARE, NOTABLE_DEPTH_SHARE = 0.05, 0.1
-FREE_THE_BOUND = "See first to the prior's bound that the draws pile up against."
-ADD_A_TERM = (
-    "The rates may lack a term, which a network can supply, or the noise may be of another type."
-)
-
-Scores = Mapping[str, SeriesScores]
 
 
 def judge(
@@ -36,7 +35,9 @@ def judge(
     bounds = list(bound_findings(spec.model, parameters))
     findings = [
         *bounds,
-        *_fit(scores, bool(bounds)),
+        *absurdity_findings(diagnostics),
+        *fit_findings(scores, bool(bounds)),
+        *mode_findings(diagnostics.modes, isinstance(spec.sampler, Nuts)),
         *_solver(diagnostics),
         *gaps(diagnostics, final),
     ]
@@ -45,43 +46,22 @@ def judge(
     if diagnostics.transitions:
         findings += _transitions(diagnostics.transitions)
     if not isinstance(spec.sampler, Nuts):
-        findings += sampler_findings(spec.sampler)
+        findings += _langevin(spec.sampler, diagnostics)
     kind, split = ("held-out", "validation") if "validation" in scores else ("fitted", "train")
     shown = scores[split]
-    return conclude(
-        findings,
+    fit = (
         f"On {shown.examples} {kind} observations, RMSE is {shown.rmse:.3g} against "
-        f"{shown.blind_rmse:.3g} for a constant, and 90% bands hold {shown.coverage:.0%}.",
+        f"{shown.blind_rmse:.3g} for a constant, and 90% bands hold {shown.coverage:.0%}."
     )
+    return conclude(findings, f"{fit} {describe_modes(diagnostics.modes)}".rstrip())
 
 
-def _fit(scores: Scores, at_bound: bool) -> Iterator[Finding]:
-    states = scores["train"].states
-    if flat := [name for name, each in states.items() if 0 < FLAT * each.blind_rmse < each.rmse]:
-        yield Finding(
-            code="flat_fit",
-            status=Status.POOR_FIT if len(flat) == len(states) else Status.CONVERGED_WITH_CAVEATS,
-            message=f"The path of {', '.join(flat)} fits the data no better than their mean does.",
-            advice="Check the rates, and that the priors allow the data's units and pace.",
-        )
-    if (held := scores.get("validation")) is None:
-        return
-    chance = fit.CHANCE_DEVIATIONS * math.sqrt(0.9 * 0.1 / held.examples)
-    if 0.9 - held.coverage > max(fit.MAX_COVERAGE_ERROR, chance):
-        yield Finding(
-            code="overconfident",
-            status=Status.CONVERGED_WITH_CAVEATS,
-            message=f"90% bands hold only {held.coverage:.0%} of the held-out observations.",
-            advice=FREE_THE_BOUND if at_bound else ADD_A_TERM,
-        )
-    if held.failed_draws:
-        yield Finding(
-            code="failed_forecasts",
-            status=Status.CONVERGED_WITH_CAVEATS,
-            message=f"{held.failed_draws} of {held.draws} draws could not be solved through the "
-            "held-out times, and are left out of those scores.",
-            advice="Raise model.solver.max_steps, or bound the rates if they blow up.",
-        )
+def _langevin(sampler: StochasticSampler, diagnostics: Diagnostics) -> Iterator[Finding]:
+    yield from sampler_findings(sampler)
+    if diagnostics.transitions and (widenings := diagnostics.transitions.widenings):
+        yield from inflation_findings(widenings, tuned=sampler.lacks_step_size)
+    if diagnostics.kinetic_temperature:
+        yield from temperature_findings(diagnostics.kinetic_temperature)
 
 
 def _transitions(seen: Transitions) -> Iterator[Finding]:

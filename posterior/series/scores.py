@@ -10,7 +10,7 @@ from bnode.data.series.observations import Measurements, Observations
 from bnode.posterior.predictions import Floats
 from bnode.posterior.report.scores import Interval
 from bnode.posterior.report.series import SeriesScores, StateScores
-from bnode.posterior.scoring.values import LEVELS
+from bnode.posterior.scoring.values import LEVELS, constant_figures
 from bnode.posterior.series.noise import expectation, log_density, simulate
 from bnode.posterior.series.paths import DrawnSystem
 from bnode.spec.series.model import Noise
@@ -40,8 +40,13 @@ def score(
                 paths.noise[name],
             )
             figures[rows[own]] = _figures(*predicted, seen.values[rows[own]], blind[column])
-    states = {names[c]: _summary(figures[seen.states == c]) for c in np.unique(seen.states)}
-    return SeriesScores(**dict(_summary(figures)), draws=draws, failed_draws=failed, states=states)
+    states, blind_crps = {}, np.empty(len(figures))
+    for column in np.unique(seen.states):
+        known, own = fitted.values[fitted.states == column, None], seen.states == column
+        blind_crps[own] = constant_figures(known, seen.values[own, None]).crps
+        states[names[column]] = _summary(figures[own], blind_crps[own].mean())
+    pooled = dict(_summary(figures, blind_crps.mean()))
+    return SeriesScores(**pooled, draws=draws, failed_draws=failed, states=states)
 
 
 def crps(ordered: Floats, value: float) -> float:
@@ -67,7 +72,7 @@ def _figures(noise: Noise, states: Floats, scales: Floats, seen: Floats, blind: 
     return figures
 
 
-def _summary(figures: Floats) -> StateScores:
+def _summary(figures: Floats, blind_crps: float) -> StateScores:
     squares, blind, nll, score, *covered = figures.mean(axis=0)
     return StateScores(
         examples=len(figures),
@@ -75,6 +80,7 @@ def _summary(figures: Floats) -> StateScores:
         blind_rmse=math.sqrt(blind),
         nll=nll,
         crps=score,
+        blind_crps=blind_crps,
         coverage=covered[LEVELS.index(HEADLINE_LEVEL)],
         intervals=[Interval(level=a, coverage=b) for a, b in zip(LEVELS, covered, strict=True)],
     )

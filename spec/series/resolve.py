@@ -1,5 +1,6 @@
 """From a dynamics job's document to a spec that is complete and known to fit its data."""
 
+import math
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple, TypeVar, cast
 
@@ -31,6 +32,8 @@ NUTS_STEPS, STOCHASTIC_STEPS = 2000, 20_000
 # Among a network's weights nearly every tree grows to its limit, and a coarser solve loses nothing.
 NETWORK_STEPS, NETWORK_DEPTH, NETWORK_RTOL = 1000, 8, 1e-4
 MIN_ADAPTATION_STEPS = 100
+# A small model keeps this many times the usual draws, which is enough for the strictest verdict.
+SMALL_MODEL_DRAWS_FACTOR = 10
 
 
 class ResolvedSeries(NamedTuple):
@@ -67,7 +70,10 @@ def examine_series(document: object, describe: Describe) -> ResolvedSeries:
             merged = merge(merged, {"sampler": _usual_sampler(request, model, info, untyped or {})})
             request = SeriesRequest.model_validate(merged)
         sampler = _settle_sampler(request, model, info)
-        run = _settle_run(request.run, sampler, model, cast(Document, document).get("run", ()))
+        written = cast(Document, document).get("run", ())
+        run = _settle_run(request.run, sampler, model, written)
+        if not request.run.thin and model.parameter_count(len(info.courses)) <= SMALL_MODEL:
+            run = run.model_copy(update={"thin": math.ceil(run.thin / SMALL_MODEL_DRAWS_FACTOR)})
     except ValidationError as error:
         raise SpecError.from_validation(error, merged) from None
     except FieldError as error:

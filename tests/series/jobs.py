@@ -23,6 +23,13 @@ from tests.data.uploading import Uploaded
 from tests.training.jobs import Job
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+FAULTS = Path(__file__).parents[1] / "faults"
+SHORT = {"data": {"dataset": "mine"}, "sampler": {"chains": 2}, "run": {"steps": 400}}
+
+
+def fault(name, changes=None):
+    document = merge(read_spec(str(FAULTS / f"{name}.yaml")), merge(SHORT, changes or {}))
+    return (FAULTS / f"{name}.csv").read_bytes(), document
 
 
 def normal(loc=0, scale=1, **bounds):

@@ -66,17 +66,25 @@ def test_crps_is_the_integral_of_the_squared_gap_between_distribution_functions(
     assert crps(np.array([0.0, 1, 1, 4]), 2) == pytest.approx(0.25**2 + 0.75**2 + 2 * 0.25**2)
 
 
-@pytest.mark.parametrize(
-    ("sampler", "batch_size"),
-    [({"type": "sghmc"}, None), ({"type": "baoa", "temperature": 4, "step_size": 0.04}, 2)],
-)
-def test_stochastic_gradients_find_it_too(tmp_path, sampler, batch_size):
+@pytest.mark.parametrize("batch_size", [None, 2])
+@pytest.mark.parametrize("kind", ["sgld", "psgld", "sghmc", "sgnht", "baoa"])
+def test_stochastic_gradients_find_it_too_with_no_step_size_given(tmp_path, kind, batch_size):
+    run = {"steps": 3200, "burn_in": 200}
+    changes = {"data": {"batch_size": batch_size}, "sampler": {"type": kind}, "run": run}
+    job = SeriesJob(LINE_TABLE, merge(LINE, changes), tmp_path).run()
+    assert_matches(job, *exact_line(), 0.15)
+    assert (len(set(job.metrics["step_size"][200:])), job.stored.count) == (1, 1000)
+    assert not {"inflation", "kinetic_temperature"} & job.findings.keys()
+
+
+def test_a_given_step_size_and_temperature_are_obeyed(tmp_path):
+    sampler = {"type": "baoa", "temperature": 4, "step_size": 0.04}
     run = {"steps": 7000, "burn_in": 300, "thin": 5}
-    document = merge(LINE, {"data": {"batch_size": batch_size}, "sampler": sampler, "run": run})
+    document = merge(LINE, {"data": {"batch_size": 2}, "sampler": sampler, "run": run})
     job = SeriesJob(LINE_TABLE, document, tmp_path).run()
-    assert_matches(job, *exact_line(temperature=sampler.get("temperature", 1)), 0.2)
-    assert job.spec.sampler.step_size == job.metrics["step_size"][0]
-    assert ("temperature" in job.findings) == ("temperature" in sampler)
+    assert_matches(job, *exact_line(temperature=4), 0.2)
+    assert set(job.metrics["step_size"]) == {0.04}
+    assert "temperature" in job.findings
 
 
 def test_a_solve_that_fails_is_a_rejected_proposal_and_a_failed_forecast_is_counted(tmp_path):

@@ -1,24 +1,24 @@
 """Whole jobs whose solves are easy to get wrong: pulses, long records, and states that run out."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from bnode.client.spec_file import read_spec
 from bnode.models.series.priors import unconstrain
 from bnode.spec.resolve import merge
 from bnode.training.failures import JobError
 from bnode.training.series.target import Target
-from tests.series.jobs import DECAY, DECAY_TABLE, SeriesJob, csv, normal, prepare, refusal
-
-FAULTS = Path(__file__).parents[1] / "faults"
-SHORT = {"data": {"dataset": "mine"}, "sampler": {"chains": 2}, "run": {"steps": 400}}
-
-
-def fault(name, changes=None):
-    document = merge(read_spec(str(FAULTS / f"{name}.yaml")), merge(SHORT, changes or {}))
-    return (FAULTS / f"{name}.csv").read_bytes(), document
+from tests.series.jobs import (
+    DECAY,
+    DECAY_TABLE,
+    FAULTS,
+    SHORT,
+    SeriesJob,
+    csv,
+    fault,
+    normal,
+    prepare,
+    refusal,
+)
 
 
 def divergences(job):

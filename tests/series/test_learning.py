@@ -18,7 +18,8 @@ def test_the_warm_start_does_not_flatten_on_twelve_periods_in_thousands_of_units
     document = {"model": {"states": states, "parameters": {"w": frequency}}}
     resolved, measurements = prepare(csv(time=times, x=seen), document)
     target = Target(resolved.spec, measurements)
-    position = WarmStart(target, np.random.default_rng(seed), lambda: None).position()
+    fits = WarmStart(target, np.random.default_rng(seed), lambda: None).fits()
+    position = max(fits, key=lambda fit: fit.log_density).position
     assert target.draw(position)[0] == pytest.approx(2 * np.pi / 500, rel=1e-3)
 
 

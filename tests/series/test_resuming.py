@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from safetensors.numpy import load, save
 
 from bnode.spec.extension import extend
 from bnode.spec.resolve import merge
 from bnode.training.failures import JobError
 from bnode.training.series import fitting, loop
 from bnode.training.series.chain import Chain
-from tests.series.jobs import DECAY, DECAY_TABLE, SeriesJob
+from tests.series.jobs import DECAY, DECAY_TABLE, SeriesJob, fault
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,28 @@ def test_stopping_and_extending_changes_no_bit_and_nor_do_threads(tmp_path, monk
         np.testing.assert_array_equal(parts.flat_draws(chain), whole.flat_draws(chain))
         np.testing.assert_array_equal(*(job.metrics_of(chain)["loss"] for job in (parts, whole)))
     assert parts.report == whole.report
+
+
+@pytest.mark.parametrize("name", ["mirror_mode", "many_series"])
+def test_nor_does_stopping_a_chain_that_hops_between_modes_or_takes_batches(tmp_path, name):
+    job = fault(name, {"sampler": {"chains": 1}, "run": {"steps": 160, "burn_in": 100}})
+    whole, parts = SeriesJob(*job, tmp_path / "a").run(), SeriesJob(*job, tmp_path / "b")
+    for parts.stop_after in (20, 101, np.inf):
+        parts.run()
+    np.testing.assert_array_equal(parts.flat_draws(), whole.flat_draws())
+    assert parts.report == whole.report
+
+
+def test_a_checkpoint_of_the_first_version_goes_on(tmp_path):
+    sampler, run = {"type": "sghmc", "step_size": 1e-4}, {"steps": 60, "burn_in": 40}
+    whole = SeriesJob(DECAY_TABLE, DECAY | {"sampler": sampler, "run": run}, tmp_path / "a").run()
+    parts = SeriesJob(DECAY_TABLE, DECAY | {"sampler": sampler, "run": run}, tmp_path / "b", 10)
+    ((step, checkpoint),) = parts.run().checkpoints.items()
+    names = "0.position", "0.momentum", "0.gradient", "0.numbers", "0.totals"
+    metadata = {"format": "bnode-series-checkpoint", "format_version": "1", "step": str(step)}
+    parts.checkpoints[step] = save({name: load(checkpoint)[name] for name in names}, metadata)
+    parts.stop_after = np.inf
+    np.testing.assert_array_equal(parts.run().flat_draws(), whole.flat_draws())
 
 
 def test_a_running_job_shows_provisional_reports(tmp_path, monkeypatch):

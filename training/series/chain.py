@@ -1,6 +1,7 @@
 """What the chains of a dynamics job have in common, whichever their sampler."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from enum import IntEnum
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.random import Generator
 
 from bnode.solvers.series.program import Floats
 from bnode.spec.series.job import SeriesSpec
+from bnode.training.series.modes import Modes
 from bnode.training.series.target import Target
 
 Metrics = dict[str, float]
@@ -29,9 +31,12 @@ def generator_of(spec: SeriesSpec, chain: int, stream: Stream, step: int = 0) ->
 
 
 class Chain(ABC):
-    def __init__(self, target: Target, number: int) -> None:
-        self.target, self.number = target, number
+    def __init__(self, target: Target, number: int, modes: Modes | None) -> None:
+        self.target, self.number, self.modes = target, number, modes
         self.totals = dict.fromkeys(TOTALS, 0.0)
+        self.visits = np.zeros(len(modes or ()))
+        """How many of its draws lie in each mode."""
+        self._kept_steps = target.spec.kept_steps
 
     @property
     @abstractmethod
@@ -50,6 +55,11 @@ class Chain(ABC):
     @abstractmethod
     def _set_state(self, state: Arrays) -> None: ...
 
+    def _observe(self, step: int, draw: int | None) -> None:
+        """Called after each step, with the number of its draw if it gives one."""
+        if draw is not None and self.modes:
+            self.visits[self.modes.log_claims(self.position).argmax()] += 1
+
     def step(self, step: int) -> Metrics:
         tally, count = self.target.problem.tally, self.target.observations
         tally.fill(0)
@@ -66,11 +76,18 @@ class Chain(ABC):
         if step > self.target.spec.run.burn_in:
             for name in TOTALS:
                 self.totals[name] += metrics.get(name, 0)
+        draw = bisect_left(self._kept_steps, step)
+        is_kept = draw < len(self._kept_steps) and self._kept_steps[draw] == step
+        self._observe(step, draw if is_kept else None)
         return metrics
 
     def snapshot(self) -> Arrays:
-        return self._state() | {"totals": np.array(list(self.totals.values()))}
+        return self._state() | {
+            "totals": np.array(list(self.totals.values())),
+            "visits": self.visits,
+        }
 
     def restore(self, snapshot: Arrays) -> None:
         self._set_state(snapshot)
         self.totals = dict(zip(TOTALS, snapshot["totals"].tolist(), strict=True))
+        self.visits = snapshot.get("visits", self.visits)

@@ -14,14 +14,15 @@ from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import SeriesManifest
 from bnode.posterior.report.diagnostics import Diagnostics
 from bnode.posterior.report.evaluation import Scope, SeriesEvaluation
-from bnode.posterior.report.series import Transitions
 from bnode.posterior.scoring.subsets import choose_rows
 from bnode.posterior.series.findings import judge
 from bnode.posterior.series.paths import DrawnSystem
 from bnode.posterior.series.scores import score
 from bnode.posterior.series.summaries import chart, summarise_parameters
 from bnode.posterior.stored_draws import StoredDraws
-from bnode.spec.series.job import Nuts, SeriesSpec
+from bnode.spec.series.job import SeriesSpec
+from bnode.training.series import tallies
+from bnode.training.series.absurdity import find_absurd_draws
 from bnode.training.series.chain import Chain
 from bnode.training.series.probing import check_tolerance, trace
 
@@ -91,9 +92,14 @@ def assess(
     charts = attempt(
         "its charts", lambda: [chart(system, measurements, p) for p in _charted(measurements)]
     )
-    transitions = _transitions(spec, chains, done)
     diagnostics = Diagnostics(
-        mixing=mixing, tolerance=tolerance, transitions=transitions, failures=failures
+        mixing=mixing,
+        kinetic_temperature=tallies.kinetic_temperature(spec, chains),
+        tolerance=tolerance,
+        absurd_draws=find_absurd_draws(*probed, steps[:: indices.step]),
+        transitions=tallies.transitions(spec, chains, done),
+        modes=tallies.modes(chains),
+        failures=failures,
     )
     description = (
         f"{'Final' if budget.final else 'Provisional'}, from {len(draws)} of the "
@@ -131,22 +137,3 @@ def _charted(measurements: Measurements) -> list[int]:
     held = np.unique(measurements.observations.series[measurements.held_out])[:CHARTED_HELD_OUT]
     places = dict.fromkeys([*held.tolist(), *range(len(measurements.courses))])
     return sorted(list(places)[:CHARTED_SERIES])
-
-
-def _transitions(spec: SeriesSpec, chains: Sequence[Chain], done: int) -> Transitions:
-    steps, exact = max(1, done - spec.run.burn_in), isinstance(spec.sampler, Nuts)
-
-    def counts(name: str) -> list[int]:
-        return [round(chain.totals[name]) for chain in chains]
-
-    def means(name: str) -> list[float]:
-        return [chain.totals[name] / steps for chain in chains]
-
-    return Transitions(
-        steps=steps,
-        diverging=counts("diverging"),
-        failed_solves=counts("failed_solves"),
-        acceptance_rate=means("acceptance_rate") if exact else None,
-        n_steps=means("n_steps") if exact else None,
-        reached_max_depth=counts("reached_max_depth") if exact else None,
-    )

@@ -14,7 +14,6 @@ from bnode.posterior.report.evaluation import SeriesEvaluation
 from bnode.posterior.shards import DamagedShardError
 from bnode.posterior.stored_draws import StoredDraws
 from bnode.posterior.stores import Store, StoreError
-from bnode.solvers.series.program import Floats
 from bnode.spec.series.job import Nuts, SeriesSpec
 from bnode.training.checkpoints import Resumption
 from bnode.training.environment import describe_environment
@@ -22,14 +21,15 @@ from bnode.training.interruption import BrokenOffError
 from bnode.training.observer import Observer, Setup
 from bnode.training.quarantine import Quarantine
 from bnode.training.series import checkpoints
-from bnode.training.series.chain import Chain, Stream, generator_of
+from bnode.training.series.chain import Chain
 from bnode.training.series.crew import Crew
 from bnode.training.series.evaluation import FINAL, LIVE, Budget, assess
-from bnode.training.series.langevin_chain import LangevinChain, find_step_size
+from bnode.training.series.langevin_chain import LangevinChain
 from bnode.training.series.loop import Loop
+from bnode.training.series.modes import Modes
 from bnode.training.series.nuts_chain import NutsChain
+from bnode.training.series.starts import find_starts
 from bnode.training.series.target import Target
-from bnode.training.series.warm_start import WarmStart
 from bnode.training.series.warning import lasting_warnings
 
 ENGINE_REASON = "a dynamics job's field, its Tsit5 and their adjoint are compiled for the CPU"
@@ -75,15 +75,16 @@ def fit_series(
 
     with closing(Crew(len(targets), observer.should_stop)) as crew, suppress(BrokenOffError):
         observer.started(_setup(spec, manifest, measurements, crew))
-        modes = [] if earlier.checkpoint else _warm_start(targets, crew)
-        if not isinstance(sampler := spec.sampler, Nuts) and sampler.lacks_step_size:
-            sampler = sampler.with_step_size(find_step_size(sampler, targets[0], modes))
-            spec = spec.model_copy(update={"sampler": sampler})
-            observer.started(_setup(spec, manifest, measurements, crew))
-        chains = [_chain(spec, target, number) for number, target in enumerate(targets)]
-        for chain, mode in zip(chains, modes, strict=False):
-            chain.begin(mode)
-        done = checkpoints.restore(earlier.checkpoint, chains) if earlier.checkpoint else 0
+        if earlier.checkpoint:
+            done, modes, snapshots = checkpoints.decode(earlier.checkpoint)
+            chains = _chains(targets, modes)
+            for chain, snapshot in zip(chains, snapshots, strict=True):
+                chain.restore(snapshot)
+        else:
+            logger.info("Warm start. The first on a machine also compiles the kernels")
+            done, (starts, modes) = 0, find_starts(targets, crew)
+            chains = _chains(targets, modes)
+            crew.each(lambda chain: chain.begin(starts[chain.number]), chains)
         report_due = time.monotonic() + FIRST_REPORT_SECONDS
         Loop(spec, chains, crew, quarantine, observer, refresh, done).run()
         crew.check()
@@ -95,19 +96,10 @@ def fit_series(
     return stored, None
 
 
-def _warm_start(targets: Sequence[Target], crew: Crew) -> list[Floats]:
-    def position(number: int) -> Floats:
-        generator = generator_of(targets[number].spec, number, Stream.WARM_START)
-        return WarmStart(targets[number], generator, crew.check).position()
-
-    logger.info("Warm start. The first on a machine also compiles the kernels")
-    return crew.each(position, range(len(targets)))
-
-
-def _chain(spec: SeriesSpec, target: Target, number: int) -> Chain:
-    if isinstance(spec.sampler, Nuts):
-        return NutsChain(target, number, spec.sampler)
-    return LangevinChain(target, number, spec.sampler)
+def _chains(targets: Sequence[Target], modes: Modes | None) -> list[Chain]:
+    if isinstance(sampler := targets[0].spec.sampler, Nuts):
+        return [NutsChain(target, n, modes, sampler) for n, target in enumerate(targets)]
+    return [LangevinChain(target, n, modes, sampler) for n, target in enumerate(targets)]
 
 
 def _setup(spec: SeriesSpec, manifest: SeriesManifest, data: Measurements, crew: Crew) -> Setup:

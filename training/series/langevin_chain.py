@@ -1,7 +1,6 @@
 """A chain of one of the stochastic-gradient samplers. Its batches are of whole series."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,36 +8,49 @@ import torch
 from numpy.random import Generator
 
 from bnode import samplers
-from bnode.samplers.kernel import Kernel
 from bnode.solvers.series.program import Floats
-from bnode.spec.sampling import Psgld
 from bnode.spec.series.job import StochasticSampler
 from bnode.spec.timeline import Phase, Timeline
 from bnode.training.dynamics import KERNELS, schedule_of
 from bnode.training.failures import JobError
+from bnode.training.series.batches import Batches
 from bnode.training.series.chain import Arrays, Chain, Metrics
+from bnode.training.series.curvature import Scaling
+from bnode.training.series.gauges import Gauges
+from bnode.training.series.modes import Modes
 from bnode.training.series.target import Target
+from bnode.training.series.tuning import Tuner
 
 MAX_FAILURES_IN_A_ROW = 50
 # A log density that falls by this much for each observation, in one step, has exploded.
 EXPLOSION = 1e3
-POWER_ITERATIONS, PROBE = 30, 1e-4
-# The share of the inverse curvature that is taken as a step size. The chain is stable up to 2, and
-# the curvature grows as it spreads out from the mode.
-STEP_SHARE = 0.1
 
 
 class LangevinChain(Chain):
     """There is no accept step. A move to where the solve fails is undone, and its momentum lost."""
 
-    def __init__(self, target: Target, number: int, sampler: StochasticSampler) -> None:
-        super().__init__(target, number)
-        self._kernels: dict[Phase, Kernel[Any]] = {
-            phase: KERNELS[sampler.type](sampler, samplers.Target(target.observations, temperature))
-            for phase, temperature in ((Phase.NOISY, sampler.temperature), (Phase.QUIET, 0))
-            if phase is Phase.NOISY or sampler.explores_quietly
-        }
-        self._timeline = Timeline(sampler, target.spec.run.steps)
+    def __init__(
+        self, target: Target, number: int, modes: Modes | None, sampler: StochasticSampler
+    ) -> None:
+        super().__init__(target, number, modes)
+        tuned = sampler.lacks_step_size
+
+        def kernel(temperature: float) -> Any:
+            # Tuning finds a preconditioner and freezes it, which leaves pSGLD with SGLD's rule.
+            kind = "sgld" if tuned and sampler.type == "psgld" else sampler.type
+            return KERNELS[kind](sampler, samplers.Target(target.observations, temperature))
+
+        self._kernels = {Phase.NOISY: kernel(sampler.temperature)}
+        if sampler.explores_quietly:
+            self._kernels[Phase.QUIET] = kernel(0)
+        # With no noise there is no width to get right, and the step for a temperature of 1 serves.
+        self._batches, heated = Batches(target), kernel(sampler.temperature or 1)
+        self._tuner = Tuner(target, self._batches, heated) if tuned else None
+        self.gauges = Gauges(target, self._batches, heated)
+        self._unscaled = Scaling(np.ones(target.layout.size))
+        # A tuned chain's schedule gives shares of the tuned step size.
+        paced = sampler.with_step_size(1.0) if tuned else sampler
+        self._timeline = Timeline(paced, target.spec.run.steps)
         self._schedule, self._noise = schedule_of(self._timeline), torch.Generator()
 
     @property
@@ -48,28 +60,30 @@ class LangevinChain(Chain):
 
     def begin(self, position: Floats) -> None:
         self._now = self._kernels[Phase.NOISY].init(torch.from_numpy(position))
-        (self._density, self._gradient), self._failures = self.target(position), 0
+        (self._density, self._gradient), self._failures = self._batches.anchor_at(position), 0
+        if self._tuner:
+            self._tuner.begin(position)
+
+    def _pace(self, step: int) -> tuple[float, Scaling]:
+        size, tuner = self._schedule(self._timeline.schedule_step(step)), self._tuner
+        return (size * tuner.step_size, tuner.scaling) if tuner else (size, self._unscaled)
 
     def _move(self, step: int, generator: Generator) -> tuple[float, Floats, Metrics]:
-        target, timeline = self.target, self._timeline
-        size, kernel = (
-            self._schedule(timeline.schedule_step(step)),
-            self._kernels[timeline.phase(step)[0]],
-        )
+        target, (size, scaling) = self.target, self._pace(step)
         self._noise.manual_seed(int(generator.integers(2**63)))
-        loss_gradient = torch.from_numpy(self._gradient / -target.observations)
-        proposal = kernel.step(self._now, loss_gradient, size, self._noise)
-        if batch_size := target.spec.data.batch_size:
-            batch = generator.choice(len(target.measurements.courses), batch_size, replace=False)
-            target.problem = target.problem._replace(batch=batch)
-        density, gradient = target(proposal.position.numpy())
-        if sound := density > self._density - EXPLOSION * target.observations:
-            self._now, self._density, self._gradient, self._failures = (
-                proposal,
-                density,
-                gradient,
-                0,
-            )
+        # The kernel moves in the scaled coordinates, from an origin at the chain's position.
+        moved = self._kernels[self._timeline.phase(step)[0]].step(
+            self._now._replace(position=torch.from_numpy(np.zeros_like(self._gradient))),
+            torch.from_numpy(scaling.of_gradient(self._gradient) / -target.observations),
+            size,
+            self._noise,
+        )
+        position = self.position + scaling.of_move(moved.position.numpy())
+        least = self._density - EXPLOSION * target.observations
+        density, gradient = self._batches.estimate(position, least, generator)
+        if sound := density > least:
+            self._now = moved._replace(position=torch.from_numpy(position))
+            self._density, self._gradient, self._failures = density, gradient, 0
         else:
             self._stay(step, "the loss exploded" if math.isfinite(density) else target.failure())
         return self._density, self._gradient, {"step_size": size, "diverging": not sound}
@@ -77,40 +91,37 @@ class LangevinChain(Chain):
     def _stay(self, step: int, cause: str) -> None:
         self._failures += 1
         if self._failures == MAX_FAILURES_IN_A_ROW:
+            mend = "Narrow the priors, or use nuts" if self._tuner else "Lower sampler.step_size"
             raise JobError(
                 f"Chain {self.number} could take none of the {self._failures} steps up to step "
-                f"{step}. In the last, {cause}. Lower sampler.step_size. Any draws so far are kept."
+                f"{step}. In the last, {cause}. {mend}. Any draws so far are kept."
             )
         if hasattr(self._now, "momentum"):
             self._now = self._now._replace(momentum=torch.zeros_like(self._now.momentum))
+        if self._tuner and step <= self.target.spec.run.burn_in:
+            self._tuner.step_size /= 2  # Until the next tuning.
+
+    def _observe(self, step: int, draw: int | None) -> None:
+        super()._observe(step, draw)
+        if draw is not None:
+            self.gauges.read(draw, self._now, *self._pace(step))
+        elif self._tuner and step in self._tuner.steps:
+            self._tuner.tune(step, self.position)
 
     def _state(self) -> Arrays:
-        numbers = np.array([self._density, self._failures])
-        parts = {name: part.numpy() for name, part in self._now._asdict().items()}
-        return parts | {"gradient": self._gradient, "numbers": numbers}
+        state = {name: part.numpy() for name, part in self._now._asdict().items()}
+        state |= {"gradient": self._gradient, "numbers": np.array([self._density, self._failures])}
+        for part in filter(None, (self._batches, self._tuner, self.gauges)):
+            state |= part.snapshot()
+        return state
 
     def _set_state(self, state: Arrays) -> None:
         blank = self._kernels[Phase.NOISY].init(torch.from_numpy(state["position"]))
         self._now = type(blank)(*(torch.from_numpy(state[name]) for name in blank._fields))
         self._gradient, self._density = state["gradient"], float(state["numbers"][0])
         self._failures = int(state["numbers"][1])
-
-
-def find_step_size(sampler: StochasticSampler, target: Target, modes: Sequence[Floats]) -> float:
-    """From the sharpest curvature of U/N at the chains' first positions."""
-    if isinstance(sampler, Psgld):  # It divides by the gradient's size, and so needs none.
-        return sampler.usual_step_size
-    sharpest = max(_curvature(target, position) for position in modes) / target.observations
-    return float(f"{STEP_SHARE / sharpest:.2g}")
-
-
-def _curvature(target: Target, position: Floats) -> float:
-    """By power iteration, on differences of gradients. A standard normal prior alone has 1."""
-    direction, centre = np.random.default_rng(0).normal(size=len(position)), target(position)[1]
-    curvature = 1.0
-    for _ in range(POWER_ITERATIONS):
-        density, gradient = target(position + PROBE * direction / np.linalg.norm(direction))
-        if not (math.isfinite(density) and (direction := (centre - gradient) / PROBE).any()):
-            break
-        curvature = float(np.linalg.norm(direction))
-    return max(curvature, 1.0)
+        if "anchor" not in state:  # The checkpoint is of version 1, whose jobs all name their step.
+            self._batches.anchor_at(self.position)
+            return
+        for part in filter(None, (self._batches, self._tuner, self.gauges)):
+            part.restore(state)

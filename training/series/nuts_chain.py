@@ -8,12 +8,14 @@ from bnode.samplers.nuts.sampler import NUTS, NutsState
 from bnode.solvers.series.program import Floats
 from bnode.spec.series.job import Nuts
 from bnode.training.series.chain import Arrays, Chain, Metrics
+from bnode.training.series.hopping import hop
+from bnode.training.series.modes import Modes
 from bnode.training.series.target import Target
 
 
 class NutsChain(Chain):
-    def __init__(self, target: Target, number: int, sampler: Nuts) -> None:
-        super().__init__(target, number)
+    def __init__(self, target: Target, number: int, modes: Modes | None, sampler: Nuts) -> None:
+        super().__init__(target, number, modes)
         self._nuts = NUTS(
             target.follow,
             warm_up=target.spec.run.burn_in,
@@ -29,9 +31,15 @@ class NutsChain(Chain):
     def begin(self, position: Floats) -> None:
         density, gradient = self.target(position)
         self._now = self._nuts.init(position, gradient, density)
+        self._mode = int(self.modes.log_claims(position).argmax()) if self.modes else 0
 
     def _move(self, step: int, generator: Generator) -> tuple[float, Floats, Metrics]:
-        self._now, transition = self._nuts.step(self._now, step, generator)
+        moved, transition = self._nuts.step(self._now, step, generator)
+        if self.modes:
+            self._mode, moved = hop(
+                self.target, self.modes, self._mode, self._now, moved, generator
+            )
+        self._now = moved
         deepest = {"reached_max_depth": transition.tree_depth == self._nuts.max_depth}
         return self._now.log_density, self._now.gradient, transition._asdict() | deepest
 
@@ -45,10 +53,12 @@ class NutsChain(Chain):
             "squares": now.moments.squares,
             "averaging": np.array(now.averaging, float),
             "numbers": np.array([now.log_density, now.step_size, now.moments.seen]),
+            "mode": np.array(self._mode),
         }
 
     def _set_state(self, state: Arrays) -> None:
         density, step_size, count = state["numbers"].tolist()
+        self._mode = int(state.get("mode", 0))
         self._now = NutsState(
             state["position"],
             state["gradient"],

@@ -1,4 +1,4 @@
-"""Finds a chain's first position, by fitting ever more of each series.
+"""Finds peaks of the posterior for the chains to start from, by fitting ever more of each series.
 
 Fitted all at once, a path that is out of phase with an oscillation does best by flattening to the
 mean, and stays there. Over a short horizon no path is out of phase, and each fit then predicts a
@@ -22,9 +22,11 @@ from bnode.training.series.target import Target
 # The first horizon holds this many distinct times, and each later one this many times as many.
 FIRST_TIMES, GROWTH = 4, 1.4
 STAGE_ITERATIONS, LAST_ITERATIONS = 50, 200
-# Fits from different guesses, of which the best is kept: for a small model, and for a larger.
+# A chain's fits from different guesses: for a small model, and for a larger.
 FITS, LARGE_FITS, SMALL_MODEL = 4, 2, 50
 MAX_GUESSES = 100
+# The share of each prior's tails that a guess avoids: that of a fit, and that of a scout.
+FIT_TAIL, SCOUT_TAIL = 0.1, 0.01
 # Weights that the data so far do not need shrink to 0, a saddle that they would never leave.
 SHAKE = 0.05
 # Stands for infinity, which L-BFGS-B's line search cannot back away from.
@@ -50,12 +52,12 @@ class WarmStart:
             self._is_weight[places] = name not in target.layout.named
         self._failure = ""
 
-    def position(self) -> Floats:
+    def fits(self) -> list[Fit]:
         """Later fits skip the first horizons, over which all guesses tend to become alike."""
         count, fits = FITS if self._target.layout.size <= SMALL_MODEL else LARGE_FITS, list[Fit]()
         for attempt in range(MAX_GUESSES):
             skipped = len(fits) * len(self._stages) // FITS
-            if fit := self._fit(self._guess(), self._stages[skipped:]):
+            if fit := self._fit(self._guess(FIT_TAIL), self._stages[skipped:]):
                 fits.append(fit)
             if len(fits) == count or (fits and attempt >= 4 * count):
                 break
@@ -65,14 +67,25 @@ class WarmStart:
                 f"In the last, {self._failure}. Check the rates' signs and units, and narrow or "
                 "bound the priors."
             )
-        return max(fits, key=lambda fit: fit.log_density).position
+        return fits
 
-    def _guess(self) -> Floats:
+    def scouts(self, count: int, best: Fit) -> list[Fit]:
+        """Fits of all the data at once, from up to so many guesses that range widely.
+
+        They look for other modes, since growing horizons lead most guesses to the same one. Their
+        noise is held at that of the `best` fit, as a larger one would blur two modes into one.
+        """
+        guesses = (self._guess(SCOUT_TAIL) for _ in range(count))
+        starts = (np.where(self._is_noise, best.position, guess) for guess in guesses)
+        fits = (self._fit(start, self._stages[-1:]) for start in starts)
+        return [fit for fit in fits if fit]
+
+    def _guess(self, tail: float) -> Floats:
         layout, generator = self._target.layout, self._generator
         values, fitted = np.zeros(layout.size), self._target.measurements.fitted
         for prior, places in layout.priors:
             shares = np.where(
-                self._is_noise[places], 0.5, generator.uniform(0.1, 0.9, places.shape)
+                self._is_noise[places], 0.5, generator.uniform(tail, 1 - tail, places.shape)
             )
             values[places] = quantiles(prior, shares)
         priors = self._target.problem.priors
