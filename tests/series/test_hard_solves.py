@@ -5,6 +5,7 @@ import pytest
 
 from bnode.models.series.priors import unconstrain
 from bnode.spec.resolve import merge
+from bnode.spec.series.start import describe_start
 from bnode.training.failures import JobError
 from bnode.training.series.target import Target
 from tests.series.jobs import (
@@ -68,6 +69,26 @@ def test_the_step_budget_grows_with_the_record():
     limited = target_with({"max_steps": 1000})
     assert limited(np.zeros(1))[0] == -np.inf
     assert "max_steps" in limited.failure()
+
+
+@pytest.mark.parametrize(
+    ("start", "words", "initial"),
+    [(None, "t = 0.25, the table's first time", 7), (0, "t = 0, as data.start says", 10)],
+)
+def test_the_report_says_when_the_initial_state_is(tmp_path, start, words, initial):
+    times = np.array([0.25, 0.5, 1, 1.5, 2, 3])
+    model = {"states": {"x": {"initial": normal(8, 5), "noise": {"scale": 0.01}}}}
+    document = merge(merge(DECAY, SHORT), {"data": {"start": start}, "model": model})
+    job = SeriesJob(csv(t=times, x=10 * 0.7 ** (4 * times)), document, tmp_path).run()
+    assert f"The initial state is at {words}" in job.report.scope.description
+    assert job.draws("x.initial").mean() == pytest.approx(initial, rel=0.01)
+
+
+def test_series_that_start_at_different_times_are_described_by_their_range():
+    table = csv(run="aabb", t=[0.25, 1, 0.5, 1], x=[3, 1, 4, 1])
+    (spec, info), _ = prepare(table, DECAY | {"data": {"series": "run"}})
+    described = describe_start(spec.data, info.courses)
+    assert described.startswith("t = 0.25 to 0.5, each series' first time")
 
 
 def test_a_tank_drains_to_empty(tmp_path):

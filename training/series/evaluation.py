@@ -21,6 +21,7 @@ from bnode.posterior.series.scores import score
 from bnode.posterior.series.summaries import chart, summarise_parameters
 from bnode.posterior.stored_draws import StoredDraws
 from bnode.spec.series.job import SeriesSpec
+from bnode.spec.series.start import describe_start
 from bnode.training.series import tallies
 from bnode.training.series.absurdity import find_absurd_draws
 from bnode.training.series.chain import Chain
@@ -105,7 +106,8 @@ def assess(
         f"{'Final' if budget.final else 'Provisional'}, from {len(draws)} of the "
         f"{len(chains) * stored.count} draws kept up to step {steps[-1]}, and "
         f"{sum(each.examples for each in scores.values())} of the "
-        f"{len(measurements.held_out)} observations."
+        f"{len(measurements.held_out)} observations. The initial state is at "
+        f"{describe_start(spec.data, measurements.courses)}."
     )
     return SeriesEvaluation(
         final=budget.final,
