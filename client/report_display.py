@@ -113,6 +113,9 @@ def _diagnostics(diagnostics: Document) -> Iterator[tuple[str, str]]:
     if seen := diagnostics.get("transitions"):
         steps = seen["steps"] * len(seen["diverging"])
         yield "diverging", f"{sum(seen['diverging'])} of {steps} steps after burn-in"
+    if widenings := diagnostics.get("widenings"):
+        ratios = ", ".join(f"{each:.3g}" if each else "unstable" for each in widenings)
+        yield "step size", f"the draws' width over the posterior's, at worst: {ratios}"
     if kinetic := diagnostics.get("kinetic_temperature"):
         means = ", ".join(_filled("{:.3g}", mean) for mean in kinetic["means"])
         yield "momentum", f"kinetic temperature {means}, for a target of {kinetic['target']:g}"

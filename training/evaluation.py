@@ -141,6 +141,7 @@ def assess(
     diagnostics = Diagnostics(
         mixing=mixing,
         kinetic_temperature=temperature,
+        widenings=circumstances.widenings,
         tolerance=tolerance,
         absurd_draws=absurd,
         failures=failures,

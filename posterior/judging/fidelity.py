@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from bnode.posterior.judging.evidence import Evidence
 from bnode.posterior.report.diagnostics import KineticTemperature, ToleranceCheck
@@ -21,6 +22,8 @@ def fidelity_findings(evidence: Evidence) -> Iterator[Finding]:
     yield from _likelihood(evidence)
     if temperature := evidence.diagnostics.kinetic_temperature:
         yield from temperature_findings(temperature)
+    if widenings := evidence.diagnostics.widenings:
+        yield from inflation_findings(widenings, evidence.spec.sampler.is_tuned)
     if tolerance := evidence.diagnostics.tolerance:
         yield from _tolerance(tolerance)
     if divergences := evidence.divergences:
@@ -88,20 +91,19 @@ def _likelihood(evidence: Evidence) -> Iterator[Finding]:
 
 
 def inflation_findings(widenings: Sequence[float | None], tuned: bool) -> Iterator[Finding]:
-    """`widenings` holds, for each chain, its draws' deviation over the posterior's in the direction
-    where that ratio is largest, or None if its step is too large to be stable there."""
-    worst = max(widening or math.inf for widening in widenings)
-    if worst <= MAX_WIDENING:
+    """`widenings` are those of `Diagnostics`. The chains' draws are pooled, and so are these."""
+    pooled = math.sqrt(fmean((widening or math.inf) ** 2 for widening in widenings))
+    if pooled <= MAX_WIDENING:
         return
     message = "The step size is too large to be stable where the posterior is narrowest."
-    if worst < math.inf:
+    if pooled < math.inf:
         message = (
-            f"The step size and the noise of the batches make the draws about {worst:.3g} times "
+            f"The step size and the noise of the batches make the draws about {pooled:.3g} times "
             "as wide as the posterior, in the direction that they inflate most."
         )
     yield Finding(
         code="inflation",
-        status=Status.NOT_CONVERGED if worst > GRAVE_WIDENING else Status.CONVERGED_WITH_CAVEATS,
+        status=Status.NOT_CONVERGED if pooled > GRAVE_WIDENING else Status.CONVERGED_WITH_CAVEATS,
         message=message,
         advice="The posterior got narrower after the step size was tuned: raise run.burn_in."
         if tuned

@@ -76,6 +76,9 @@ class Diagnostics(Part):
     """None for an optimiser."""
     kinetic_temperature: KineticTemperature | None = None
     """None for a sampler without momentum."""
+    widenings: list[float | None] | None = None
+    """For each chain of a stochastic-gradient sampler, its draws' deviation over the posterior's,
+    in the direction where that is largest. None for a chain whose steps are unstable there."""
     tolerance: ToleranceCheck | None = None
     """None for a model without ODE blocks."""
     absurd_draws: AbsurdDraws | None = None

@@ -44,7 +44,7 @@ function statistics(mixing) {
   return table("Mixing", columns, STATISTICS);
 }
 
-function remarks({ mixing, kinetic_temperature: kinetic, tolerance }) {
+function remarks({ mixing, kinetic_temperature: kinetic, widenings, tolerance }) {
   return [
     mixing && !mixing.rhat && "There are too few draws for R-hat and ESS.",
     mixing?.rhat_limit && `The verdict accepts an R-hat of up to ${fixed(3)(mixing.rhat_limit)}.`,
@@ -52,6 +52,8 @@ function remarks({ mixing, kinetic_temperature: kinetic, tolerance }) {
     mixing?.stuck_quantities && `${count(mixing.stuck_quantities)} quantities never change.`,
     kinetic &&
       `Kinetic temperature: ${kinetic.means.map(number).join(", ")}, for a target of ${kinetic.target}.`,
+    widenings &&
+      `The draws' width over the posterior's, at worst: ${widenings.map((each) => (each ? number(each) : "unstable")).join(", ")}.`,
     tolerance &&
       `A tighter solver moves predictions by ${number(tolerance.mean_change)} on average.`,
   ].filter(Boolean);
