@@ -36,6 +36,7 @@ def test_a_forecast_that_a_constant_beats_is_a_poor_fit(tmp_path):
     assert job.report.verdict.status == "poor_fit"
     assert "RMSE is" in job.findings["worse_than_blind"].message
     assert "CRPS is" in job.findings["worse_than_blind"].message
+    assert any("no better than a constant" in each for each in job.predict([1]).warnings)
 
 
 def test_it_is_none_if_only_noise_is_left_to_forecast(tmp_path):

@@ -64,14 +64,14 @@ def hessian(target: Target, position: Floats) -> Floats:
 def sharpest(target: Target, position: Floats, scaling: Scaling) -> float:
     """The largest curvature in the scaled coordinates, by power iteration. It is above 0."""
     direction = np.random.default_rng(0).normal(size=len(position))
-    curvature = (REACH / FIRST_REACH * abs(scaling.factor).max()) ** 2
-    least = MIN_CURVATURE * abs(scaling.factor).max() ** 2
+    unit = float(abs(scaling.factor).max())
+    curvature, least = (REACH / FIRST_REACH * unit) ** 2, MIN_CURVATURE * unit**2
     for _ in range(POWER_ITERATIONS):
         reach = REACH / math.sqrt(curvature)
         move = scaling.of_move(reach * direction / np.linalg.norm(direction))
         direction = scaling.of_gradient(_bend(target, position, move)) / reach
         if (curvature := float(np.linalg.norm(direction))) <= least:
-            return float(least)
+            return least
     return curvature
 
 

@@ -111,9 +111,8 @@ class LangevinChain(Chain):
     def _state(self) -> Arrays:
         state = {name: part.numpy() for name, part in self._now._asdict().items()}
         state |= {"gradient": self._gradient, "numbers": np.array([self._density, self._failures])}
-        for part in filter(None, (self._batches, self._tuner, self.gauges)):
-            state |= part.snapshot()
-        return state
+        state |= self._batches.snapshot() | self.gauges.snapshot()
+        return state | (self._tuner.snapshot() if self._tuner else {})
 
     def _set_state(self, state: Arrays) -> None:
         blank = self._kernels[Phase.NOISY].init(torch.from_numpy(state["position"]))
@@ -123,5 +122,7 @@ class LangevinChain(Chain):
         if "anchor" not in state:  # The checkpoint is of version 1, whose jobs all name their step.
             self._batches.anchor_at(self.position)
             return
-        for part in filter(None, (self._batches, self._tuner, self.gauges)):
-            part.restore(state)
+        self._batches.restore(state)
+        self.gauges.restore(state)
+        if self._tuner:
+            self._tuner.restore(state)

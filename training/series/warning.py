@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 from bnode.posterior.report.verdict import Status, Verdict
 
-WARNINGS = ("flat_fit", "prior_bound", "stuck_draws", "divergences", "check_failed")
+WARNINGS = (
+    *("flat_fit", "worse_than_blind", "absurd_draws", "prior_bound"),
+    *("stuck_draws", "divergences", "check_failed"),
+)
 NOT_CONVERGED = (
     "the sampling had not converged, so bands from those draws may be too narrow or misplaced. "
     "The job's report says why, and what to try."
