@@ -48,7 +48,7 @@ class Buffers:
         """Takes those that a stored draw holds, as float32 arrays or tensors."""
         for name, buffer in self.tensors().items():
             if name in draw:
-                stored = torch.asarray(draw[name], device=buffer.device, copy=True)
+                stored = torch.asarray(draw[name], copy=True).to(buffer.device)
                 # A constant that is too exact for float32 keeps the digits that it was built with.
                 buffer.copy_(torch.where(buffer.float() == stored, buffer, stored.to(buffer.dtype)))
 

@@ -8,6 +8,8 @@ from bnode.spec.schedules import Cosine, Cyclical, Polynomial, StepSize
 from bnode.spec.section import Count, FieldError, Positive, Section
 
 MAX_CHAINS = 64
+# A tuned step is accurate already, so a deeper fall would only slow the chain.
+TUNED_FINAL_FRACTION = 0.4
 
 Rate = Annotated[float, Field(gt=0, le=1)]
 
@@ -58,6 +60,16 @@ class _Sampler(Section):
 class _Langevin(_Sampler):
     temperature: Annotated[float, Field(ge=0)] = 1.0
     with_prior: ClassVar[bool] = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fall_less_if_tuned(cls, keys: object) -> object:
+        match keys:
+            case {"step_size": {"type": "cosine" | "cyclical"} as schedule, **others}:
+                if schedule.get("initial") is None and others.get("temperature") != 0:
+                    filled = {"final_fraction": TUNED_FINAL_FRACTION, **schedule}
+                    return others | {"step_size": filled}
+        return keys
 
     @property
     def samples_posterior(self) -> bool:

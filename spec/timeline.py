@@ -9,7 +9,8 @@ from typing import Protocol, overload
 from bnode.spec.sampling import WarmStart
 from bnode.spec.schedules import Cyclical, StepSize
 
-DESCENT_SHARE = 0.6
+# Of a tuned burn-in. A large network does nearly all of its learning in these steps.
+DESCENT_SHARE = 0.75
 
 
 class Phase(Enum):

@@ -8,9 +8,13 @@ from bnode.spec.timeline import Timeline
 
 # A pass over the training split takes as many examples at a time as fit in both of these.
 PIECE_EXAMPLES, PIECE_VALUES = 4096, 1 << 21
-MIN_ANCHOR_STEPS = 20
-# The step size is tuned about this many times, or more often in a long burn-in.
-TUNINGS, MAX_TUNING_GAP = 10, 500
+# A larger network moves so far between anchors that control variates gain no more than they cost.
+MAX_CONTROLLED_VALUES = 8192
+# An anchor costs a pass over the training split, so it serves some steps for each piece of that.
+ANCHOR_STEPS_PER_PIECE, MIN_ANCHOR_STEPS = 4, 20
+# The step size is tuned about this many times. On plain batches a tuning costs some 100 steps.
+TUNINGS, MIN_PLAIN_GAP = 10, 100
+SETTLING_SHARE = 0.4
 
 
 class Gradient(Enum):
@@ -30,7 +34,7 @@ class GradientPlan:
     piece_examples: int
     """How many examples a pass over the training split takes at a time."""
     anchor_steps: int
-    """The steps between two anchors: at least as many as the pieces of the pass that one costs."""
+    """The steps between two anchors."""
     perturbed: bool
     """Whether dropout or augmentation gives one example a different gradient each time."""
 
@@ -43,10 +47,10 @@ class GradientPlan:
         kind = Gradient.PLAIN
         if tuned and examples <= piece:
             kind = Gradient.WHOLE
-        elif tuned and not perturbed:
+        elif tuned and not perturbed and example_values <= MAX_CONTROLLED_VALUES:
             kind = Gradient.CONTROLLED
         step_examples = examples if kind is Gradient.WHOLE else batch_size
-        anchor_steps = max(MIN_ANCHOR_STEPS, math.ceil(examples / piece))
+        anchor_steps = max(MIN_ANCHOR_STEPS, ANCHOR_STEPS_PER_PIECE * math.ceil(examples / piece))
         return cls(kind, step_examples, min(piece, examples), anchor_steps, perturbed)
 
 
@@ -66,9 +70,12 @@ class TuningCalendar:
         return done == first or (first < done <= last and (last - done) % self._gap == 0)
 
     def is_settling(self, done: int) -> bool:
-        """Whether this is one of the last tunings, which may only lower the step size."""
+        """Whether this is one of the last tunings, which may only lower the step size.
+
+        Curvature varies from place to place, and the step has to suit the sharpest of them.
+        """
         left = self.timeline.tuning_steps - done
-        return left <= self._gap and self._span >= TUNINGS // 2 * self._gap
+        return left <= SETTLING_SHARE * self._span and self._span >= TUNINGS // 2 * self._gap
 
     def next_stop(self, done: int) -> int:
         """The first step after `done` that a tuning or a new anchor follows, or else the last."""
@@ -85,5 +92,5 @@ class TuningCalendar:
 
     @property
     def _gap(self) -> int:
-        unit = self.plan.anchor_steps
-        return unit * max(1, min(self._span // TUNINGS, MAX_TUNING_GAP) // unit)
+        unit = MIN_PLAIN_GAP if self.plan.kind is Gradient.PLAIN else self.plan.anchor_steps
+        return unit * max(1, round(self._span / TUNINGS / unit))

@@ -8,7 +8,8 @@ from benchmarks.posteriors.fitting import Floats, Table, fit
 from bnode.models.priors import LOG_NOISE_SCALE
 from bnode.spec.model import DEFAULT_PRIOR
 
-UNITS, EXAMPLES, STEPS = 3, 20, 16_000
+UNITS, EXAMPLES, STEPS = 3, 20, 12_000
+LEAST_SCATTER, MOST_SCATTER_SHARE = 0.3, 0.7
 # Weights have symmetries, so predictions are ranked instead. The last is outside the data.
 PLACES = np.array([-0.7, 0.2, 2.0])
 
@@ -16,9 +17,7 @@ PLACES = np.array([-0.7, 0.2, 2.0])
 def perceptron(seed: int, device: str = "cpu") -> Run:
     """One input, three tanh units and an inferred noise."""
     generator, inputs = np.random.default_rng(seed), np.linspace(-1, 1, EXAMPLES)
-    scales = DEFAULT_PRIOR["scale"] * np.repeat([1, 1, UNITS**-0.5, 1], [UNITS, UNITS, UNITS, 1])
-    truth = generator.normal(0, [*scales, LOG_NOISE_SCALE])
-    labels = generator.normal(_means(truth[None], inputs)[0], np.exp(truth[-1]))
+    truth, labels = _simulate(inputs, generator)
     document = {
         # Scaling by the data would make the prior depend on them.
         "data": {"batch_size": EXAMPLES, "validation": 0, "scale": "none"},
@@ -37,6 +36,21 @@ def perceptron(seed: int, device: str = "cpu") -> Run:
 
     truths = {name: value.item() for name, value in quantities(truth[None]).items()}
     return Run(truths, quantities(np.concatenate(result.draws)), result.report.verdict.status)
+
+
+def _simulate(inputs: Floats, generator: np.random.Generator) -> tuple[Floats, Floats]:
+    """Weights from the prior, and labels that show both a curve and a scatter about it.
+
+    The prior's noise spans many powers of ten, and the verdict would pass few runs at either end.
+    A choice by the data alone leaves the ranks uniform.
+    """
+    scales = DEFAULT_PRIOR["scale"] * np.repeat([1, 1, UNITS**-0.5, 1], [UNITS, UNITS, UNITS, 1])
+    while True:
+        truth = generator.normal(0, [*scales, LOG_NOISE_SCALE])
+        labels = generator.normal(_means(truth[None], inputs)[0], np.exp(truth[-1]))
+        scatter = np.std(labels - np.polynomial.Polynomial.fit(inputs, labels, 3)(inputs))
+        if LEAST_SCATTER < scatter < MOST_SCATTER_SHARE * labels.std():
+            return truth, labels
 
 
 def _means(weights: Floats, inputs: Floats) -> Floats:

@@ -191,7 +191,7 @@ def test_a_tuned_job_killed_in_each_part_ends_as_if_it_had_not_been(
     monkeypatch.setattr(recovery, "SNAPSHOT_STEPS", 4)
     monkeypatch.setattr(recovery, "GPU_SNAPSHOT_STEPS", 4)
     job = Doomed(spec := tuned_spec(kind), tmp_path / "killed", device)
-    for step in (20, 42, 57, 83):
+    for step in (20, 49, 57, 83):
         job.die_at(step)
     calm = Job(spec, tmp_path / "calm", device).run()
     assert_same(job.run(), calm)

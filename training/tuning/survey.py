@@ -13,7 +13,7 @@ from bnode.samplers.heating import Direction
 from bnode.spec.tuning import Gradient, GradientPlan
 from bnode.training.tuning.probe import Probe
 
-CURVATURE_EXAMPLES = 512
+CURVATURE_EXAMPLES = 256
 POWER_ITERATIONS = 8
 # Curvature is a difference of gradients, over a distance that raises the mean loss by this much.
 # That is well clear of rounding, and spans the kinks of ReLUs as a chain's steps do.
