@@ -8,10 +8,11 @@ from benchmarks.posteriors import regressions
 from benchmarks.posteriors.fitting import fit
 
 KINDS, ROWS = ("linear", "logistic"), (100, 1000, 10_000, 100_000)
-SAMPLERS = ("sgld", "psgld", "sghmc", "sgnht", "baoa")
-CASES = list(product(KINDS, ROWS, SAMPLERS))
+# Without momentum a chain needs more steps for the same Monte Carlo error.
+STEPS = {"sgld": 12_000, "psgld": 12_000, "sghmc": 4000, "sgnht": 4000, "baoa": 4000}
+CASES = list(product(KINDS, ROWS, STEPS))
 HEADER = "model", "rows", "sampler", "least", "most", "mean's error", "verdict"
-CORRELATION, STEPS, TOLERANCE = 0.5, 6000, 0.15
+CORRELATION, BURN_IN, THIN, TOLERANCE = 0.5, 1500, 10, 0.15
 
 
 def measure(case: tuple[str, int, str], device: str) -> tuple[bool, list[str]]:
@@ -21,7 +22,7 @@ def measure(case: tuple[str, int, str], device: str) -> tuple[bool, list[str]]:
         "data": {"batch_size": min(128, rows // 2)},
         "model": regressions.MODEL,
         "sampler": {"type": sampler, "chains": 4},
-        "run": {"steps": STEPS},
+        "run": {"steps": STEPS[sampler], "burn_in": BURN_IN, "thin": THIN},
     }
     result = fit(document, regressions.simulate(kind, rows, rows, CORRELATION), device)
     means, deviations = regressions.exact_moments(result.spec, result.splits)
