@@ -13,5 +13,5 @@ model:
     - {type: dense, units: 1}
 likelihood: {type: gaussian}
 prior: {scale: 0.5, fan_in: true}
-sampler: {type: sgld, step_size: 0.01}
+sampler: {type: sghmc}
 run: {steps: 1000}

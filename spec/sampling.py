@@ -45,6 +45,13 @@ class _Sampler(Section):
     def is_tuned(self) -> bool:
         return self.samples_posterior and self.lacks_step_size
 
+    @property
+    def steadying_advice(self) -> str:
+        """How to keep its chains from diverging, as the start of a sentence."""
+        if self.is_tuned:
+            return "Raise run.burn_in, which tunes the step size"
+        return "Lower sampler.step_size"
+
     def with_step_size(self, size: float) -> Self:
         if isinstance(schedule := self.step_size, Cosine | Cyclical):
             return self.model_copy(

@@ -28,7 +28,7 @@ def describe_divergence(spec: JobSpec, divergence: Divergence) -> str:
     return (
         f"{_name(spec, divergence.chain)} diverged at step {divergence.step}, where "
         f"{divergence.cause}. It went back to step {divergence.back_to} and on with half the step "
-        "size. Lower sampler.step_size to avoid this."
+        f"size. {spec.sampler.steadying_advice}, to avoid this."
     )
 
 
@@ -42,10 +42,10 @@ def explain_failed_step(
     if isinstance(error.cause, SolverError) and largest <= plausible:
         cause = (
             f"{_name(spec, error.chain)} failed at step {step}{when}. {error.cause} If the loss "
-            "was rising, the chain is diverging: lower sampler.step_size."
+            f"was rising, the chain is diverging: {spec.sampler.steadying_advice.lower()}."
         )
     else:
-        mends = ["Lower sampler.step_size"]
+        mends = [spec.sampler.steadying_advice]
         mends += ["narrow the prior"] * spec.sampler.with_prior
         mends += ["set data.scale to auto"] * (spec.data.scale == "none")
         cause = (

@@ -82,12 +82,13 @@ class Monitor:
 
     @torch.no_grad()
     def _predict(self, inputs: Inputs) -> ClassForecast | ValueForecast:
-        size = BATCHES_AT_ONCE * self._spec.data.batch_size
+        size, likelihood = BATCHES_AT_ONCE * self._spec.data.batch_size, self._network.likelihood
         self._network.eval()
         try:
             with on_work_stream(self._network.gain.device):
                 outputs = outputs_in_batches(self._fused, inputs, size)
-                return forecast(self._network.likelihood, outputs)
+                predicted: ClassForecast | ValueForecast = forecast(likelihood, outputs)
+                return predicted
         finally:
             self._network.train()
 

@@ -113,6 +113,5 @@ def _scarcity(mixing: Mixing) -> Iterator[Finding]:
                 message=f"For the log density or a tenth of the predictions, the {chains * draws} "
                 f"draws that were checked are worth {bulk:.0f} independent ones, and {tail:.0f} in "
                 f"the tails. It takes {limits.ess_bulk} and {limits.ess_tail}.",
-                advice=f"Space the draws further apart: {LONGER}, and run.thin with it. A larger "
-                "sampler.step_size also moves faster.",
+                advice=f"Space the draws further apart: {LONGER}, and run.thin with it.",
             )

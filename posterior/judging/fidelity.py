@@ -33,7 +33,7 @@ def fidelity_findings(evidence: Evidence) -> Iterator[Finding]:
             status=Status.CONVERGED_WITH_CAVEATS,
             message=f"The job diverged {times}, last at step {divergences[-1].step}, and went on "
             "with a smaller step size. Draws from before then may be biased by the larger one.",
-            advice="Lower sampler.step_size, so that the run needs no restart.",
+            advice=f"{evidence.spec.sampler.steadying_advice}, so that the run needs no restart.",
         )
 
 

@@ -32,8 +32,7 @@ class Gauges:
         if math.isqrt(draw) ** 2 != draw:  # A probe costs dozens of passes over the data.
             return
         if isinstance(kernel, PSGLD):
-            divisors = (state.mean_square / state.weight).sqrt() + kernel.epsilon
-            scaling = Scaling(scaling.factor * divisors.rsqrt().numpy())
+            scaling = Scaling(scaling.factor * kernel.root_mean_square(state).rsqrt().numpy())
         position, count = state.position.numpy(), self._target.observations
         curvature = sharpest(self._target, position, scaling) / count
         noise = self._batches.noise(position, self._batches.anchor, scaling) / count**2
