@@ -63,6 +63,7 @@ class Data(Section):
     dataset: str
     """A built-in data set, or the name or id of an uploaded one."""
     batch_size: Count = 128
+    """If it is left out and the training split is smaller, the whole split."""
     validation: Share = 0.1
     """The share held out if the data set brings no such split. 0 trains on everything."""
     test: Share = 0.0

@@ -1,6 +1,6 @@
 """From the document that a user sent to a spec that is complete and known to fit its data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple, cast
 
 from pydantic import ValidationError
@@ -75,12 +75,11 @@ def examine(document: object, describe: Describe) -> Resolved:
         request = JobRequest.model_validate(merged)
         dataset = _describe(request, describe)
         check_out_of_distribution(request.data, dataset, describe)
-        settled: dict[str, object] = {
-            "data": _settle_data(request.data, dataset),
-            "likelihood": check_model(request, dataset),
-        }
-        written = cast(Document, document).get("run", ())
-        settled["sampler"], settled["run"] = resolve_run(request, dataset, written)
+        written = cast(Document, document)
+        data = _settle_data(request.data, dataset, written.get("data", ()))
+        request = request.model_copy(update={"data": data})
+        settled: dict[str, object] = {"likelihood": check_model(request, dataset)}
+        settled["sampler"], settled["run"] = resolve_run(request, dataset, written.get("run", ()))
     except ValidationError as error:
         raise SpecError.from_validation(error, merged) from None
     except FieldError as error:
@@ -131,7 +130,8 @@ def _describe(request: JobRequest, describe: Describe) -> DatasetInfo:
         raise FieldError("data.dataset", str(error)) from None
 
 
-def _settle_data(data: Data, dataset: DatasetInfo) -> Data:
+def _settle_data(data: Data, dataset: DatasetInfo, written: Container[str]) -> Data:
+    """`written` holds the keys of `data` that came from the user, and not from a preset."""
     shape = dataset.input_shape
     if data.augment.enabled and len(shape) != 3:
         raise FieldError(
@@ -141,4 +141,7 @@ def _settle_data(data: Data, dataset: DatasetInfo) -> Data:
         raise FieldError(
             "data.augment.shift", f"This would move {list(shape)} out of view: lower it."
         )
-    return data.model_copy(update={"target": dataset.target, "group": dataset.group or False})
+    settled: dict[str, object] = {"target": dataset.target, "group": dataset.group or False}
+    if "batch_size" not in written:
+        settled["batch_size"] = min(data.batch_size, data.split_sizes(dataset)["train"])
+    return data.model_copy(update=settled)

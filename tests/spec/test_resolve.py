@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bnode.spec.dataset import DatasetInfo
 from bnode.spec.layers import infer_shapes
 from bnode.spec.presets import PRESETS
 from bnode.spec.resolve import examine
@@ -37,6 +38,24 @@ def test_a_whole_number_may_be_written_with_a_point():
 
 def test_steps_win_over_epochs():
     assert resolved(with_run(epochs=5, steps=7)).run.steps == 7
+
+
+@pytest.mark.parametrize(
+    ("preset", "examples", "batch_size"),
+    [(None, 150, 120), (None, 1000, 128), ("digits-sgld", 50, 40), ("digits-sgld", 1000, 64)],
+)
+def test_a_batch_size_that_is_left_out_fits_the_training_split(preset, examples, batch_size):
+    document = {
+        "preset": preset,
+        "data": {"dataset": "mine", "validation": 0.2},
+        "model": {"layers": [{"type": "dense", "units": 3}]},
+        "sampler": {"type": "sghmc"},
+        "run": {"epochs": 100},
+    }
+    info = DatasetInfo(input_shape=(4,), classes=(1, 2, 3), splits={"train": examples})
+    spec = examine(document, lambda data, kind: info).spec
+    assert spec.data.batch_size == batch_size
+    assert spec.run.steps == 100 * (examples * 4 // 5 // batch_size)
 
 
 def test_no_validation_trains_on_everything():
