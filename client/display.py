@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bnode.client.api import Client
-from bnode.client.documents import Job, Report
+from bnode.client.documents import Document, Job, Report
 from bnode.client.errors import ClientError
 from bnode.client.report_display import show_parameters, show_scores, show_verdict, unsaid_warnings
 from bnode.service.redaction import printable_lines
@@ -42,10 +42,17 @@ def announce_download(path: Path) -> None:
     console().print(f"Saved the draws to {path} ({decimal(path.stat().st_size)}).")
 
 
+def in_each_chain(spec: Document) -> str:
+    """The words to follow a job's count of draws, which is that of one chain."""
+    chains = spec["sampler"]["chains"]
+    return f" in each of {chains} chains" if chains > 1 else ""
+
+
 def _show_result(job: Job, report: Report) -> None:
     screen = console()
     engine = f" with the {job['engine']} engine" if job["engine"] else ""
-    screen.print(f"Took {job['step']} steps on {job['device']}{engine}; kept {job['draws']} draws.")
+    kept = f"{job['draws']} draws{in_each_chain(job['spec'])}"
+    screen.print(f"Took {job['step']} steps on {job['device']}{engine}; kept {kept}.")
     show_scores(screen, report)
     show_parameters(screen, report)
     show_warnings(screen, unsaid_warnings(report))

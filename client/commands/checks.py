@@ -59,6 +59,11 @@ def doctor() -> None:
         raise ClientError(f"Found {faults} fault{'s' * (faults > 1)}, each with its mend above.")
 
 
+def _draws(job: Validation) -> str:
+    chains = display.in_each_chain(job["spec"])
+    return f"{job['draws']:,}{chains}, about {decimal(job['disk_bytes'])} of disk"
+
+
 def _show_dynamics(job: Validation) -> None:
     spec, screen = job["spec"], display.console()
     for name, state in spec["model"]["states"].items():
@@ -73,7 +78,7 @@ def _show_dynamics(job: Validation) -> None:
         f"\nobservations  {splits}, in {job['series']:,} series"
         f"\nparameters    {job['parameter_count']:,}"
         f"\nsteps         {job['total_steps']:,} of {spec['sampler']['type']}"
-        f"\ndraws         {job['draws']:,}, about {decimal(job['disk_bytes'])} of disk"
+        f"\ndraws         {_draws(job)}"
     )
     display.show_warnings(screen, job["warnings"])
 
@@ -99,7 +104,7 @@ def _show_validation(job: Validation) -> None:
         f"\nlikelihood  {job['spec']['likelihood']['type']}, for {labels}"
         f"\nparameters  {job['parameter_count']:,}"
         f"\nsteps       {job['total_steps']:,} on {' or '.join(job['devices'])}"
-        f"\ndraws       {job['draws']:,}, about {decimal(job['disk_bytes'])} of disk"
+        f"\ndraws       {_draws(job)}"
         f"\nGPU memory  about {decimal(job['gpu_memory_bytes'])}, beside CUDA's own"
     )
     display.show_warnings(screen, job["warnings"])

@@ -47,7 +47,9 @@ def test_check_needs_no_server_and_names_a_mistake(tmp_path):
         command = [*COMMAND, "check", "--home", tmp_path, *arguments]
         return subprocess.run(command, capture_output=True, text=True)
 
-    assert "208,266" in check("mnist-odenet").stdout
+    sound = check("mnist-odenet", "--set", "sampler.chains=3").stdout
+    assert "208,266" in sound
+    assert " in each of 3 chains, about " in sound
     (tmp_path / "job.json").write_text(json.dumps(SMALL_JOB))
     wrong = check(tmp_path / "job.json", "--set", "model.layers.3.units=9")
     assert wrong.returncode == 1
