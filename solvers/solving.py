@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bnode.solvers.capture import is_capturing
 from bnode.solvers.clock import find_time_use
 from bnode.solvers.dense import is_plain_dense
 from bnode.solvers.engines import ENGINES, check_state, choose_engine
 from bnode.solvers.legs import cut, solve_legs, stops_within, with_margins
 from bnode.solvers.mixing import mixes_samples
 from bnode.solvers.options import Options
+from bnode.solvers.resting import TOLERANCE_SHARE, probe_if_needed
 from bnode.solvers.solution import Solution
 from bnode.solvers.span import Field, Span, equal_steps
 
@@ -92,7 +94,23 @@ def solve(
         outcome = solve_leg(y0, span)
     else:
         outcome = solve_legs(solve_leg, field, y0, legs, use, span.times)
+
+    if _may_repeat(outcome.ys, options) and (
+        probed := probe_if_needed(field, outcome.ys, legs, options)
+    ):
+        if name == "fused":
+            name, reason = "torch", "the gradient of a state at rest needs steps of its own"
+        tighter = replace(options, rtol=TOLERANCE_SHARE * rtol, atol=TOLERANCE_SHARE * atol)
+        solve_leg = partial(ENGINES[name], probed, options=tighter)
+        outcome = solve_legs(solve_leg, probed, probed.pair(y0), legs, use, span.times)
+        outcome = outcome._replace(ys=outcome.ys[:, :, 0])
     return Solution(*outcome, engine=name, engine_reason=reason)
+
+
+def _may_repeat(ys: Tensor, options: Options) -> bool:
+    """Whether a gradient will follow adaptive steps, which `solve` is free to choose anew."""
+    adaptive = options.step_size is None and options.adjoint == "discrete"
+    return ys.requires_grad and adaptive and options.engine != "fused" and not is_capturing(ys)
 
 
 def _check_step_count(length: float, options: Options) -> None:

@@ -73,6 +73,7 @@ def test_the_solve_lands_on_the_end_and_never_looks_past_it(engine, end):
     assert solution.rejected_steps.item() == 0
 
 
+@torch.no_grad()
 def test_a_state_at_rest_stays_there(engine):
     solution = engine(rotation(), torch.zeros(2, 2), [0, 1, 100])
     assert not solution.ys.any()
