@@ -20,7 +20,10 @@ RUN_NAME = re.compile(
 
 
 def mind_groups(table: SeriesTable, data: SeriesData) -> list[str]:
-    """Notes on such a column. Raises a FieldError if the job cannot go on without its role."""
+    """Raises a FieldError that asks for such a column's role.
+
+    A job that writes the role's key as null has answered, and gets a note in place of the error.
+    """
     taken = {data.time, data.series, data.variable, data.value, *data.observe.values()}
     taken |= {each.column for each in data.inputs.values()}
     unused = [each for each in table.columns.values() if each.name not in taken][:MAX_COLUMNS]
@@ -28,7 +31,7 @@ def mind_groups(table: SeriesTable, data: SeriesData) -> list[str]:
 
 
 def _mind_shared_times(table: SeriesTable, data: SeriesData, unused: Sequence[Column]) -> list[str]:
-    """Rows of one time are taken for replicates only if the job says what to observe."""
+    """Rows of one time are taken for replicates only if the job says so."""
     keys = np.array([table.cells[name] for name in (data.time, data.series, data.variable) if name])
     rows = np.flatnonzero(~np.isnan(keys).any(axis=0))
     _, moments, repeats = np.unique(keys[:, rows], axis=1, return_inverse=True, return_counts=True)
@@ -43,8 +46,9 @@ def _mind_shared_times(table: SeriesTable, data: SeriesData, unused: Sequence[Co
                 f"Rows with the same time differ in {column.name!r}. If that names separate runs, "
                 "set data.series to it; if it names what was measured, data.variable."
             )
-            if not data.observe:
-                raise FieldError("data", f"{found} For replicates, set data.observe.")
+            role = "series" if data.series is None else "variable"
+            if role not in data.model_fields_set:
+                raise FieldError("data", f"{found} For replicates, set data.{role} to null.")
             return [f"{found} As it is, they are taken for replicates."]
     return []
 
@@ -58,12 +62,16 @@ def _names_groups(column: Column, kinds: Floats, most_at_a_time: int) -> bool:
 def _mind_joined_runs(table: SeriesTable, data: SeriesData, unused: Sequence[Column]) -> list[str]:
     if data.series is not None:
         return []
-    return [
-        f"Column {column.name!r} looks like the label of {count:,} separate runs, which are joined "
-        "into one series with one initial state. If they are separate, set data.series to it."
-        for column in unused
-        if (count := _count_runs(column, table.cells[column.name], table.cells[str(data.time)])) > 1
-    ][:1]
+    for column in unused:
+        if (
+            count := _count_runs(column, table.cells[column.name], table.cells[str(data.time)])
+        ) > 1:
+            found = f"Column {column.name!r} looks like the label of {count:,} separate runs."
+            if "series" not in data.model_fields_set:
+                mend = "Name it here, or give null to fit all rows as one series."
+                raise FieldError("data.series", f"{found} {mend}")
+            return [f"{found} They are joined into one series, with one initial state."]
+    return []
 
 
 def _count_runs(column: Column, cells: Floats, times: Floats) -> int:

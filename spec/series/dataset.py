@@ -56,7 +56,7 @@ class SeriesData(Section):
     start: NumberOrText | None = None
     """The time of the initial state. By default each series' first."""
     series: str | None = None
-    """The column that tells one series from another."""
+    """The column that tells one series from another. Null says that all rows are one series."""
     variable: str | None = None
     """For a long table: the column that says what each row measures."""
     value: str | None = None

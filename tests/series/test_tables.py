@@ -79,12 +79,20 @@ def test_held_out_values_shape_no_default():
 @pytest.mark.parametrize("table", [RUNS, RUNS.replace(b"\na", b"\n1").replace(b"\nb", b"\n2")])
 def test_a_column_that_parts_rows_of_one_time_is_never_silently_ignored(table):
     assert "differ in 'run'. If that names separate runs, set data.series" in refusal(table, {})
-    resolved, _ = prepare(table, {"data": {"observe": ["x"]}})
+    assert "set data.series to null" in refusal(table, {"data": {"observe": ["x"]}})
+    resolved, _ = prepare(table, {"data": {"observe": ["x"], "series": None}})
     assert "taken for replicates" in resolved.warnings[0]
 
 
+def test_two_things_that_were_measured_in_one_series_are_not_taken_for_replicates():
+    table = csv(id="aaaabbbb", time=[0, 0, 1, 1] * 2, analyte="pq" * 4, x=np.arange(8) / 7)
+    data = {"series": "id", "observe": ["x"]}
+    assert "set data.variable to null" in refusal(table, {"data": data})
+    assert len(cells(table, **data, variable=None)) == 8
+
+
 @pytest.mark.parametrize(
-    ("name", "labels", "warns"),
+    ("name", "labels", "asks"),
     [
         ("tank", "aaabbbccc", True),
         ("tank", "111222333", True),
@@ -95,12 +103,16 @@ def test_a_column_that_parts_rows_of_one_time_is_never_silently_ignored(table):
         ("site", "aaaaaaaaa", False),
     ],
 )
-def test_runs_at_different_times_are_not_joined_in_silence(name, labels, warns):
+def test_runs_at_different_times_are_not_joined_unless_the_job_says_so(name, labels, asks):
     table = csv(**{name: labels}, time=range(9), x=np.arange(9) / 7)
-    warnings = prepare(table, {"data": {"observe": ["x"]}})[0].warnings
-    assert [f"{name!r} looks like the label of 3" in each for each in warnings] == [True] * warns
-    if warns:
-        assert not prepare(table, {"data": {"series": name}})[0].warnings
+    document = {"data": {"observe": ["x"]}}
+    if asks:
+        assert f"data.series: Column {name!r} looks like the label of 3" in refusal(table, document)
+        assert len(prepare(table, {"data": {"series": name}})[1].courses) == 3
+        document["data"]["series"] = None
+    resolved, found = prepare(table, document)
+    assert (len(found.courses), len(resolved.warnings)) == (1, asks)
+    assert prepare(table, resolved.spec.model_dump(mode="json"))[0].spec == resolved.spec
 
 
 def test_unnamed_row_numbers_are_no_state_and_a_misspelt_variable_is_mentioned():
@@ -127,7 +139,11 @@ def test_unnamed_row_numbers_are_no_state_and_a_misspelt_variable_is_mentioned()
         (RUNS, {"series": "run", "validation": {"after": 9}}, "holds out no observation"),
         (RUNS, {"series": "run", "value": "x"}, "set data.variable too"),
         (RUNS, {"variable": "run"}, "data.value: Name the column of numbers"),
-        (RUNS, {"observe": ["dose"], "inputs": ["x"]}, "data.inputs.x: The table has two values"),
+        (
+            RUNS,
+            {"series": None, "observe": ["dose"], "inputs": ["x"]},
+            "data.inputs.x: The table has two values",
+        ),
         (RUNS + b"c,0,1,\n", {"series": "run", "inputs": ["dose"]}, "Series 'c' has no value"),
         (RUNS, {"dataset": "digits"}, "data.dataset: digits is not a table"),
         (RUNS, {"dataset": "simulated/spirals"}, "Did you mean 'simulated/spiral'?"),
