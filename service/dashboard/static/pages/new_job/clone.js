@@ -3,31 +3,71 @@
 import { post } from "../../core/api.js";
 import { notice } from "../../parts/states.js";
 
+const NETWORK_SCALES = ["input_mean", "input_scale", "output_scale"];
+
 /**
- * The job's spec, less the keys of `run` that would not follow a change of its length. A key is
+ * The job's spec, less the keys that would not follow a change of its length or its data. A key is
  * left out only if the server works out the same value again, so the copy is still the same job.
  */
 export async function cloneSpec({ spec }, signal) {
-  const without = (keys) => ({
-    ...spec,
-    run: Object.fromEntries(Object.entries(spec.run).filter(([key]) => !keys.includes(key))),
-  });
-  let keys = [...(spec.run.epochs ? ["steps"] : []), "burn_in", "thin"];
+  const ofLength = [...(spec.run.epochs ? ["steps"] : []), "burn_in", "thin"];
+  let paths = [...pathsOfData(spec), ...ofLength.map((key) => ["run", key])];
   // One default may depend on another key's absence, so a shorter list is asked about anew.
-  while (keys.length) {
-    const asked = post("jobs/validate", JSON.stringify(without(keys)), { signal });
-    // If the server refuses it, the editor's own check will say why.
-    const run = (await asked.catch(() => null))?.spec.run;
-    if (!run) break;
-    const differing = keys.find((key) => run[key] !== spec.run[key]);
-    if (!differing) return without(keys);
-    keys = keys.filter((key) => key !== differing);
+  while (paths.length) {
+    const shorter = paths.reduce(without, spec);
+    const answer = await post("jobs/validate", JSON.stringify(shorter), { signal }).catch((e) => e);
+    const needed = paths.find((path) =>
+      answer.spec ? textAt(answer.spec, path) !== textAt(spec, path) : blames(answer, path),
+    );
+    // If the server refuses it for another reason, the editor's own check will say why.
+    if (!needed) return answer.spec ? shorter : spec;
+    paths = paths.filter((path) => path !== needed);
   }
   return spec;
 }
 
+/** The keys of a dynamics job whose defaults come from its data. Later ones depend on earlier. */
+function pathsOfData(spec) {
+  if (spec.task !== "dynamics") return [];
+  const roles = ["series", "variable"].filter((key) => spec.data[key] === null);
+  return [
+    ...roles.map((key) => ["data", key]),
+    ...pathsOfPriors(spec),
+    ...["rtol", "max_steps"].map((key) => ["model", "solver", key]),
+  ];
+}
+
+/** Those of the spec's priors and scales that can have a default. The user may be halfway in it. */
+function pathsOfPriors(spec) {
+  const ofStates = Object.entries(spec.model?.states ?? {}).flatMap(([name, state]) => {
+    const observed = spec.data?.observe?.[name] && state?.initial?.type === "normal";
+    const keys = [["scale"], ["noise", "scale"], ...(observed ? [["initial"]] : [])];
+    return keys.map((key) => ["model", "states", name, ...key]);
+  });
+  const ofNetworks = Object.keys(spec.model?.networks ?? {}).flatMap((name) =>
+    NETWORK_SCALES.map((key) => ["model", "networks", name, key]),
+  );
+  return [...ofStates, ...ofNetworks].filter((path) => textAt(spec, path) !== "null");
+}
+
+function textAt(spec, path) {
+  return JSON.stringify(path.reduce((part, key) => part?.[key], spec) ?? null);
+}
+
+function without(part, [key, ...rest]) {
+  const { [key]: inner, ...others } = part;
+  return rest.length ? { ...part, [key]: without(inner, rest) } : others;
+}
+
+/** Whether a refusal names that key, or the section that holds it. */
+function blames({ mistakes = [] }, path) {
+  return mistakes.some(({ field }) => `${path.join(".")}.`.startsWith(`${field}.`));
+}
+
 /** What in a copy, as it now stands, will not follow an edit. */
-export function cloneNotices({ task, run, sampler }) {
+export function cloneNotices(spec) {
+  const { run, sampler } = spec;
+  const listed = (keys) => new Intl.ListFormat("en").format(keys);
   const fixed = [
     run?.burn_in != null && "`run.burn_in`",
     run?.thin != null && "`run.thin`",
@@ -37,16 +77,15 @@ export function cloneNotices({ task, run, sampler }) {
     .filter(([, length]) => length?.epochs && length.steps)
     .map(([key]) => `\`${key}.epochs\` is ignored until you remove \`${key}.steps\`.`);
   const ofLength =
-    `A change of length leaves ${new Intl.ListFormat("en").format(fixed)} as written. ` +
+    `A change of length leaves ${listed(fixed)} as written. ` +
     "Remove a key to have it worked out anew.";
+  const kept = pathsOfPriors(spec).map((path) => `\`${path.join(".")}\``);
   const ofData =
-    "The priors and scales that the original left out were worked out from its data, and are " +
-    "now written here. For other data, remove them: each state's `scale`, its `initial` and " +
-    "its noise's `scale` unless you chose those, and each network's `input_mean`, " +
-    "`input_scale` and `output_scale`.";
+    `A change of data leaves ${listed(kept)} as written. ` +
+    "Remove a key to have it worked out from the data.";
   return [
     overridden.map((message) => notice("doubt", message)),
     fixed.length > 0 && notice("plain", ofLength),
-    task === "dynamics" && notice("plain", ofData),
+    kept.length > 0 && notice("plain", ofData),
   ];
 }
