@@ -18,8 +18,8 @@ SCORES = {
     "ece": "ECE {:.3f}",
 }
 SUMMARY_TITLES = ("mean", "sd", "5%", "95%", "R-hat", "ESS")
-# Draws are stored as float32, which has no more digits than these.
-MIN_DIGITS, MAX_DIGITS = 4, 9
+# A float64 has no more digits than these.
+MIN_DIGITS, MAX_DIGITS = 4, 16
 STYLES = {"converged": "bold green", "poor_fit": "bold red"}
 
 

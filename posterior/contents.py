@@ -7,6 +7,7 @@ from pydantic import BaseModel, Json, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from bnode.posterior.export import FORMAT, FORMAT_VERSION
+from bnode.posterior.header import type_name
 from bnode.posterior.manifest import AnyManifest
 
 OTHER_DOWNLOADS = {b"PK\x03\x04": "an npz", b"\x89HDF\r\n": "a NetCDF"}
@@ -36,8 +37,9 @@ def read_contents(path: Path) -> Contents:
         entry = error.errors()[0]["loc"][0]
         raise ValueError(f"{path} has a damaged {entry!r} entry: download it again.") from None
     leading, shapes = (len(contents.chains), len(contents.steps)), contents.manifest.parameters
+    stored_as = type_name(contents.manifest.dtype)
     for name, found in tensors.items():
-        if name not in shapes or found != ("F32", (*leading, *shapes[name])):
+        if name not in shapes or found != (stored_as, (*leading, *shapes[name])):
             raise ValueError(
                 f"{name} in {path} is {found[0]} {list(found[1])}, which is not what the file's "
                 "metadata describes: download it again, selecting draws there rather than by hand."

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 from safetensors import safe_open
 
 from bnode.posterior.contents import Contents
-from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import DrawLayout, Manifest, of_network
 from bnode.posterior.shards import Draw, read_draws
 from bnode.posterior.stored_draws import StoredDraws
@@ -93,7 +92,7 @@ def read_chosen(
     if isinstance(source, StoredDraws):
         yield from source.read(draws, chains)
         return
-    span = MAPPED_BYTES / (VALUE_BYTES * max(1, manifest.parameter_count))
+    span = MAPPED_BYTES / max(1, manifest.draw_bytes)
     run = math.ceil(span / draws.step)
     for chain in chains:
         for start in range(0, len(draws), run):

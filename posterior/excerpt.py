@@ -9,7 +9,6 @@ from itertools import product
 
 from bnode.posterior import pieces
 from bnode.posterior.fetching import Order, fetch, fetch_each
-from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.pieces import Piece, fingerprint_of, overlap
 from bnode.posterior.shards import Shard
 from bnode.posterior.stored_draws import StoredDraws
@@ -43,6 +42,7 @@ class Excerpt:
         self._store, self._manifest = stored.store, stored.manifest
         self._columns, self._shards = stored.manifest.columns(), stored.holding(selection.draws)
         self.chains, self.draws = list(selection.chains), selection.draws
+        self.dtype = stored.manifest.dtype
         self.steps = [shard.steps[i] for shard, indices in self._shards for i in indices]
         self.shapes = {
             name: (len(self.chains), len(self.draws), *stored.manifest.parameters[name])
@@ -53,12 +53,12 @@ class Excerpt:
         self._gathered: dict[tuple[str, int], bytearray] = {}
 
     def array(self, name: str) -> Piece:
-        """One parameter's values as little-endian float32, in the C order of its shape."""
+        """One parameter's values as `dtype`, in the C order of its shape."""
         fingerprint = fingerprint_of(self._fingerprint, name)
         return Piece(self._size(name), partial(self._read, name), fingerprint)
 
     def _size(self, name: str) -> int:
-        return VALUE_BYTES * math.prod(self.shapes[name])
+        return self.dtype.itemsize * math.prod(self.shapes[name])
 
     def _read(self, name: str, start: int, stop: int) -> Iterator[bytes]:
         if stop - start < self._size(name) or self._size(name) > GATHERED_BYTES:
@@ -110,7 +110,7 @@ class Excerpt:
         return shard.locate(self._manifest, self._columns[name], chain, indices)
 
     def _part_bytes(self, name: str, indices: range) -> int:
-        return VALUE_BYTES * len(self._columns[name]) * len(indices)
+        return self.dtype.itemsize * len(self._columns[name]) * len(indices)
 
 
 def _cut(spans: Iterator[range], wanted: range) -> Iterator[range]:

@@ -12,8 +12,8 @@ from bnode.posterior.stored_draws import StoredDraws
 
 FORMAT = "bnode-posterior"
 # Version 2 adds the manifest of a dynamics job. Version 3 adds a network's buffers, and how its
-# training data was read.
-FORMAT_VERSION = 3
+# training data was read. Version 4 holds a dynamics job's draws in float64.
+FORMAT_VERSION = 4
 
 Metadata = Mapping[str, object]
 Layout = Callable[[Excerpt, Metadata], Sequence[Piece]]
@@ -23,7 +23,7 @@ _digests = Memo[bytes](capacity=256)
 
 
 def as_safetensors(excerpt: Excerpt, metadata: Metadata) -> list[Piece]:
-    header = safetensors_header(excerpt.shapes, as_text(metadata))
+    header = safetensors_header(excerpt.shapes, excerpt.dtype, as_text(metadata))
     return [literal(header), *map(excerpt.array, excerpt.shapes)]
 
 

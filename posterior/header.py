@@ -7,19 +7,29 @@ import json
 import math
 import struct
 
+import numpy as np
+
 from bnode.spec.dataset import Shape
 
 VALUE_BYTES = 4
+"""Of a network's weight."""
 ALIGNMENT = 8
 
 
-def safetensors_header(shapes: dict[str, Shape], metadata: dict[str, str]) -> bytes:
-    """For little-endian float32 tensors that follow it in the order of `shapes`."""
+def type_name(dtype: np.dtype) -> str:
+    """What safetensors calls that type of float."""
+    return f"F{8 * dtype.itemsize}"
+
+
+def safetensors_header(
+    shapes: dict[str, Shape], dtype: np.dtype, metadata: dict[str, str]
+) -> bytes:
+    """For little-endian tensors that follow it in the order of `shapes`."""
     entries: dict[str, object] = {"__metadata__": metadata}
     start = 0
     for name, shape in shapes.items():
-        stop = start + VALUE_BYTES * math.prod(shape)
-        entries[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, stop]}
+        stop = start + dtype.itemsize * math.prod(shape)
+        entries[name] = {"dtype": type_name(dtype), "shape": shape, "data_offsets": [start, stop]}
         start = stop
     text = json.dumps(entries, separators=(",", ":")).encode()
     text += b" " * (-len(text) % ALIGNMENT)

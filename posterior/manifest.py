@@ -1,8 +1,9 @@
 """What, beside the spec, it takes to make sense of a job's draws."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from bnode.data.backgrounds import Background
@@ -22,6 +23,16 @@ class DrawLayout(BaseModel):
     @property
     def parameter_count(self) -> int:
         return sum(map(math.prod, self.parameters.values()))
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of every stored value."""
+        return np.dtype("<f4")
+
+    @property
+    def draw_bytes(self) -> int:
+        """The size of one draw of one chain."""
+        return self.dtype.itemsize * self.parameter_count
 
     def columns(self) -> dict[str, range]:
         """Where each parameter lies in a flat draw."""
@@ -63,6 +74,12 @@ class SeriesManifest(DrawLayout):
 
     series: list[Course]
     """In the order of an initial state's last axis."""
+    precision: Literal["float32", "float64"] = "float32"
+    """A physical quantity may be known to more digits than float32 has, so new jobs use float64."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.precision).newbyteorder("<")
 
 
 AnyManifest = Manifest | SeriesManifest

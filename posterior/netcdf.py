@@ -38,7 +38,7 @@ def as_netcdf(
     posterior, statistics = _Group(excerpt), _Group(excerpt)
     for name, shape in excerpt.shapes.items():
         axes = {f"{name}_dim_{axis}": size for axis, size in enumerate(shape[2:])}
-        posterior.add(name, "<f4", excerpt.array(name), axes)
+        posterior.add(name, excerpt.dtype.str, excerpt.array(name), axes)
     statistics.add("step", INTEGER.str, _integers([excerpt.steps] * len(excerpt.chains)))
     for name in readings.names:
         statistics.add(name, READING.str, _metric(excerpt, readings, name))

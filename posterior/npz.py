@@ -44,7 +44,7 @@ def as_npz(excerpt: Excerpt, metadata: Metadata) -> list[Piece]:
     np.save(text, np.array(json.dumps(metadata), dtype="<U"), allow_pickle=False)
     members = [_Member(METADATA_NAME, literal(text.getvalue()))]
     for name, shape in excerpt.shapes.items():
-        members.append(_Member(name, _npy_header(shape), excerpt.array(name)))
+        members.append(_Member(name, _npy_header(shape, excerpt.dtype), excerpt.array(name)))
     body: list[Piece] = []
     directory, offset = [], 0
     for member in members:
@@ -106,9 +106,10 @@ class _Member:
         return checksum
 
 
-def _npy_header(shape: Shape) -> Piece:
+def _npy_header(shape: Shape, dtype: np.dtype) -> Piece:
     header = io.BytesIO()
-    npy.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    described = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(header, described)
     return literal(header.getvalue())
 
 

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.posterior.header import VALUE_BYTES, safetensors_header
+from bnode.posterior.header import safetensors_header
 from bnode.posterior.manifest import DrawLayout
 from bnode.posterior.stores import Store
 
-SHARD_FORMAT = {"format": "bnode-shard", "format_version": "1"}
+FORMAT = "bnode-shard"
+FORMAT_VERSIONS = {"float32": "1", "float64": "2"}
 BLOCK_BYTES = 64 << 10
 CHECKSUM_DIGITS = 8
 
-Draw = dict[str, NDArray[np.float32]]
+Draw = dict[str, NDArray[np.floating]]
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,17 @@ class Shard:
 
     def has_layout(self, manifest: DrawLayout) -> bool:
         """Whether it is of the very size that draws with this layout give."""
-        values = manifest.chains * len(self.steps) * manifest.parameter_count
-        return self.size_bytes == len(_header(manifest, self.steps)) + VALUE_BYTES * values
+        draws = manifest.chains * len(self.steps)
+        return self.size_bytes == len(_header(manifest, self.steps)) + draws * manifest.draw_bytes
 
     def locate(
         self, manifest: DrawLayout, columns: range, chain: int, indices: range
     ) -> Iterator[range]:
         """The bytes that hold one parameter of some of its draws."""
-        draws, size = len(self.steps), VALUE_BYTES * len(columns)
+        value_bytes = manifest.dtype.itemsize
+        draws, size = len(self.steps), value_bytes * len(columns)
         later_columns = manifest.parameter_count - columns.start
-        first = self.size_bytes - VALUE_BYTES * manifest.chains * draws * later_columns
+        first = self.size_bytes - value_bytes * manifest.chains * draws * later_columns
         first += chain * draws * size
         if indices.step == 1:
             yield range(first + indices.start * size, first + indices.stop * size)
@@ -103,25 +105,27 @@ class Encoded(NamedTuple):
 def encode_shard(
     manifest: DrawLayout,
     steps: list[int],
-    draws: NDArray[np.float32],
+    draws: NDArray[np.floating],
     allocate: Callable[[int], bytearray | memoryview] = bytearray,
 ) -> Encoded:
     """`draws` are shaped [chain, draw, flat]. `allocate` gives so many bytes for the content."""
     header = _header(manifest, steps)
-    content = memoryview(allocate(len(header) + VALUE_BYTES * draws.size))
+    content = memoryview(allocate(len(header) + manifest.dtype.itemsize * draws.size))
     position = len(header)
     content[:position] = header
     for columns in manifest.columns().values():
         values = draws[..., columns.start : columns.stop]
-        np.frombuffer(content, "<f4", values.size, position).reshape(values.shape)[:] = values
-        position += VALUE_BYTES * values.size
+        stored = np.frombuffer(content, manifest.dtype, values.size, position)
+        stored.reshape(values.shape)[:] = values
+        position += stored.nbytes
     return Encoded(steps, content)
 
 
 def _header(manifest: DrawLayout, steps: Sequence[int]) -> bytes:
     leading = manifest.chains, len(steps)
     shapes = {name: (*leading, *shape) for name, shape in manifest.parameters.items()}
-    return safetensors_header(shapes, SHARD_FORMAT | {"steps": json.dumps(list(steps))})
+    metadata = {"format": FORMAT, "format_version": FORMAT_VERSIONS[manifest.dtype.name]}
+    return safetensors_header(shapes, manifest.dtype, metadata | {"steps": json.dumps(list(steps))})
 
 
 def write_shard(
@@ -129,7 +133,7 @@ def write_shard(
     manifest: DrawLayout,
     first_draw: int,
     steps: list[int],
-    draws: NDArray[np.float32],
+    draws: NDArray[np.floating],
     attempt: int = 1,
 ) -> Shard:
     return encode_shard(manifest, steps, draws).write(store, first_draw, attempt)

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from bnode.posterior.fetching import Order, fetch_each
-from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.integrity import check_first
 from bnode.posterior.manifest import AnyManifest
 from bnode.posterior.shards import Draw, Shard
@@ -42,7 +41,7 @@ class StoredDraws:
 
     def read(self, draws: range, chains: Sequence[int] | None = None) -> Iterator[Draw]:
         """One at a time, chain after chain. By default of all chains."""
-        size = max(1, BATCH_BYTES // (VALUE_BYTES * self.manifest.parameter_count))
+        size = max(1, BATCH_BYTES // self.manifest.draw_bytes)
         columns, held = self.manifest.columns(), self.holding(draws)
         batches = [
             (shard, chain, indices[start : start + size])
@@ -56,7 +55,7 @@ class StoredDraws:
             return shard, (span for spans in located for span in spans)
 
         for content in fetch_each(self.store, (order(*batch) for batch in batches)):
-            values = np.frombuffer(content, "<f4")
+            values = np.frombuffer(content, self.manifest.dtype)
             count = len(values) // self.manifest.parameter_count
             arrays = {
                 name: values[count * columns[name].start : count * columns[name].stop].reshape(

@@ -8,7 +8,7 @@ from bnode.spec.layers import Dropout, Ode, Placed
 from bnode.spec.series.job import SeriesSpec
 from bnode.spec.tuning import GradientPlan
 
-VALUE_BYTES = 4
+VALUE_BYTES, SERIES_VALUE_BYTES = 4, 8
 # The weights, their gradient, the proposal, the noise and the sampler's own state.
 WEIGHT_COPIES = 8
 # A tuned chain's second network, its scales, its anchor and the gradient there.
@@ -36,9 +36,14 @@ def parameter_count(spec: JobSpec, dataset: DatasetInfo) -> int:
     return weights + spec.likelihood.parameter_count(dataset)
 
 
+def draw_bytes(spec: JobSpec | SeriesSpec, parameters: int) -> int:
+    """The stored size of one draw of one chain."""
+    return parameters * (SERIES_VALUE_BYTES if isinstance(spec, SeriesSpec) else VALUE_BYTES)
+
+
 def disk_bytes(spec: JobSpec | SeriesSpec, parameters: int) -> int:
-    draw_bytes = len(spec.kept_steps) * VALUE_BYTES * parameters
-    return spec.sampler.chains * (draw_bytes + METRIC_BYTES_PER_STEP * spec.run.steps)
+    kept_bytes = len(spec.kept_steps) * draw_bytes(spec, parameters)
+    return spec.sampler.chains * (kept_bytes + METRIC_BYTES_PER_STEP * spec.run.steps)
 
 
 def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -> int:

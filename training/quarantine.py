@@ -28,7 +28,7 @@ class Quarantine:
         self._attempt, self.announced = earlier.attempt, list(earlier.shards)
         self._next_draw = _end(self.announced[-1:])
 
-    def admit(self, steps: list[int], draws: np.typing.NDArray[np.float32]) -> None:
+    def admit(self, steps: list[int], draws: np.typing.NDArray[np.floating]) -> None:
         """Writes `draws`, shaped [chain, draw, flat], as the next shard."""
         self.write(self.reserve(len(steps)), encode_shard(self._manifest, steps, draws))
 

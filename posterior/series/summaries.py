@@ -15,6 +15,7 @@ from bnode.posterior.series.banding import Banding
 from bnode.posterior.series.paths import DrawnSystem
 from bnode.posterior.shards import Draw
 from bnode.spec.series.clock import Clock
+from bnode.spec.series.defaults import round_off
 
 MAX_PARAMETERS, BINS = 200, 30
 QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
@@ -80,4 +81,6 @@ def chart(system: DrawnSystem, measurements: Measurements, place: int) -> Trajec
 def _short(rows: Floats | None) -> list[list[float | None]]:
     """With the digits that a chart can show, as the report is stored in the job's row."""
     assert rows is not None
-    return [[float(f"{x:.6g}") if math.isfinite(x) else None for x in row] for row in rows.tolist()]
+    finite = rows[np.isfinite(rows)]
+    spread = float(np.ptp(finite)) if finite.size else 0.0
+    return [[round_off(x, spread) if math.isfinite(x) else None for x in r] for r in rows.tolist()]

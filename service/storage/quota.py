@@ -16,7 +16,7 @@ class QuotaError(RuntimeError):
 
 def least_bytes(resolved: AnyResolved) -> int:
     """A job's draws, and the weights in its checkpoint."""
-    spec, draw_bytes = resolved.spec, estimate.VALUE_BYTES * resolved.parameter_count
+    spec, draw_bytes = resolved.spec, estimate.draw_bytes(resolved.spec, resolved.parameter_count)
     return spec.sampler.chains * draw_bytes * (len(spec.kept_steps) + 1)
 
 

@@ -22,6 +22,10 @@ FIELD = "field"
 USUAL_NOISE, NOISE_SPREAD = 0.1, 1.5
 DEGREES_OF_FREEDOM = 4.0
 MIN_DEVIATION = 1e-30
+# The share of its spread by which a rounded value may be off.
+ROUNDING = 1e-3
+# The usual tolerance suits a state that is up to this many of its deviations from zero.
+USUAL_OFFSET, MIN_RTOL = 100, 1e-14
 # Much can happen between the times of a sparse record, and little between those of a dense one.
 SPARSE_TIMES, STEPS_A_SPARSE_TIME, STEPS_A_DENSE_TIME = 200, 100, 4
 # The adjoint keeps a float64 for each term and each unit of the rates, at seven stages a step.
@@ -64,6 +68,12 @@ def step_budget(model: SeriesModel, times: int) -> int:
     return max(USUAL_STEPS, min(wanted, TAPE_BYTES // (TAPE_BYTES_A_VALUE * values), MAX_STEPS))
 
 
+def relative_tolerance(usual: float, info: SeriesInfo) -> float:
+    """The default `rtol`. It is a share of a state's size, which may dwarf the state's changes."""
+    offset = max(abs(seen.first_mean) / seen.deviation for seen in info.magnitudes.values())
+    return max(float(f"{usual / max(1, offset / USUAL_OFFSET):.1g}"), MIN_RTOL)
+
+
 def _hidden(state: State) -> State:
     if state.noise:
         message = "No column observes this state: give it one in data.observe, or remove this."
@@ -77,14 +87,16 @@ def _hidden(state: State) -> State:
 
 def _observed(state: State, seen: Magnitudes, extremes: Extremes) -> State:
     if seen.deviation < MIN_DEVIATION:
-        raise FieldError("", "Its observations are too small for float32 draws: use other units.")
+        raise FieldError("", "Its observations are too small to compute with: use other units.")
     noise, initial = _noise(state.noise or Noise(), seen), state.initial
     _check_explains(noise, extremes)
     positive = noise.counts or noise.type == "lognormal"
     if initial is None:
         spread = round_off(math.hypot(seen.deviation, seen.first_deviation))
         lower = 0.0 if positive else None
-        initial = Normal(type="normal", loc=round_off(seen.first_mean), scale=spread, lower=lower)
+        initial = Normal(
+            type="normal", loc=round_off(seen.first_mean, spread), scale=spread, lower=lower
+        )
     # Logarithms tell the smallest values apart, so those have to be solved for as exactly.
     scale = state.scale or round_off(
         extremes.least if noise.type == "lognormal" else seen.deviation
@@ -117,6 +129,9 @@ def _check_explains(noise: Noise, extremes: Extremes) -> None:
         raise FieldError("noise.type", message)
 
 
-def round_off(value: float) -> float:
-    """A stored spec is for people to read too."""
-    return float(f"{value:.6g}")
+def round_off(value: float, spread: float = math.inf) -> float:
+    """Six digits, for people to read, or as many more as it takes to be right within `spread`."""
+    for digits in range(6, 17):
+        if abs((rounded := float(f"{value:.{digits}g}")) - value) <= ROUNDING * spread:
+            return rounded
+    return value

@@ -13,7 +13,7 @@ from bnode.spec.resolve import apply_preset, merge
 from bnode.spec.run_length import settle_run
 from bnode.spec.section import FieldError, Mistake, Section, SpecError
 from bnode.spec.series.dataset import SeriesData, SeriesInfo
-from bnode.spec.series.defaults import neural_ode, settle_states, step_budget
+from bnode.spec.series.defaults import neural_ode, relative_tolerance, settle_states, step_budget
 from bnode.spec.series.job import Nuts, SeriesRequest, SeriesSampler, SeriesSpec
 from bnode.spec.series.model import SeriesModel
 from bnode.spec.series.names import check_names
@@ -104,9 +104,8 @@ def _settle_model(model: SeriesModel, info: SeriesInfo) -> SeriesModel:
         message = f"There are {count:,} parameters, and may be {MAX_PARAMETERS:,}: narrow these."
         raise FieldError("model.networks", message)
     check_start(model, info)
-    solver = _by_default(model.solver, max_steps=step_budget(model, info.most_times))
-    if model.networks:
-        solver = _by_default(solver, rtol=NETWORK_RTOL)
+    rtol = relative_tolerance(NETWORK_RTOL if model.networks else model.solver.rtol, info)
+    solver = _by_default(model.solver, rtol=rtol, max_steps=step_budget(model, info.most_times))
     return model.model_copy(update={"solver": solver})
 
 

@@ -57,16 +57,16 @@ def _scaled(
         if size := _output_size(state, call, model, info, points):
             outputs[call.output or 0] = size
     found = {
-        "input_mean": [mean for mean, _ in inputs],
-        "input_scale": [scale for _, scale in inputs],
-        "output_scale": outputs,
+        "input_mean": [round_off(mean, scale) for mean, scale in inputs],
+        "input_scale": [round_off(scale) for _, scale in inputs],
+        "output_scale": [round_off(size) for size in outputs],
     }
     for key, values in found.items():
         if (given := getattr(network, key)) and len(given) != len(values):
             what = "outputs" if key == "output_scale" else "arguments"
             message = f"The network has {len(values)} {what}: give as many, or leave this out."
             raise FieldError(key, message)
-    settled = {key: getattr(network, key) or list(map(round_off, found[key])) for key in found}
+    settled = {key: getattr(network, key) or found[key] for key in found}
     return network.model_copy(update=settled)
 
 
@@ -74,7 +74,7 @@ def _standardisation(nodes: Sequence[Node], points: Sequence[Point]) -> tuple[fl
     values = _finite(evaluate(node, point, lambda _: 0.0) for node in nodes for point in points)
     mean = fmean(values or [0])
     deviation = _rms([value - mean for value in values])
-    return mean, deviation if deviation > 1e-9 * abs(mean) else abs(mean) or 1.0
+    return mean, deviation if deviation > 1e-13 * abs(mean) else abs(mean) or 1.0
 
 
 def _output_size(

@@ -10,7 +10,6 @@ import numpy as np
 
 from bnode.data.series.observations import Measurements, Observations
 from bnode.posterior.diagnosing.mixing import measure_mixing
-from bnode.posterior.header import VALUE_BYTES
 from bnode.posterior.manifest import SeriesManifest
 from bnode.posterior.report.diagnostics import Diagnostics
 from bnode.posterior.report.evaluation import Scope, SeriesEvaluation
@@ -64,7 +63,7 @@ def assess(
     """`check` is called often, and may raise in order to stop."""
     manifest, failures = SeriesManifest.model_validate(stored.manifest), list[str]()
     splits = {name: _within(seen, budget) for name, seen in measurements.splits.items()}
-    series, room = len(manifest.series), HELD_BYTES // (VALUE_BYTES * manifest.parameter_count)
+    series, room = len(manifest.series), HELD_BYTES // manifest.draw_bytes
     path_values = len(splits["train"].times) * len(spec.model.states)
     affordable = max(MIN_DRAWS, min(budget.solves // series, HELD_VALUES // path_values))
     indices = _spaced(stored, min(budget.draws, room, affordable))

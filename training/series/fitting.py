@@ -11,7 +11,7 @@ import torch
 from bnode.data.series.observations import Measurements
 from bnode.posterior.manifest import SeriesManifest
 from bnode.posterior.report.evaluation import SeriesEvaluation
-from bnode.posterior.shards import DamagedShardError
+from bnode.posterior.shards import DamagedShardError, Shard
 from bnode.posterior.stored_draws import StoredDraws
 from bnode.posterior.stores import Store, StoreError
 from bnode.spec.series.job import Nuts, SeriesSpec
@@ -52,11 +52,7 @@ def fit_series(
     `show` is given provisional reports.
     """
     targets = [Target(spec, measurements) for _ in range(spec.sampler.chains)]
-    manifest = SeriesManifest(
-        chains=len(targets),
-        parameters={name: places.shape for name, places in targets[0].layout.places.items()},
-        series=measurements.courses,
-    )
+    manifest = _manifest(targets, earlier.shards)
     quarantine = Quarantine(store, manifest, observer.shards_written, earlier)
     stored, report_due = StoredDraws(store, manifest, quarantine.announced), 0.0
 
@@ -94,6 +90,19 @@ def fit_series(
             observer.warn(warning)
         return stored, evaluation
     return stored, None
+
+
+def _manifest(targets: Sequence[Target], shards: Sequence[Shard]) -> SeriesManifest:
+    """A job's shards share one precision, so one that has shards in float32 keeps to that."""
+    single = SeriesManifest(
+        chains=len(targets),
+        parameters={name: places.shape for name, places in targets[0].layout.places.items()},
+        series=targets[0].measurements.courses,
+        precision="float32",
+    )
+    if shards and shards[0].has_layout(single):
+        return single
+    return single.model_copy(update={"precision": "float64"})
 
 
 def _chains(targets: Sequence[Target], modes: Modes | None) -> list[Chain]:

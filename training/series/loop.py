@@ -11,7 +11,6 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from bnode.posterior.header import VALUE_BYTES
 from bnode.spec.series.job import SeriesSpec
 from bnode.training.observer import Observer
 from bnode.training.quarantine import Quarantine
@@ -24,7 +23,7 @@ ROUND_SECONDS = 0.4
 MAX_ROUND_STEPS = 1024
 SHARD_SECONDS, SHARD_BYTES = 2.0, 16 << 20
 
-Draws = NDArray[np.float32]
+Draws = NDArray[np.float64]
 
 
 class Walk(NamedTuple):
@@ -51,7 +50,7 @@ class Loop:
     def run(self) -> None:
         """Runs the chains to the job's last step, or until the observer asks them to stop."""
         length, stored_at = 1, (saved_at := time.monotonic())
-        draw_bytes = VALUE_BYTES * len(self.chains) * len(self.chains[0].position)
+        draw_bytes = sum(chain.position.nbytes for chain in self.chains)
         room = max(1, SHARD_BYTES // draw_bytes)
         while self.done < self.spec.run.steps and not self.observer.should_stop():
             started = time.monotonic()
@@ -120,7 +119,7 @@ def _walk(steps: range, due: set[int], chain: Chain) -> Walk:
         for step in steps:
             measured = chain.step(step)
             if step in due:
-                draws.append(chain.target.draw(chain.position).astype(np.float32))
+                draws.append(chain.target.draw(chain.position))
             metrics.append(measured)
     except Exception as failure:  # It is raised again once the draws before it are safe.
         return Walk(metrics, draws, failure)

@@ -39,7 +39,7 @@ def trace(
                     rows.append(row)
     target, densities = Target(system.spec, data), []
     priors = target.problem.priors
-    # Stored as float32, a value may have been rounded onto its bound.
+    # A value may have been rounded onto its bound.
     inside = np.nextafter(priors["lower"], math.inf), np.nextafter(priors["upper"], -math.inf)
     for values in system.values():
         check()

@@ -1,6 +1,7 @@
 // Numbers and times in words. The API sends null for a number that is not finite.
 
 const NONE = "–";
+const FLOAT64_DIGITS = 15;
 const BYTE_UNITS = ["B", "kB", "MB", "GB", "TB", "PB"];
 
 const orNone = (format) => (value) => (Number.isFinite(value) ? format(value) : NONE);
@@ -17,12 +18,12 @@ export const number = orNone((value) => {
   return size >= 100 ? count(value) : String(Number(value.toPrecision(3)));
 });
 
-/** A value, down to the second digit of its standard deviation. Float32 draws have at most nine. */
-export function estimate(value, deviation, mostDigits = 9) {
+/** A value, down to the second digit of its standard deviation. */
+export function estimate(value, deviation) {
   const magnitude = (size) => Math.floor(Math.log10(Math.abs(size)));
   const digits = value && deviation ? 2 + magnitude(value) - magnitude(deviation) : 0;
   if (digits <= 3) return number(value);
-  const shown = Math.min(digits, mostDigits);
+  const shown = Math.min(digits, FLOAT64_DIGITS);
   if (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e7) return value.toExponential(shown - 1);
   return value.toLocaleString("en", { maximumSignificantDigits: shown });
 }

@@ -8,7 +8,6 @@ import { dropZone } from "../../parts/drop_zone.js";
 import { loading, notice, withCode } from "../../parts/states.js";
 import { guessList } from "./guesses.js";
 
-const FLOAT64_DIGITS = 15;
 // So that someone who is waiting gets an answer in seconds, however long the run was.
 const MOST_DRAWS = 256;
 const MOST_SHOWN = 24;
@@ -100,7 +99,7 @@ function valueTable(answer, rows, nameOf) {
     kind: "figure",
     cell: (row) =>
       answer[key][row]
-        .map((value, target) => estimate(value, answer.deviation[row][target], FLOAT64_DIGITS))
+        .map((value, target) => estimate(value, answer.deviation[row][target]))
         .join(", "),
   });
   const level = percent(0)(answer.level);
