@@ -32,7 +32,7 @@ DOWNLOADS = (metrics_csv, samples)
 
 
 def create_app(service: Service, host: str) -> FastAPI:
-    app = FastAPI(title="bnode", version=metadata.version("bnode"), redoc_url=None)
+    app = FastAPI(title="bnode", version=metadata.version("bnode"), docs_url=None, redoc_url=None)
     app.state.service = service
     service.catalog.uploads.sweep()
     handle_errors(app)

@@ -1,4 +1,7 @@
-"""Serves the page, its modules and Plotly. They hold no data, so they need no token."""
+"""Serves the dashboard, the API's reference, and their libraries. They need no token.
+
+Any script on this origin could act with the user's session, so none comes from another server.
+"""
 
 import base64
 import hashlib
@@ -11,7 +14,12 @@ from fastapi.responses import HTMLResponse
 from starlette.staticfiles import StaticFiles
 
 STATIC = Path(__file__).parent / "static"
-PLOTLY = "plotly.min.js"
+# The package that installs each file, and its folder in there.
+LIBRARIES = {
+    "plotly.min.js": ("plotly", "package_data"),
+    "swagger-ui-bundle.js": ("fastapi_offline", "static"),
+    "swagger-ui.css": ("fastapi_offline", "static"),
+}
 
 # Plotly makes empty <style> elements, and fills them through the CSS object model.
 _EMPTY = base64.b64encode(hashlib.sha256().digest()).decode()
@@ -29,31 +37,41 @@ mimetypes.add_type("text/javascript", ".js")
 router = APIRouter(include_in_schema=False)
 
 
-def _plotly_folder() -> Path:
-    """Found without importing the package, which the API process has no room for."""
-    package = importlib.util.find_spec("plotly")
-    if package is None or package.origin is None:
-        raise ModuleNotFoundError("The dashboard needs plotly: install bnode's dependencies.")
-    return Path(package.origin).parent / "package_data"
-
-
 @router.api_route("/", methods=["GET", "HEAD"])
-def send_page() -> Response:
-    page = (STATIC / "index.html").read_text("utf-8").replace("{edition}", _edition())
-    return HTMLResponse(page, headers=HEADERS | {"Cache-Control": "no-cache"})
+def send_dashboard() -> Response:
+    return _page("index.html", "plotly.min.js")
+
+
+@router.api_route("/docs", methods=["GET", "HEAD"])
+def send_api_reference() -> Response:
+    return _page("docs.html", "swagger-ui-bundle.js")
 
 
 @router.get("/dashboard/{edition}/{path:path}")
 async def send_file(path: str, request: Request) -> Response:
-    folder = _plotly_folder() if path == PLOTLY else STATIC
+    folder = _library_folder(path) if path in LIBRARIES else STATIC
     response = await StaticFiles(directory=folder).get_response(path, request.scope)
     response.headers.update(HEADERS | {"Cache-Control": FOR_GOOD})
     return response
 
 
-def _edition() -> str:
+def _page(name: str, library: str) -> Response:
+    page = (STATIC / name).read_text("utf-8").replace("{edition}", _edition(library))
+    return HTMLResponse(page, headers=HEADERS | {"Cache-Control": "no-cache"})
+
+
+def _edition(library: str) -> str:
     """Part of each file's address. It changes with any of them, so a browser can keep them all."""
-    digest = hashlib.sha256(str((_plotly_folder() / PLOTLY).stat().st_size).encode())
+    digest = hashlib.sha256(str((_library_folder(library) / library).stat().st_size).encode())
     for file in sorted(STATIC.rglob("*.*")):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:12]
+
+
+def _library_folder(library: str) -> Path:
+    """Found without importing the package, which the API process has no room for."""
+    name, folder = LIBRARIES[library]
+    package = importlib.util.find_spec(name)
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError(f"This page needs {name}: install bnode's dependencies.")
+    return Path(package.origin).parent / folder

@@ -158,6 +158,44 @@ def test_a_clone_resolves_to_its_original_and_its_length_can_be_edited(visitor, 
     assert (longer["steps"], longer["burn_in"]) == (3 * steps, 3 * steps // 2)
 
 
+def test_a_clone_of_a_dynamics_job_takes_its_default_priors_from_its_own_data(
+    visitor, idle, tmp_path
+):
+    for name, unit in (("litres", 1), ("millilitres", 1000)):
+        rows = "".join(f"{t},{unit * (5 - t)},{unit * t * t},{'ab'[t // 2]}\n" for t in range(4))
+        (path := tmp_path / f"{name}.csv").write_text(f"t,x,y,run\n{rows}")
+        idle.client.upload(path)
+    states = {"x": {"rate": "f(x, y)"}, "y": {"rate": "x", "noise": {"scale": 0.5}}}
+
+    def job(dataset):
+        model = {"states": states, "networks": {"f": {}}}
+        return {"task": "dynamics", "data": {"dataset": dataset, "series": None}, "model": model}
+
+    original = idle.client.submit(job("litres"))
+    visitor.excuse("422")
+    page = visitor.enter(idle, f"new?clone={original['id']}")
+    expect(page.get_by_text("data leaves model.states.y.noise.scale as written")).to_be_visible()
+    editor = page.get_by_label("Spec", exact=True)
+    assert idle.client.validate(json.loads(editor.input_value()))["spec"] == original["spec"]
+    page.get_by_role("combobox", name="Data set", exact=True).select_option("millilitres")
+    cloned, fresh = map(
+        idle.client.validate, (json.loads(editor.input_value()), job("millilitres"))
+    )
+    assert cloned["spec"] == fresh["spec"]
+    assert cloned["spec"]["model"]["states"]["x"]["initial"]["loc"] == 5000
+    idle.client.delete(original["id"])
+
+
+def test_the_api_reference_works_with_nothing_from_another_server(visitor, idle):
+    page = visitor.page
+    policy = page.goto(f"{idle.url}/docs").headers["content-security-policy"]
+    assert "script-src 'self';" in policy
+    page.get_by_text("/healthz").click()
+    visitor.press("Try it out")
+    visitor.press("Execute")
+    expect(page.locator(".live-responses-table")).to_contain_text('"status": "ok"')
+
+
 def test_a_table_with_no_target_is_no_problem_for_a_dynamics_spec(visitor, idle, tmp_path):
     (path := tmp_path / "tank.csv").write_text("t,level,Notes\n0,4,\n1,3,\n2,2,\n3,1,\n")
     problem = idle.client.upload(path)["problem"]
