@@ -135,7 +135,9 @@ def test_the_dashboard_shows_fans_a_phase_portrait_and_marginals(server, job, vi
     for words in ("−log density, per observation", "calls a solve lately"):
         visitor.page.get_by_text(words).wait_for()
     visitor.press("Clone", "link")
-    visitor.page.get_by_text("were worked out from its data").wait_for()
+    cloned = json.loads(visitor.page.get_by_label("Spec", exact=True).input_value())
+    assert "initial" not in cloned["model"]["states"]["x"]
+    assert server.client.validate(cloned)["spec"] == job["spec"]
 
 
 def test_a_frequency_is_shown_with_the_digits_that_are_known(server, visitor, tmp_path):  # noqa: F811
