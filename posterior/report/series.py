@@ -56,9 +56,6 @@ class Transitions(Part):
     """The mean number of gradients in a step."""
     reached_max_depth: list[int] | None
     """These three are None for any sampler but NUTS."""
-    widenings: list[float | None] | None = None
-    """For any other sampler, the draws' deviation over the posterior's, in the direction that the
-    step size and the batches inflate most. An entry is None if the step is unstable there."""
 
 
 class Mode(Part):

@@ -58,7 +58,7 @@ def judge(
 
 def _langevin(sampler: StochasticSampler, diagnostics: Diagnostics) -> Iterator[Finding]:
     yield from sampler_findings(sampler)
-    if diagnostics.transitions and (widenings := diagnostics.transitions.widenings):
+    if widenings := diagnostics.widenings:
         yield from inflation_findings(widenings, tuned=sampler.lacks_step_size)
     if diagnostics.kinetic_temperature:
         yield from temperature_findings(diagnostics.kinetic_temperature)

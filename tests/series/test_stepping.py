@@ -24,7 +24,7 @@ def test_batches_of_four_series_in_sixty_give_the_width_of_all(tmp_path):
 def test_the_verdict_states_how_much_a_given_step_widens_the_draws(tmp_path):
     sampler = {"type": "sghmc", "step_size": 0.016, "chains": 1}
     job = SeriesJob(*fault("many_series", ONE_CHAIN | {"sampler": sampler}), tmp_path).run()
-    (widening,) = job.report.diagnostics.transitions.widenings
+    (widening,) = job.report.diagnostics.widenings
     assert widening == pytest.approx(job.draws("k").std() / DEVIATION, rel=0.2)
     assert f"about {widening:.3g} times as wide" in job.findings["inflation"].message
     assert "too hot" in job.findings["kinetic_temperature"].message

@@ -153,18 +153,19 @@ def test_the_default_prior_divides_by_fan_in_and_a_given_scale_does_not():
     assert small_spec(prior={"fan_in": True}).prior.scale == 1
 
 
-def test_the_default_prior_keeps_a_deep_network_stable_on_little_data(tmp_path):
+def test_the_default_prior_keeps_a_deep_network_in_bounds_on_little_data():
     document = {
         "data": {"batch_size": 16},
-        "model": perceptron([32] * 5, "relu"),
+        "model": perceptron([64] * 6, "relu"),
         "likelihood": {"type": "gaussian", "noise": 2.0},
-        "sampler": {"type": "sgld", "step_size": 0.004},
+        "sampler": {"type": "sgld", "step_size": 0.002},
         "run": {"steps": 1500},
     }
-    spec, splits = smooth_table(rows=24).prepare(document)
-    job = Job(spec, tmp_path, splits=splits).run()
-    assert job.divergences == []
-    assert job.metrics["loss"][750:].mean() < job.metrics["loss"][0]
+    result = fit(document, smooth_table(rows=24))
+    assert result.divergences == []
+    # The 20,000 weights between hidden layers have settled at a deviation of 2 / √64.
+    hidden = result.draws[0, -1, 256:-65].reshape(5, -1)[:, :-64]
+    assert hidden.std() == pytest.approx(0.25, rel=0.1)
 
 
 DROPOUT = {"layers": [*POOLED, {"type": "dropout", "rate": 0.1}, LOGITS]}

@@ -97,6 +97,7 @@ def assess(
         kinetic_temperature=tallies.kinetic_temperature(spec, chains),
         tolerance=tolerance,
         absurd_draws=find_absurd_draws(*probed, steps[:: indices.step]),
+        widenings=tallies.widenings(chains),
         transitions=tallies.transitions(spec, chains, done),
         modes=tallies.modes(chains),
         failures=failures,

@@ -29,8 +29,11 @@ def transitions(spec: SeriesSpec, chains: Sequence[Chain], done: int) -> Transit
         acceptance_rate=means("acceptance_rate") if exact else None,
         n_steps=means("n_steps") if exact else None,
         reached_max_depth=counts("reached_max_depth") if exact else None,
-        widenings=None if exact else [gauges.widening() for gauges in _gauges(chains)],
     )
+
+
+def widenings(chains: Sequence[Chain]) -> list[float | None] | None:
+    return [gauges.widening() for gauges in _gauges(chains)] or None
 
 
 def kinetic_temperature(spec: SeriesSpec, chains: Sequence[Chain]) -> KineticTemperature | None:
