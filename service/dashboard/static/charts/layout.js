@@ -23,7 +23,7 @@ export function layoutOf({ x = {}, y = {}, layout = {} }, { zoomable, logarithmi
     hoverlabel: { font: FONT, namelength: -1 },
     dragmode: zoomable && CAN_DRAG ? "zoom" : false,
     xaxis: { ...AXIS, ...crosshair, fixedrange: !zoomable, ...titled(x) },
-    yaxis: { ...AXIS, ...titled(y), ...scale },
+    yaxis: { ...AXIS, automargin: "left", ...titled(y), ...scale },
     ...layout,
   };
 }
