@@ -15,10 +15,9 @@ export function smallJob({ name, input_shape: inputShape, classes, target_size: 
   ];
   return {
     name,
-    data: { dataset: name, batch_size: 32 },
+    data: { dataset: name, ...(isImage && { batch_size: 32 }) },
     model: { layers },
-    prior: { type: "normal", scale: 0.3 },
-    sampler: { type: "sgld", step_size: { type: "cosine" }, chains: 2 },
+    sampler: { type: "sghmc", chains: 2 },
     run: { steps: 2000, seed: 1 },
   };
 }

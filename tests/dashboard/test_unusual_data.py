@@ -1,0 +1,38 @@
+"""What the pages make of very few rows, and of values far from zero."""
+
+import json
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.recorded_job import RecordedJob
+from tests.serving import idle_server
+
+
+@pytest.fixture(scope="module")
+def idle(tmp_path_factory):
+    with idle_server(tmp_path_factory.mktemp("home")) as server:
+        yield server
+
+
+def test_the_small_job_suits_a_table_of_twenty_rows(visitor, idle, tmp_path):
+    rows = "".join(f"{row * 7 % 20 / 3},{row / 7}\n" for row in range(20))
+    (path := tmp_path / "few.csv").write_text(f"dose,target\n{rows}")
+    idle.client.upload(path)
+    page = visitor.enter(idle, "new?preset=small&dataset=few")
+    expect(page.get_by_text("18 train, 2 validation")).to_be_visible()
+    spec = json.loads(page.get_by_label("Spec", exact=True).input_value())
+    resolved = idle.client.validate(spec)["spec"]
+    assert (resolved["sampler"]["type"], resolved["prior"]["fan_in"]) == ("sghmc", True)
+
+
+def test_an_axis_shows_every_digit_of_values_far_from_zero(visitor, idle):
+    job = RecordedJob(idle)
+    job.take_steps(100, loss=np.linspace(100_000.1, 100_000.2, 100))
+    visitor.enter(idle, f"jobs/{job.id}")
+    visitor.traces("Loss")
+    plot = visitor.plot("Loss")
+    labels = plot.locator(".ytick text")
+    expect(labels.first).to_be_visible()
+    assert min(label.bounding_box()["x"] for label in labels.all()) >= plot.bounding_box()["x"]
