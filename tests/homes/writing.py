@@ -26,7 +26,7 @@ JOB = {
     "name": "pétales",
     "data": {"dataset": "petals", "batch_size": 8, "validation": 0.25},
     "model": {"layers": [HIDDEN, BLOCK, {"type": "dense", "units": 2}]},
-    "sampler": {"type": "sghmc", "step_size": 0.01, "chains": 2},
+    "sampler": {"type": "sghmc", "chains": 2},
     "run": {"steps": 40, "thin": 2, "device": "cpu"},
 }
 DYNAMICS_JOB = {
