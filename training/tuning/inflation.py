@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bnode.data.arrays import Examples
+from bnode.posterior.diagnosing.limits import MIN_BULK_ESS
 from bnode.samplers.heating import inflation
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
@@ -28,8 +29,11 @@ def measure_widenings(
 ) -> list[float | None] | None:
     """For each chain, its draws' deviation over the posterior's, where that ratio is largest.
 
-    A chain whose steps are unstable there has None. The whole is None if the job was stopped.
+    A chain whose steps are unstable there has None. The whole is None if the job was stopped,
+    or is too short for the measurement to be worth its cost.
     """
+    if spec.run.steps * spec.sampler.chains <= MIN_BULK_ESS:  # No verdict passes so few draws.
+        return None
 
     def check_for_stop() -> None:
         if should_stop():
