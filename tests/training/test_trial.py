@@ -92,6 +92,7 @@ def test_the_doctor_finds_a_layer_that_computes_wrongly(monkeypatch):
 
 def test_the_doctor_says_what_to_mend_when_torch_cannot_use_the_gpu(monkeypatch):
     monkeypatch.setattr(doctor, "driver_version", lambda: "470.1")
+    monkeypatch.setattr(doctor.pynvml, "nvmlDeviceGetCount", lambda: 0)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     (fault,) = [finding for finding in doctor.examine() if finding.status == "fault"]
     assert fault.subject == "CUDA"

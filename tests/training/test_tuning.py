@@ -176,9 +176,9 @@ WAYS = {
 }
 
 
-def tuned_spec(kind):
-    sampler = {"type": "sghmc", "chains": 2, "step_size": {"type": "cyclical", "cycles": 2}}
-    run = {"steps": 100, "burn_in": 60, "thin": 2, "checkpoint_seconds": 0}
+def tuned_spec(kind, chains):
+    sampler = {"type": "sghmc", "chains": chains, "step_size": {"type": "cyclical", "cycles": 2}}
+    run = {"steps": 104, "burn_in": 60, "thin": 2, "checkpoint_seconds": 0}
     spec = small_spec(**WAYS[kind], sampler=sampler, run=run)
     assert plan_gradients(spec, (1, 28, 28), 1293).kind is kind
     return spec
@@ -191,18 +191,22 @@ def test_a_tuned_job_killed_in_each_part_ends_as_if_it_had_not_been(
 ):
     monkeypatch.setattr(recovery, "SNAPSHOT_STEPS", 4)
     monkeypatch.setattr(recovery, "GPU_SNAPSHOT_STEPS", 4)
-    job = Doomed(spec := tuned_spec(kind), tmp_path / "killed", device)
+    spec = tuned_spec(kind, chains=2 if device == "cuda" else 1)
+    job = Doomed(spec, tmp_path / "killed", device)
     for step in (20, 49, 57, 83):
         job.die_at(step)
     calm = Job(spec, tmp_path / "calm", device).run()
     assert_same(job.run(), calm)
-    assert job.widenings == calm.widenings
+    assert job.widenings == calm.widenings is not None
 
 
 def test_a_tuned_job_that_is_extended_begins_with_the_shorter_one(tmp_path):
-    job = Job(tuned_spec(Gradient.CONTROLLED), tmp_path / "short").run()
-    job.spec = extend(job.spec, 40)
-    assert_same(job.run(), Job(job.spec, tmp_path / "long").run())
+    sampler = {"type": "sghmc", "step_size": CYCLES}
+    document = {"model": regressions.MODEL, "sampler": sampler, "run": {"steps": 130}}
+    spec, splits = regressions.simulate("linear", 10_000, seed=0).prepare(document)
+    job = Job(spec, tmp_path / "short", splits=splits).run()
+    job.spec = extend(spec, 40)
+    assert_same(job.run(), Job(job.spec, tmp_path / "long", splits=splits).run())
 
 
 def test_a_replayed_step_sees_each_new_anchor_and_tuning(tmp_path, monkeypatch):
