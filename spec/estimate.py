@@ -4,7 +4,7 @@ import math
 
 from bnode.spec.dataset import Data, DatasetInfo, Shape
 from bnode.spec.job import JobSpec
-from bnode.spec.layers import Dropout, Ode, Placed
+from bnode.spec.layers import CustomLayer, Dropout, Ode, Placed
 from bnode.spec.series.job import SeriesSpec
 from bnode.spec.tuning import GradientPlan
 
@@ -61,7 +61,7 @@ def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -
 
 
 def plan_gradients(spec: JobSpec, input_shape: Shape, training_examples: int) -> GradientPlan:
-    layers = (placed.layer for placed in spec.model.trace(input_shape))
+    layers = [placed.layer for placed in spec.model.trace(input_shape)]
     has_dropout = any(isinstance(layer, Dropout) and layer.rate for layer in layers)
     return GradientPlan.choose(
         training_examples,
@@ -69,6 +69,7 @@ def plan_gradients(spec: JobSpec, input_shape: Shape, training_examples: int) ->
         _example_values(spec, input_shape),
         tuned=spec.sampler.is_tuned,
         perturbed=has_dropout or spec.data.augment.enabled,
+        custom=any(isinstance(layer, CustomLayer) for layer in layers),
     )
 
 

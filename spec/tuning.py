@@ -40,14 +40,25 @@ class GradientPlan:
 
     @classmethod
     def choose(
-        cls, examples: int, batch_size: int, example_values: int, *, tuned: bool, perturbed: bool
+        cls,
+        examples: int,
+        batch_size: int,
+        example_values: int,
+        *,
+        tuned: bool,
+        perturbed: bool,
+        custom: bool = False,
     ) -> "GradientPlan":
-        """`example_values` is how many numbers a backward pass holds for each example."""
+        """`example_values` is how many numbers a backward pass holds for each example.
+
+        Control variates need an example's gradient at the anchor to stay the same, which it may
+        not in a model with `custom` layers.
+        """
         piece = max(batch_size, min(PIECE_EXAMPLES, PIECE_VALUES // example_values))
         kind = Gradient.PLAIN
         if tuned and examples <= piece:
             kind = Gradient.WHOLE
-        elif tuned and not perturbed and example_values <= MAX_CONTROLLED_VALUES:
+        elif tuned and not (perturbed or custom) and example_values <= MAX_CONTROLLED_VALUES:
             kind = Gradient.CONTROLLED
         step_examples = examples if kind is Gradient.WHOLE else batch_size
         anchor_steps = max(MIN_ANCHOR_STEPS, ANCHOR_STEPS_PER_PIECE * math.ceil(examples / piece))

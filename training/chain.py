@@ -17,6 +17,7 @@ from bnode.training.augmentation import augment
 from bnode.training.dynamics import Dynamics
 from bnode.training.randomness import Stream, stream_seed
 from bnode.training.review import METRICS, Verdict, review
+from bnode.training.streams import on_work_stream
 from bnode.training.tuning.probe import Probe
 from bnode.training.tuning.tuner import Tuner
 
@@ -78,6 +79,15 @@ class Chain:
         if isinstance(self._kernel, PSGLD):
             return 1 / self._kernel.root_mean_square(self._state)
         return self.tuner.scales_at(self.position) if self.tuner else torch.ones_like(self.position)
+
+    def adapt(self, done: int) -> int:
+        """Lets its tuner do what is due. Gives the step after which that next has work."""
+        if self.tuner is None:
+            return self._spec.run.steps
+        if done >= self.tuner.next_stop:
+            with on_work_stream(self.position.device):
+                self.tuner.adapt(done, self.position, self.halvings)
+        return self.tuner.next_stop
 
     def use(self, kernel: Kernel[Any], *, afresh: bool) -> None:
         self._kernel = kernel

@@ -29,7 +29,7 @@ from bnode.training.feed import MAX_ROUND_STEPS, open_feed
 from bnode.training.ledger import Ledger
 from bnode.training.observer import Columns
 from bnode.training.review import METRICS
-from bnode.training.streams import on_work_stream, side_by_side
+from bnode.training.streams import side_by_side
 
 
 class Snapshot(NamedTuple):
@@ -74,10 +74,8 @@ class Lockstep:
         """Lets the tuners do what is due. Gives the last step that the next round may take."""
         last = self._timeline.phase(self.done + 1)[1]
         for number, chain in enumerate(self.chains):
-            if chain.tuner:
-                with _blaming(number), on_work_stream(self.device):
-                    chain.tuner.adapt(self.done, chain.position, chain.halvings)
-                last = min(last, chain.tuner.next_stop)
+            with _blaming(number):
+                last = min(last, chain.adapt(self.done))
         return last
 
     def begin_round(self, steps: range) -> None:

@@ -1,9 +1,13 @@
 """Jobs that name no step size, against exact posteriors."""
 
+import math
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from benchmarks.posteriors import regressions
 from benchmarks.posteriors.fitting import Table, fit
@@ -15,6 +19,7 @@ from bnode.spec.sampling import Sgld
 from bnode.spec.timeline import Timeline
 from bnode.spec.tuning import Gradient, GradientPlan, TuningCalendar
 from bnode.training import recovery, sampling
+from tests.custom_layers import RunningCentre, spec_with
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import LOGITS, POOLED, Job, ode_model, small_spec
 from tests.training.replaying import ReplayLauncher
@@ -198,6 +203,34 @@ def test_a_tuned_job_killed_in_each_part_ends_as_if_it_had_not_been(
     calm = Job(spec, tmp_path / "calm", device).run()
     assert_same(job.run(), calm)
     assert job.widenings == calm.widenings is not None
+
+
+@ON_EACH_DEVICE
+def test_a_tuned_job_whose_layer_has_changing_buffers_resumes_exactly(
+    tmp_path, monkeypatch, device
+):
+    sampler, run = {"type": "sghmc", "step_size": None}, {"steps": 520, "burn_in": 500}
+    spec = spec_with(monkeypatch, RunningCentre, sampler=sampler, run=run)
+    job = Job(spec, tmp_path / "stopped", device, stop_after=450).run()
+    job.stop_after = math.inf
+    assert_same(job.run(), Job(spec, tmp_path / "calm", device).run())
+
+
+class Remembering(nn.Module):
+    """It holds a tensor that is part of a graph, and so cannot be copied."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(1))
+
+    def forward(self, values):
+        self.last = values * self.gain
+        return self.last
+
+
+def test_a_layer_that_cannot_be_copied_is_measured_too(tmp_path, monkeypatch):
+    job = Job(spec_with(monkeypatch, Remembering, run={"steps": 110}), tmp_path).run()
+    assert job.widenings[0] > 1
 
 
 def test_a_tuned_job_that_is_extended_begins_with_the_shorter_one(tmp_path):

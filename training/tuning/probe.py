@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from bnode.data.arrays import Examples, Indices
+from bnode.models.buffers import Buffers
 from bnode.models.fused.network import FusedNetwork
 from bnode.models.network import Network
 from bnode.samplers import FlatWeights
@@ -22,11 +22,17 @@ class Probe:
     def __init__(
         self, network: Network, train: Examples, augmentation: Augmentation, piece_examples: int
     ) -> None:
-        self.network, self.examples = deepcopy(network), len(train.labels)
+        self.network, self.examples = network.rebuilt(), len(train.labels)
         self._weights, self._fused = FlatWeights(self.network), FusedNetwork(self.network)
         self._train, self._augmentation, self._piece_examples = train, augmentation, piece_examples
+        self._original_buffers, self._buffers = Buffers(network), Buffers(self.network)
+        self.copy_buffers()
         self.check_for_stop: Callable[[], None] = lambda: None
         """Called before each piece of a pass, which it may break off by raising."""
+
+    def copy_buffers(self) -> None:
+        """Gives custom layers the buffers that they now have in the chain's network."""
+        self._buffers.restore(self._original_buffers.tensors())
 
     def batch_gradient(
         self, position: Tensor, inputs: Tensor, labels: Tensor, generator: Generator | None = None

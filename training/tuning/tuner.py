@@ -36,24 +36,18 @@ class Tuner:
         self.anchor: Tensor | None = None
         """Where the control variates are, once the descent is over, if the chain has any."""
         self._anchor_gradient = torch.zeros_like(self._scales)
-        self._next_stop = spec.timeline.warm_steps
-
-    @property
-    def next_stop(self) -> int:
-        """The step after which `adapt` next has work to do."""
-        return self._next_stop
+        self.next_stop = spec.timeline.warm_steps
+        """The step after which `adapt` is to be called."""
 
     def adapt(self, done: int, position: Tensor, halvings: int) -> None:
-        """Call it between steps. It raises a FloatingPointError if the chain has diverged."""
-        if done < self._next_stop:
-            return
+        """Tunes, or renews the anchor. It raises a FloatingPointError if the chain diverged."""
         if self._calendar.is_tuning(done):
             self._tune(done, position, halvings)
         if self._dynamics.plan.kind is Gradient.CONTROLLED:
             self._set_anchor(position)
             everything = np.arange(self._probe.examples)
             self._anchor_gradient.copy_(self._probe.gradient(position, everything, seed=0))
-        self._next_stop = self._calendar.next_stop(done)
+        self.next_stop = self._calendar.next_stop(done)
 
     def scales_at(self, position: Tensor) -> Tensor:
         """Each parameter's step size over the chain's, shaped [parameter].
@@ -79,7 +73,7 @@ class Tuner:
         return loss_gradient - at_anchor + self._anchor_gradient
 
     def snapshot(self) -> dict[str, Tensor]:
-        state = {"scales": self._scales, "next_stop": torch.tensor(self._next_stop)}
+        state = {"scales": self._scales, "next_stop": torch.tensor(self.next_stop)}
         state["log_noise"] = self._tuned_log_noise
         state["step_size"] = torch.tensor(self.step_size, dtype=torch.float64)
         if self.anchor is not None:
@@ -87,7 +81,7 @@ class Tuner:
         return {name: value.to("cpu", copy=True) for name, value in state.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.step_size, self._next_stop = float(state["step_size"]), int(state["next_stop"])
+        self.step_size, self.next_stop = float(state["step_size"]), int(state["next_stop"])
         self._scales.copy_(state["scales"])
         self._tuned_log_noise.copy_(state["log_noise"])
         if "anchor" in state:
@@ -103,6 +97,7 @@ class Tuner:
 
     def _tune(self, done: int, position: Tensor, halvings: int) -> None:
         dynamics, settling = self._dynamics, self._calendar.is_settling(done)
+        self._probe.copy_buffers()
         random = survey_generator(self._spec.run.seed, self._chain, done)
         survey = Survey(self._probe, dynamics.plan, position, dynamics.prior_curvature, random)
         self._tuned_log_noise.copy_(position[len(position) - dynamics.noises :])
