@@ -8,9 +8,10 @@ import ast
 import math
 import re
 import time
-from typing import Any
+from typing import Any, cast
 
 from bnode.data.arrays import DataError
+from bnode.posterior.stores import Store
 from bnode.service.database.tables import State
 from bnode.service.routes.context import Service
 from bnode.service.routes.validation import examine_for
@@ -18,7 +19,9 @@ from bnode.service.scheduling.admission import Admission
 from bnode.service.settings import DRAWS, job_files
 from bnode.service.storage.job_file import ENDING, RESULTS, JobFile, RecoveryError
 from bnode.service.storage.unlisted_work import WrittenFile, read_header, with_unlisted_work
+from bnode.spec.resolve import merge
 from bnode.spec.section import SpecError
+from bnode.spec.series.job import Nuts
 
 BEFORE_A_PAIR = re.compile(r",? (?=\w+=)")
 WARNING = (
@@ -34,7 +37,7 @@ def account_from_spec(service: Service, job_id: str, document: dict[str, Any]) -
     if samplers := _logged(log, "Sampler"):
         document = document | {"sampler": next(filter(_has_step_size, samplers), samplers[0])}
     try:
-        admission = examine_for(service, document)
+        admission = examine_for(service, _with_prior_of_its_time(document))
     except (SpecError, DataError) as error:
         raise RecoveryError(f"The spec is refused. {error}") from None
     for environment in _logged(log, "Environment")[:1]:
@@ -46,7 +49,26 @@ def account_from_spec(service: Service, job_id: str, document: dict[str, Any]) -
     first = account.shards[0]
     file = WrittenFile(0, first.attempt, f"{DRAWS}/{first.file_name}", first.size_bytes)
     _check_shapes(admission, read_header(files, file) or {})
+    _check_step_size(admission, files, account.row["checkpoint"])
     return account.changed(state=State.QUEUED)
+
+
+def _with_prior_of_its_time(document: dict[str, Any]) -> dict[str, Any]:
+    """The releases that wrote no `job.json` gave a network's prior no fan-in, and a scale of 1."""
+    if "task" in document or "preset" in document:  # Neither leaves its prior to that default.
+        return document
+    return cast(dict[str, Any], merge({"prior": {"fan_in": False}}, document))
+
+
+def _check_step_size(admission: Admission, files: Store, checkpoint: dict[str, Any]) -> None:
+    file = WrittenFile(0, 0, checkpoint["name"], checkpoint["size_bytes"])
+    version = (read_header(files, file) or {}).get("__metadata__", {}).get("format_version")
+    sampler = admission.resolved.spec.sampler
+    if version == "1" and not isinstance(sampler, Nuts) and sampler.lacks_step_size:
+        raise RecoveryError(
+            "Its chains ran at a step size that neither its log nor the spec gives: add "
+            "sampler.step_size, as the spec in any download of the job has it."
+        )
 
 
 def _new_row(admission: Admission) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from bnode.service.settings import Settings, StartupError, job_files
 from bnode.service.storage.job_file import JOB_FILE, JobFile, RecoveryError
 from bnode.service.storage.orphans import sweep
 from bnode.service.storage.recovery import recover_job, unknown_jobs
+from bnode.spec.resolve import merge
 from tests.homes import writing
 from tests.serving import COMMAND, LINEAR_JOB, LiveServer, idle_server, until
 
@@ -235,7 +236,9 @@ def test_the_folders_of_an_earlier_release_come_back_with_their_specs(tmp_path):
     for path in settings.home.glob("bnode*"):
         path.unlink()
     assert swept(settings) == 0
-    recover(settings, network, writing.JOB)
+    with pytest.raises(RecoveryError, match=r"add sampler\.step_size"):
+        recover(settings, network, writing.JOB)
+    recover(settings, network, merge(writing.JOB, {"sampler": {"step_size": 0.01}}))
     recover(settings, dynamics, writing.DYNAMICS_JOB)
     with LiveServer(settings.home, CUDA_VISIBLE_DEVICES="") as server:
         for job_id, name in ((network, "posterior"), (dynamics, "dynamics")):
@@ -244,6 +247,8 @@ def test_the_folders_of_an_earlier_release_come_back_with_their_specs(tmp_path):
             old = tmp_path / f"{name}.safetensors"
             new = server.client.download(job_id, tmp_path / job_id)
             assert draws(new.read_bytes()) == draws(old.read_bytes())
+        prior = server.client.job(network)["spec"]["prior"]
+        assert (prior["scale"], prior["fan_in"]) == (1, False)
     found = writing.probabilities(tmp_path / network), writing.levels(tmp_path / dynamics)
     np.testing.assert_allclose(found[0], expected["probabilities"], rtol=1e-5)
     np.testing.assert_allclose(found[1], expected["dynamics"]["levels"], rtol=1e-5)
