@@ -19,6 +19,7 @@ from bnode.posterior.manifest import Manifest
 from bnode.posterior.shards import write_shard
 from bnode.service.database import draws, jobs
 from bnode.service.database.tables import State
+from bnode.service.scheduling.admission import admit
 from bnode.service.server import Server, open_service
 from bnode.service.settings import Settings, shard_files
 from bnode.spec.dataset import Scaling
@@ -70,7 +71,7 @@ def write_job(settings: Settings, count: int) -> str:
     )
     flat = torch.nn.utils.parameters_to_vector(network.parameters()).detach().numpy()
     with service.database.writing() as session:
-        job = jobs.submit(session, resolved, "", None)
+        job = jobs.submit(session, admit(resolved, service.hardware), "", None)
         job.manifest = manifest.model_dump()
         store = settings.store.within(shard_files(job.id))
         for first in range(0, count, SHARD_DRAWS):

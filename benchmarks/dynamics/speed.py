@@ -29,7 +29,8 @@ def compare_gradients(peers) -> None:
     document = {"preset": "spiral", "model": {"solver": {"rtol": 1e-6, "atol": 1e-8}}}
     spec, measurements = prepare(document, simulate(SYSTEMS["spiral"]))
     target, seen = Target(spec, measurements), measurements.fitted
-    position = WarmStart(target, np.random.default_rng(0), lambda: None).position()
+    fits = WarmStart(target, np.random.default_rng(0), lambda: None).fits()
+    position = max(fits, key=lambda fit: fit.log_density).position
     # Off the mode, where the gradient is not nearly 0 and the two can be compared.
     position += np.random.default_rng(1).normal(0, 0.01, len(position))
     observed = seen.times[::2], seen.values.reshape(-1, 2)
