@@ -89,10 +89,11 @@ class TuningCalendar:
         return left <= SETTLING_SHARE * self._span and self._span >= TUNINGS // 2 * self._gap
 
     def next_stop(self, done: int) -> int:
-        """The first step after `done` that a tuning or a new anchor follows, or else the last."""
-        first, last = self.timeline.warm_steps, self.timeline.tuning_steps
-        if done < first:
-            return first
+        """The first step after `done` that a tuning or a new anchor follows, or else the last.
+
+        `done` is at or after the first tuning.
+        """
+        last = self.timeline.tuning_steps
         if self.plan.kind is Gradient.CONTROLLED:
             return done + 1 + (last - done - 1) % self.plan.anchor_steps
         return done + 1 + (last - done - 1) % self._gap if done < last else self.timeline.steps
