@@ -21,13 +21,13 @@ import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from bnode.client import Client
-from bnode.posterior.shards import Shard
+from bnode.posterior.storage.shards import Shard
 from bnode.service.database import draws, jobs, metrics
 from bnode.service.database.tables import State
 from bnode.service.scheduling.admission import admit
 from bnode.service.server import open_service
 from bnode.service.settings import Settings
-from bnode.spec.resolve import examine
+from bnode.spec.network.resolve import examine
 
 BASELINE_STEPS = 1000
 # As for the reference model, of whose draws a shard holds this many.

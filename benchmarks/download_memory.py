@@ -24,9 +24,9 @@ import xarray
 from safetensors import safe_open
 
 from bnode.client import Client
-from bnode.posterior.header import VALUE_BYTES
-from bnode.posterior.manifest import Manifest
-from bnode.posterior.shards import write_shard
+from bnode.posterior.storage.header import VALUE_BYTES
+from bnode.posterior.storage.manifest import Manifest
+from bnode.posterior.storage.shards import write_shard
 from bnode.posterior.stores import Entry, Store
 from bnode.service.database import draws, jobs
 from bnode.service.database.tables import State
@@ -34,7 +34,7 @@ from bnode.service.scheduling.admission import admit
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, job_files, shard_files
 from bnode.spec.dataset import Scaling
-from bnode.spec.resolve import examine
+from bnode.spec.network.resolve import examine
 
 MEGABYTE = 1e6
 CHUNK_BYTES = 1 << 20

@@ -14,7 +14,7 @@ import psutil
 from safetensors import safe_open
 
 from benchmarks.harness import Bench, Document, open_bench
-from bnode.posterior.shards import read_draws
+from bnode.posterior.storage.shards import read_draws
 
 BASELINE_STEP = 100
 MEGABYTE = 1e6

@@ -21,7 +21,7 @@ from bnode.service.server import Server
 from bnode.service.settings import Settings
 from bnode.spec.dataset import Data
 from bnode.spec.home import make_private
-from bnode.spec.resolve import merge
+from bnode.spec.network.resolve import merge
 
 Document = dict[str, Any]
 

@@ -14,16 +14,16 @@ import psutil
 import torch
 
 from bnode.client import Client
-from bnode.models.network import Network
-from bnode.posterior.manifest import Manifest
-from bnode.posterior.shards import write_shard
+from bnode.models.network.network import Network
+from bnode.posterior.storage.manifest import Manifest
+from bnode.posterior.storage.shards import write_shard
 from bnode.service.database import draws, jobs
 from bnode.service.database.tables import State
 from bnode.service.scheduling.admission import admit
 from bnode.service.server import Server, open_service
 from bnode.service.settings import Settings, shard_files
 from bnode.spec.dataset import Scaling
-from bnode.spec.resolve import examine
+from bnode.spec.network.resolve import examine
 
 MEGABYTE = 1e6
 SHARD_DRAWS = 40

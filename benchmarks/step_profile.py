@@ -15,17 +15,17 @@ from benchmarks.speed.steps import WARM_STEPS
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
 from bnode.service.settings import Settings
-from bnode.spec.resolve import resolve
-from bnode.training.environment import open_device
-from bnode.training.launcher import EagerLauncher, GraphLauncher, Launcher
-from bnode.training.lockstep import Lockstep
+from bnode.spec.network.resolve import resolve
+from bnode.training.chains.graph import GraphChains
+from bnode.training.chains.launchers import EagerLauncher, GraphLauncher, Launcher
+from bnode.training.checks.environment import open_device
 from bnode.training.randomness import first_network
 
 STEPS = 50
 SHOWN = 12
 
 
-def take(lockstep: Lockstep, launcher: Launcher, steps: int) -> None:
+def take(lockstep: GraphChains, launcher: Launcher, steps: int) -> None:
     last = lockstep.done + steps
     while (done := lockstep.done) < last:
         planned = range(done + 1, min(last, done + launcher.max_round_steps) + 1)
@@ -45,7 +45,7 @@ def main() -> None:
     catalog = Catalog(settings.data_folder, settings.uploads_folder)
     spec = resolve(REFERENCE_JOB | {"run": {"steps": 2 * WARM_STEPS}}, catalog.describe)
     splits = load_splits(spec.data, catalog)
-    lockstep = Lockstep(spec, [first_network(spec, splits, 0).to(device)], splits.train)
+    lockstep = GraphChains(spec, [first_network(spec, splits, 0).to(device)], splits.train)
     launcher = (GraphLauncher if on_gpu else EagerLauncher)(lockstep)
 
     take(lockstep, launcher, WARM_STEPS)

@@ -32,8 +32,8 @@ from bnode.client.transport import PATIENT_TIMEOUT, Transport
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bnode.posterior.predictions import Prediction, RegressionPrediction
-    from bnode.posterior.series.prediction import SeriesPrediction
+    from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
+    from bnode.posterior.predict.predictions import Prediction, RegressionPrediction
 
 Spec = Mapping[str, Any] | AnyPath
 
@@ -198,7 +198,7 @@ class Client:
         """
         # These import NumPy, which would slow the start of every command.
         from bnode.client.prediction_request import prediction_body
-        from bnode.posterior.predictions import from_document
+        from bnode.posterior.predict.predictions import from_document
 
         route = _path(job_id, "/predict")
         query = _query(chain=chains, start=start, stop=stop, thin=thin)
@@ -228,8 +228,8 @@ class Client:
     ) -> "SeriesPrediction":
         """What `bnode.posterior.SeriesPosterior.predict` gives, from a dynamics job's draws."""
         from bnode.client.prediction_request import json_body
-        from bnode.posterior.series.prediction import SeriesPrediction
-        from bnode.posterior.series.question import as_document
+        from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
+        from bnode.posterior.predict.dynamics.question import as_document
 
         asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
         body = json_body(as_document(asked | {"points": points, "quantiles": quantiles}))

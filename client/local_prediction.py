@@ -17,14 +17,14 @@ from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.reading.local_files import link_files
 from bnode.data.uploads.options import Options
-from bnode.posterior.ensemble import Choice
-from bnode.posterior.predictions import Prediction, RegressionPrediction, from_document
+from bnode.posterior.predict.predictions import Prediction, RegressionPrediction, from_document
+from bnode.posterior.predict.selected import Choice
 from bnode.service.devices import CPU, Hardware, NoSuchDeviceError
 from bnode.service.prediction.predictor import Predictors
-from bnode.service.prediction.task import BODY_FILE, Files, RefusedError, Task
 from bnode.service.settings import Settings
 from bnode.spec.home import make_private
 from bnode.spec.section import SpecError
+from bnode.tasks.prediction import BODY_FILE, Files, PredictionRequest, RefusedError
 
 
 def predict_from_download(
@@ -71,7 +71,7 @@ def _answer(
         (folder / BODY_FILE).write_text(json.dumps(body))
         try:
             files = Files(entries=link_files(paths or [], folder), options=options)
-            task = Task(
+            task = PredictionRequest(
                 draws=download,
                 choice=choice,
                 files=files if paths else None,
@@ -92,7 +92,7 @@ def _checked(options: dict[str, Any]) -> Options:
         raise ClientError(f"--option {SpecError.from_validation(error, options)}") from None
 
 
-async def _run(task: Task, folder: Path, device: str) -> Document:
+async def _run(task: PredictionRequest, folder: Path, device: str) -> Document:
     predictors = Predictors(Hardware.discover())
     try:
         document: Document = json.loads(

@@ -12,7 +12,7 @@ from bnode.client.documents import Document
 from bnode.client.errors import ClientError
 from bnode.client.file_parts import file_parts
 from bnode.data.reading.local_files import as_paths
-from bnode.service.prediction.task import ARRAY_TYPE
+from bnode.tasks.prediction import ARRAY_TYPE
 
 
 @contextmanager

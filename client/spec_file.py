@@ -16,8 +16,8 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from bnode.client.errors import ClientError
 from bnode.spec.document import parse_json
 from bnode.spec.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES
+from bnode.spec.network.resolve import merge
 from bnode.spec.presets import PRESETS
-from bnode.spec.resolve import merge
 
 # Aliases let a short file stand for an enormous, or an endless, document.
 MAX_VALUES = 100_000

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Protocol
 
 from bnode.data.arrays import DataError, Loaded
-from bnode.data.cifar import Cifar10
-from bnode.data.digits import Digits
-from bnode.data.mnist import MnistLike
+from bnode.data.builtin.cifar import Cifar10
+from bnode.data.builtin.digits import Digits
+from bnode.data.builtin.mnist import MnistLike
 from bnode.data.reading.wanted import Precedent
 from bnode.data.uploads.description import Description
 from bnode.data.uploads.store import Store

@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import ValidationError
 from torch import nn
 
-from bnode.models.network import Network
+from bnode.models.network.network import Network
 from bnode.spec.dataset import Scaling
-from bnode.spec.fit import check_places
-from bnode.spec.model import Model
+from bnode.spec.network.model import Architecture
+from bnode.spec.network.model_checks import check_places
 from bnode.spec.section import FieldError, Mistake, SpecError
 
 __all__ = ["build"]
@@ -24,7 +24,7 @@ def build(
     """
     document, shape = {"layers": [dict(layer) for layer in layers]}, tuple(input_shape)
     try:
-        model = Model.model_validate(document)
+        model = Architecture.model_validate(document)
         check_places(model.trace(shape), head=None)
     except ValidationError as error:
         raise SpecError.from_validation(error, document) from None

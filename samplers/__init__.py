@@ -1,18 +1,18 @@
 """Markov kernels and step-size schedules, usable alone on any PyTorch model."""
 
-from bnode.samplers.baoa import BAOA
 from bnode.samplers.optimisers import SGD, Adam
-from bnode.samplers.psgld import PSGLD
 from bnode.samplers.schedules import (
     ConstantSchedule,
     CosineSchedule,
     CyclicalSchedule,
     PolynomialSchedule,
 )
-from bnode.samplers.sghmc import SGHMC
-from bnode.samplers.sgld import SGLD
-from bnode.samplers.sgld_legacy import LegacySGLD
-from bnode.samplers.sgnht import SGNHT
+from bnode.samplers.sgmcmc.baoa import BAOA
+from bnode.samplers.sgmcmc.psgld import PSGLD
+from bnode.samplers.sgmcmc.sghmc import SGHMC
+from bnode.samplers.sgmcmc.sgld import SGLD
+from bnode.samplers.sgmcmc.sgld_legacy import LegacySGLD
+from bnode.samplers.sgmcmc.sgnht import SGNHT
 from bnode.samplers.target import Target
 from bnode.samplers.weights import FlatWeights
 

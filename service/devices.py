@@ -10,7 +10,7 @@ import psutil
 import pynvml
 from pydantic import BaseModel
 
-from bnode.training.gpu_support import unsupported_reason
+from bnode.training.checks.gpu_support import unsupported_reason
 
 CPU = "cpu"
 

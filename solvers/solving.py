@@ -11,7 +11,7 @@ from torch import Tensor
 from bnode.solvers.capture import is_capturing
 from bnode.solvers.clock import find_time_use
 from bnode.solvers.dense import is_plain_dense
-from bnode.solvers.engines import ENGINES, check_state, choose_engine
+from bnode.solvers.engines.choice import ENGINES, check_state, choose_engine
 from bnode.solvers.legs import cut, solve_legs, stops_within, with_margins
 from bnode.solvers.mixing import mixes_samples
 from bnode.solvers.options import Options

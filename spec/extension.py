@@ -3,7 +3,7 @@
 import math
 
 from bnode.spec.job import MemoryLimit, Priority
-from bnode.spec.resolve import Resolved
+from bnode.spec.network.resolve import Resolved
 from bnode.spec.schedules import Cosine, Cyclical
 from bnode.spec.section import Count, Mistake, Section, SpecError
 from bnode.spec.tasks import AnyResolved, AnySpec

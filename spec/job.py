@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from bnode.spec.dataset import Data
-from bnode.spec.model import Likelihood, Model, Prior
+from bnode.spec.network.model import Architecture, Likelihood, Prior
 from bnode.spec.sampling import Sampler
 from bnode.spec.section import MAX_STEPS, Count, FieldError, Section
 from bnode.spec.timeline import Timeline
@@ -70,7 +70,7 @@ class Named(Section):
 
 class _Job(Named):
     data: Data
-    model: Model
+    model: Architecture
     prior: Prior = Prior()
     sampler: Sampler
 

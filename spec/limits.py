@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from bnode.spec.layers import Placed
+from bnode.spec.network.layers import Placed
 from bnode.spec.section import FieldError
 
 MAX_DOCUMENT_BYTES = 1 << 20

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bnode.spec.series.presets import SERIES_PRESETS
+from bnode.spec.dynamics.presets import SERIES_PRESETS
 
 Document = dict[str, Any]
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from bnode.spec.dynamics.job import SeriesSpec, is_dynamics
+from bnode.spec.dynamics.resolve import ResolvedSeries
 from bnode.spec.job import JobSpec
+from bnode.spec.network.resolve import Resolved
 from bnode.spec.presets import PRESETS
-from bnode.spec.resolve import Resolved
-from bnode.spec.series.job import SeriesSpec, is_dynamics
-from bnode.spec.series.resolve import ResolvedSeries
 
 AnySpec = JobSpec | SeriesSpec
 AnyResolved = Resolved | ResolvedSeries

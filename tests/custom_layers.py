@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from bnode.spec import CustomLayer
-from bnode.spec.layers import registry
+from bnode.spec.network.layers import registry
 from tests.training.jobs import LOGITS, POOLED, small_spec
 
 WIDTH = 49

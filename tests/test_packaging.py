@@ -21,8 +21,9 @@ def test_a_wheel_built_from_the_sdist_runs_a_job(tmp_path):
     python("-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel)
 
     installed = {path.relative_to(site / "bnode") for path in (site / "bnode").rglob("*")}
-    for folder in (CHECKOUT / ".dev" / "bnode").iterdir():
-        files = {path.relative_to(folder.parent) for path in folder.rglob("*.*")}
+    for link in (CHECKOUT / ".dev" / "bnode").iterdir():
+        files = {path.relative_to(link.parent) for path in link.rglob("*.*") if link.is_dir()}
+        files |= {Path(link.name)} if link.is_file() else set()
         assert {path for path in files if path.suffix != ".pyc"} <= installed
 
     (tmp_path / "job.json").write_text(json.dumps(SMALL_JOB))

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from bnode.posterior.manifest import Manifest
-from bnode.posterior.shards import write_shard
+from bnode.posterior.storage.manifest import Manifest
+from bnode.posterior.storage.shards import write_shard
 from bnode.service.database import draws, jobs, metrics
 from bnode.service.database.tables import State
 from bnode.service.scheduling.admission import admit
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, shard_files
 from bnode.spec.dataset import Scaling
-from bnode.spec.resolve import examine
+from bnode.spec.network.resolve import examine
 from tests.serving import SMALL_JOB
 
 CHAINS, THIN, STEPS = 3, 50, 3000

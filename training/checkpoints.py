@@ -12,10 +12,10 @@ from itertools import count, takewhile
 import torch
 from safetensors.torch import load, save
 
-from bnode.posterior.shards import Shard
-from bnode.training.chain import ChainSnapshot
+from bnode.posterior.storage.shards import Shard
+from bnode.training.chains.graph import Snapshot
+from bnode.training.chains.graph_chain import ChainSnapshot
 from bnode.training.failures import JobError
-from bnode.training.lockstep import Snapshot
 
 FORMAT = "bnode-checkpoint"
 # Version 2 adds the state of each chain's tuner, and its buffers.

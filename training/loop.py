@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from bnode.spec.job import JobSpec
+from bnode.training.chains.graph import GraphChains
+from bnode.training.chains.interruption import BrokenOffError
+from bnode.training.chains.launchers import Launcher
 from bnode.training.failures import StepError
-from bnode.training.interruption import BrokenOffError
-from bnode.training.launcher import Launcher
-from bnode.training.leaks import LeakWatch
-from bnode.training.lockstep import Lockstep
-from bnode.training.meter import Meter
-from bnode.training.monitor import Monitor
+from bnode.training.monitoring.leaks import LeakWatch
+from bnode.training.monitoring.meter import Meter
+from bnode.training.monitoring.validation import Monitor
 from bnode.training.observer import Columns, Observer
-from bnode.training.outbox import Outbox
 from bnode.training.recovery import Recovery
+from bnode.training.writing.writer import DrawWriter
 
 # Long enough to hide the wait at a round's end, short enough for live progress and a quick cancel.
 ROUND_SECONDS = 0.2
@@ -25,12 +25,12 @@ ROUND_SECONDS = 0.2
 @dataclass
 class Loop:
     spec: JobSpec
-    lockstep: Lockstep
+    lockstep: GraphChains
     launcher: Launcher
     meter: Meter
     monitors: Sequence[Monitor]
     leak_watches: Sequence[LeakWatch]
-    outbox: Outbox
+    outbox: DrawWriter
     observer: Observer
     step_seconds: float = float("inf")
 

@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.posterior.manifest import AnyManifest
-from bnode.posterior.shards import Shard
+from bnode.posterior.storage.manifest import AnyManifest
+from bnode.posterior.storage.shards import Shard
 from bnode.spec.tasks import AnySpec
 
 Columns = dict[str, NDArray[np.float64]]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnode.data.splits import Splits
-from bnode.models.network import Network
+from bnode.models.network.network import Network
 from bnode.spec.job import JobSpec
 
 

@@ -3,11 +3,11 @@
 import time
 
 from bnode.spec.job import JobSpec
+from bnode.training.chains.graph import GraphChains, Snapshot
 from bnode.training.checkpoints import encode
 from bnode.training.failures import StepError, describe_divergence, explain_failed_step
-from bnode.training.lockstep import Lockstep, Snapshot
 from bnode.training.observer import Divergence, Observer
-from bnode.training.outbox import Outbox
+from bnode.training.writing.writer import DrawWriter
 
 # The state just before a failure is already far gone. So a snapshot is taken every so many steps,
 # and counts as good once the chains have lived to see the next.
@@ -19,7 +19,7 @@ MAX_HALVINGS = 3
 
 class Recovery:
     def __init__(
-        self, spec: JobSpec, lockstep: Lockstep, outbox: Outbox, observer: Observer
+        self, spec: JobSpec, lockstep: GraphChains, outbox: DrawWriter, observer: Observer
     ) -> None:
         self._spec, self._lockstep, self._outbox, self._observer = spec, lockstep, outbox, observer
         self._interval = GPU_SNAPSHOT_STEPS if lockstep.device.type == "cuda" else SNAPSHOT_STEPS

@@ -5,8 +5,8 @@ import numpy as np
 from benchmarks.calibration.ranks import Run
 from benchmarks.posteriors import tables
 from benchmarks.posteriors.fitting import Floats, Table, fit
-from bnode.models.priors import LOG_NOISE_SCALE
-from bnode.spec.model import DEFAULT_PRIOR
+from bnode.models.network.priors import LOG_NOISE_SCALE
+from bnode.spec.network.model import DEFAULT_PRIOR
 
 UNITS, EXAMPLES, STEPS = 3, 20, 12_000
 LEAST_SCATTER, MOST_SCATTER_SHARE = 0.3, 0.7

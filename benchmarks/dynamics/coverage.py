@@ -9,10 +9,10 @@ import time
 import numpy as np
 
 from benchmarks.dynamics.fitting import fitted
-from bnode.data.series.simulated import PREFIX, SYSTEMS, simulate
-from bnode.posterior.series.bands import predict
-from bnode.posterior.series.question import Question
-from bnode.spec.series.presets import SERIES_PRESETS
+from bnode.data.dynamics.simulated import PREFIX, SYSTEMS, simulate
+from bnode.posterior.predict.dynamics.bands import predict
+from bnode.posterior.predict.dynamics.question import Question
+from bnode.spec.dynamics.presets import SERIES_PRESETS
 
 LEVEL, FRESH_TIMES, FRESH_REPLICATES = 0.9, 240, 50
 TRUE_TERMS = {"predation(x, y)": lambda x, y: x * y}

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bnode.data.series.observations import Measurements, read_series
-from bnode.data.series.summary import summarise
-from bnode.data.series.table import Floats, SeriesTable
-from bnode.posterior.ensemble import Choice
-from bnode.posterior.report.evaluation import SeriesEvaluation
-from bnode.posterior.series.chosen import SeriesDraws
+from bnode.data.dynamics.observations import Measurements, read_series
+from bnode.data.dynamics.summary import summarise
+from bnode.data.dynamics.table import Floats, SeriesTable
+from bnode.posterior.predict.dynamics.chosen import SeriesDraws
+from bnode.posterior.predict.selected import Choice
+from bnode.posterior.report.schema.evaluation import SeriesEvaluation
 from bnode.posterior.stores import LocalStore
-from bnode.spec.series.job import SeriesSpec
-from bnode.spec.series.resolve import examine_series
+from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.dynamics.resolve import examine_series
+from bnode.tasks.dynamics.build import fit_series
 from bnode.training.checkpoints import Resumption
-from bnode.training.series.fitting import fit_series
 
 
 class Silent:

@@ -17,9 +17,9 @@ from arviz_stats.base import array_stats
 
 from benchmarks.dynamics.fitting import fitted, prepare
 from bnode.client.spec_file import read_spec
-from bnode.data.series.simulated import SYSTEMS, simulate
-from bnode.training.series.target import Target
-from bnode.training.series.warm_start import WarmStart
+from bnode.data.dynamics.simulated import SYSTEMS, simulate
+from bnode.tasks.dynamics.starting.warm_start import WarmStart
+from bnode.tasks.dynamics.target import DynamicsModel
 
 LYNX_HARE = Path(__file__).parents[2] / "examples" / "lynx_hare.yaml"
 ROUNDS, CALLS = 15, 100
@@ -28,7 +28,7 @@ ROUNDS, CALLS = 15, 100
 def compare_gradients(peers) -> None:
     document = {"preset": "spiral", "model": {"solver": {"rtol": 1e-6, "atol": 1e-8}}}
     spec, measurements = prepare(document, simulate(SYSTEMS["spiral"]))
-    target, seen = Target(spec, measurements), measurements.fitted
+    target, seen = DynamicsModel(spec, measurements), measurements.fitted
     fits = WarmStart(target, np.random.default_rng(0), lambda: None).fits()
     position = max(fits, key=lambda fit: fit.log_density).position
     # Off the mode, where the gradient is not nearly 0 and the two can be compared.

@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from benchmarks.dynamics.fitting import Silent
 from bnode.data.arrays import Examples, Loaded
 from bnode.data.splits import Splits, load_splits
-from bnode.posterior.report.evaluation import Evaluation
+from bnode.posterior.report.schema.evaluation import Evaluation
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import DatasetInfo
 from bnode.spec.job import JobSpec
-from bnode.spec.resolve import merge, resolve
+from bnode.spec.network.resolve import merge, resolve
+from bnode.tasks.network.build import draw_samples
+from bnode.tasks.network.report import ReportInputs, evaluate
 from bnode.training.checkpoints import Resumption
-from bnode.training.environment import open_device
-from bnode.training.evaluation import Circumstances, evaluate
+from bnode.training.checks.environment import open_device
 from bnode.training.observer import Divergence
-from bnode.training.sampling import draw_samples
 
 Floats = NDArray[np.float64]
 
@@ -69,7 +69,7 @@ def fit(document: dict[str, Any], table: Table, device_name: str = "cpu") -> Fit
     with tempfile.TemporaryDirectory() as folder:
         store = LocalStore(Path(folder))
         stored, widenings = draw_samples(spec, splits, device, store, listener, Resumption())
-        circumstances = Circumstances(divergences=listener.divergences, widenings=widenings)
+        circumstances = ReportInputs(divergences=listener.divergences, widenings=widenings)
         report = evaluate(spec, splits, device, stored, listener, circumstances)
         draws = [
             [

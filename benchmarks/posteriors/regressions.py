@@ -5,7 +5,7 @@ from scipy import optimize, special, stats
 
 from benchmarks.posteriors.fitting import Floats, Table
 from bnode.data.splits import Splits
-from bnode.models.priors import LOG_NOISE_SCALE
+from bnode.models.network.priors import LOG_NOISE_SCALE
 from bnode.spec.job import JobSpec
 
 MODEL = {"layers": [{"type": "dense", "units": 1}]}

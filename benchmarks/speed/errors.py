@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from bnode.posterior.contents import read_contents
-from bnode.posterior.diagnosing.tolerance import with_solvers
-from bnode.posterior.drawn_network import DrawnNetwork
-from bnode.posterior.ensemble import Choice, Ensemble
+from bnode.posterior.export.contents import read_contents
+from bnode.posterior.predict.network.drawn_network import DrawnNetwork
+from bnode.posterior.predict.selected import Choice, SelectedDraws
+from bnode.posterior.report.diagnostics.tolerance import with_solvers
 
 EXACT = {"rtol": 1e-6, "atol": 1e-6}
 
@@ -18,7 +18,7 @@ class Exact:
     """The logits of a download's first draw, in float64 at a thousandth of the tolerance."""
 
     def __init__(self, posterior: Path, images: NDArray, device: str) -> None:
-        draws = Ensemble.of_download(posterior, read_contents(posterior), Choice())
+        draws = SelectedDraws.of_download(posterior, read_contents(posterior), Choice())
         exact_spec = with_solvers(draws.spec, lambda _: EXACT)
         ours, exact = (
             DrawnNetwork(spec, draws.manifest, torch.device(device))

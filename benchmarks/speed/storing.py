@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness import Bench
 from benchmarks.speed.steps import REPEATS, WARM_STEPS, timed
 from benchmarks.speed.table import Row
-from bnode.training.outbox import SLAB_BYTES, SLABS
+from bnode.training.writing.writer import SLAB_BYTES, SLABS
 
 WINDOW = 1000
 

@@ -45,7 +45,7 @@ def doctor() -> None:
     """Check this machine's driver, CUDA, cuDNN and NVRTC, and try every layer on every device."""
     screen, faults = display.console(), 0
     # In a process of its own, since a broken installation may crash whatever loads it.
-    command = [sys.executable, "-P", "-m", "bnode.training.doctor"]
+    command = [sys.executable, "-P", "-m", "bnode.training.checks.doctor"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as examiner:
         for line in examiner.stdout or ():
             if line.startswith('{"subject"'):

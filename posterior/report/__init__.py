@@ -1,1 +1,1 @@
-"""What a job's report holds. The API process reads these models, so they need only pydantic."""
+"""A job's report: scores, diagnostics and the verdict on both."""

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from bnode.posterior.manifest import read_manifest
-from bnode.posterior.shards import Shard
-from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.storage.manifest import read_manifest
+from bnode.posterior.storage.shards import Shard
+from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import Store
 from bnode.service.database.tables import Job, ShardRecord
 from bnode.service.settings import shard_files

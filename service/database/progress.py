@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from bnode.service.database import jobs, metrics
 from bnode.service.database.tables import Job
-from bnode.service.series import json_numbers
+from bnode.service.metric_curves import json_numbers
 from bnode.training.observer import Columns
 
 

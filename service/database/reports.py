@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from bnode.service.database.tables import Event, Job
 from bnode.service.redaction import redact
-from bnode.training.series.warning import is_outdated
+from bnode.tasks.dynamics.warning import is_outdated
 
 
 def store_provisional(job: Job, evaluation: dict[str, Any]) -> None:

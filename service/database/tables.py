@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, Double, ForeignKey
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from bnode.service.checkpoint_files import CheckpointRecord
+from bnode.service.worker.checkpoint_files import CheckpointRecord
 
 
 class State(StrEnum):

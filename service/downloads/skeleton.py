@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from bnode.service.settings import environment_without_token
 
-COMMAND = (sys.executable, "-P", "-m", "bnode.posterior.netcdf_skeleton")
+COMMAND = (sys.executable, "-P", "-m", "bnode.posterior.export.netcdf_skeleton")
 TIMEOUT_SECONDS = 300
 
 _one_child = threading.Lock()

@@ -9,21 +9,21 @@ import torch
 
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
-from bnode.posterior.diagnosing.tolerance import with_solvers
-from bnode.posterior.report.evaluation import Evaluation
-from bnode.posterior.scoring.chosen_draws import ChosenDraws
-from bnode.posterior.shards import DamagedShardError
+from bnode.posterior.report.diagnostics.tolerance import with_solvers
+from bnode.posterior.report.schema.evaluation import Evaluation
+from bnode.posterior.report.scoring.chosen_draws import ChosenDraws
+from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
-from bnode.service.circumstances import gather, load_unfamiliar
 from bnode.service.database import jobs
 from bnode.service.database.connection import Database
 from bnode.service.database.draws import stored_draws
 from bnode.service.devices import CPU
 from bnode.service.settings import Settings
+from bnode.service.worker.circumstances import gather, load_out_of_distribution
 from bnode.spec.job import JobSpec
-from bnode.training.evaluation import Budget, assess
+from bnode.tasks.network.report import Budget, assess
 
-LIVE = Budget(final=False, draws=64, examples=500, unfamiliar_examples=250, quantities=200)
+LIVE = Budget(final=False, draws=64, examples=500, out_of_distribution_examples=250, quantities=200)
 # The first report comes soon, and each later one looks at twice the draws, up to the budget.
 FIRST_DRAWS = 4
 MIN_REST_SECONDS = 3.0
@@ -43,7 +43,7 @@ def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
     spec = with_solvers(JobSpec.model_validate(job.spec), lambda _: {"engine": "auto"})
     catalog = Catalog(settings.data_folder, settings.uploads_folder)
     splits = load_splits(spec.data, catalog, spec.likelihood.target_kind)
-    unfamiliar = load_unfamiliar(spec.data, splits.info, catalog)
+    out_of_distribution = load_out_of_distribution(spec.data, splits.info, catalog)
 
     budget, reported = replace(LIVE, draws=FIRST_DRAWS), None
     while True:
@@ -52,7 +52,7 @@ def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
             if (job := jobs.find(session, job_id)) is None:
                 return
             stored = stored_draws(session, job, settings.store)
-            circumstances = stored and gather(session, job, stored, unfamiliar)
+            circumstances = stored and gather(session, job, stored, out_of_distribution)
         if stored and circumstances and stored.count and reported != (stored.count, budget):
             try:
                 draws = ChosenDraws(spec, stored, torch.device("cpu"), budget.draws, lambda: False)

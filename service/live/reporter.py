@@ -15,8 +15,8 @@ from types import TracebackType
 
 from bnode.service.database import reports
 from bnode.service.live import child_main
-from bnode.service.recorder import JobTakenError, Recorder
 from bnode.service.settings import Settings
+from bnode.service.worker.recorder import JobTakenError, Recorder
 
 # A job that ends sooner than this would not live to see a report.
 START_AFTER_SECONDS = 5.0

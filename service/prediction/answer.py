@@ -12,24 +12,24 @@ from typing import Any
 
 import torch
 
-from bnode.posterior.contents import read_contents
-from bnode.posterior.ensemble import Ensemble
-from bnode.posterior.predictive import predict
-from bnode.posterior.series.chosen import SeriesDraws
-from bnode.posterior.shards import DamagedShardError
+from bnode.posterior.export.contents import read_contents
+from bnode.posterior.predict.dynamics.chosen import SeriesDraws
+from bnode.posterior.predict.network.predictive import predict
+from bnode.posterior.predict.selected import SelectedDraws
+from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
-from bnode.service.prediction.examples import blaming, read_examples
-from bnode.service.prediction.task import (
+from bnode.solvers import SolverError
+from bnode.spec.dynamics.job import is_dynamics
+from bnode.spec.section import FieldError
+from bnode.tasks.network.prediction import blaming, read_examples
+from bnode.tasks.prediction import (
     ANSWER_FILE,
     TASK_FILE,
     JobDraws,
+    PredictionRequest,
     Refusal,
     RefusedError,
-    Task,
 )
-from bnode.solvers import SolverError
-from bnode.spec.section import FieldError
-from bnode.spec.series.job import is_dynamics
 
 # After this long, the pace shows whether the rest can be done in time.
 PACE_SECONDS = 10
@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 def answer(folder: Path, device: str) -> Refusal | None:
     """Writes the answer into `folder`, or says why there is none."""
     try:
-        task = Task.model_validate_json((folder / TASK_FILE).read_bytes())
+        task = PredictionRequest.model_validate_json((folder / TASK_FILE).read_bytes())
         (folder / TASK_FILE).unlink()  # So that a task that kills the process is not tried again.
         if isinstance(draws := _choose_draws(task), SeriesDraws):
             document = _predict_series(task, draws, folder)
@@ -54,8 +54,8 @@ def answer(folder: Path, device: str) -> Refusal | None:
     return None
 
 
-def _predict_series(task: Task, draws: SeriesDraws, folder: Path) -> dict[str, Any]:
-    from bnode.service.prediction.series import (
+def _predict_series(task: PredictionRequest, draws: SeriesDraws, folder: Path) -> dict[str, Any]:
+    from bnode.tasks.dynamics.prediction import (
         answer_series,  # SciPy's statistics are slow to import.
     )
 
@@ -64,7 +64,9 @@ def _predict_series(task: Task, draws: SeriesDraws, folder: Path) -> dict[str, A
     return answer_series(task, draws, folder, lambda share: watch()(share)).document()
 
 
-def _predict_examples(task: Task, draws: Ensemble, folder: Path, device: str) -> dict[str, Any]:
+def _predict_examples(
+    task: PredictionRequest, draws: SelectedDraws, folder: Path, device: str
+) -> dict[str, Any]:
     examples = read_examples(task, draws, folder)
     with blaming("inputs"):
         return predict(
@@ -94,9 +96,9 @@ def watch_pace(seconds: float, draws: int, mend: str = FEWER_EXAMPLES) -> Callab
     return progress
 
 
-def _choose_draws(task: Task) -> Ensemble | SeriesDraws:
-    def kind(spec: dict[str, Any]) -> type[Ensemble | SeriesDraws]:
-        return SeriesDraws if is_dynamics(spec) else Ensemble
+def _choose_draws(task: PredictionRequest) -> SelectedDraws | SeriesDraws:
+    def kind(spec: dict[str, Any]) -> type[SelectedDraws | SeriesDraws]:
+        return SeriesDraws if is_dynamics(spec) else SelectedDraws
 
     try:
         if isinstance(job := task.draws, JobDraws):

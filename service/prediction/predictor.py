@@ -11,9 +11,9 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from bnode.service.devices import CPU, Hardware
-from bnode.service.prediction import limits
-from bnode.service.prediction.task import ANSWER_FILE, TASK_FILE, Refusal, RefusedError, Task
 from bnode.service.settings import environment_without_token
+from bnode.tasks import prediction as limits
+from bnode.tasks.prediction import ANSWER_FILE, TASK_FILE, PredictionRequest, Refusal, RefusedError
 
 ENTRY_POINT = "bnode.service.prediction.process"
 IDLE_SECONDS = 600
@@ -32,7 +32,7 @@ class Predictor:
         self._endings: set[asyncio.Task[int]] = set()
         self._turn, self._requests, self._closed = asyncio.Lock(), 0, False
 
-    async def run(self, task: Task, folder: Path) -> Path:
+    async def run(self, task: PredictionRequest, folder: Path) -> Path:
         """The answer's file. Cancelling this ends the work."""
         await asyncio.to_thread(lambda: (folder / TASK_FILE).write_bytes(to_json(task)))
         if self._requests > limits.WAITING_REQUESTS:

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from bnode.data.uploads.limits import Limit
-from bnode.service.json_size import measure_json
 from bnode.spec.document import parse_json
 from bnode.spec.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES
 from bnode.spec.section import Mistake, SpecError
+from bnode.tasks.json_size import measure_json
 
 Model = TypeVar("Model", bound=BaseModel)
 

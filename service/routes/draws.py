@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import HTTPException
 from pydantic import Field
 
-from bnode.posterior.manifest import with_precedent
-from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.storage.manifest import with_precedent
+from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
 from bnode.service.routes.context import CommaSeparated, Parameters, Service, check_chains

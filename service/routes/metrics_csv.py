@@ -10,6 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from bnode.service.database import metrics
+from bnode.service.metric_curves import json_numbers
 from bnode.service.routes.context import (
     CommaSeparated,
     Parameters,
@@ -19,7 +20,6 @@ from bnode.service.routes.context import (
     check_chains,
     choose_metrics,
 )
-from bnode.service.series import json_numbers
 from bnode.spec.section import MAX_STEPS
 
 BLOCK_ROWS = 4096

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from bnode.service.database import jobs, metrics
 from bnode.service.database.tables import FINISHED, Event
+from bnode.service.metric_curves import Read, Series, count_numbers, to_series
 from bnode.service.routes.access import Credential, access_of
 from bnode.service.routes.capacity import hold_stream
 from bnode.service.routes.context import (
@@ -25,7 +26,6 @@ from bnode.service.routes.context import (
     choose_metrics,
 )
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.series import Read, Series, count_numbers, to_series
 from bnode.spec.section import MAX_STEPS
 
 DRAW_BYTES = "draw_bytes"

@@ -13,11 +13,9 @@ from starlette.requests import ClientDisconnect
 
 from bnode.data.arrays import CHUNK_BYTES
 from bnode.data.reading.context import Entry
-from bnode.posterior.ensemble import Choice
-from bnode.posterior.predictions import DEFAULT_LEVEL
+from bnode.posterior.predict.predictions import DEFAULT_LEVEL
+from bnode.posterior.predict.selected import Choice
 from bnode.service.devices import CPU, NoSuchDeviceError
-from bnode.service.prediction import limits
-from bnode.service.prediction.task import ARRAY_TYPE, BODY_FILE, Files, JobDraws, RefusedError, Task
 from bnode.service.routes.body import save_body
 from bnode.service.routes.context import TheJob, TheService
 from bnode.service.routes.draws import DrawsQuery, select_draws
@@ -25,6 +23,15 @@ from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.uploads.form import FILE_PARTS, Form
 from bnode.service.uploads.refusals import explaining_refusals
 from bnode.service.uploads.submission import read_options
+from bnode.tasks import prediction as limits
+from bnode.tasks.prediction import (
+    ARRAY_TYPE,
+    BODY_FILE,
+    Files,
+    JobDraws,
+    PredictionRequest,
+    RefusedError,
+)
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["prediction"])
 
@@ -58,7 +65,7 @@ async def predict(
     stored, draws = await run_in_threadpool(select_draws, service, job, query)
     with explaining_refusals():
         async with contextmanager_in_threadpool(service.catalog.uploads.scratch()) as folder:
-            task = Task(
+            task = PredictionRequest(
                 draws=JobDraws(stored=stored, spec=job.spec, warnings=job.warnings),
                 choice=Choice(query.chain, draws.start, draws.stop, draws.step),
                 files=await _receive(request, folder),

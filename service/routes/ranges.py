@@ -7,7 +7,7 @@ from http import HTTPStatus
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 
-from bnode.posterior.export import Export
+from bnode.posterior.export.export import Export
 
 WANTS_SHA256 = re.compile(r"(^|,)\s*sha-256\s*($|[,;]|=[1-9])")
 ONE_RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)

@@ -4,12 +4,12 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from bnode.posterior.report.diagnostics import Diagnostics, Divergence
-from bnode.posterior.report.evaluation import Scope
-from bnode.posterior.report.part import Part
-from bnode.posterior.report.scores import Scores
-from bnode.posterior.report.series import ParameterSummary, SeriesScores, Trajectory
-from bnode.posterior.report.verdict import Verdict
+from bnode.posterior.report.schema.diagnostics import Diagnostics, Divergence
+from bnode.posterior.report.schema.dynamics import ParameterSummary, SeriesScores, Trajectory
+from bnode.posterior.report.schema.evaluation import Scope
+from bnode.posterior.report.schema.part import Part
+from bnode.posterior.report.schema.scores import Scores
+from bnode.posterior.report.schema.verdict import Verdict
 from bnode.service.database.tables import State
 from bnode.service.routes.context import TheJob
 

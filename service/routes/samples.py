@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from bnode.posterior.excerpt import Excerpt, Selection
-from bnode.posterior.export import Export, Layout, Metadata, as_safetensors
-from bnode.posterior.netcdf import as_netcdf
-from bnode.posterior.npz import as_npz
-from bnode.posterior.pieces import Piece
-from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.export.export import Export, Layout, Metadata, as_safetensors
+from bnode.posterior.export.netcdf import as_netcdf
+from bnode.posterior.export.npz import as_npz
+from bnode.posterior.export.pieces import Piece
+from bnode.posterior.export.selection import DrawSelection, Selection
+from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import Job
 from bnode.service.downloads import skeleton
@@ -80,7 +80,7 @@ def download_netcdf(
 ) -> Response:
     """For ArviZ: the arrays in `posterior`, and their steps and metrics in `sample_stats`."""
 
-    def layout(excerpt: Excerpt, metadata: Metadata) -> list[Piece]:
+    def layout(excerpt: DrawSelection, metadata: Metadata) -> list[Piece]:
         readings = KeptReadings(service.database, job.id, excerpt.steps[-1])
         return as_netcdf(excerpt, metadata, readings, skeleton.lay_out)
 

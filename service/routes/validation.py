@@ -8,16 +8,16 @@ from typing import Any
 from pydantic import BaseModel
 from rich.filesize import decimal
 
-from bnode.data.series.summary import describe_series
+from bnode.data.dynamics.summary import describe_series
 from bnode.posterior.stores import LocalStore
 from bnode.service.routes.context import Service
 from bnode.service.scheduling.admission import Admission, admit
 from bnode.service.storage import quota
-from bnode.spec import estimate
 from bnode.spec.dataset import Label, Shape
-from bnode.spec.resolve import Resolved, examine
-from bnode.spec.series.resolve import ResolvedSeries, examine_series
-from bnode.spec.series.start import describe_start
+from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
+from bnode.spec.dynamics.start import describe_start
+from bnode.spec.network import estimate
+from bnode.spec.network.resolve import Resolved, examine
 from bnode.spec.tasks import AnyResolved, asks_for_dynamics
 
 

@@ -7,9 +7,9 @@ from rich.filesize import decimal
 
 from bnode.service.devices import CPU, NoSuchDeviceError
 from bnode.service.scheduling.inventory import Inventory
-from bnode.spec import estimate
+from bnode.spec.dynamics.resolve import ResolvedSeries
+from bnode.spec.network import estimate
 from bnode.spec.section import Mistake, SpecError
-from bnode.spec.series.resolve import ResolvedSeries
 from bnode.spec.tasks import AnyResolved
 
 # A job's share of a GPU leaves room for solves that grow longer, and for the allocator's waste.

@@ -20,7 +20,7 @@ class Spare:
         self._line, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                module_command("bnode.service.spare_worker"),
+                module_command("bnode.service.worker.spare"),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -19,9 +19,9 @@ from bnode.service.scheduling.admission import Admission
 from bnode.service.settings import DRAWS, job_files
 from bnode.service.storage.job_file import ENDING, RESULTS, JobFile, RecoveryError
 from bnode.service.storage.unlisted_work import WrittenFile, read_header, with_unlisted_work
-from bnode.spec.resolve import merge
+from bnode.spec.dynamics.job import Nuts
+from bnode.spec.network.resolve import merge
 from bnode.spec.section import SpecError
-from bnode.spec.series.job import Nuts
 
 BEFORE_A_PAIR = re.compile(r",? (?=\w+=)")
 WARNING = (

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from bnode.posterior.shards import Shard
+from bnode.posterior.storage.shards import Shard
 from bnode.posterior.stores import Store
 from bnode.service.database.draws import shards_of
 from bnode.service.database.tables import Job

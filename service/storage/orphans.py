@@ -12,7 +12,7 @@ from itertools import groupby
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from bnode.posterior.shards import shard_name
+from bnode.posterior.storage.shards import shard_name
 from bnode.posterior.stores import LocalStore, Store
 from bnode.service.database import jobs
 from bnode.service.database.connection import Database

@@ -13,7 +13,7 @@ from itertools import islice
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from bnode.posterior.shards import shard_name
+from bnode.posterior.storage.shards import shard_name
 from bnode.posterior.stores import LocalStore, Store, StoreError
 from bnode.service.database import jobs, sqlite_checks
 from bnode.service.database.connection import Database

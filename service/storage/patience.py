@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 @dataclass
-class Patience:
+class RetryPolicy:
     seconds: int
     """For each outage."""
     should_stop: Callable[[], bool]
@@ -53,7 +53,7 @@ class PatientStore:
     """It does not wait to delete, as what is left over is swept."""
 
     store: Store
-    patience: Patience
+    patience: RetryPolicy
 
     @property
     def url(self) -> str:

@@ -5,7 +5,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.tables import Job
-from bnode.spec import estimate
+from bnode.spec.network import estimate
 from bnode.spec.section import Mistake, SpecError
 from bnode.spec.tasks import AnyResolved
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from bnode.posterior.stores import StoreError
 from bnode.service.database.tables import Job, State
-from bnode.service.recorder import Recorder
 from bnode.service.settings import job_files
 from bnode.service.storage.catching_up import adopt, later_account
 from bnode.service.storage.job_file import JobFile
+from bnode.service.worker.recorder import Recorder
 from bnode.training.observer import Setup
 
 logger = logging.getLogger(__name__)

@@ -10,12 +10,12 @@ import re
 from bisect import bisect_right
 from typing import Any, NamedTuple
 
-from bnode.posterior.shards import Shard, block_checksums
+from bnode.posterior.storage.shards import Shard, block_checksums
 from bnode.posterior.stores import Store
-from bnode.service.checkpoint_files import READ_AT_ONCE_BYTES, CheckpointRecord
 from bnode.service.database.tables import State
 from bnode.service.settings import DRAWS
 from bnode.service.storage.job_file import JobFile, RecoveryError
+from bnode.service.worker.checkpoint_files import READ_AT_ONCE_BYTES, CheckpointRecord
 from bnode.spec.extension import extend
 from bnode.spec.tasks import stored_spec
 

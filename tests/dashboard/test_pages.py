@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 from bnode.service.devices import Device, Hardware
 from bnode.solvers import SolverError
-from bnode.training.leaks import LeakWatch
-from bnode.training.memory import OutOfMemoryError, explaining_memory
+from bnode.training.monitoring.leaks import LeakWatch
+from bnode.training.monitoring.memory import OutOfMemoryError, explaining_memory
 from tests.dashboard.browsing import MARKUP
 from tests.recorded_job import RecordedJob
 from tests.serving import idle_server

@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from bnode.data.mnist import FILES
+from bnode.data.builtin.mnist import FILES
 
 
 def idx_bytes(values):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bnode.data.arrays import DataError
-from bnode.data.cifar import FILES, FOLDER, Cifar10
+from bnode.data.builtin.cifar import FILES, FOLDER, Cifar10
 from tests.data.uploading import tarred
 
 PIXELS = np.random.default_rng(0).integers(256, size=3072, dtype=np.uint8)

@@ -7,10 +7,10 @@ from bnode.client.dataset_display import show_datasets
 from bnode.data.splits import load_splits
 from bnode.service.routes.dataset_views import DatasetView
 from bnode.spec.job import JobSpec
-from bnode.spec.resolve import examine
+from bnode.spec.network.resolve import examine
 from bnode.spec.section import SpecError
 from tests.data.uploading import Uploaded
-from tests.series.jobs import csv
+from tests.dynamics.jobs import csv
 
 SERIES, TIMES = np.divmod(np.arange(120), 6)
 LEVELS = np.random.default_rng(0).normal(size=20).round(3)[SERIES]

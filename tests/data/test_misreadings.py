@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from bnode.data.arrays import DataError
 from bnode.spec.section import FieldError
 from tests.data.uploading import Uploaded, fault, like, read, xlsx, zipped
-from tests.series.jobs import DECAY, prepare, refusal
+from tests.dynamics.jobs import DECAY, prepare, refusal
 
 HEADER = "dose,mass,y"
 ROWS = [f"{i / 4},{70.5 + i * i},{i / 8}" for i in range(8)]

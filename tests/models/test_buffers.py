@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch import nn
 
-from bnode.models.buffers import Buffers
+from bnode.models.network.buffers import Buffers
+from bnode.tasks.network.trial import trial_step
+from bnode.training.checks.layers import TOLERANCE, disagreement, examples_of
 from bnode.training.failures import JobError
-from bnode.training.layer_check import TOLERANCE, disagreement, examples_of
 from bnode.training.randomness import first_network
-from bnode.training.trial import trial_step
 from tests.custom_layers import WIDTH, Projection, RunningCentre, batch_norm, spec_with
 from tests.training.jobs import BUILT_IN, small_spec, splits_for
 

@@ -3,10 +3,10 @@ import torch
 from torch import distributions
 
 from bnode.models import build
-from bnode.models.likelihoods import Bernoulli, Gaussian
-from bnode.models.priors import log_prior, log_prior_gradient
+from bnode.models.network.likelihoods import Bernoulli, Gaussian
+from bnode.models.network.priors import log_prior, log_prior_gradient
 from bnode.spec.dataset import Scaling
-from bnode.spec.model import Prior
+from bnode.spec.network.model import Prior
 
 
 @pytest.mark.parametrize("fan_in", [False, True])

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from bnode.models import build
-from bnode.models.fused import gpu_conv_pool
-from bnode.models.fused.classifier import ClassifierProgram
-from bnode.models.fused.gpu_conv_pool import ConvPoolProgram
-from bnode.models.fused.network import FusedNetwork
+from bnode.models.network.fused import gpu_conv_pool
+from bnode.models.network.fused.classifier import ClassifierProgram
+from bnode.models.network.fused.gpu_conv_pool import ConvPoolProgram
+from bnode.models.network.fused.network import FusedNetwork
 from bnode.solvers import NonFiniteError
-from bnode.solvers.fused.compiler import kernel_image
+from bnode.solvers.engines.fused.compiler import kernel_image
 from tests.devices import ON_EACH_DEVICE
 from tests.solvers.fields import assert_all_close, noise
 

@@ -8,10 +8,10 @@ from torch.nn import functional
 
 from bnode.models import build
 from bnode.solvers import StepLimitError
-from bnode.spec.layers import trace
-from bnode.spec.layers.registry import BUILT_IN
+from bnode.spec.network.layers import trace
+from bnode.spec.network.layers.registry import BUILT_IN
 from bnode.spec.section import SpecError
-from bnode.training.layer_check import TOLERANCE, disagreement, examples_of
+from bnode.training.checks.layers import TOLERANCE, disagreement, examples_of
 from tests.devices import ON_EACH_DEVICE
 
 EXAMPLES = pytest.mark.parametrize(

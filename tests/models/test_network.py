@@ -3,11 +3,11 @@ import math
 import pytest
 import torch
 
-from bnode.models.network import Network
+from bnode.models.network.network import Network
+from bnode.service.routes.body import Model
 from bnode.solvers import StepLimitError
 from bnode.spec.dataset import Scaling
-from bnode.spec.layers import infer_shapes
-from bnode.spec.model import Model
+from bnode.spec.network.layers import infer_shapes
 from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
 
 SHAPE = (1, 28, 28)

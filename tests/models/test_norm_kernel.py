@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from bnode.models import build
-from bnode.models.layers.norm import NormProgram
+from bnode.models.network.layers.norm import NormProgram
 from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.fused.compiler import kernel_image
+from bnode.solvers.engines.fused.compiler import kernel_image
 from tests.solvers.fields import GPU, assert_all_close, noise
 
 

@@ -5,9 +5,9 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
-from bnode.posterior.manifest import Manifest
+from bnode.posterior.storage.manifest import Manifest
 from bnode.spec.dataset import DatasetInfo, Scaling
-from bnode.spec.resolve import resolve
+from bnode.spec.network.resolve import resolve
 
 
 class MadeUp:

@@ -9,11 +9,11 @@ from scipy.stats import entropy
 from sklearn import metrics
 
 from bnode.data.arrays import Examples
-from bnode.posterior.scoring.classes import score_classes
-from bnode.posterior.scoring.forecasts import ClassForecast
-from bnode.posterior.scoring.mixtures import ClassMixture
-from bnode.posterior.scoring.separation import auroc, measure_uncertainty
-from bnode.posterior.scoring.subsets import Subset
+from bnode.posterior.report.scoring.classes import score_classes
+from bnode.posterior.report.scoring.forecasts import ClassForecast
+from bnode.posterior.report.scoring.mixtures import ClassMixture
+from bnode.posterior.report.scoring.separation import auroc, measure_uncertainty
+from bnode.posterior.report.scoring.subsets import Subset
 
 
 def predictor(log_probabilities):
@@ -119,10 +119,10 @@ def test_the_least_certain_of_a_subset_are_named_by_their_place_in_the_whole_spl
 
 
 @given(*[st.lists(st.integers(0, 8), min_size=1, max_size=20)] * 2)
-def test_auroc_agrees_with_scikit_learn_ties_included(familiar, unfamiliar):
-    truth = [0] * len(familiar) + [1] * len(unfamiliar)
-    expected = metrics.roc_auc_score(truth, familiar + unfamiliar)
-    assert auroc(np.array(familiar), np.array(unfamiliar)) == pytest.approx(expected)
+def test_auroc_agrees_with_scikit_learn_ties_included(familiar, out_of_distribution):
+    truth = [0] * len(familiar) + [1] * len(out_of_distribution)
+    expected = metrics.roc_auc_score(truth, familiar + out_of_distribution)
+    assert auroc(np.array(familiar), np.array(out_of_distribution)) == pytest.approx(expected)
 
 
 def test_draws_that_agree_have_exactly_no_mutual_information():

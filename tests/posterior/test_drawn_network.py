@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from bnode.posterior.drawn_network import DrawnNetwork
+from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.solvers import StepLimitError
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import Job, ode_model, small_spec

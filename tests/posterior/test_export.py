@@ -11,13 +11,15 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnode.posterior import excerpt, fetching, npz, pieces
-from bnode.posterior.excerpt import Selection
-from bnode.posterior.export import Export, as_safetensors
-from bnode.posterior.manifest import Manifest
-from bnode.posterior.memo import Memo
-from bnode.posterior.shards import DamagedShardError, write_shard
-from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.export import npz, pieces
+from bnode.posterior.export import selection as excerpt
+from bnode.posterior.export.export import Export, as_safetensors
+from bnode.posterior.export.selection import Selection
+from bnode.posterior.storage import fetching
+from bnode.posterior.storage.manifest import Manifest
+from bnode.posterior.storage.memo import Memo
+from bnode.posterior.storage.shards import DamagedShardError, write_shard
+from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import Scaling
 

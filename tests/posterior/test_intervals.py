@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from bnode.posterior import intervals
+from bnode.posterior.predict.network import intervals
 
 
 def interval(means, noise, level):

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 from scipy.stats import entropy
 
 from bnode.posterior import load
-from bnode.training.evaluation import evaluate
+from bnode.tasks.network.report import evaluate
 from tests.training.jobs import Job, new_chain, small_spec
 
 
@@ -137,8 +137,6 @@ def test_a_missing_file_or_a_folder_gives_the_usual_error(tmp_path):
 
 
 def test_exporting_and_resolving_do_not_import_torch():
-    modules = (
-        "bnode.posterior.export, bnode.posterior.report, bnode.spec.resolve, bnode.data.catalog"
-    )
+    modules = "bnode.posterior.export.export, bnode.spec.network.resolve, bnode.data.catalog"
     program = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

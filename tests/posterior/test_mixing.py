@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnode.posterior.diagnosing.limits import limits_for
-from bnode.posterior.diagnosing.mixing import measure_mixing, measure_temperature
-from bnode.posterior.diagnosing.tracing import Traces
+from bnode.posterior.report.diagnostics.limits import limits_for
+from bnode.posterior.report.diagnostics.mixing import measure_mixing, measure_temperature
+from bnode.posterior.report.diagnostics.tracing import Traces
 
 
 def noise(*shape):

@@ -8,7 +8,9 @@ import torch
 from scipy.special import softmax
 from scipy.stats import norm
 
-from bnode.posterior import ensemble, load, predictive
+from bnode.posterior import load
+from bnode.posterior.predict import selected as ensemble
+from bnode.posterior.predict.network import predictive
 from tests.data.uploading import hdf5, npz
 from tests.devices import ON_EACH_DEVICE
 from tests.posterior.linear import MadeUp

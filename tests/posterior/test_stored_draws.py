@@ -5,12 +5,12 @@ import pytest
 import safetensors.numpy
 import torch
 
-from bnode.posterior import integrity
-from bnode.posterior.excerpt import Selection
-from bnode.posterior.export import Export
-from bnode.posterior.scoring import chosen_draws
-from bnode.posterior.shards import BLOCK_BYTES, DamagedShardError, write_shard
-from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.export.export import Export
+from bnode.posterior.export.selection import Selection
+from bnode.posterior.report.scoring import chosen_draws
+from bnode.posterior.storage import integrity
+from bnode.posterior.storage.shards import BLOCK_BYTES, DamagedShardError, write_shard
+from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import open_store
 from tests.training import conjugate
 from tests.written_job import MANIFEST as WRITTEN

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bnode.samplers import BAOA, SGHMC, SGLD, Target
-from bnode.samplers.heating import (
+from bnode.samplers.adaptation.heating import (
     STABILITY_MARGIN,
     TUNED_INFLATION,
     Direction,

@@ -7,7 +7,7 @@ from bnode.service.database import jobs
 from bnode.service.scheduling.admission import Admission
 from bnode.service.server import open_service
 from bnode.service.settings import Settings
-from bnode.spec.resolve import examine
+from bnode.spec.network.resolve import examine
 from tests.postgres import Postgres
 from tests.serving import SMALL_JOB
 

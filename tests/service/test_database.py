@@ -16,12 +16,12 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import func, select
 
-from bnode.posterior.shards import Shard
+from bnode.posterior.storage.shards import Shard
 from bnode.service.database import jobs, metrics
 from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import Event, Job, State, Table
-from bnode.service.recorder import JobTakenError, Recorder
 from bnode.service.routes.job_views import LISTING
+from bnode.service.worker.recorder import JobTakenError, Recorder
 
 REPEATED = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 UPGRADE = """

@@ -2,10 +2,10 @@
 
 import pytest
 
-from bnode.posterior.report.verdict import Finding, Status, Verdict
+from bnode.posterior.report.schema.verdict import Finding, Status, Verdict
 from bnode.service.database import jobs, reports
 from bnode.service.database.tables import State
-from bnode.training.series.warning import lasting_warnings
+from bnode.tasks.dynamics.warning import lasting_warnings
 from tests.recorded_job import RecordedJob
 from tests.serving import idle_server
 

@@ -11,7 +11,7 @@ from bnode.service.database import jobs
 from bnode.service.devices import Hardware, NoSuchDeviceError, worker_device
 from bnode.service.scheduling.local import LocalExecutor
 from bnode.service.scheduling.scheduler import Scheduler
-from bnode.training.gpu_support import TorchBuild
+from bnode.training.checks.gpu_support import TorchBuild
 from tests.serving import SMALL_JOB, idle_server
 
 CUDA_13 = TorchBuild(13, ((7, 5), (8, 0), (8, 6), (9, 0), (10, 0), (12, 0)))
@@ -126,7 +126,7 @@ def test_a_clusters_worker_checks_the_gpu_that_it_is_given(machine, monkeypatch)
 
 
 def test_the_doctor_names_each_gpu_that_jobs_pass_over(machine):
-    from bnode.training.doctor import unsupported_gpus
+    from bnode.training.checks.doctor import unsupported_gpus
 
     machine(["H100", "V100"])
     ((subject, status, detail),) = unsupported_gpus()
@@ -147,8 +147,8 @@ def test_the_build_is_read_as_torch_itself_reports_it():
 
 def test_reading_the_build_does_not_import_torch():
     program = (
-        "import sys; from bnode.training.gpu_support import TorchBuild; TorchBuild.installed(); "
-        "print('torch' in sys.modules)"
+        "import sys; from bnode.training.checks.gpu_support import TorchBuild; "
+        "TorchBuild.installed(); print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-P", "-c", program], text=True) == "False\n"
 

@@ -11,7 +11,7 @@ from safetensors.numpy import load
 from bnode.posterior.stores import StoreError, open_store
 from bnode.service.server import open_service
 from bnode.service.settings import job_files, shard_files
-from bnode.service.storage.patience import Patience
+from bnode.service.storage.patience import RetryPolicy
 from bnode.service.storage.reserve import Reserve
 from tests.buckets import KEY_ID, SECRET
 from tests.serving import SMALL_JOB, LiveServer, until
@@ -137,7 +137,7 @@ def test_a_wait_keeps_asking_whether_to_stop_and_none_follows_one_in_vain():
         tries.append(None)
         raise StoreError("It is full.")
 
-    patience = Patience(600, lambda: next(answers), warnings.append)
+    patience = RetryPolicy(600, lambda: next(answers), warnings.append)
     for _ in range(2):
         with pytest.raises(StoreError, match="It is full"):
             patience.insist(request)

@@ -8,7 +8,7 @@ from bnode.service.database.tables import Job
 from bnode.service.devices import Device, Hardware
 from bnode.service.scheduling.admission import admit
 from bnode.service.scheduling.placement import AGING_SECONDS, CONTEXT_BYTES, Room, place
-from bnode.spec.resolve import examine
+from bnode.spec.network.resolve import examine
 from bnode.spec.section import SpecError
 from tests.spec.documents import BUILT_IN, REFERENCE
 

@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from bnode.data.catalog import Catalog
-from bnode.posterior.ensemble import Choice
+from bnode.posterior.predict.selected import Choice
 from bnode.service.prediction import answer, predictor
-from bnode.service.prediction.task import BODY_FILE, RefusedError, Task
+from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError
 from tests.posterior.linear import MadeUp
 from tests.serving import LiveServer, until
 
@@ -69,10 +69,11 @@ def test_it_is_ended_when_it_overruns_and_when_it_idles(tmp_path, monkeypatch):
     async def use():
         kept = predictor.Predictor(None)
         with pytest.raises(RefusedError, match=r"stopped after 0\.05 s"):
-            await kept.run(Task(**settings, seconds=0.05), tmp_path)
+            await kept.run(PredictionRequest(**settings, seconds=0.05), tmp_path)
         await asyncio.to_thread(until, lambda: not predictors())
         assert (
-            '"draws":18' in (await kept.run(Task(**settings, seconds=None), tmp_path)).read_text()
+            '"draws":18'
+            in (await kept.run(PredictionRequest(**settings, seconds=None), tmp_path)).read_text()
         )
         assert predictors()
         await asyncio.to_thread(until, lambda: not predictors())

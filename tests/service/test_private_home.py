@@ -12,8 +12,8 @@ from bnode.client import ClientError
 from bnode.client.local_prediction import forecast_from_download
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, StartupError
-from bnode.solvers.fused import compiler
-from bnode.solvers.fused.plan import plan_field
+from bnode.solvers.engines.fused import compiler
+from bnode.solvers.engines.fused.plan import plan_field
 
 CPU_KERNEL = "from bnode.solvers.compiling import kernel\nkernel(lambda: 1)"
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 
 from bnode.client import ApiError
-from bnode.posterior.shards import write_shard
+from bnode.posterior.storage.shards import write_shard
 from bnode.posterior.stores import open_store
 from bnode.service.database import jobs
 from bnode.service.database.tables import State
-from bnode.service.recorder import Recorder
 from bnode.service.server import open_service
 from bnode.service.settings import StartupError, job_files, shard_files
 from bnode.service.storage.orphans import sweep
 from bnode.service.storage.ownership import MARK_FILE
 from bnode.service.storage.quota import QuotaError, used_bytes
+from bnode.service.worker.recorder import Recorder
 from tests.serving import SMALL_JOB, idle_server, until
 from tests.written_job import FLAT, MANIFEST, WrittenJob, written_job
 

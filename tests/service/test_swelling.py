@@ -17,11 +17,11 @@ from bnode.data.reading.context import Entry, Reading
 from bnode.data.tables.grid import Grid
 from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.options import Options
-from bnode.service import json_size
-from bnode.service.json_size import JsonSize, measure_json
-from bnode.service.prediction.examples import read_examples
-from bnode.service.prediction.series import answer_series
-from bnode.service.prediction.task import BODY_FILE, RefusedError
+from bnode.tasks import json_size
+from bnode.tasks.dynamics.prediction import answer_series
+from bnode.tasks.json_size import JsonSize, measure_json
+from bnode.tasks.network.prediction import read_examples
+from bnode.tasks.prediction import BODY_FILE, RefusedError
 from tests.serving import SMALL_JOB
 
 TEXTS = st.text('[]{},:"\\aé\u2c5b')

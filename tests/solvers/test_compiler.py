@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.fused import compiler, headers
-from bnode.solvers.fused.plan import plan_field
+from bnode.solvers.engines.fused import compiler, headers
+from bnode.solvers.engines.fused.plan import plan_field
 from tests.solvers.fields import SHAPES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from bnode.solvers import solve
-from bnode.solvers.fused import engine
-from bnode.solvers.fused.driver import load_kernels
-from bnode.solvers.fused.launches import Problem
+from bnode.solvers.engines.fused import engine
+from bnode.solvers.engines.fused.driver import load_kernels
+from bnode.solvers.engines.fused.launches import Problem
 from bnode.solvers.options import Options
 from bnode.solvers.span import Span
 from tests.solvers.fields import (

@@ -7,7 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from bnode.data.catalog import Catalog
-from bnode.spec.resolve import resolve
+from bnode.spec.network.resolve import resolve
 from bnode.spec.section import SpecError
 
 REFERENCE_YAML = """

@@ -3,7 +3,7 @@
 import pytest
 
 from bnode.spec.dataset import DatasetInfo
-from bnode.spec.resolve import examine
+from bnode.spec.network.resolve import examine
 from bnode.spec.section import SpecError
 
 TWO, THREE, VALUES = ("cat", "dog"), (1, 2, 7), None

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bnode.spec.dataset import DatasetInfo
-from bnode.spec.layers import infer_shapes
+from bnode.spec.network.layers import infer_shapes
+from bnode.spec.network.resolve import examine
 from bnode.spec.presets import PRESETS
-from bnode.spec.resolve import examine
 from tests.spec.documents import BUILT_IN, REFERENCE, changed, only_mistake, resolved
 
 NETWORK_PRESETS = [name for name, preset in PRESETS.items() if "task" not in preset]

@@ -7,14 +7,14 @@ import torch
 
 from bnode.data.arrays import Examples, Loaded, consecutive_splits
 from bnode.data.splits import load_splits
-from bnode.posterior.manifest import Manifest
-from bnode.posterior.scoring.chosen_draws import ChosenDraws
-from bnode.posterior.shards import write_shard
-from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.report.scoring.chosen_draws import ChosenDraws
+from bnode.posterior.storage.manifest import Manifest
+from bnode.posterior.storage.shards import write_shard
+from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import DatasetInfo
-from bnode.spec.resolve import merge, resolve
-from bnode.training.evaluation import FINAL, Circumstances, assess
+from bnode.spec.network.resolve import merge, resolve
+from bnode.tasks.network.report import FINAL, ReportInputs, assess
 
 NOISE = 0.5
 SIZES = {"train": 200, "validation": 300, "test": 100}
@@ -79,4 +79,4 @@ def assessed(folder, normals, circumstances=None, final=True, **job):
     stored = store(folder, splits, normals)
     draws = ChosenDraws(spec, stored, torch.device("cpu"), FINAL.draws, lambda: False)
     budget = replace(FINAL, final=final, quantities=20)
-    return assess(draws, splits, circumstances or Circumstances(), budget)
+    return assess(draws, splits, circumstances or ReportInputs(), budget)

@@ -8,16 +8,17 @@ import torch
 
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
-from bnode.posterior.export import Export, Selection
-from bnode.posterior.stored_draws import StoredDraws
+from bnode.posterior.export.export import Export
+from bnode.posterior.export.selection import Selection
+from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import LocalStore
-from bnode.spec.resolve import merge, resolve
-from bnode.training import outbox
+from bnode.spec.network.resolve import merge, resolve
+from bnode.tasks.network.build import draw_samples
+from bnode.training.chains.graph import GraphChains
 from bnode.training.checkpoints import Resumption
-from bnode.training.environment import open_device
-from bnode.training.lockstep import Lockstep
+from bnode.training.checks.environment import open_device
 from bnode.training.randomness import first_network
-from bnode.training.sampling import draw_samples
+from bnode.training.writing import writer as outbox
 
 BUILT_IN = Catalog(*[Path(__file__).with_name("no-data")] * 2)
 POOLED = [{"type": "max_pool", "size": 4}, {"type": "flatten"}]
@@ -54,7 +55,7 @@ def new_chain(spec, device="cpu", train=None, splits=None):
     splits = splits or splits_for(spec.data)
     numbers, device = range(spec.sampler.chains), open_device(device)
     networks = [first_network(spec, splits, number).to(device) for number in numbers]
-    return Lockstep(spec, networks, train or splits.train), networks[0]
+    return GraphChains(spec, networks, train or splits.train), networks[0]
 
 
 def eager_positions(lockstep, steps, chain=0):

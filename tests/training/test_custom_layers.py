@@ -10,12 +10,13 @@ import xarray
 from torch import nn
 
 from bnode import posterior
-from bnode.models.buffers import Buffers
-from bnode.posterior.export import Export, Selection
-from bnode.posterior.netcdf import as_netcdf
-from bnode.posterior.npz import as_npz
+from bnode.models.network.buffers import Buffers
+from bnode.posterior.export.export import Export
+from bnode.posterior.export.netcdf import as_netcdf
+from bnode.posterior.export.npz import as_npz
+from bnode.posterior.export.selection import Selection
 from bnode.service.downloads import skeleton
-from bnode.training.evaluation import evaluate
+from bnode.tasks.network.report import evaluate
 from tests.custom_layers import Projection, RunningCentre, batch_norm, spec_with
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import Job

@@ -4,14 +4,14 @@ import torch
 from scipy.stats import norm
 
 from bnode.data.arrays import Examples
-from bnode.posterior.diagnosing.tolerance import check_tolerance, with_solvers
-from bnode.posterior.diagnosing.tracing import choose_probes, trace
-from bnode.posterior.judging.evidence import Evidence
-from bnode.posterior.judging.verdict import judge
-from bnode.posterior.report.diagnostics import Diagnostics
-from bnode.posterior.scoring.chosen_draws import ChosenDraws
-from bnode.training import evaluation
-from bnode.training.evaluation import Circumstances
+from bnode.posterior.report.diagnostics.tolerance import check_tolerance, with_solvers
+from bnode.posterior.report.diagnostics.tracing import choose_probes, trace
+from bnode.posterior.report.findings.evidence import Evidence
+from bnode.posterior.report.findings.verdict import judge
+from bnode.posterior.report.schema.diagnostics import Diagnostics
+from bnode.posterior.report.scoring.chosen_draws import ChosenDraws
+from bnode.tasks.network import report as evaluation
+from bnode.tasks.network.report import ReportInputs
 from tests.devices import ON_EACH_DEVICE
 from tests.training.conjugate import NOISE, assessed, plane_job, store, white
 from tests.training.jobs import LOGITS, POOLED, Job, ode_model, small_spec
@@ -70,7 +70,7 @@ def test_solvers_are_changed_inside_other_blocks():
 
 def test_a_regression_is_less_sure_of_inputs_far_from_its_own(tmp_path):
     far = Examples(np.float32(20 + white(1, 30)[0, :, :2]), np.zeros(30))
-    scores = assessed(tmp_path, white(2, 10), Circumstances(unfamiliar=far)).scores
+    scores = assessed(tmp_path, white(2, 10), ReportInputs(out_of_distribution=far)).scores
     for split in scores.values():
         separation = split.out_of_distribution
         assert (separation.examples, separation.auroc) == (30, {"deviation": 1})

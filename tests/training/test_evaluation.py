@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import torch
 
-from bnode.models.network import Network
-from bnode.training import evaluation
-from bnode.training.evaluation import evaluate
+from bnode.models.network.network import Network
+from bnode.tasks.network import report as evaluation
+from bnode.tasks.network.report import evaluate
 from tests.training.jobs import LINEAR_MODEL, Job, small_spec
 
 

@@ -3,10 +3,10 @@ import threading
 import numpy as np
 import pytest
 
-from bnode.posterior.shards import Encoded
+from bnode.posterior.storage.shards import Encoded
 from bnode.posterior.stores import StoreError, local
-from bnode.training import outbox
 from bnode.training.failures import JobError
+from bnode.training.writing import writer as outbox
 from tests.training.jobs import Job, eager_positions, limit_slabs, new_chain, ode_model, small_spec
 
 write = Encoded.write

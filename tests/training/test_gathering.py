@@ -3,8 +3,8 @@ import sys
 import pytest
 import torch
 
-from bnode.solvers.fused.compiler import kernel_image
-from bnode.training.gathering import INPUT_TYPES, GatherProgram, gather
+from bnode.solvers.engines.fused.compiler import kernel_image
+from bnode.training.chains.gathering import INPUT_TYPES, GatherProgram, gather
 from tests.devices import ON_EACH_DEVICE
 from tests.solvers.fields import noise
 

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from bnode.training import loop, sampling
+from bnode.tasks.network import build as sampling
+from bnode.training import loop
 from tests.custom_layers import batch_norm, spec_with
 from tests.training.jobs import LINEAR_MODEL, UNSTABLE, UNSTABLE_SIZE, Job, limit_slabs, small_spec
 from tests.training.replaying import ReplayLauncher

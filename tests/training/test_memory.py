@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from bnode.training.leaks import LeakWatch
-from bnode.training.memory import OutOfMemoryError, explaining_memory, limited_memory
+from bnode.training.monitoring.leaks import LeakWatch
+from bnode.training.monitoring.memory import OutOfMemoryError, explaining_memory, limited_memory
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import LINEAR_MODEL, Job, small_spec
 

@@ -4,16 +4,18 @@ import torch
 
 from bnode.posterior import load
 from bnode.posterior.stores import LocalStore
-from bnode.solvers.fused import engine as fused
+from bnode.solvers.engines.fused import engine as fused
 from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
-from bnode.training import feed, launcher, sampling
+from bnode.tasks.network import build as sampling
+from bnode.tasks.network.report import evaluate
+from bnode.training.chains import feeds as feed
+from bnode.training.chains import launchers as launcher
+from bnode.training.chains.launchers import GraphLauncher
 from bnode.training.checkpoints import Resumption
-from bnode.training.evaluation import evaluate
 from bnode.training.failures import JobError
-from bnode.training.launcher import GraphLauncher
-from bnode.training.meter import CudaMeter
-from bnode.training.outbox import Outbox
-from bnode.training.quarantine import Quarantine
+from bnode.training.monitoring.meter import CudaMeter
+from bnode.training.writing.pending import PendingShards
+from bnode.training.writing.writer import DrawWriter
 from tests.training.jobs import (
     LINEAR_MODEL,
     LOGITS,
@@ -68,8 +70,8 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
     chain.begin_round(range(1, 2))
     graphed.launch()
     graphed.settle(chain.end_round()["loss"].size)
-    quarantine = Quarantine(LocalStore(tmp_path), manifest, lambda *_: None, Resumption())
-    outbox = Outbox(quarantine, manifest, chain.device)
+    quarantine = PendingShards(LocalStore(tmp_path), manifest, lambda *_: None, Resumption())
+    outbox = DrawWriter(quarantine, manifest, chain.device)
     meter = CudaMeter(graphed.hidden_bytes, lambda message: None)
 
     chain.begin_round(range(2, 10))

@@ -8,16 +8,16 @@ import torch
 from scipy.stats import norm
 
 from bnode.data.arrays import Examples
-from bnode.posterior.judging.baseline import worse_than_constant
-from bnode.posterior.judging.evidence import Evidence
-from bnode.posterior.judging.verdict import judge
-from bnode.posterior.report.diagnostics import Diagnostics
-from bnode.posterior.report.scores import ValueScores
-from bnode.posterior.scoring.classes import score_classes
-from bnode.posterior.scoring.forecasts import ClassForecast, ValueForecast
-from bnode.posterior.scoring.subsets import Subset
-from bnode.posterior.scoring.values import constant_figures, score_values
-from bnode.training.evaluation import evaluate
+from bnode.posterior.report.findings.baseline import worse_than_constant
+from bnode.posterior.report.findings.evidence import Evidence
+from bnode.posterior.report.findings.verdict import judge
+from bnode.posterior.report.schema.diagnostics import Diagnostics
+from bnode.posterior.report.schema.scores import ValueScores
+from bnode.posterior.report.scoring.classes import score_classes
+from bnode.posterior.report.scoring.forecasts import ClassForecast, ValueForecast
+from bnode.posterior.report.scoring.subsets import Subset
+from bnode.posterior.report.scoring.values import constant_figures, score_values
+from bnode.tasks.network.report import evaluate
 from tests.training.conjugate import assessed, plane_job, store, white
 from tests.training.jobs import LINEAR_MODEL, Job, small_spec
 

@@ -3,9 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from bnode.training import outbox, recovery
+from bnode.training import recovery
+from bnode.training.chains.graph import GraphChains
 from bnode.training.failures import JobError
-from bnode.training.lockstep import Lockstep
+from bnode.training.writing import writer as outbox
 from tests.training.jobs import LINEAR_MODEL, UNSTABLE, UNSTABLE_SIZE, Job, limit_slabs, small_spec
 
 
@@ -15,7 +16,7 @@ def poison(monkeypatch):
     monkeypatch.setattr(recovery, "SNAPSHOT_STEPS", 5)
 
     def arrange(step, *, halvings, chain=0, value=math.nan):
-        begin = Lockstep.__init__
+        begin = GraphChains.__init__
 
         def with_hook(lockstep, *arguments):
             begin(lockstep, *arguments)
@@ -27,7 +28,7 @@ def poison(monkeypatch):
 
             victim.network.layers[-1].bias.register_hook(spoil)
 
-        monkeypatch.setattr(Lockstep, "__init__", with_hook)
+        monkeypatch.setattr(GraphChains, "__init__", with_hook)
 
     return arrange
 

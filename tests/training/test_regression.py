@@ -7,7 +7,7 @@ from bnode.data.arrays import Examples, Loaded
 from bnode.data.splits import load_splits
 from bnode.posterior import load
 from bnode.spec.dataset import DatasetInfo
-from bnode.training.evaluation import evaluate
+from bnode.tasks.network.report import evaluate
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import Job, small_spec
 

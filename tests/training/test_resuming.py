@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from bnode.spec.extension import extend
-from bnode.training import checkpoints, interruption, recovery
+from bnode.training import checkpoints, recovery
+from bnode.training.chains import interruption
 from bnode.training.failures import JobError
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import (

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from bnode.training.environment import open_device
+from bnode.training.checks.environment import open_device
 from bnode.training.failures import JobError
 from tests.training.jobs import LINEAR_MODEL, Job, eager_positions, new_chain, ode_model, small_spec
 

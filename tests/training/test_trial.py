@@ -5,12 +5,12 @@ import torch
 from torch import nn
 
 from bnode.spec import CustomLayer
-from bnode.spec.layers import registry
+from bnode.spec.network.layers import registry
 from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
-from bnode.training import doctor
-from bnode.training.environment import open_device
+from bnode.tasks.network.trial import trial_step
+from bnode.training.checks import doctor
+from bnode.training.checks.environment import open_device
 from bnode.training.failures import JobError
-from bnode.training.trial import trial_step
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import BUILT_IN, LOGITS, POOLED, ode_model, small_spec
 

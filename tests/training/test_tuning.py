@@ -12,13 +12,14 @@ from torch import nn
 from benchmarks.posteriors import regressions
 from benchmarks.posteriors.fitting import Table, fit
 from benchmarks.posteriors.tables import RECOMMENDED, perceptron, read_table
-from bnode.spec.estimate import plan_gradients
 from bnode.spec.extension import extend
-from bnode.spec.resolve import merge
+from bnode.spec.network.estimate import plan_gradients
+from bnode.spec.network.resolve import merge
+from bnode.spec.network.tuning import Gradient, GradientPlan, TuningCalendar
 from bnode.spec.sampling import Sgld
 from bnode.spec.timeline import Timeline
-from bnode.spec.tuning import Gradient, GradientPlan, TuningCalendar
-from bnode.training import recovery, sampling
+from bnode.tasks.network import build as sampling
+from bnode.training import recovery
 from tests.custom_layers import RunningCentre, spec_with
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import LOGITS, POOLED, Job, ode_model, small_spec

@@ -4,13 +4,13 @@ from scipy.signal import lfilter
 from scipy.special import softmax
 
 from bnode.data.arrays import Examples
-from bnode.posterior.judging.evidence import Evidence
-from bnode.posterior.judging.verdict import judge
-from bnode.posterior.report.diagnostics import Diagnostics, Divergence
-from bnode.posterior.scoring.classes import score_classes
-from bnode.posterior.scoring.forecasts import ClassForecast
-from bnode.posterior.scoring.subsets import Subset
-from bnode.training.evaluation import Circumstances
+from bnode.posterior.report.findings.evidence import Evidence
+from bnode.posterior.report.findings.verdict import judge
+from bnode.posterior.report.schema.diagnostics import Diagnostics, Divergence
+from bnode.posterior.report.scoring.classes import score_classes
+from bnode.posterior.report.scoring.forecasts import ClassForecast
+from bnode.posterior.report.scoring.subsets import Subset
+from bnode.tasks.network.report import ReportInputs
 from tests.training.conjugate import assessed, white
 from tests.training.jobs import LINEAR_MODEL, LOGITS, POOLED, small_spec
 
@@ -24,7 +24,7 @@ def codes(verdict):
 def heated(mean):
     """As noisy as the kinetic temperature of three weights is."""
     readings = mean * np.random.default_rng(0).chisquare(3, size=(4, 256)) / 3
-    return Circumstances(kinetic_temperatures=readings)
+    return ReportInputs(kinetic_temperatures=readings)
 
 
 @pytest.mark.parametrize(("chains", "draws"), [(2, 100), (4, 1000), (16, 16)])
@@ -55,7 +55,7 @@ RUNS = {
     "running": (white(), {"final": False}, "inconclusive", "provisional"),
     "diverged": (
         white(),
-        {"circumstances": Circumstances(divergences=[DIVERGENCE])},
+        {"circumstances": ReportInputs(divergences=[DIVERGENCE])},
         CAVEATS,
         "divergences",
     ),

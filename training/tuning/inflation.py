@@ -6,17 +6,17 @@ from collections.abc import Callable
 import numpy as np
 
 from bnode.data.arrays import Examples
-from bnode.posterior.diagnosing.limits import MIN_BULK_ESS
-from bnode.samplers.heating import inflation
+from bnode.posterior.report.diagnostics.limits import MIN_BULK_ESS
+from bnode.samplers.adaptation.heating import inflation
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
-from bnode.training.chain import Chain
-from bnode.training.dynamics import Dynamics
-from bnode.training.interruption import BrokenOffError
-from bnode.training.lockstep import Lockstep
+from bnode.training.chains.graph import GraphChains
+from bnode.training.chains.graph_chain import Chain
+from bnode.training.chains.interruption import BrokenOffError
+from bnode.training.chains.streams import on_work_stream
 from bnode.training.randomness import survey_generator
-from bnode.training.streams import on_work_stream
 from bnode.training.tuning.probe import Probe
+from bnode.training.tuning.sampler_setup import Dynamics
 from bnode.training.tuning.survey import Survey
 
 # The noise is measured on a batch for every so many steps, so that a short run stays short.
@@ -25,7 +25,7 @@ SAMPLED_DRAWS = 256
 
 
 def measure_widenings(
-    spec: JobSpec, lockstep: Lockstep, train: Examples, should_stop: Callable[[], bool]
+    spec: JobSpec, lockstep: GraphChains, train: Examples, should_stop: Callable[[], bool]
 ) -> list[float | None] | None:
     """For each chain, its draws' deviation over the posterior's, where that ratio is largest.
 

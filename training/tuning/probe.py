@@ -8,12 +8,12 @@ import torch
 from torch import Generator, Tensor
 
 from bnode.data.arrays import Examples, Indices
-from bnode.models.buffers import Buffers
-from bnode.models.fused.network import FusedNetwork
-from bnode.models.network import Network
+from bnode.models.network.buffers import Buffers
+from bnode.models.network.fused.network import FusedNetwork
+from bnode.models.network.network import Network
 from bnode.samplers import FlatWeights
 from bnode.spec.dataset import Augmentation
-from bnode.training.augmentation import augment
+from bnode.training.chains.augmentation import augment
 
 
 class Probe:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from bnode.data.arrays import Indices
-from bnode.samplers.heating import Direction
-from bnode.spec.tuning import Gradient, GradientPlan
+from bnode.samplers.adaptation.heating import Direction
+from bnode.spec.network.tuning import Gradient, GradientPlan
 from bnode.training.tuning.probe import Probe
 
 CURVATURE_EXAMPLES = 256

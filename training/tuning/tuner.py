@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bnode.samplers.heating import tuned_step_size
+from bnode.samplers.adaptation.heating import tuned_step_size
 from bnode.spec.job import JobSpec
+from bnode.spec.network.tuning import Gradient, TuningCalendar
 from bnode.spec.sampling import Psgld
-from bnode.spec.tuning import Gradient, TuningCalendar
-from bnode.training.dynamics import Dynamics
 from bnode.training.randomness import survey_generator
 from bnode.training.tuning.probe import Probe
+from bnode.training.tuning.sampler_setup import Dynamics
 from bnode.training.tuning.scales import descent_scales, rmsprop_scales, tensor_scales
 from bnode.training.tuning.survey import Survey
 

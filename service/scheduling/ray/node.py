@@ -4,8 +4,8 @@ import os
 import sys
 from importlib import metadata
 
-from bnode.service import worker
 from bnode.service.settings import Settings
+from bnode.service.worker import process as worker
 
 
 def main(job_id: str, attempt: str) -> None:

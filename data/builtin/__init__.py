@@ -1,0 +1,1 @@
+"""The data sets that a job can name without uploading them."""

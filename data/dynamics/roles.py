@@ -1,0 +1,148 @@
+"""Which of a table's columns hold the times, the series, the observations and the inputs."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from bnode.data.dynamics.dosing import DosingRecord
+from bnode.data.dynamics.groups import mind_groups
+from bnode.data.dynamics.table import MAX_CELLS, Floats, SeriesTable, no_such
+from bnode.data.uploads.description import Column
+from bnode.data.uploads.grouping import TIME_NAME
+from bnode.spec.dynamics.dataset import SeriesData, name_for, named_after
+from bnode.spec.section import FieldError
+
+UNNAMED = re.compile(r"column_\d+")
+
+
+def assign_roles(
+    table: SeriesTable,
+    data: SeriesData,
+    states: Sequence[str],
+    record: DosingRecord,
+    notes: list[str],
+) -> tuple[SeriesData, dict[str, Floats]]:
+    """The roles in full, and the cells of all that can be observed or be an input.
+
+    In a long table, each variable becomes a column that is empty in the other variables' rows.
+    """
+    time = table.column(data.time or _default_time(table).name, "data.time")
+    if time.type not in ("number", "date"):
+        message = f"Column {time.name!r} holds neither numbers nor dates: name another, or mend it."
+        raise FieldError("data.time", message)
+    if data.time_unit and time.type != "date":
+        raise FieldError("data.time_unit", f"This is for dates, and {time.name!r} holds numbers.")
+    unit = (data.time_unit or "days") if time.type == "date" else None
+    data = data.model_copy(update={"time": time.name, "time_unit": unit})
+    _check_distinct(table, data)
+    left = [c for c in table.columns.values() if c.name not in (data.time, data.series)]
+    measured = {c.name: table.cells[c.name] for c in left if c.type in ("number", "boolean")}
+    inputs = {each.column for each in data.inputs.values()}
+    taken = inputs.union(record.columns.values())
+    usual = [name for name in measured if name not in taken and _is_usual(table, name)]
+    if data.variable is not None:
+        data = data.model_copy(update={"value": _value_column(table, data, usual)})
+        variables = _spread(table, data, record, notes)
+        measured, usual = measured | variables, [name for name in variables if name not in inputs]
+    elif data.value is not None:
+        raise FieldError("data.value", "This is for a long table: set data.variable too.")
+    notes += mind_groups(table.take(~record.without_value), data)
+    observe = data.observe or _default_observed(states, measured, usual, notes)
+    for name, column in observe.items():
+        _check_measured(table, measured, column, f"data.observe.{name}")
+    for name, each in data.inputs.items():
+        _check_measured(table, measured, each.column, f"data.inputs.{name}")
+    return data.model_copy(update={"observe": observe}), measured
+
+
+def _default_time(table: SeriesTable) -> Column:
+    dates = [column for column in table.columns.values() if column.type == "date"]
+    found = dates or [c for c in table.columns.values() if TIME_NAME.fullmatch(c.name)]
+    if len(found) != 1:
+        listed = ", ".join(
+            repr(column.name) for column in [*(found or table.columns.values())][:30]
+        )
+        raise FieldError("data.time", f"Say which column holds the times: one of {listed}.")
+    return found[0]
+
+
+def _check_distinct(table: SeriesTable, data: SeriesData) -> None:
+    roles: dict[str, str] = {}
+    for role in ("time", "series", "variable", "value"):
+        if (name := getattr(data, role)) is not None:
+            table.column(name, f"data.{role}")
+            if roles.setdefault(name, role) != role:
+                raise FieldError(f"data.{role}", f"{name!r} is data.{roles[name]}: name another.")
+
+
+def _is_usual(table: SeriesTable, name: str) -> bool:
+    """Whether it looks like a measurement: not empty, and not row names, which R leaves unnamed."""
+    unnamed = UNNAMED.fullmatch(name) and not all(map(UNNAMED.fullmatch, table.columns))
+    empty = np.isnan(table.cells[name]).all() and not table.columns[name].problem
+    return not (unnamed or table.columns[name].identifies or empty)
+
+
+def _value_column(table: SeriesTable, data: SeriesData, usual: Sequence[str]) -> str:
+    found = [data.value] if data.value else [name for name in usual if name != data.variable]
+    if len(found) != 1 or table.column(found[0], "data.value").type != "number":
+        raise FieldError("data.value", "Name the column of numbers that holds the measurements.")
+    return found[0]
+
+
+def _spread(
+    table: SeriesTable, data: SeriesData, record: DosingRecord, notes: list[str]
+) -> dict[str, Floats]:
+    column, values = table.columns[str(data.variable)], table.cells[str(data.value)]
+    names, rows = table.labels(column, "data.variable")
+    if (~np.isnan(values[(rows < 0) & ~record.without_value])).any():
+        message = f"Column {column.name!r} has no value in {column.first_missing}: fill it in."
+        raise FieldError("data.variable", message)
+    if len(names) * len(rows) > MAX_CELLS:
+        message = f"Column {column.name!r} names {len(names):,} variables: upload fewer of them."
+        raise FieldError("data.variable", message)
+    counts = np.bincount(rows[rows >= 0])
+    if lone := [f"{name!r:.60}" for name, count in zip(names, counts, strict=True) if count == 1]:
+        notes.append(f"In {column.name!r}, {', '.join(lone[:10])} stands once: check its spelling.")
+    return {name: np.where(rows == place, values, np.nan) for place, name in enumerate(names)}
+
+
+def _default_observed(
+    states: Sequence[str], measured: dict[str, Floats], usual: list[str], notes: list[str]
+) -> dict[str, str]:
+    if states:
+        folded = {name_for(column).casefold(): column for column in measured}
+        found = {s: s if s in measured else folded.get(s.casefold()) for s in states}
+        observe = {state: column for state, column in found.items() if column}
+        # States such as s and S may differ in case alone, and one column is not both.
+        observe = {
+            s: column for s, column in observe.items() if s == column or column not in states
+        }
+    else:
+        try:
+            observe = named_after(usual)
+        except FieldError as error:
+            raise error.under("data.observe") from None
+    if not observe:
+        listed = ", ".join(map(repr, list(measured)[:30])) or "none"
+        message = (
+            f"Say which column observes which state, as in {{x: COLUMN}}. There are: {listed}."
+        )
+        raise FieldError("data.observe", message)
+    if unused := [repr(column) for column in usual if column not in observe.values()]:
+        notes.append(
+            f"No state is named after {', '.join(unused[:30])}, which is left out. Set "
+            "data.observe to choose the columns yourself."
+        )
+    return observe
+
+
+def _check_measured(table: SeriesTable, measured: dict[str, Floats], name: str, key: str) -> None:
+    if name in table.columns:
+        table.columns[name].check_readable(key)
+    if name in table.columns and name not in measured:
+        raise FieldError(key, f"Column {name!r} has another role, or no numbers: name another.")
+    if name not in measured:
+        raise no_such("column", name, list(measured), key)
+    if np.isnan(measured[name]).all():
+        raise FieldError(key, f"Column {name!r} is empty: name another.")

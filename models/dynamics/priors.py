@@ -1,0 +1,136 @@
+"""Priors as a sampler meets them: over a position whose every coordinate is unbounded.
+
+With no bound, a value is loc + scale × u. With one, it lies exp(u) from it; with two, at the share
+sigmoid(u) between them. Densities include the Jacobian, and leave out constants.
+"""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum, auto
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special, stats
+
+from bnode.models.dynamics.layout import Layout
+from bnode.solvers.compiling import inner, kernel
+from bnode.solvers.dynamics.functions import sigmoid, softplus
+from bnode.solvers.dynamics.program import Floats
+from bnode.spec.dynamics.priors import Cauchy, Gamma, LogNormal, Normal, Prior, StudentT
+
+
+class Family(IntEnum):
+    NORMAL = auto()
+    LOGNORMAL = auto()
+    STUDENT_T = auto()
+    GAMMA = auto()
+    UNIFORM = auto()
+
+
+DISTRIBUTIONS: dict[Family, Callable[[float, float, float], Any]] = {
+    Family.NORMAL: lambda loc, scale, _: stats.norm(loc, scale),
+    Family.LOGNORMAL: lambda loc, scale, _: stats.lognorm(scale, scale=math.exp(loc)),
+    Family.STUDENT_T: lambda loc, scale, degrees: stats.t(degrees, loc, scale),
+    Family.GAMMA: lambda _, scale, shape: stats.gamma(shape, scale=scale),
+    Family.UNIFORM: lambda loc, scale, _: stats.uniform(loc, scale),
+}
+PRIOR = np.dtype(
+    [("family", np.int64)]
+    + [(name, np.float64) for name in ("loc", "scale", "shape", "lower", "upper")]
+)
+
+
+def tabulate_priors(layout: Layout) -> NDArray[np.void]:
+    """One record for each coordinate."""
+    table = np.zeros(layout.size, PRIOR)
+    for prior, places in layout.priors:
+        table[places.ravel()] = (*_describe(prior), *prior.support)
+    return table
+
+
+def quantiles(prior: Prior, shares: Floats) -> Floats:
+    """Of the truncated prior. Its typical value, where the bounds leave too little to tell."""
+    (family, loc, scale, shape), (low, high) = _describe(prior), prior.support
+    distribution = DISTRIBUTIONS[family](loc, scale, shape)
+    least, most = distribution.cdf([low, high])
+    values = distribution.ppf(least + shares * (most - least))
+    return np.where((low < values) & (values < high), values, prior.typical)
+
+
+def _describe(prior: Prior) -> tuple[Family, float, float, float]:
+    match prior:
+        case Normal(loc=loc, scale=scale):
+            return Family.NORMAL, loc, scale, 0
+        case LogNormal(loc=loc, scale=scale):
+            return Family.LOGNORMAL, loc, scale, 0
+        case Cauchy(loc=loc, scale=scale):
+            return Family.STUDENT_T, loc, scale, 1
+        case StudentT(loc=loc, scale=scale, degrees_of_freedom=degrees):
+            return Family.STUDENT_T, loc, scale, degrees
+        case Gamma(shape=shape, rate=rate):
+            return Family.GAMMA, 0, 1 / rate, shape
+    return Family.UNIFORM, prior.lower, prior.upper - prior.lower, 0
+
+
+def unconstrain(priors: NDArray[np.void], values: Floats) -> Floats:
+    lower, upper = priors["lower"], priors["upper"]
+    with np.errstate(all="ignore"):
+        position: Floats = np.select(
+            [np.isfinite(upper - lower), np.isfinite(lower), np.isfinite(upper)],
+            [
+                special.logit((values - lower) / (upper - lower)),
+                np.log(values - lower),
+                np.log(upper - values),
+            ],
+            (values - priors["loc"]) / priors["scale"],
+        )
+    return position
+
+
+@kernel
+def constrain(
+    priors: NDArray[np.void], position: Floats, values: Floats, slopes: Floats, gradient: Floats
+) -> float:
+    """Writes the values, their slopes, and the gradient of the log prior, which it returns."""
+    total = 0.0
+    for i in range(len(priors)):
+        prior, u = priors[i], position[i]
+        lower, upper = prior["lower"], prior["upper"]
+        if lower == -math.inf and upper == math.inf:
+            value, slope = prior["loc"] + prior["scale"] * u, prior["scale"]
+            log_jacobian = to_jacobian = 0.0
+        elif lower == -math.inf or upper == math.inf:
+            slope = math.exp(u) if upper == math.inf else -math.exp(u)
+            value, log_jacobian, to_jacobian = (
+                (lower if upper == math.inf else upper) + slope,
+                u,
+                1.0,
+            )
+        else:
+            share = sigmoid(u)
+            value, slope = lower + (upper - lower) * share, (upper - lower) * share * (1 - share)
+            log_jacobian, to_jacobian = -softplus(u) - softplus(-u), 1 - 2 * share
+        log_density, to_value = _log_density(prior, value)
+        values[i], slopes[i], gradient[i] = value, slope, to_value * slope + to_jacobian
+        total += log_density + log_jacobian
+    return total
+
+
+@inner
+def _log_density(prior: np.void, value: float) -> tuple[float, float]:
+    """And its derivative."""
+    family, scale, shape = prior["family"], prior["scale"], prior["shape"]
+    z = (value - prior["loc"]) / scale
+    if family == Family.NORMAL:
+        return -z * z / 2, -z / scale
+    if family == Family.LOGNORMAL:
+        z = (math.log(value) - prior["loc"]) / scale
+        return -z * z / 2 - math.log(value), -(z / scale + 1) / value
+    if family == Family.STUDENT_T:
+        return -(shape + 1) / 2 * math.log1p(z * z / shape), -(shape + 1) * z / (
+            shape + z * z
+        ) / scale
+    if family == Family.GAMMA:
+        return (shape - 1) * math.log(value) - z, (shape - 1) / value - 1 / scale
+    return 0.0, 0.0

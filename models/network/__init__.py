@@ -1,0 +1,1 @@
+"""Neural networks with ODE blocks: their layers, prior and likelihood."""

@@ -1,0 +1,113 @@
+"""A network with some of its layers run together."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from functools import partial
+
+import torch
+from torch import Generator, Tensor, nn
+
+from bnode.models.network.fused.classifier import ClassifierProgram
+from bnode.models.network.fused.conv_pool import ConvPool
+from bnode.models.network.fused.gpu_conv_pool import ConvPoolProgram
+from bnode.models.network.layers.ode import OdeBlock
+from bnode.models.network.layers.simple import Conv
+from bnode.models.network.likelihoods import Categorical
+from bnode.models.network.network import Network
+from bnode.solvers.dense import Dense
+from bnode.solvers.engines.cpu.coverage import LEAKS, covers
+from bnode.solvers.engines.fused.driver import device_unsupported_reason, max_shared_bytes
+from bnode.solvers.engines.fused.engine import solve_onward, start_solve
+from bnode.solvers.engines.fused.sideline import SideStream
+from bnode.spec.dataset import Scaling, Shape
+from bnode.spec.network import layers as spec
+
+Stage = Callable[[Tensor], Tensor]
+
+
+class FusedNetwork:
+    """Gives what `network` gives, from its present weights, on the device that it is on now.
+
+    It skips the layers' hooks and has no second derivative, so users are handed the plain one.
+    """
+
+    def __init__(self, network: Network, statuses: list[Tensor] | None = None) -> None:
+        """Given `statuses`, fused solves add theirs to it, and neither wait nor raise."""
+        self._network, self.device, self._statuses = network, network.gain.device, statuses
+        self.sideline = SideStream(self.device)
+        """Open it around a backward pass to let the weights' gradients run beside the rest."""
+        self.stages: dict[int, Stage] = {}
+        """By the number of their first layer."""
+        layers, index = list(network.layers), 0
+        while index < len(layers):
+            pair = self._pair(layers[index : index + 2], network.shapes[index])
+            self.stages[index] = pair or self._single(layers[index])
+            index += 2 if pair else 1
+        self._head_loss = self._fuse_head(layers[-1])
+
+    def outputs(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
+        return self._through(self.stages.values(), inputs, generator)
+
+    def mean_loss(self, inputs: Tensor, labels: Tensor, generator: Generator | None) -> Tensor:
+        if self._head_loss is None:
+            return self._network.likelihood.mean_loss(self.outputs(inputs, generator), labels)
+        *body, _ = self.stages.values()
+        return self._head_loss(self._through(body, inputs, generator), labels)
+
+    def _through(
+        self, stages: Iterable[Stage], inputs: Tensor, generator: Generator | None
+    ) -> Tensor:
+        values = self._network.prepare(inputs, generator)
+        for stage in stages:
+            values = stage(values)
+        return values
+
+    def _pair(self, layers: list[nn.Module], shape: Shape) -> Stage | None:
+        match layers:
+            case [Conv() as conv, nn.MaxPool2d() as pool]:
+                sizes = ConvPool.of(conv, pool, shape)
+                return self._conv_pool(sizes, conv) if sizes else None
+        return None
+
+    def _conv_pool(self, sizes: ConvPool, conv: Conv) -> Stage | None:
+        if self.device.type == "cpu" and conv.activation in LEAKS:
+            from bnode.models.network.fused import cpu_conv_pool
+
+            return partial(cpu_conv_pool.apply, sizes, conv)
+        program = ConvPoolProgram(**asdict(sizes), activation=conv.activation)
+        if device_unsupported_reason(self.device) or program.shared_bytes > max_shared_bytes(
+            self.device
+        ):
+            return None
+        return partial(program.apply, conv, self.sideline)
+
+    def _single(self, layer: nn.Module) -> Stage:
+        if isinstance(layer, OdeBlock) and layer.can_be_fused():
+            if self._statuses is not None:
+                return partial(layer, shortcut=partial(start_solve, statuses=self._statuses))
+            return partial(layer, shortcut=partial(solve_onward, aside=self.sideline))
+        on_cpu = self.device.type == "cpu"
+        if isinstance(layer, OdeBlock) and on_cpu and covers(layer.field, layer.options):
+            from bnode.solvers.engines.cpu import engine
+
+            return partial(layer, shortcut=engine.solve_onward)
+        return layer
+
+    def _fuse_head(self, head: nn.Module) -> Callable[[Tensor, Tensor], Tensor] | None:
+        softmax = type(self._network.likelihood) is Categorical
+        if type(head) is not Dense or not softmax or device_unsupported_reason(self.device):
+            return None
+        program = ClassifierProgram.of(head)
+        return partial(program.mean_loss, head) if program else None
+
+
+def load_cpu_kernels() -> None:
+    """Compiles them or reads them from the cache, which otherwise happens at their first use."""
+    layers = [
+        spec.Conv(type="conv", channels=1, kernel=1),
+        spec.Pool(type="max_pool", size=2),
+        spec.Flatten(type="flatten"),
+        spec.Ode(type="ode", field=[spec.Dense(type="dense", units=1)]),
+    ]
+    network = FusedNetwork(Network(layers, (1, 2, 2), Scaling.none(1)))
+    network.outputs(torch.ones(1, 1, 2, 2)).sum().backward()

@@ -1,0 +1,66 @@
+"""Layers that are a function of their input and their weights alone."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bnode.solvers.dense import ACTIVATIONS
+from bnode.spec.dataset import Shape
+from bnode.spec.network import layers as spec
+from bnode.spec.network.layers.images import pair
+
+
+class Conv(nn.Conv2d):
+    """A convolution and the activation that follows it."""
+
+    def __init__(self, layer: spec.Conv, shape: Shape) -> None:
+        window = pair(layer.kernel), pair(layer.stride), layer.margins, pair(layer.dilation)
+        super().__init__(shape[0], layer.channels, *window, layer.groups)
+        self.activation = layer.activation
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.is_cuda and self.bias is not None:
+            outputs = functional.conv2d(
+                images, self.weight, None, self.stride, self.padding, self.dilation, self.groups
+            )
+            # Expanded, its gradient is summed over the batch and then the pixels. Summing over both
+            # at once leaves most of a GPU idle, and takes longer than the convolution.
+            outputs += self.bias[:, None, None].expand(outputs.shape[1:])
+        else:
+            outputs = super().forward(images)
+        return ACTIVATIONS[self.activation](outputs)
+
+
+class Activation(nn.Module):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ACTIVATIONS[self.name](values)
+
+
+class GlobalMeanPool(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return images.mean(dim=(2, 3))
+
+
+class Augment(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, values: Tensor) -> Tensor:
+        return functional.pad(values, [0, 0] * (values.ndim - 2) + [0, self.size])
+
+
+class SliceNorm(nn.Module):
+    """`vector_norm` takes the subgradient 0 at zero, where √(Σx²) would give NaN."""
+
+    def __init__(self, layer: spec.SliceNorm, shape: Shape) -> None:
+        super().__init__()
+        self.order, self.dim, self.keep = layer.order, 1 + layer.axis % len(shape), len(shape) == 1
+
+    def forward(self, values: Tensor) -> Tensor:
+        norms: Tensor = torch.linalg.vector_norm(values, self.order, self.dim, self.keep)
+        return norms

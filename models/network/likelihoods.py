@@ -1,0 +1,70 @@
+"""How a network's outputs make labels more or less probable."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bnode.spec.dataset import Scaling
+from bnode.spec.network import model
+
+
+class Categorical(nn.Module):
+    """One logit for each class."""
+
+    def log_probabilities(self, outputs: Tensor) -> Tensor:
+        """Shaped [example, class]."""
+        return outputs.log_softmax(dim=1)
+
+    def mean_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The mean negative log likelihood of a batch."""
+        return functional.nll_loss(self.log_probabilities(outputs), labels)
+
+
+class Bernoulli(Categorical):
+    """One logit, for the second of two classes against the first."""
+
+    def log_probabilities(self, outputs: Tensor) -> Tensor:
+        return functional.logsigmoid(torch.cat([-outputs, outputs], dim=1))
+
+
+class Gaussian(nn.Module):
+    """Outputs are the means of the scaled targets. Each target has a noise of its own."""
+
+    mean: Tensor
+    deviation: Tensor
+    log_noise: Tensor
+    """The log of the noise's deviation, in units of `deviation`."""
+
+    def __init__(self, scaling: Scaling, noise: float | None) -> None:
+        super().__init__()
+        for name, values in scaling:
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float64), persistent=False)
+        if noise is None:
+            self.log_noise = nn.Parameter(torch.zeros(len(scaling.mean)))
+        else:
+            fixed = (noise / self.deviation).log().float()
+            self.register_buffer("log_noise", fixed, persistent=False)
+
+    def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The targets' means and the noise's deviations, in the user's units and in float64."""
+        return self.mean + self.deviation * outputs, self.deviation * self.log_noise.exp()
+
+    def log_density(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Of each example."""
+        means, noise = self.moments(outputs)
+        terms = ((labels - means) / noise).square() / 2 + noise.log() + math.log(2 * math.pi) / 2
+        return -terms.sum(dim=1)
+
+    def mean_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return -self.log_density(outputs, labels).mean().float()
+
+
+Likelihood = Categorical | Gaussian
+
+
+def build_likelihood(spec: model.Likelihood, target_scaling: Scaling | None) -> Likelihood:
+    if target_scaling is not None:
+        return Gaussian(target_scaling, spec.noise)
+    return Bernoulli() if spec.type == "bernoulli" else Categorical()

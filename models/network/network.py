@@ -1,0 +1,102 @@
+"""The whole network: raw inputs in, the likelihood's arguments out."""
+
+import re
+from collections.abc import Sequence
+from copy import deepcopy
+
+import torch
+from torch import Generator, Tensor, nn
+
+from bnode.models.network.layers import build_stack
+from bnode.models.network.layers.dropout import Dropout
+from bnode.models.network.layers.ode import OdeBlock
+from bnode.models.network.layers.simple import Conv
+from bnode.models.network.likelihoods import Categorical, Likelihood, build_likelihood
+from bnode.solvers.dense import Dense
+from bnode.spec.dataset import Scaling, Shape
+from bnode.spec.job import JobSpec
+from bnode.spec.network.layers import Layer, infer_shapes
+
+
+class Network(nn.Module):
+    """Its parameter names, such as `layers.7.field.0.weight`, are part of the stored formats."""
+
+    gain: Tensor
+    shift: Tensor
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        input_shape: Shape,
+        scaling: Scaling,
+        likelihood: Likelihood | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self._recipe, self._seed = (layers, input_shape, scaling), seed
+        # Modules draw their first weights from the global generator, which is the caller's.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.layers = build_stack(layers, input_shape)
+            self.layers.apply(_initialise)
+        self.shapes = infer_shapes(layers, input_shape, "layers")
+        """Of one example, as it enters each layer and as it leaves the last."""
+        self.likelihood = likelihood or Categorical()
+        per_channel = (-1, *[1] * (len(input_shape) - 1))
+        dtype = getattr(torch, scaling.float_type)
+        gain = 1 / torch.tensor(scaling.deviation, dtype=dtype).reshape(per_channel)
+        shift = -gain * torch.tensor(scaling.mean, dtype=dtype).reshape(per_channel)
+        self.register_buffer("gain", gain, persistent=False)
+        self.register_buffer("shift", shift, persistent=False)
+        self._dropouts = [module for module in self.modules() if isinstance(module, Dropout)]
+        for place, block in self.ode_blocks().items():
+            block.place = place
+
+    @classmethod
+    def of_job(
+        cls,
+        spec: JobSpec,
+        input_shape: Shape,
+        scaling: Scaling,
+        target_scaling: Scaling | None,
+        seed: int = 0,
+    ) -> "Network":
+        layers = spec.model.without_folded_activation(spec.likelihood)
+        likelihood = build_likelihood(spec.likelihood, target_scaling)
+        return cls(layers, input_shape, scaling, likelihood, seed)
+
+    def rebuilt(self) -> "Network":
+        """A network as this one began, on its device. Not every custom module can be copied."""
+        return Network(*self._recipe, deepcopy(self.likelihood), self._seed).to(self.gain.device)
+
+    def forward(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
+        """Dropout acts only if there is a generator."""
+        outputs: Tensor = self.layers(self.prepare(inputs, generator))
+        return outputs
+
+    def prepare(self, inputs: Tensor, generator: Generator | None) -> Tensor:
+        """Scales a batch for the first layer, and draws its dropout masks."""
+        values = torch.addcmul(self.shift, inputs, self.gain)
+        if values.dtype == torch.float64:  # Once centred, they lose nothing in the weights' type.
+            values = values.to(next(self.parameters(), self.gain).dtype)
+        for dropout in self._dropouts:
+            dropout.redraw(values, generator)
+        return values
+
+    def ode_blocks(self) -> dict[str, OdeBlock]:
+        return {
+            place_in_spec(name): module
+            for name, module in self.named_modules()
+            if isinstance(module, OdeBlock)
+        }
+
+
+def place_in_spec(module_name: str) -> str:
+    """`layers.7.field.0` is `model.layers[7].field[0]`."""
+    return "model." + re.sub(r"\.(\d+)", r"[\1]", module_name)
+
+
+def _initialise(module: nn.Module) -> None:
+    if isinstance(module, Conv | Dense) and module.bias is not None:
+        nn.init.xavier_uniform_(module.weight)
+        nn.init.zeros_(module.bias)

@@ -1,0 +1,1 @@
+"""Bayesian neural ODEs, as a service and as a library."""

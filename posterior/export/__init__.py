@@ -1,0 +1,1 @@
+"""A job's draws as one file to download."""

@@ -1,0 +1,1 @@
+"""A network's draws in use: from new inputs to probabilities and intervals."""

@@ -1,0 +1,1 @@
+"""The scores, summaries and findings that only a dynamics job has."""

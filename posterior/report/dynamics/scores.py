@@ -1,0 +1,86 @@
+"""Scores observations against the draws' paths."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bnode.data.dynamics.observations import Measurements, Observations
+from bnode.posterior.predict.dynamics.noise import expectation, log_density, simulate
+from bnode.posterior.predict.dynamics.paths import DrawnSystem
+from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.report.schema.dynamics import SeriesScores, StateScores
+from bnode.posterior.report.schema.scores import Interval
+from bnode.posterior.report.scoring.values import LEVELS, constant_figures
+from bnode.spec.dynamics.model import Noise
+
+HEADLINE_LEVEL = 0.9
+# An observation's figures: its squared error, the blind one, NLL, CRPS, and whether each interval
+# holds it.
+FIGURES = 4 + len(LEVELS)
+
+
+def score(
+    system: DrawnSystem, measurements: Measurements, seen: Observations, check: Callable[[], None]
+) -> SeriesScores:
+    names, fitted = list(system.spec.data.observe), measurements.fitted
+    blind = np.bincount(fitted.states, fitted.values) / np.bincount(fitted.states)
+    figures, draws, failed = np.empty((len(seen.times), FIGURES)), 0, 0
+    for place in np.unique(seen.series).tolist():
+        check()
+        rows = np.flatnonzero(seen.series == place)
+        paths = system.paths(place, measurements.courses[place], seen.times[rows])
+        draws, failed = len(paths.states[names[0]]), max(failed, len(paths.failures))
+        for column in np.unique(seen.states[rows]):
+            name, own = names[column], seen.states[rows] == column
+            predicted = (
+                system.spec.model.noises[name],
+                paths.states[name][:, own],
+                paths.noise[name],
+            )
+            figures[rows[own]] = _figures(*predicted, seen.values[rows[own]], blind[column])
+    states, blind_crps = {}, np.empty(len(figures))
+    for column in np.unique(seen.states):
+        known, own = fitted.values[fitted.states == column, None], seen.states == column
+        blind_crps[own] = constant_figures(known, seen.values[own, None]).crps
+        states[names[column]] = _summary(figures[own], blind_crps[own].mean())
+    pooled = dict(_summary(figures, blind_crps.mean()))
+    return SeriesScores(**pooled, draws=draws, failed_draws=failed, states=states)
+
+
+def crps(ordered: Floats, value: float) -> float:
+    """E|X − y| − E|X − X′| / 2, for X and X′ drawn from sorted samples."""
+    ranks = 2 * np.arange(len(ordered)) + 1 - len(ordered)
+    return float(np.abs(ordered - value).mean() - ranks @ ordered / len(ordered) ** 2)
+
+
+def _figures(noise: Noise, states: Floats, scales: Floats, seen: Floats, blind: float) -> Floats:
+    figures, solved = np.zeros((len(seen), FIGURES)), np.isfinite(states).sum(axis=0)
+    with np.errstate(all="ignore"):
+        figures[:, 0] = (np.nansum(expectation(noise, states, scales), axis=0) / solved - seen) ** 2
+        figures[:, 1] = (blind - seen) ** 2
+        figures[:, 2] = np.log(solved) - logsumexp(log_density(noise, states, scales, seen), axis=0)
+    tails = (1 - np.array(LEVELS)) / 2
+    for row, value, samples in zip(figures, seen, simulate(noise, states, scales), strict=True):
+        if len(samples):
+            inward = (tails * len(samples)).astype(int)
+            row[3] = crps(samples, value)
+            row[4:] = (samples[inward] <= value) & (value <= samples[-1 - inward])
+        else:
+            row[3] = math.nan
+    return figures
+
+
+def _summary(figures: Floats, blind_crps: float) -> StateScores:
+    squares, blind, nll, score, *covered = figures.mean(axis=0)
+    return StateScores(
+        examples=len(figures),
+        rmse=math.sqrt(squares),
+        blind_rmse=math.sqrt(blind),
+        nll=nll,
+        crps=score,
+        blind_crps=blind_crps,
+        coverage=covered[LEVELS.index(HEADLINE_LEVEL)],
+        intervals=[Interval(level=a, coverage=b) for a, b in zip(LEVELS, covered, strict=True)],
+    )

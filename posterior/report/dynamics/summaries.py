@@ -1,0 +1,86 @@
+"""What a report shows of the parameters, and of the series' paths."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bnode.data.dynamics.observations import Measurements
+from bnode.posterior.predict.dynamics.banding import Banding
+from bnode.posterior.predict.dynamics.paths import DrawnSystem
+from bnode.posterior.predict.predictions import DEFAULT_LEVEL, Floats
+from bnode.posterior.report.diagnostics.mixing import MIN_DRAWS, mixing_statistics
+from bnode.posterior.report.schema.dynamics import Fan, ParameterSummary, Trajectory
+from bnode.posterior.report.scoring.subsets import choose_rows
+from bnode.posterior.storage.manifest import SeriesManifest
+from bnode.posterior.storage.shards import Draw
+from bnode.spec.dynamics.clock import Clock
+from bnode.spec.dynamics.defaults import round_off
+
+MAX_PARAMETERS, BINS = 200, 30
+QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
+# A chart goes this share of its series' time span past the last observation.
+FORECAST_SHARE = 0.15
+CHART_TIMES, CHART_DRAWS, CHART_OBSERVATIONS, CHART_STATES = 160, 12, 400, 12
+
+
+def summarise_parameters(
+    names: Sequence[str], manifest: SeriesManifest, draws: Iterator[Draw]
+) -> dict[str, ParameterSummary]:
+    """`draws` come chain after chain. If there are too many parameters, scalars go first."""
+    names = sorted(names, key=manifest.parameters.__getitem__)
+    labels = [
+        f"{name}[{course.name}]" if manifest.parameters[name] else name
+        for name in names
+        for course in manifest.series[: math.prod(manifest.parameters[name])]
+    ][:MAX_PARAMETERS]
+    if not labels:
+        return {}
+    rows = [np.concatenate([d[name] for name in names], axis=None)[: len(labels)] for d in draws]
+    values = np.array(rows, np.float64).T.reshape(len(labels), manifest.chains, -1)
+    statistics, moving = np.full((3, len(labels)), np.nan), np.ptp(values, axis=2).all(axis=1)
+    if values.shape[2] >= MIN_DRAWS and moving.any():
+        statistics[:, moving] = mixing_statistics(values[moving])
+    return dict(zip(labels, map(_summary, values, statistics.T), strict=True))
+
+
+def _summary(values: Floats, statistics: Floats) -> ParameterSummary:
+    least, q05, q50, q95, most = np.quantile(values, [0.005, 0.05, 0.5, 0.95, 0.995])
+    counts, edges = np.histogram(values, BINS, (least, most))
+    rhat, bulk, tail = (x if math.isfinite(x) else None for x in statistics)
+    return ParameterSummary(
+        mean=values.mean(),
+        sd=values.std(ddof=values.size > 1),
+        **{"q05": q05, "q50": q50, "q95": q95, "rhat": rhat, "ess_bulk": bulk, "ess_tail": tail},
+        edges=edges.tolist(),
+        density=(counts / (values.size * np.diff(edges))).tolist(),
+    )
+
+
+def chart(system: DrawnSystem, measurements: Measurements, place: int) -> Trajectory:
+    course, clock = measurements.courses[place], Clock(system.spec.data.time_unit)
+    times = np.linspace(0, (1 + FORECAST_SHARE) * (course.end - course.start), CHART_TIMES)
+    paths, banding = system.paths(place, course, times), Banding(DEFAULT_LEVEL, QUANTILES)
+    bands, seen = banding.of_observations(system.spec, paths), measurements.observations
+    columns, fans = {name: c for c, name in enumerate(system.spec.data.observe)}, {}
+    for name, values in list(paths.states.items())[:CHART_STATES]:
+        rows = np.flatnonzero((seen.series == place) & (seen.states == columns.get(name)))
+        rows = rows[choose_rows(len(rows), CHART_OBSERVATIONS)]
+        fans[name] = Fan(
+            state=_short(banding.of_draws(paths.with_escapes(name)).quantiles),
+            observation=_short(bands[name].quantiles) if name in bands else None,
+            draws=_short(values[:: math.ceil(len(values) / CHART_DRAWS)]),
+            observed_times=[clock.write(course.start + time) for time in seen.times[rows]],
+            observed_values=seen.values[rows].tolist(),
+            held_out=measurements.held_out[rows].tolist(),
+        )
+    written = [clock.write(course.start + time) for time in times]
+    return Trajectory(series=course.name, times=written, quantiles=QUANTILES, states=fans)
+
+
+def _short(rows: Floats | None) -> list[list[float | None]]:
+    """With the digits that a chart can show, as the report is stored in the job's row."""
+    assert rows is not None
+    finite = rows[np.isfinite(rows)]
+    spread = float(np.ptp(finite)) if finite.size else 0.0
+    return [[round_off(x, spread) if math.isfinite(x) else None for x in r] for r in rows.tolist()]

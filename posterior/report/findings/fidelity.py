@@ -1,0 +1,139 @@
+"""Findings on whether the chains aim at the model's posterior, and simulate it faithfully."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from bnode.posterior.report.findings.evidence import Evidence
+from bnode.posterior.report.schema.diagnostics import KineticTemperature, ToleranceCheck
+from bnode.posterior.report.schema.verdict import Finding, Status
+from bnode.spec.network.layers import Dropout
+from bnode.spec.sampling import Optimiser, Sampler, SgldLegacy
+
+# As shares of the target, beyond three standard errors.
+TEMPERATURE_SLACK, GRAVE_TEMPERATURE_ERROR = 0.1, 0.5
+# As multiples of the posterior's deviation. A tuned step aims at 1.05.
+MAX_WIDENING, GRAVE_WIDENING = 1.12, 1.25
+MAX_MEAN_CHANGE, MAX_CHANGE = 0.01, 0.2
+
+
+def fidelity_findings(evidence: Evidence) -> Iterator[Finding]:
+    yield from sampler_findings(evidence.spec.sampler)
+    yield from _likelihood(evidence)
+    if temperature := evidence.diagnostics.kinetic_temperature:
+        yield from temperature_findings(temperature)
+    if widenings := evidence.diagnostics.widenings:
+        yield from inflation_findings(widenings, evidence.spec.sampler.is_tuned)
+    if tolerance := evidence.diagnostics.tolerance:
+        yield from _tolerance(tolerance)
+    if divergences := evidence.divergences:
+        times = "once" if len(divergences) == 1 else f"{len(divergences)} times"
+        yield Finding(
+            code="divergences",
+            status=Status.CONVERGED_WITH_CAVEATS,
+            message=f"The job diverged {times}, last at step {divergences[-1].step}, and went on "
+            "with a smaller step size. Draws from before then may be biased by the larger one.",
+            advice=f"{evidence.spec.sampler.steadying_advice}, so that the run needs no restart.",
+        )
+
+
+def sampler_findings(sampler: Sampler) -> Iterator[Finding]:
+    if isinstance(sampler, SgldLegacy):
+        yield Finding(
+            code="sgld_legacy",
+            status=Status.NOT_A_POSTERIOR,
+            message="sgld_legacy has the wrong noise and no prior, so it samples no posterior.",
+            advice="Set sampler.type to sgld.",
+        )
+    elif sampler.temperature == 0:
+        optimiser = isinstance(sampler, Optimiser)
+        yield Finding(
+            code="point_estimate",
+            status=Status.NOT_A_POSTERIOR,
+            message=f"{sampler.type if optimiser else 'A sampler at temperature 0'} seeks a point "
+            "estimate, which says nothing of the uncertainty about the weights.",
+            advice="Set sampler.type to sgld." if optimiser else "Set sampler.temperature to 1.",
+        )
+    elif sampler.temperature != 1:
+        yield Finding(
+            code="temperature",
+            status=Status.CONVERGED_WITH_CAVEATS,
+            message=f"The temperature is {sampler.temperature:g}, so the draws' spread is "
+            f"{'narrower' if sampler.temperature < 1 else 'wider'} than the Bayesian one.",
+            advice="For the Bayesian posterior, set sampler.temperature to 1.",
+        )
+    if sampler.temperature and sampler.explores_quietly:
+        yield Finding(
+            code="quiet_exploration",
+            status=Status.CONVERGED_WITH_CAVEATS,
+            message="No noise is added while exploring, so each cycle's draws are closer together "
+            "than the temperature implies.",
+            advice="For draws at the full temperature, set sampler.step_size.quiet to false.",
+        )
+
+
+def _likelihood(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.spec.data.augment.enabled:
+        yield Finding(
+            code="augmentation",
+            status=Status.CONVERGED_WITH_CAVEATS,
+            message="The images are augmented, so the target is not the exact posterior.",
+            advice="For the exact posterior, remove data.augment.",
+        )
+    placed = evidence.spec.model.trace(evidence.input_shape)
+    if places := [p.place for p in placed if isinstance(p.layer, Dropout) and p.layer.rate]:
+        yield Finding(
+            code="dropout",
+            status=Status.CONVERGED_WITH_CAVEATS,
+            message="Dropout is on while sampling, so the target is not the exact posterior.",
+            advice=f"For the exact posterior, remove {', '.join(places)}.",
+        )
+
+
+def inflation_findings(widenings: Sequence[float | None], tuned: bool) -> Iterator[Finding]:
+    """`widenings` are those of `Diagnostics`. The chains' draws are pooled, and so are these."""
+    pooled = math.sqrt(fmean((widening or math.inf) ** 2 for widening in widenings))
+    if pooled <= MAX_WIDENING:
+        return
+    message = "The step size is too large to be stable where the posterior is narrowest."
+    if pooled < math.inf:
+        message = (
+            f"The step size and the noise of the batches make the draws about {pooled:.3g} times "
+            "as wide as the posterior, in the direction that they inflate most."
+        )
+    yield Finding(
+        code="inflation",
+        status=Status.NOT_CONVERGED if pooled > GRAVE_WIDENING else Status.CONVERGED_WITH_CAVEATS,
+        message=message,
+        advice="The posterior got narrower after the step size was tuned: raise run.burn_in."
+        if tuned
+        else "Leave sampler.step_size out, so that it is tuned, or lower it.",
+    )
+
+
+def temperature_findings(measured: KineticTemperature) -> Iterator[Finding]:
+    target, chains = measured.target, zip(measured.means, measured.standard_errors, strict=True)
+    excess, mean = max((abs(mean - target) - 3 * error, mean) for mean, error in chains)
+    if target and excess > TEMPERATURE_SLACK * target:
+        grave = excess > GRAVE_TEMPERATURE_ERROR * target
+        yield Finding(
+            code="kinetic_temperature",
+            status=Status.NOT_CONVERGED if grave else Status.CONVERGED_WITH_CAVEATS,
+            message=f"A chain's kinetic temperature is {mean:.3g}, where it should be {target:g}: "
+            f"it runs too {'hot' if mean > target else 'cold'}.",
+            advice="Lower sampler.step_size, or raise data.batch_size, whose noise heats a chain."
+            if mean > target
+            else "Raise run.burn_in, so that the momentum can warm up, or lower sampler.step_size.",
+        )
+
+
+def _tolerance(check: ToleranceCheck) -> Iterator[Finding]:
+    if not (check.mean_change <= MAX_MEAN_CHANGE and check.max_change <= MAX_CHANGE):
+        yield Finding(
+            code="tolerance",
+            status=Status.CONVERGED_WITH_CAVEATS,
+            message="Solving the ODEs more exactly moves predicted probabilities by "
+            f"{check.mean_change:.2g} on average and {check.max_change:.2g} at most: the network "
+            "leans on its solver's errors.",
+            advice="In each ode layer, lower solver.rtol and solver.atol, or solver.step_size.",
+        )

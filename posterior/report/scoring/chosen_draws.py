@@ -1,0 +1,70 @@
+"""The draws that a report looks at."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from bnode.data.arrays import Inputs
+from bnode.posterior.predict.network.drawn_network import DrawnNetwork
+from bnode.posterior.storage.header import VALUE_BYTES
+from bnode.posterior.storage.manifest import of_network
+from bnode.posterior.storage.shards import Draw
+from bnode.posterior.storage.stored_draws import StoredDraws
+from bnode.spec.job import JobSpec
+
+# A report goes through its draws several times. Up to this much, it asks the store only once.
+KEPT_BYTES = 16 << 20
+
+
+class StoppedError(Exception):
+    """The job was asked to stop while its draws were being read."""
+
+
+class ChosenDraws:
+    """Evenly spaced draws of every chain: at most `limit` in all, but at least one of each."""
+
+    def __init__(
+        self,
+        spec: JobSpec,
+        stored: StoredDraws,
+        device: torch.device,
+        limit: int,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self.spec, self.manifest, self.device = spec, of_network(stored.manifest), device
+        self.stored, self._should_stop = stored, should_stop
+        each = max(1, limit // self.manifest.chains)
+        self.indices = range(0, stored.count, math.ceil(stored.count / each))
+        self.steps = stored.steps()[:: self.indices.step]
+        self.drawn = DrawnNetwork(spec, self.manifest, device)
+        stored.check(self.indices)
+        small = VALUE_BYTES * self.manifest.parameter_count * len(self) <= KEPT_BYTES
+        self._kept = list(stored.read(self.indices)) if small else None
+
+    def __len__(self) -> int:
+        return self.manifest.chains * len(self.indices)
+
+    def __iter__(self) -> Iterator[tuple[int, int, Draw]]:
+        """Each draw, after its chain and its place in `indices`.
+
+        The order is shuffled, always alike, so that the first few stand for the whole run.
+        """
+        for place in np.random.default_rng(0).permutation(len(self.indices)).tolist():
+            for chain, draw in enumerate(self._of_every_chain(place)):
+                self.raise_if_stopped()
+                yield chain, place, draw
+
+    def raise_if_stopped(self) -> None:
+        if self._should_stop():
+            raise StoppedError
+
+    def forecasts(self, inputs: Inputs) -> Iterator[Any]:
+        return self.drawn.forecasts((draw for _, _, draw in self), inputs)
+
+    def _of_every_chain(self, place: int) -> Iterable[Draw]:
+        if self._kept is None:
+            return self.stored.read(self.indices[place : place + 1])
+        return self._kept[place :: len(self.indices)]

@@ -1,1 +1,0 @@
-"""A dynamics job's draws in use: paths, bands, scores and the verdict."""

@@ -1,0 +1,1 @@
+"""A job's draws at rest, as shards in a store."""

@@ -1,0 +1,67 @@
+"""The shards of one job that exist at one moment."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import PlainSerializer, PlainValidator
+
+from bnode.posterior.storage.fetching import Order, fetch_each
+from bnode.posterior.storage.integrity import check_first
+from bnode.posterior.storage.manifest import AnyManifest
+from bnode.posterior.storage.shards import Draw, Shard
+from bnode.posterior.stores import Store, open_store
+
+BATCH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class StoredDraws:
+    store: Annotated[Store, PlainValidator(open_store), PlainSerializer(lambda store: store.url)]
+    """In JSON it is a URL, which holds no credentials."""
+    manifest: AnyManifest
+    shards: Sequence[Shard]
+    """In order."""
+
+    @property
+    def count(self) -> int:
+        return sum(len(shard.steps) for shard in self.shards)
+
+    def steps(self) -> list[int]:
+        return [step for shard in self.shards for step in shard.steps]
+
+    def holding(self, draws: range) -> list[tuple[Shard, range]]:
+        """The shards that have some of `draws`, with their positions in each."""
+        return [(shard, indices) for shard in self.shards if (indices := shard.select(draws))]
+
+    def check(self, draws: range) -> None:
+        """Names a damaged shard now, if that is quick, and not when its turn comes to be read."""
+        check_first(self.store, [shard for shard, _ in self.holding(draws)])
+
+    def read(self, draws: range, chains: Sequence[int] | None = None) -> Iterator[Draw]:
+        """One at a time, chain after chain. By default of all chains."""
+        size = max(1, BATCH_BYTES // self.manifest.draw_bytes)
+        columns, held = self.manifest.columns(), self.holding(draws)
+        batches = [
+            (shard, chain, indices[start : start + size])
+            for chain in chains or range(self.manifest.chains)
+            for shard, indices in held
+            for start in range(0, len(indices), size)
+        ]
+
+        def order(shard: Shard, chain: int, indices: range) -> Order:
+            located = (shard.locate(self.manifest, c, chain, indices) for c in columns.values())
+            return shard, (span for spans in located for span in spans)
+
+        for content in fetch_each(self.store, (order(*batch) for batch in batches)):
+            values = np.frombuffer(content, self.manifest.dtype)
+            count = len(values) // self.manifest.parameter_count
+            arrays = {
+                name: values[count * columns[name].start : count * columns[name].stop].reshape(
+                    count, *shape
+                )
+                for name, shape in self.manifest.parameters.items()
+            }
+            for index in range(count):
+                yield {name: array[index, ...] for name, array in arrays.items()}

@@ -1,0 +1,1 @@
+"""Finds step sizes and masses during burn-in."""

@@ -1,0 +1,87 @@
+"""Tunes the step size and the mass during warm-up, on the plan that Stan's manual describes."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from bnode.samplers.mcmc.tree import Floats
+
+# Dual averaging's γ, t₀ and κ, from Hoffman and Gelman (2014), section 3.2.1.
+SHRINKAGE, DELAY, FORGETTING = 0.05, 10, 0.75
+# The steps before the first window and after the last, and the length of the first.
+OPENING, CLOSING, FIRST_WINDOW = 75, 50, 25
+MIN_WINDOWED_STEPS = 20
+# The weight, in draws, with which a window's correlations are pulled to 0.
+PRIOR_DRAWS = 5
+
+
+class Averaging(NamedTuple):
+    """Dual averaging of the step size's logarithm."""
+
+    centre: float
+    seen: float = 0
+    shortfall: float = 0
+    """The mean of the target less the acceptance."""
+    average: float = 0
+
+    @classmethod
+    def about(cls, step_size: float) -> "Averaging":
+        return cls(centre=math.log(10 * step_size), average=math.log(step_size))
+
+    @property
+    def trial(self) -> float:
+        """The logarithm to try next."""
+        return self.centre - math.sqrt(self.seen) / SHRINKAGE * self.shortfall
+
+    def after(self, shortfall: float) -> "Averaging":
+        seen = self.seen + 1
+        mean = self.shortfall + (shortfall - self.shortfall) / (seen + DELAY)
+        moved = self._replace(seen=seen, shortfall=mean)
+        return moved._replace(
+            average=self.average + (moved.trial - self.average) / seen**FORGETTING
+        )
+
+
+class Moments(NamedTuple):
+    """Welford's running sums over a window's positions."""
+
+    seen: float
+    mean: Floats
+    squares: Floats
+    """A matrix, or its diagonal as a single row."""
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "Moments":
+        return cls(0, np.zeros(shape[1]), np.zeros(shape))
+
+    def after(self, position: Floats) -> "Moments":
+        seen, surprise = self.seen + 1, position - self.mean
+        products = surprise**2 if len(self.squares) == 1 else np.outer(surprise, surprise)
+        return Moments(seen, self.mean + surprise / seen, self.squares + products * (1 - 1 / seen))
+
+    def factor(self, before: Floats) -> Floats:
+        """The root of the covariance. It owes nothing to the parameters' units."""
+        covariance, dense = self.squares / (self.seen - 1), len(self.squares) > 1
+        variances = covariance.diagonal() if dense else covariance[0]
+        if not (np.isfinite(covariance).all() and variances.all()):  # The chain never moved.
+            return before
+        if not dense:
+            return np.sqrt(covariance)
+        trust = self.seen / (self.seen + max(PRIOR_DRAWS, len(variances) / 2))
+        shrunk = trust * covariance + (1 - trust) * np.diag(variances)
+        return np.ascontiguousarray(np.linalg.cholesky(shrunk), np.float64)
+
+
+def windows(warm_up: int) -> list[range]:
+    """The steps, counted from 1, of each window in which the mass is estimated."""
+    if warm_up < MIN_WINDOWED_STEPS:
+        return []
+    if warm_up < OPENING + FIRST_WINDOW + CLOSING:
+        return [range(1 + warm_up * 15 // 100, 1 + warm_up * 3 // 4)]
+    edges, length, last = [OPENING], FIRST_WINDOW, warm_up - CLOSING
+    while edges[-1] + 3 * length <= last:  # There is room for this one, and for the next.
+        edges.append(edges[-1] + length)
+        length *= 2
+    return [range(start + 1, stop + 1) for start, stop in pairwise([*edges, last])]

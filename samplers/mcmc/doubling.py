@@ -1,0 +1,169 @@
+"""Grows a trajectory by doubling, and draws from it by weight.
+
+Hoffman and Gelman (2014), The No-U-Turn Sampler, in the multinomial form of Betancourt (2017), A
+Conceptual Introduction to Hamiltonian Monte Carlo, and with Stan's checks across each join.
+
+It never calls the density, but asks for it:
+
+    while advance(tree, density(tree.tip[POSITION], tree.tip[GRADIENT])): ...
+
+That loop may be plain Python, or be compiled by Numba together with its density.
+"""
+
+import math
+
+from numba.extending import register_jitable
+
+from bnode.samplers.mcmc.tree import FIRST, GRADIENT, LAST, MOMENTUM, POSITION, TOTAL, Floats, Tree
+
+# A leaf whose energy has risen by more than this has left the true trajectory for good.
+MAX_ENERGY_ERROR = 1000.0
+
+jitable = register_jitable(_nrt=False, error_model="numpy")
+
+
+@jitable
+def begin(tree: Tree, log_density: float, step_size: float) -> None:
+    """From a tip that is filled in."""
+    progress = tree.progress[0]
+    progress["leaves"] = progress["depth"] = progress["used"] = progress["diverged"] = 0
+    progress["step_size"], progress["acceptance"], progress["top"] = step_size, 0.0, -1
+    progress["first_energy"] = _energy(tree.tip[MOMENTUM], log_density)
+    for row in range(len(tree.tip)):
+        _copy(tree.tip[row], tree.tail[row])
+    _push(tree, log_density, progress["first_energy"])
+    _choose_end(tree)
+    _leap(tree)
+
+
+@jitable
+def advance(tree: Tree, log_density: float) -> bool:
+    """Takes the density at the tip, and moves it on. If it returns False, the draw is made."""
+    progress = tree.progress[0]
+    _kick(tree.factor, tree.tip, progress["step_size"] / 2)
+    energy = _energy(tree.tip[MOMENTUM], log_density)
+    progress["leaves"] += 1
+    if not abs(energy) < math.inf or energy - progress["first_energy"] > MAX_ENERGY_ERROR:
+        progress["diverged"] = 1
+        return False
+    progress["acceptance"] += math.exp(min(0.0, progress["first_energy"] - energy))
+    _push(tree, log_density, energy)
+    # With the starting point, the points count in binary, and each carry joins two subtrees.
+    points = progress["leaves"] + 1
+    while points % 2 == 0:
+        points //= 2
+        if not _join(tree):
+            return False
+    if progress["top"] == 0:
+        if progress["depth"] == len(tree.subtrees) - 1:
+            return False
+        _choose_end(tree)
+    _leap(tree)
+    return True
+
+
+@jitable
+def _join(tree: Tree) -> bool:
+    """Merges the newest subtree into the one before. False if together they have turned back."""
+    progress = tree.progress[0]
+    progress["top"] = top = progress["top"] - 1
+    old, new = tree.subtrees[top], tree.subtrees[top + 1]
+    before, after = tree.summaries[top], tree.summaries[top + 1]
+    gap = after["log_weight"] - before["log_weight"]
+    together = before["log_weight"] + max(gap, 0.0) + math.log1p(math.exp(-abs(gap)))
+    # At the root the new half is favoured, which carries the draw further from its start.
+    log_chance = gap if top == 0 else after["log_weight"] - together
+    if _uniform(tree) < math.exp(min(0.0, log_chance)):
+        _copy(new[POSITION], old[POSITION])
+        _copy(new[GRADIENT], old[GRADIENT])
+        before["log_density"], before["energy"] = after["log_density"], after["energy"]
+    before["log_weight"] = together
+    progress["depth"] += top == 0
+    onward = (
+        _heads_on(old[FIRST], new[LAST], old[TOTAL], new[TOTAL])
+        and _heads_on(old[FIRST], new[FIRST], old[TOTAL], new[FIRST])
+        and _heads_on(old[LAST], new[LAST], old[LAST], new[TOTAL])
+    )
+    for i in range(old.shape[1]):
+        old[TOTAL, i] += new[TOTAL, i]
+        old[LAST, i] = new[LAST, i]
+    return bool(onward)
+
+
+@jitable
+def _heads_on(first: Floats, last: Floats, total: Floats, more: Floats) -> bool:
+    """Whether the momenta at both ends point along the sum of all, which is `total` + `more`."""
+    along_first = along_last = 0.0
+    for i in range(len(first)):
+        along_first += first[i] * (total[i] + more[i])
+        along_last += last[i] * (total[i] + more[i])
+    return along_first > 0 and along_last > 0
+
+
+@jitable
+def _push(tree: Tree, log_density: float, energy: float) -> None:
+    progress = tree.progress[0]
+    progress["top"] += 1
+    leaf, summary = tree.subtrees[progress["top"]], tree.summaries[progress["top"]]
+    for row in range(len(leaf)):
+        _copy(tree.tip[min(row, MOMENTUM)], leaf[row])
+    summary["log_weight"] = progress["first_energy"] - energy
+    summary["log_density"], summary["energy"] = log_density, energy
+
+
+@jitable
+def _choose_end(tree: Tree) -> None:
+    if _uniform(tree) < 0.5:
+        tree.progress[0]["step_size"] *= -1
+        for row in range(len(tree.tip)):
+            _swap(tree.tip[row], tree.tail[row])
+        _swap(tree.subtrees[0, FIRST], tree.subtrees[0, LAST])
+
+
+@jitable
+def _leap(tree: Tree) -> None:
+    """A leapfrog step, but for the second half of its kick."""
+    factor, tip, size = tree.factor, tree.tip, tree.progress[0]["step_size"]
+    _kick(factor, tip, size / 2)
+    for i in range(tip.shape[1]):
+        if len(factor) == 1:
+            tip[POSITION, i] += size * factor[0, i] * tip[MOMENTUM, i]
+        else:
+            for j in range(i + 1):
+                tip[POSITION, i] += size * factor[i, j] * tip[MOMENTUM, j]
+
+
+@jitable
+def _kick(factor: Floats, tip: Floats, size: float) -> None:
+    for i in range(tip.shape[1]):
+        if len(factor) == 1:
+            tip[MOMENTUM, i] += size * factor[0, i] * tip[GRADIENT, i]
+        else:
+            for j in range(i + 1):
+                tip[MOMENTUM, j] += size * factor[i, j] * tip[GRADIENT, i]
+
+
+@jitable
+def _energy(momentum: Floats, log_density: float) -> float:
+    squares = 0.0
+    for i in range(len(momentum)):
+        squares += momentum[i] * momentum[i]
+    return squares / 2 - log_density
+
+
+@jitable
+def _uniform(tree: Tree) -> float:
+    tree.progress[0]["used"] += 1
+    return float(tree.uniforms[tree.progress[0]["used"] - 1])
+
+
+@jitable
+def _copy(source: Floats, target: Floats) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@jitable
+def _swap(one: Floats, other: Floats) -> None:
+    for i in range(len(one)):
+        one[i], other[i] = other[i], one[i]

@@ -1,0 +1,1 @@
+"""Stochastic-gradient MCMC: update rules that follow a batch's gradient and accept every step."""

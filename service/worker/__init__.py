@@ -1,0 +1,1 @@
+"""The process that makes one attempt at a job."""

@@ -1,0 +1,5 @@
+import sys
+
+from bnode.service.worker.process import main
+
+main(*sys.argv[1:])

@@ -1,0 +1,159 @@
+"""One attempt at a job, from where the last left off to its final report."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+
+from bnode.data.arrays import DataError
+from bnode.data.catalog import Catalog
+from bnode.data.splits import load_splits
+from bnode.posterior.report.schema.evaluation import Evaluation, SeriesEvaluation
+from bnode.posterior.storage.shards import DamagedShardError
+from bnode.posterior.stores import StoreError
+from bnode.service.database.draws import shards_of
+from bnode.service.database.tables import Job
+from bnode.service.devices import CPU, NoSuchDeviceError, worker_device
+from bnode.service.live.reporter import LiveReporter
+from bnode.service.settings import Settings, job_files, shard_files
+from bnode.service.storage.job_file import RecoveryError
+from bnode.service.storage.orphans import orphans
+from bnode.service.storage.ownership import MARK_FILE, is_owned, recorded_url, store_record
+from bnode.service.storage.quota import QuotaError
+from bnode.service.worker.checkpoint_files import read_checkpoint
+from bnode.service.worker.circumstances import gather, load_out_of_distribution
+from bnode.service.worker.recorder import Recorder
+from bnode.solvers import SolverError
+from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.section import FieldError
+from bnode.spec.tasks import stored_spec
+from bnode.tasks.network.build import draw_samples
+from bnode.tasks.network.report import evaluate
+from bnode.tasks.network.trial import trial_step
+from bnode.training.checkpoints import Resumption
+from bnode.training.checks.environment import open_device
+from bnode.training.failures import JobError
+from bnode.training.monitoring.memory import OutOfMemoryError, explaining_memory, limited_memory
+
+AnyEvaluation = Evaluation | SeriesEvaluation
+
+logger = logging.getLogger(__name__)
+
+
+def run(job: Job, settings: Settings, recorder: Recorder) -> AnyEvaluation | None:
+    """None if the job was stopped."""
+    if recorder.should_stop():  # While torch was imported.
+        return None
+    patience = recorder.store.patience
+    try:
+        _check_store(settings, recorder)
+        _sweep(job, recorder, last_attempt=job.attempt - 1)
+        evaluation = _sample_and_score(job, settings, recorder)
+        if patience.failure:  # A report passes over a check that it could not make.
+            raise patience.failure
+    except QuotaError:
+        _sweep(job, recorder, last_attempt=job.attempt)
+        raise
+    except (JobError, StoreError):
+        if patience.failure and recorder.should_stop():
+            return None
+        raise
+    return evaluation
+
+
+def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> AnyEvaluation | None:
+    if isinstance(spec := stored_spec(job.spec), SeriesSpec):
+        from bnode.service.worker import series_attempt
+
+        return series_attempt.run(job.id, spec, settings, recorder, _resumption(recorder))
+    device = open_device(worker_device(str(job.device), job.device_request, recorder.warn))
+    catalog = Catalog(settings.data_folder, settings.uploads_folder)
+    limit_bytes, phase = spec.run.memory_limit_bytes, "loading its data"
+    with (
+        explaining_memory(lambda: phase, limit_bytes),
+        limited_memory(device, job.share_bytes if _has_a_share(job) else limit_bytes),
+    ):
+        trial_step(spec, catalog.describe(spec.data, spec.likelihood.target_kind), device)
+        splits = load_splits(spec.data, catalog, spec.likelihood.target_kind)
+        # Before the first step, so that a data set that cannot be had costs no run.
+        out_of_distribution = load_out_of_distribution(spec.data, splits.info, catalog)
+
+        phase, earlier = "sampling", _resumption(recorder)
+        logger.info("Sampling %d steps on %d examples", spec.run.steps, len(splits.train.labels))
+        with LiveReporter(settings, job.id, recorder):
+            store = recorder.store.within(shard_files(job.id))
+            stored, widenings = draw_samples(spec, splits, device, store, recorder, earlier)
+        if recorder.should_stop():
+            return None
+
+        phase = "scoring its draws"
+        logger.info("Stored %d draws; scoring them", stored.count)
+        with recorder.job() as (session, job):
+            circumstances = replace(
+                gather(session, job, stored, out_of_distribution), widenings=widenings
+            )
+        return evaluate(spec, splits, device, stored, recorder, circumstances)
+
+
+def outgrew_its_share(job: Job, error: Exception) -> bool:
+    """The share was the scheduler's guess, so the job deserves another try without it."""
+    return isinstance(error, OutOfMemoryError) and _has_a_share(job)
+
+
+def explain(error: Exception) -> str:
+    match error:
+        case JobError() | DataError() | FieldError() | QuotaError() | NoSuchDeviceError():
+            return str(error)
+        case RecoveryError():
+            return f"The job's files are kept, but cannot be used. {error} Then resume the job."
+        case SolverError():
+            return f"The draws are stored, but could not be scored. {error}"
+        case DamagedShardError():
+            return f"The draws could not be scored. {error} Once it is restored, resume the job."
+        case StoreError():
+            return f"{error} The stored draws are kept: free or repair the store, then resume."
+        case OSError():
+            return f"A file could not be read or written ({error}): check the server's disk."
+    return f"{type(error).__name__}: {error}\nThe job's log has the traceback."
+
+
+def _has_a_share(job: Job) -> bool:
+    return job.device != CPU and job.shares_gpu and not job.spec["run"]["memory_limit_bytes"]
+
+
+def _check_store(settings: Settings, recorder: Recorder) -> None:
+    with recorder.job() as (session, _):
+        record = store_record(session)
+    if record.url != recorded_url(settings) or not is_owned(recorder.store, record):
+        raise JobError(
+            f"The worker's store, {recorder.store.url}, is not the database's, or has lost its "
+            f"{MARK_FILE}: give every server and worker the same store, restart the servers, and "
+            "resume the job."
+        )
+
+
+def _sweep(job: Job, recorder: Recorder, last_attempt: int) -> None:
+    """The server would too, but the room may be needed sooner."""
+    files = recorder.store.within(job_files(job.id))
+    names = [entry.name for entry in files.entries()]
+    with recorder.job() as (session, _):
+        left = orphans(session, job.id, names, last_attempt)
+    with suppress(StoreError):
+        files.delete(left)
+
+
+def _resumption(recorder: Recorder) -> Resumption:
+    with recorder.job() as (session, job):
+        shards, record = shards_of(session, job), job.checkpoint
+    if record is None:
+        return Resumption(job.attempt, shards)
+    if checkpoint := read_checkpoint(recorder.store.within(job_files(job.id)), record):
+        logger.info("Going on from step %d", record["step"])
+    else:
+        with recorder.job() as (_, job):
+            job.checkpoint, job.stored_bytes = None, job.stored_bytes - record["size_bytes"]
+        recorder.warn(
+            f"The checkpoint {record['name']} is missing or damaged, so the job takes its steps "
+            "again from the first. The stored draws stay. Unless a backup was restored, check "
+            "the store."
+        )
+    return Resumption(job.attempt, shards, checkpoint)

@@ -1,0 +1,88 @@
+"""The functions of one argument that a program may apply, and their derivatives."""
+
+import math
+
+from bnode.solvers.compiling import inner, vectorised
+from bnode.solvers.dynamics.program import Floats, Op
+
+# Beyond this, tanh is 1 to the last bit.
+SATURATION = 20.0
+DOUBLINGS = 6
+# Those of expm1's Taylor series, from the highest. They suffice up to 2 SATURATION / 2^DOUBLINGS.
+COEFFICIENTS = tuple(1 / math.factorial(power) for power in range(13, 0, -1))
+
+
+@vectorised
+def tanh_of_each(arguments: Floats, results: Floats) -> None:
+    """Within a few ulps. It has no calls, so it vectorises, which the C library's cannot.
+
+    tanh |x| = −e / (e + 2) with e = expm1(−2|x|), and expm1(2z) = expm1(z) (expm1(z) + 2).
+    """
+    for i in range(len(results)):
+        size = abs(arguments[i])
+        small = (SATURATION if size > SATURATION else size) * (-2 / 2**DOUBLINGS)
+        e = 0.0
+        for power in range(len(COEFFICIENTS)):
+            e = e * small + COEFFICIENTS[power]
+        e *= small
+        for _ in range(DOUBLINGS):
+            e *= e + 2
+        results[i] = math.copysign(e / (e + 2), arguments[i])
+
+
+@inner
+def sigmoid(x: float) -> float:
+    return 1 / (1 + math.exp(-x))
+
+
+@inner
+def softplus(x: float) -> float:
+    return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
+
+
+@inner
+def value_of(op: int, x: float) -> float:
+    if op == Op.COPY:
+        return x
+    if op == Op.RELU:
+        return 0.0 if x < 0 else x
+    if op == Op.ABS:
+        return abs(x)
+    if op == Op.SQRT:
+        return math.sqrt(x)
+    if op == Op.EXP:
+        return math.exp(x)
+    if op == Op.LOG:
+        return math.log(x)
+    if op == Op.SIN:
+        return math.sin(x)
+    if op == Op.COS:
+        return math.cos(x)
+    if op == Op.SIGMOID:
+        return sigmoid(x)
+    return softplus(x) if op == Op.SOFTPLUS else x * sigmoid(x)
+
+
+@inner
+def derivative_of(op: int, x: float, value: float) -> float:
+    if op == Op.COPY:
+        return 1.0
+    if op == Op.RELU:
+        return 1.0 if x > 0 else 0.0
+    if op == Op.ABS:
+        return math.copysign(1.0, x)
+    if op == Op.SQRT:
+        # Infinite at 0, where a state that starts or rests would turn every gradient into NaN.
+        return 0.5 / value if value else 0.0
+    if op == Op.EXP:
+        return value
+    if op == Op.LOG:
+        return 1 / x
+    if op == Op.SIN:
+        return math.cos(x)
+    if op == Op.COS:
+        return -math.sin(x)
+    if op == Op.SIGMOID:
+        return value * (1 - value)
+    gate = sigmoid(x)
+    return gate if op == Op.SOFTPLUS else gate + value * (1 - gate)

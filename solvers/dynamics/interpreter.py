@@ -1,0 +1,96 @@
+"""Runs a program forward, and backward for its gradient."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnode.solvers.compiling import inner, kernel
+from bnode.solvers.dynamics.functions import derivative_of, tanh_of_each, value_of
+from bnode.solvers.dynamics.layers import dense, dense_backward
+from bnode.solvers.dynamics.program import Floats, Op, Program
+
+
+@inner
+def run(code: NDArray[np.void], values: Floats, row: Floats) -> None:
+    """Fills in a row that holds the states, the time and the inputs."""
+    for index in range(len(code)):
+        line = code[index]
+        op, target, left, right = line["op"], line["target"], line["left"], line["right"]
+        if op == Op.LOAD:
+            row[target] = values[left]
+        elif op == Op.MULTIPLY:
+            row[target] = row[left] * row[right]
+        elif op == Op.ADD:
+            row[target] = row[left] + row[right]
+        elif op == Op.SUBTRACT:
+            row[target] = row[left] - row[right]
+        elif op == Op.DIVIDE:
+            row[target] = row[left] / row[right]
+        elif op == Op.POWER:
+            row[target] = row[left] ** row[right]
+        elif op == Op.MIN or op == Op.MAX:
+            row[target] = row[_chosen(op, row, left, right)]
+        elif op == Op.DENSE:
+            inputs = row[left : left + line["fan_in"]]
+            dense(values[right:], inputs, row[target : target + line["count"]])
+        elif op == Op.TANH:
+            tanh_of_each(row[left:], row[target : target + line["count"]])
+        else:
+            for i in range(line["count"]):
+                row[target + i] = value_of(op, row[left + i])
+
+
+@inner
+def run_backward(
+    code: NDArray[np.void], values: Floats, row: Floats, to_row: Floats, to_values: Floats
+) -> None:
+    """From the gradient with respect to the outputs' registers, to all others and the values."""
+    for index in range(len(code) - 1, -1, -1):
+        line = code[index]
+        op, target, left, right = line["op"], line["target"], line["left"], line["right"]
+        weight = to_row[target]
+        if op == Op.LOAD:
+            to_values[left] += weight
+        elif op == Op.MULTIPLY:
+            to_row[left] += weight * row[right]
+            to_row[right] += weight * row[left]
+        elif op == Op.ADD or op == Op.SUBTRACT:
+            to_row[left] += weight
+            to_row[right] += weight if op == Op.ADD else -weight
+        elif op == Op.DIVIDE:
+            to_row[left] += weight / row[right]
+            to_row[right] -= weight * row[target] / row[right]
+        elif op == Op.POWER:
+            # At a base of 0 the derivative is 0, or else infinite and dropped as that of sqrt is.
+            if row[left] != 0 or row[right] == 1:
+                to_row[left] += weight * row[right] * row[left] ** (row[right] - 1)
+            if row[left] > 0:
+                to_row[right] += weight * row[target] * math.log(row[left])
+        elif op == Op.MIN or op == Op.MAX:
+            to_row[_chosen(op, row, left, right)] += weight
+        elif op == Op.DENSE:
+            end, to_outputs = left + line["fan_in"], to_row[target : target + line["count"]]
+            dense_backward(
+                values[right:], row[left:end], to_outputs, to_values[right:], to_row[left:end]
+            )
+        elif op == Op.TANH:
+            for i in range(line["count"]):
+                to_row[left + i] += to_row[target + i] * (1 - row[target + i] * row[target + i])
+        else:
+            for i in range(line["count"]):
+                slope = derivative_of(op, row[left + i], row[target + i])
+                to_row[left + i] += to_row[target + i] * slope
+
+
+@inner
+def _chosen(op: int, row: Floats, left: int, right: int) -> int:
+    """The register that min or max passes on. A NaN wins, so that it cannot be hidden."""
+    wins = row[left] <= row[right] if op == Op.MIN else row[left] >= row[right]
+    return left if wins or math.isnan(row[left]) else right
+
+
+@kernel
+def tabulate(program: Program, values: Floats, rows: Floats) -> None:
+    for index in range(len(rows)):
+        run(program.code, values, rows[index])

@@ -1,0 +1,1 @@
+"""The implementations of a solve, and the choice among them."""

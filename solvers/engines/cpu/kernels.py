@@ -1,0 +1,236 @@
+"""One Tsit5 step of a dense field and its adjoint, for samples that have a step to take.
+
+The tape is [stage, sample, value]. A row holds the stage's state and then each layer's
+output, the last of which is its slope. `edges` are where those begin, and where the row ends. The
+deltas have the same layout. The `front` has such a row for every sample of the batch, with its
+state and slope between steps. A thread takes BLOCK samples through the whole step.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+from numpy.typing import NDArray
+
+from bnode.solvers.compiling import inner, kernel, parallel_kernel, vectorised
+from bnode.solvers.engines.cpu.lanes import (
+    LANES,
+    Floats,
+    Integers,
+    add_products,
+    add_scaled,
+    full,
+    leak,
+    load,
+    store,
+)
+from bnode.solvers.tableau import TSIT5
+
+Flags = NDArray[np.bool_]
+Tolerance = tuple[int, float, float]
+"""The width of the state, rtol and atol."""
+
+BLOCK = 16
+STAGES = len(TSIT5.nodes)
+COUPLING = np.array([[*row, *[0] * (STAGES - len(row))] for row in TSIT5.coupling], np.float32)
+ERROR = np.array(TSIT5.error, np.float32)
+
+
+class Block(NamedTuple):
+    """The samples of one thread, and the tape's strides."""
+
+    first: int
+    stop: int
+    width: int
+    stride: int
+
+
+@inner
+def _block(number: int, sizes: Floats, edges: Integers) -> Block:
+    first, width = number * BLOCK, edges[-1]
+    return Block(first, min(len(sizes), first + BLOCK), width, len(sizes) * width)
+
+
+@inner
+def _mix(rows: Floats, at: int, stride: int, weights: Floats, stages: range) -> Any:
+    total = full(0)
+    for stage in stages:
+        total = add_scaled(total, weights[stage], load(rows, at + stage * stride))
+    return total
+
+
+@inner
+def _multiply(
+    rows: Floats, block: Block, source: Integers, target: Integers, weights: Floats, at: int
+) -> int:
+    """From one part of each row into another. Gives where the next layer's weights are."""
+    width, first, count = block.width, source[0], source[1] - source[0]
+    last = (block.stop - 1) * width
+    for column in range(target[0], target[1], LANES):
+        bias = load(weights, at)
+        for row in range(block.first * width, block.stop * width, 4 * width):
+            # A last group of fewer than four works its last row out again.
+            four = (
+                row,
+                min(row + width, last),
+                min(row + 2 * width, last),
+                min(row + 3 * width, last),
+            )
+            starts = four[0] + first, four[1] + first, four[2] + first, four[3] + first
+            sums = add_products((bias, bias, bias, bias), rows, starts, count, weights, at + LANES)
+            for index in range(4):
+                store(rows, four[index] + column, sums[index])
+        at += (1 + count) * LANES
+    return at
+
+
+@inner
+def _gate(rows: Floats, gates: Floats, block: Block, part: Integers, slope: float) -> None:
+    for row in range(block.first * block.width, block.stop * block.width, block.width):
+        for at in range(row + part[0], row + part[1], LANES):
+            store(rows, at, leak(load(gates, at), load(rows, at), slope))
+
+
+@inner
+def _forward(
+    block: Block, tape: Floats, sizes: Floats, edges: Integers, weights: Floats, leaks: Floats
+) -> None:
+    for stage in range(1, STAGES):
+        rows, weights_at = tape[stage], 0
+        for sample in range(block.first, block.stop):
+            for at in range(sample * block.width, sample * block.width + edges[1], LANES):
+                mix = _mix(tape, at + edges[-2], block.stride, COUPLING[stage], range(stage))
+                store(rows, at, add_scaled(load(tape, at), sizes[sample], mix))
+        for layer in range(len(leaks)):
+            inputs, outputs = edges[layer:], edges[layer + 1 :]
+            weights_at = _multiply(rows, block, inputs, outputs, weights, weights_at)
+            _gate(rows, rows, block, outputs, leaks[layer])
+
+
+@vectorised
+def _error_norm(tape: Floats, sample: int, size: float, slope_at: int, tolerance: Tolerance) -> Any:
+    """As `control.error_norm`."""
+    width, rtol, atol = tolerance[0], np.float32(tolerance[1]), np.float32(tolerance[2])
+    total = zero = np.float32(0)
+    for column in range(width):
+        mix = zero
+        for stage in range(STAGES):
+            mix += ERROR[stage] * tape[stage, sample, np.uintp(slope_at + column)]
+        before, after = tape[0, sample, column], tape[STAGES - 1, sample, column]
+        ratio = size * mix / (atol + rtol * max(abs(before), abs(after)))
+        total += ratio * ratio + zero * (after + size * mix)
+    return np.sqrt(total / np.float32(width))
+
+
+@inner
+def _gather_slope(block: Block, deltas: Floats, sizes: Floats, edges: Integers, stage: int) -> None:
+    """A slope's gradient, from the later stages that it went into."""
+    later, slope_at = range(stage + 1, STAGES), edges[-2]
+    for sample in range(block.first, block.stop):
+        for at in range(sample * block.width, sample * block.width + edges[1], LANES):
+            mix = _mix(deltas, at, block.stride, COUPLING[:, stage], later)
+            given = load(deltas, at + slope_at) if stage == STAGES - 1 else full(0)
+            store(deltas[stage], at + slope_at, add_scaled(given, sizes[sample], mix))
+
+
+@inner
+def _pull_back(
+    block: Block,
+    deltas: Floats,
+    tape: Floats,
+    edges: Integers,
+    weights: Floats,
+    leaks: Floats,
+    stage: int,
+) -> None:
+    rows, weights_at = deltas[stage], 0
+    for layer in range(len(leaks) - 1, -1, -1):
+        inputs, outputs = edges[layer:], edges[layer + 1 :]
+        _gate(rows, tape[stage], block, outputs, leaks[layer])
+        weights_at = _multiply(rows, block, outputs, inputs, weights, weights_at)
+    for sample in range(block.first, block.stop):
+        for at in range(sample * block.width, sample * block.width + edges[1], LANES):
+            total = add_scaled(load(deltas, at), 1, load(rows, at))
+            store(deltas, at, total)
+            if stage == STAGES - 1:  # Its input is the new state.
+                store(rows, at, total)
+
+
+@inner
+def _add_up(block: Block, deltas: Floats, edges: Integers, sums: Floats) -> None:
+    for stage in range(1, STAGES):
+        for sample in range(block.first, block.stop):
+            row = stage * block.stride + sample * block.width
+            for at in range(edges[1], block.width, LANES):
+                store(sums, at, add_scaled(load(sums, at), 1, load(deltas, row + at)))
+
+
+@inner
+def _carry(source: Floats, target: Floats, edges: Integers, wanted: bool) -> None:
+    """The state and the slope of one row into another, or else zeros."""
+    for first in 0, edges[-2]:
+        for at in range(first, first + edges[1], LANES):
+            store(target, at, load(source, at) if wanted else full(0))
+
+
+@parallel_kernel
+def step_forward(
+    front: Floats,
+    samples: Integers,
+    sizes: Floats,
+    tape: Floats,
+    edges: Integers,
+    weights: Floats,
+    leaks: Floats,
+    tolerance: Tolerance,
+    errors: Floats,
+) -> None:
+    """Fills the tape, and those samples' places in `errors`. A negative size goes back in time."""
+    for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
+        block = _block(number, sizes, edges)
+        for row in range(block.first, block.stop):
+            _carry(front[samples[row]], tape[0, row], edges, True)
+        _forward(block, tape, sizes, edges, weights, leaks)
+        for row in range(block.first, block.stop):
+            errors[samples[row]] = _error_norm(tape, row, sizes[row], edges[-2], tolerance)
+
+
+@kernel
+def advance(
+    front: Floats, samples: Integers, accepted: Flags, rows: Floats, edges: Integers
+) -> None:
+    for row in range(len(samples)):
+        if accepted[row]:
+            _carry(rows[row], front[samples[row]], edges, True)
+
+
+@parallel_kernel
+def step_backward(
+    front: Floats,
+    samples: Integers,
+    sizes: Floats,
+    accepted: Flags,
+    tape: Floats,
+    edges: Integers,
+    weights: Floats,
+    leaks: Floats,
+    deltas: Floats,
+    sums: Floats,
+) -> None:
+    """Takes the gradients in `front` from the step's end to its start.
+
+    `weights` are transposed, with biases of zero, and the last layer's come first. Each block adds
+    its deltas to its row of `sums`, for the biases.
+    """
+    for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
+        block = _block(number, sizes, edges)
+        for row in range(block.first, block.stop):
+            _carry(front[samples[row]], deltas[0, row], edges, accepted[row])
+        for stage in range(STAGES - 1, -1, -1):
+            _gather_slope(block, deltas, sizes, edges, stage)
+            if stage:
+                _pull_back(block, deltas, tape, edges, weights, leaks, stage)
+        _add_up(block, deltas, edges, sums[number])
+        for row in range(block.first, block.stop):
+            if accepted[row]:
+                _carry(deltas[0, row], front[samples[row]], edges, True)

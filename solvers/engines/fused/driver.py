@@ -1,0 +1,132 @@
+"""Loads compiled kernels and launches them on torch's current stream."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bnode.solvers.engines.fused.compiler import (
+    MIN_ARCHITECTURE,
+    Program,
+    kernel_image,
+    nvrtc_problem,
+)
+from bnode.solvers.engines.fused.sideline import SideStream
+
+Argument = Tensor | tuple[Tensor, ...] | int | float | None
+
+
+class Kernels:
+    """The kernels of one program on one device."""
+
+    def __init__(self, program: Program, device: torch.device) -> None:
+        self._device = device
+        torch.cuda.init()
+        _call("cuInit", 0)
+        (self._context,) = _call("cuDevicePrimaryCtxRetain", *_call("cuDeviceGet", device.index))
+        image = kernel_image(program, architecture(device))
+        with self._current():
+            (self._module,) = _call("cuModuleLoadData", image)
+        self._functions: dict[str, object] = {}
+
+    def resident_blocks(self, name: str, threads: int, shared: int) -> int:
+        """The most blocks of a kernel that the device runs at once."""
+        with self._current():
+            query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+            (each,) = _call(query, self._function(name, shared), threads, shared)
+        return int(each * torch.cuda.get_device_properties(self._device).multi_processor_count)
+
+    def launch(
+        self,
+        name: str,
+        grid: tuple[int, int],
+        threads: int,
+        *arguments: Argument,
+        shared: int = 0,
+        aside: SideStream | None = None,
+    ) -> None:
+        """`shared` is the bytes of dynamic shared memory, the same at every launch of a kernel.
+
+        Tensors and None are passed as pointers, a tuple as a struct of pointers, and numbers as
+        32-bit `int` and `float`.
+        """
+        values = [_c_value(argument) for argument in arguments]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        stream = aside.stream_for(arguments) if aside else torch.cuda.current_stream(self._device)
+        with self._current():
+            shape = (*grid, 1, threads, 1, 1, shared)
+            function, given = self._function(name, shared), ctypes.addressof(pointers)
+            _call("cuLaunchKernel", function, *shape, stream.cuda_stream, given, 0)
+
+    def _function(self, name: str, shared: int) -> object:
+        from cuda.bindings.driver import CUfunction_attribute  # Installed on Linux only.
+
+        if name not in self._functions:
+            (function,) = _call("cuModuleGetFunction", self._module, name.encode())
+            if shared:
+                limit = CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                _call("cuFuncSetAttribute", function, limit, shared)
+            self._functions[name] = function
+        return self._functions[name]
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        # Autograd calls from threads of its own, which may have no context yet.
+        _call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            _call("cuCtxPopCurrent")
+
+
+@cache
+def load_kernels(program: Program, device: torch.device) -> Kernels:
+    return Kernels(program, device)
+
+
+@cache
+def device_unsupported_reason(device: torch.device) -> str | None:
+    """Why no kernel can run on `device`, or None if they can."""
+    if device.type != "cuda" or torch.version.hip:
+        return "the fused kernels need an NVIDIA GPU"
+    if architecture(device) < MIN_ARCHITECTURE:
+        return f"the fused kernels need compute capability {MIN_ARCHITECTURE / 10}"
+    return nvrtc_problem()
+
+
+def architecture(device: torch.device) -> int:
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
+@cache
+def max_shared_bytes(device: torch.device) -> int:
+    """The most shared memory that a block can ask for."""
+    from cuda.bindings.driver import CUdevice_attribute  # Installed on Linux only.
+
+    _call("cuInit", 0)
+    limit = CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+    return int(*_call("cuDeviceGetAttribute", limit, *_call("cuDeviceGet", device.index)))
+
+
+def _c_value(argument: Argument) -> Any:
+    if isinstance(argument, tuple):
+        return (ctypes.c_void_p * len(argument))(*(part.data_ptr() for part in argument))
+    if isinstance(argument, int):
+        return ctypes.c_int(argument)
+    if isinstance(argument, float):
+        return ctypes.c_float(argument)
+    return ctypes.c_void_p(None if argument is None else argument.data_ptr())
+
+
+def _call(name: str, *arguments: object) -> list[Any]:
+    from cuda.bindings import driver  # Installed on Linux only.
+
+    status, *results = getattr(driver, name)(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"The CUDA driver's {name} failed with {status.name}.")
+    return list(results)

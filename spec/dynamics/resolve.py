@@ -1,0 +1,173 @@
+"""From a dynamics job's document to a spec that is complete and known to fit its data."""
+
+import math
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple, TypeVar, cast
+
+from pydantic import ValidationError
+
+from bnode.spec.dynamics.dataset import SeriesData, SeriesSummary
+from bnode.spec.dynamics.defaults import neural_ode, relative_tolerance, settle_states, step_budget
+from bnode.spec.dynamics.job import Nuts, SeriesRequest, SeriesSampler, SeriesSpec
+from bnode.spec.dynamics.model import SeriesModel
+from bnode.spec.dynamics.names import check_names
+from bnode.spec.dynamics.scaling import scale_networks
+from bnode.spec.dynamics.start import check_start
+from bnode.spec.job import Run, RunRequest
+from bnode.spec.limits import check_document
+from bnode.spec.network.resolve import apply_preset, merge
+from bnode.spec.presets import Document
+from bnode.spec.run_length import settle_run
+from bnode.spec.section import FieldError, Mistake, Section, SpecError
+from bnode.spec.timeline import Timeline
+
+Describe = Callable[[SeriesData, Sequence[str]], SeriesSummary]
+"""From the roles that were given, and the model's states. Raises a ValueError for a misfit."""
+AnySection = TypeVar("AnySection", bound=Section)
+
+MAX_PARAMETERS = 2_000_000
+# Up to these many parameters, NUTS is the default, its mass is dense, and its mass may be dense.
+SMALL_MODEL, FEW_PARAMETERS, MAX_DENSE = 2000, 30, 2000
+NUTS_STEPS, STOCHASTIC_STEPS = 2000, 20_000
+# Among a network's weights nearly every tree grows to its limit, and a coarser solve loses nothing.
+NETWORK_STEPS, NETWORK_DEPTH, NETWORK_RTOL = 1000, 8, 1e-4
+MIN_ADAPTATION_STEPS = 100
+# A small model keeps this many times the usual draws, which is enough for the strictest verdict.
+SMALL_MODEL_DRAWS_FACTOR = 10
+
+
+class ResolvedSeries(NamedTuple):
+    spec: SeriesSpec
+    dataset: SeriesSummary
+
+    @property
+    def parameter_count(self) -> int:
+        return self.spec.model.parameter_count(len(self.dataset.courses))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before trusting the job's results."""
+        warnings = [*self.dataset.notes, *self.spec.sampler.caveats()]
+        if isinstance(self.spec.sampler, Nuts) and self.spec.run.burn_in < MIN_ADAPTATION_STEPS:
+            warnings.append(
+                f"NUTS tunes itself during burn-in, and {self.spec.run.burn_in} steps are too few "
+                f"for that: raise run.burn_in to {MIN_ADAPTATION_STEPS} or more."
+            )
+        return warnings
+
+
+def examine_series(document: object, describe: Describe) -> ResolvedSeries:
+    """Raises a SpecError that names the field."""
+    try:
+        check_document(document)
+        merged = apply_preset(document)
+        untyped = _untyped_sampler(merged)
+        typed = merged if untyped is None else merge(merged, {"sampler": None})
+        request = SeriesRequest.model_validate(typed)
+        info = _describe(request, describe)
+        model = _settle_model(request.model, info)
+        if request.sampler is None:
+            merged = merge(merged, {"sampler": _usual_sampler(request, model, info, untyped or {})})
+            request = SeriesRequest.model_validate(merged)
+        sampler = _settle_sampler(request, model, info)
+        written = cast(Document, document).get("run", ())
+        run = _settle_run(request.run, sampler, model, written)
+        if not request.run.thin and model.parameter_count(len(info.courses)) <= SMALL_MODEL:
+            run = run.model_copy(update={"thin": math.ceil(run.thin / SMALL_MODEL_DRAWS_FACTOR)})
+    except ValidationError as error:
+        raise SpecError.from_validation(error, merged) from None
+    except FieldError as error:
+        # A key may hold a user's name, in which JSON can spell half a surrogate pair.
+        key = error.key[:200].encode(errors="backslashreplace").decode()
+        raise SpecError(Mistake(key, str(error))) from None
+    settled = {"data": info.data, "model": model, "sampler": sampler, "run": run}
+    spec = SeriesSpec.model_validate({"name": request.name, "task": request.task} | settled)
+    return ResolvedSeries(spec, info)
+
+
+def _describe(request: SeriesRequest, describe: Describe) -> SeriesSummary:
+    try:
+        return describe(request.data, list(request.model.states))
+    except FieldError:
+        raise
+    except ValueError as error:
+        raise FieldError("data.dataset", str(error)) from None
+
+
+def _settle_model(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
+    model = model if model.states else neural_ode(model, info.data)
+    check_names(model, info.data)
+    model = scale_networks(settle_states(model, info), info)
+    if not (count := model.parameter_count(len(info.courses))):
+        raise FieldError("model", "Nothing is left to infer: give a parameter a prior.")
+    if count > MAX_PARAMETERS:
+        message = f"There are {count:,} parameters, and may be {MAX_PARAMETERS:,}: narrow these."
+        raise FieldError("model.networks", message)
+    check_start(model, info)
+    rtol = relative_tolerance(NETWORK_RTOL if model.networks else model.solver.rtol, info)
+    solver = _by_default(model.solver, rtol=rtol, max_steps=step_budget(model, info.most_times))
+    return model.model_copy(update={"solver": solver})
+
+
+def _by_default(section: AnySection, **defaults: object) -> AnySection:
+    unset = defaults.keys() - section.model_fields_set
+    return section.model_copy(update={key: defaults[key] for key in unset})
+
+
+def _untyped_sampler(document: object) -> Document | None:
+    """Its keys can be checked only once the model's size has settled the type."""
+    sampler = document.get("sampler") if isinstance(document, dict) else None
+    return sampler if isinstance(sampler, dict) and "type" not in sampler else None
+
+
+def _usual_sampler(
+    request: SeriesRequest, model: SeriesModel, info: SeriesSummary, written: Document
+) -> Document:
+    if model.parameter_count(len(info.courses)) > SMALL_MODEL or request.data.batch_size:
+        return {"type": "sghmc", "chains": 4} | written
+    if "step_size" in written:
+        message = "NUTS, the default, finds its own: remove this, or set sampler.type, as to sghmc."
+        raise FieldError("sampler.step_size", message)
+    return {"type": "nuts"} | written
+
+
+def _settle_sampler(
+    request: SeriesRequest, model: SeriesModel, info: SeriesSummary
+) -> SeriesSampler:
+    parameters = model.parameter_count(len(info.courses))
+    sampler, batch_size = request.sampler, request.data.batch_size
+    assert sampler is not None
+    if batch_size and batch_size > len(info.courses):
+        message = f"A batch is of whole series, and there are {len(info.courses)}: lower this."
+        raise FieldError("data.batch_size", message)
+    if not isinstance(sampler, Nuts):
+        if sampler.warm_start:
+            message = "A dynamics job always has a warm start of its own: remove this."
+            raise FieldError("sampler.warm_start", message)
+        return sampler
+    if batch_size:
+        raise FieldError("data.batch_size", "NUTS needs all the data: remove this, or use sghmc.")
+    if sampler.mass == "dense" and parameters > MAX_DENSE:
+        message = f"This is for up to {MAX_DENSE:,} parameters, not {parameters:,}: use diagonal."
+        raise FieldError("sampler.mass", message)
+    if model.networks:
+        sampler = _by_default(sampler, max_depth=NETWORK_DEPTH)
+    mass = "dense" if parameters <= FEW_PARAMETERS else "diagonal"
+    return sampler.model_copy(update={"mass": mass}) if sampler.mass == "auto" else sampler
+
+
+def _settle_run(
+    run: RunRequest, sampler: SeriesSampler, model: SeriesModel, written: Container[str]
+) -> Run:
+    if run.epochs:
+        raise FieldError("run.epochs", "A dynamics job counts steps: give run.steps instead.")
+    if run.evaluate_every:
+        message = "A dynamics job is scored in its report, also while it runs: remove this."
+        raise FieldError("run.evaluate_every", message)
+    if run.device not in ("auto", "cpu"):
+        raise FieldError("run.device", "Systems this small run on the CPU: use auto or cpu.")
+    exact = isinstance(sampler, Nuts)
+    thin = run.thin or (1 if exact else None)
+    usual = (NETWORK_STEPS if model.networks else NUTS_STEPS) if exact else STOCHASTIC_STEPS
+    timeline = Timeline(sampler, run.steps or max(usual, 2 * (run.burn_in or 0)))
+    return settle_run(run.model_copy(update={"device": "cpu", "thin": thin}), timeline, written)

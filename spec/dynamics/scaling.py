@@ -1,0 +1,102 @@
+"""Scales each network, so that weights of about 1 suit the data whatever its units."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+
+from bnode.spec.dynamics.arithmetic import TIME, evaluate
+from bnode.spec.dynamics.dataset import SeriesSummary
+from bnode.spec.dynamics.defaults import round_off
+from bnode.spec.dynamics.expression import Call, Node, parse
+from bnode.spec.dynamics.model import Network, SeriesModel
+from bnode.spec.dynamics.priors import typical
+from bnode.spec.section import FieldError
+
+# A rate's peaks are several times its usual size, and the prior has to reach them.
+HEADROOM = 2.0
+# Sizing takes at most about this many evaluations of an expression, however large the model.
+MAX_EVALUATIONS = 20_000
+MIN_POINTS = 8
+
+Point = Mapping[str, float]
+
+
+def scale_networks(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
+    calls = list(model.network_calls())
+    evaluations = sum(2 + len(call.arguments) for _, call in calls) * len(info.sample)
+    stride = min(1 + evaluations // MAX_EVALUATIONS, max(1, len(info.sample) // MIN_POINTS))
+    points, networks = _points(model, info.sample[::stride]), {}
+    for name, network in model.networks.items():
+        uses = list(dict.fromkeys((state, call) for state, call in calls if call.name == name))
+        try:
+            networks[name] = _scaled(network, uses, model, info, points)
+        except FieldError as error:
+            raise error.under(f"model.networks.{name}") from None
+    return model.model_copy(update={"networks": networks})
+
+
+def _points(model: SeriesModel, sample: Sequence[Point]) -> list[Point]:
+    """What was not measured is taken to stay at its typical value."""
+    guesses = {name: typical(quantity) for name, quantity in model.parameters.items()}
+    for name, state in model.states.items():
+        guesses[name] = state.scale or 1.0
+    return [{**guesses, **measured} for measured in sample]
+
+
+def _scaled(
+    network: Network,
+    uses: Sequence[tuple[str, Call]],
+    model: SeriesModel,
+    info: SeriesSummary,
+    points: Sequence[Point],
+) -> Network:
+    arguments = zip(*dict.fromkeys(call.arguments for _, call in uses), strict=True)
+    inputs = [_standardisation(each, points) for each in arguments]
+    outputs = [1.0] * (1 + max(call.output or 0 for _, call in uses))
+    for state, call in reversed(uses):
+        if size := _output_size(state, call, model, info, points):
+            outputs[call.output or 0] = size
+    found = {
+        "input_mean": [round_off(mean, scale) for mean, scale in inputs],
+        "input_scale": [round_off(scale) for _, scale in inputs],
+        "output_scale": [round_off(size) for size in outputs],
+    }
+    for key, values in found.items():
+        if (given := getattr(network, key)) and len(given) != len(values):
+            what = "outputs" if key == "output_scale" else "arguments"
+            message = f"The network has {len(values)} {what}: give as many, or leave this out."
+            raise FieldError(key, message)
+    settled = {key: getattr(network, key) or found[key] for key in found}
+    return network.model_copy(update=settled)
+
+
+def _standardisation(nodes: Sequence[Node], points: Sequence[Point]) -> tuple[float, float]:
+    values = _finite(evaluate(node, point, lambda _: 0.0) for node in nodes for point in points)
+    mean = fmean(values or [0])
+    deviation = _rms([value - mean for value in values])
+    return mean, deviation if deviation > 1e-13 * abs(mean) else abs(mean) or 1.0
+
+
+def _output_size(
+    state: str, call: Call, model: SeriesModel, info: SeriesSummary, points: Sequence[Point]
+) -> float:
+    """That at which it could supply the state's rate, or cancel the rest of it. 0 if unknown."""
+    rate = parse(model.states[state].rate)
+    without = [evaluate(rate, point, lambda _: 0.0) for point in points]
+    with_one = [evaluate(rate, point, lambda other: float(other == call)) for point in points]
+    effect = _rms(_finite(b - a for a, b in zip(without, with_one, strict=True)))
+    if seen := info.magnitudes.get(state):
+        slope = seen.slope
+    else:
+        slope = (model.states[state].scale or 1) / (max(point[TIME] for point in points) or 1)
+    size = HEADROOM * max(slope, _rms(_finite(without))) / effect if effect else 0.0
+    return size if math.isfinite(size) else 0.0
+
+
+def _finite(values: Iterable[float]) -> list[float]:
+    """With room to add them up."""
+    return [value for value in values if abs(value) < 1e300]
+
+
+def _rms(values: Sequence[float]) -> float:
+    return math.hypot(*values) / math.sqrt(len(values) or 1)

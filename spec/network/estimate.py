@@ -1,0 +1,112 @@
+"""What a job will need, worked out from its spec alone."""
+
+import math
+
+from bnode.spec.dataset import Data, DatasetInfo, Shape
+from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.job import JobSpec
+from bnode.spec.network.layers import CustomLayer, Dropout, Ode, Placed
+from bnode.spec.network.tuning import GradientPlan
+
+VALUE_BYTES, SERIES_VALUE_BYTES = 4, 8
+# The weights, their gradient, the proposal, the noise and the sampler's own state.
+WEIGHT_COPIES = 8
+# A tuned chain's second network, its scales, its anchor and the gradient there.
+TUNING_COPIES = 4
+# The draws on their way out, and a round of streamed batches.
+FIXED_BYTES = 48 << 20
+# cuBLAS's, forward and backward, for each chain that runs beside the others.
+WORKSPACE_BYTES = 64 << 20
+# On a GPU so many chains take their step side by side, and the rest wait their turn.
+CHAINS_AT_ONCE = 4
+# An adaptive solve's cost is not known beforehand. This is usual at a tolerance of 1e-3.
+TYPICAL_SOLVER_STEPS = 4
+CALLS_PER_SOLVER_STEP = 6
+# Of a layer's values, which it holds at once: a solver has its slopes too.
+LAYER_COPIES = 4
+SOLVER_COPIES = 20
+METRIC_BYTES_PER_STEP = 100
+# The share of a device's memory that the training inputs may take before they are streamed.
+RESIDENT_SHARE = 0.25
+
+
+def parameter_count(spec: JobSpec, dataset: DatasetInfo) -> int:
+    layers = spec.model.trace(dataset.input_shape)
+    weights = sum(placed.layer.parameter_count(placed.input_shape) for placed in layers)
+    return weights + spec.likelihood.parameter_count(dataset)
+
+
+def draw_bytes(spec: JobSpec | SeriesSpec, parameters: int) -> int:
+    """The stored size of one draw of one chain."""
+    return parameters * (SERIES_VALUE_BYTES if isinstance(spec, SeriesSpec) else VALUE_BYTES)
+
+
+def disk_bytes(spec: JobSpec | SeriesSpec, parameters: int) -> int:
+    kept_bytes = len(spec.kept_steps) * draw_bytes(spec, parameters)
+    return spec.sampler.chains * (kept_bytes + METRIC_BYTES_PER_STEP * spec.run.steps)
+
+
+def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -> int:
+    """An estimate of the metric `gpu_peak_bytes`, on a GPU that has `device_bytes`."""
+    training = spec.data.split_sizes(dataset)["train"]
+    plan = plan_gradients(spec, dataset.input_shape, training)
+    copies = WEIGHT_COPIES + TUNING_COPIES * spec.sampler.is_tuned
+    weights = spec.sampler.chains * copies * parameter_count(spec, dataset)
+    at_once = min(spec.sampler.chains, CHAINS_AT_ONCE)
+    examples = at_once * plan.step_examples + plan.piece_examples * spec.sampler.is_tuned
+    values = examples * _example_values(spec, dataset.input_shape) + weights
+    input_bytes = training * dataset.example_bytes
+    resident = 0 if is_streamed(spec.data, input_bytes, device_bytes) else input_bytes
+    return FIXED_BYTES + at_once * WORKSPACE_BYTES + VALUE_BYTES * values + resident
+
+
+def plan_gradients(spec: JobSpec, input_shape: Shape, training_examples: int) -> GradientPlan:
+    layers = [placed.layer for placed in spec.model.trace(input_shape)]
+    has_dropout = any(isinstance(layer, Dropout) and layer.rate for layer in layers)
+    return GradientPlan.choose(
+        training_examples,
+        spec.data.batch_size,
+        _example_values(spec, input_shape),
+        tuned=spec.sampler.is_tuned,
+        perturbed=has_dropout or spec.data.augment.enabled,
+        custom=any(isinstance(layer, CustomLayer) for layer in layers),
+    )
+
+
+def prediction_bytes(spec: JobSpec, input_shape: Shape) -> int:
+    """The most that one example takes at a time, when nothing is kept for backward."""
+    sizes = (
+        (SOLVER_COPIES if isinstance(placed.layer, Ode) else LAYER_COPIES)
+        * max(math.prod(placed.input_shape), math.prod(placed.output_shape))
+        for placed in spec.model.trace(input_shape)
+    )
+    return VALUE_BYTES * max(sizes)
+
+
+def is_streamed(data: Data, input_bytes: int, device_bytes: float) -> bool:
+    return input_bytes > RESIDENT_SHARE * device_bytes if data.stream is None else data.stream
+
+
+def _example_values(spec: JobSpec, input_shape: Shape) -> int:
+    """Backward holds every layer's saved values, and two gradients of the largest."""
+    layers = spec.model.trace(input_shape)
+    largest = max(math.prod(placed.output_shape) for placed in layers)
+    return math.prod(input_shape) + sum(map(_saved_values, layers)) + 2 * largest
+
+
+def _saved_values(placed: Placed) -> int:
+    """What a layer keeps for backward, for one example."""
+    layer = placed.layer
+    # A max pool keeps 64-bit indices beside its output, and dropout a mask.
+    copies = 3 if layer.type == "max_pool" else 2 if isinstance(layer, Dropout | Ode) else 1
+    blocks = [block for block in (*placed.inside, layer) if isinstance(block, Ode)]
+    return copies * math.prod(placed.output_shape) * math.prod(map(_saved_calls, blocks))
+
+
+def _saved_calls(block: Ode) -> int:
+    solver, steps = block.solver, TYPICAL_SOLVER_STEPS
+    if solver.checkpoint or solver.adjoint == "backsolve":
+        steps = 1
+    elif solver.step_size is not None:
+        steps = math.ceil(abs(block.time_span[1] - block.time_span[0]) / solver.step_size)
+    return 1 + CALLS_PER_SOLVER_STEP * steps

@@ -1,0 +1,83 @@
+"""From a layer's `type` to its class: a built-in one, or one that an installed package offers."""
+
+import sys
+from functools import lru_cache
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, TypeVar, get_args
+
+from pydantic import BeforeValidator, Field, SerializeAsAny
+
+from bnode.spec.network.layers.base import CustomLayer, Layer
+from bnode.spec.section import FieldError, did_you_mean
+
+ENTRY_POINT_GROUP = "bnode.layers"
+
+BUILT_IN: dict[str, type[Layer]] = {}
+
+AnyLayer = TypeVar("AnyLayer", bound=Layer)
+
+
+def built_in(layer: type[AnyLayer]) -> type[AnyLayer]:
+    BUILT_IN.update(dict.fromkeys(get_args(layer.model_fields["type"].annotation), layer))
+    return layer
+
+
+def layer_types() -> list[str]:
+    return [*BUILT_IN, *sorted(_offered().names - BUILT_IN.keys())]
+
+
+def layer_class(name: object) -> type[Layer]:
+    if isinstance(name, str):
+        if name in BUILT_IN:
+            return BUILT_IN[name]
+        for entry in _offered().select(name=name):
+            return _load(entry)
+    known = layer_types()
+    hint = did_you_mean(str(name), known)
+    if str(name).lower().replace("_", "").startswith("batchnorm"):
+        hint = " Batch norm would tie each example's density to its batch: use group_norm."
+    raise FieldError(
+        "type",
+        f"Unknown type {name!r:.60}.{hint} Choose from {', '.join(known)}, or install the package "
+        "that offers it.",
+    )
+
+
+def _offered() -> metadata.EntryPoints:
+    """A search takes too long to repeat for each layer, so only an installation prompts one."""
+    folders = filter(Path.exists, map(Path, sys.path))
+    return _search(tuple((folder, folder.stat().st_mtime_ns) for folder in folders))
+
+
+@lru_cache(maxsize=1)
+def _search(_state_of_path: object) -> metadata.EntryPoints:
+    return metadata.entry_points(group=ENTRY_POINT_GROUP)
+
+
+def _load(entry: metadata.EntryPoint) -> type[Layer]:
+    try:
+        layer = entry.load()
+    except Exception as error:
+        message = f"{entry.value} could not be imported ({error!r}): repair its package."
+        raise FieldError("type", message) from error
+    if (
+        not (isinstance(layer, type) and issubclass(layer, CustomLayer))
+        or layer.__abstractmethods__
+    ):
+        message = f"{entry.value} must be a subclass of bnode.spec.CustomLayer with a build method."
+        raise FieldError("type", message)
+    return layer
+
+
+def _parse(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    if "type" not in value:
+        raise FieldError("type", "This is required: say which type is meant.")
+    return layer_class(value["type"]).model_validate(value)
+
+
+Layers = Annotated[
+    list[Annotated[SerializeAsAny[Layer], BeforeValidator(_parse)]], Field(min_length=1)
+]

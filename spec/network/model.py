@@ -1,0 +1,83 @@
+"""The network, its prior and its likelihood."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from bnode.spec.dataset import DatasetInfo, Shape, TargetKind
+from bnode.spec.network.layers import Activated, Activation, Layer, Layers, Placed, trace
+from bnode.spec.section import FieldError, Section
+
+Scale = Annotated[float, Field(ge=1e-10, le=1e10)]
+
+# The activation that each likelihood applies itself, in a form that cannot overflow.
+FOLDED = {"categorical": "softmax", "bernoulli": "sigmoid"}
+# For a prior that gives neither key. Without fan-in a deep network is unstable on little data, and
+# at a scale of 1 a signal fades in each ReLU layer.
+DEFAULT_PRIOR = {"scale": 2.0, "fan_in": True}
+
+
+class Prior(Section):
+    """Independent, and centred on zero, for every parameter."""
+
+    type: Literal["normal", "laplace", "student_t"] = "normal"
+    scale: Scale = 1.0
+    degrees_of_freedom: Scale | None = None
+    """For `student_t`, which needs it."""
+    fan_in: bool = False
+    """Divide each weight's scale by the root of the number of inputs to its unit."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_default(cls, keys: object) -> object:
+        if isinstance(keys, dict) and DEFAULT_PRIOR.keys().isdisjoint(keys):
+            return DEFAULT_PRIOR | keys
+        return keys
+
+    @model_validator(mode="after")
+    def _check_degrees(self) -> Self:
+        if (self.type == "student_t") != (self.degrees_of_freedom is not None):
+            message = "A student_t prior needs this, for instance 4, and no other prior takes it."
+            raise FieldError("degrees_of_freedom", message)
+        return self
+
+
+class Likelihood(Section):
+    type: Literal["categorical", "bernoulli", "gaussian"] = "categorical"
+    noise: Scale | None = None
+    """For `gaussian`: the noise's deviation, in the target's units. By default it is inferred."""
+
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        if self.noise is not None and self.type != "gaussian":
+            raise FieldError("noise", "Only a gaussian likelihood has noise: set its type.")
+        return self
+
+    @property
+    def target_kind(self) -> TargetKind:
+        return "values" if self.type == "gaussian" else "classes"
+
+    def parameter_count(self, dataset: DatasetInfo) -> int:
+        return dataset.target_size if self.type == "gaussian" and self.noise is None else 0
+
+
+class Architecture(Section):
+    layers: Layers
+
+    def trace(self, input_shape: Shape) -> list[Placed]:
+        return list(trace(self.layers, input_shape, "model.layers"))
+
+    def without_folded_activation(self, likelihood: Likelihood) -> list[Layer]:
+        """The layers to build: a last sigmoid or softmax is left to the likelihood."""
+        *body, head = self.layers
+        if activation_of(head) != FOLDED.get(likelihood.type):
+            return self.layers
+        if isinstance(head, Activation):
+            return body
+        return [*body, head.model_copy(update={"activation": "none"})]
+
+
+def activation_of(layer: Layer) -> str:
+    if isinstance(layer, Activation):
+        return layer.type
+    return layer.activation if isinstance(layer, Activated) else "none"

@@ -1,0 +1,99 @@
+"""Whether a model's layers make sense together, and its head suits the labels."""
+
+from bnode.spec.dataset import DatasetInfo, Shape
+from bnode.spec.job import JobRequest
+from bnode.spec.limits import check_size
+from bnode.spec.network.layers import Ode, Placed, Time
+from bnode.spec.network.model import FOLDED, Likelihood, activation_of
+from bnode.spec.section import FieldError
+
+
+def check_model(job: JobRequest, dataset: DatasetInfo) -> Likelihood:
+    """Returns the likelihood: the one asked for, or else the one that labels and head imply."""
+    layers = job.model.trace(dataset.input_shape)
+    check_size(layers)
+    outermost = [placed for placed in layers if not placed.inside]
+    head = outermost[-1]
+    likelihood = job.likelihood or _implied_likelihood(head.output_shape, dataset)
+    check_places(layers, head)
+    _check_width(head, likelihood, dataset)
+    _check_activation(outermost, likelihood, scaled=job.data.scale != "none")
+    if not any(placed.layer.parameter_count(placed.input_shape) for placed in layers):
+        raise FieldError("model.layers", "No layer has weights to sample: add a dense layer.")
+    return likelihood
+
+
+def _implied_likelihood(output: Shape, dataset: DatasetInfo) -> Likelihood:
+    if dataset.classes is None:
+        return Likelihood(type="gaussian")
+    binary = len(dataset.classes) == 2 and output == (1,)
+    return Likelihood(type="bernoulli" if binary else "categorical")
+
+
+def check_places(layers: list[Placed], head: Placed | None) -> None:
+    """`head` is the layer whose output goes to a likelihood."""
+    for placed in layers:
+        place, layer = placed.place, placed.layer
+        in_field = any(isinstance(block, Ode) for block in placed.inside)
+        if isinstance(layer, Time) and not in_field:
+            raise FieldError(place, "Only an ode layer's field has a time: move it into one.")
+        if isinstance(layer, Ode) and in_field:
+            raise FieldError(place, "A field cannot hold an ode layer: put it after the block.")
+        if activation_of(layer) == "softmax" and placed is not head:
+            raise FieldError(place, "A softmax can only end a job's model: remove it here.")
+
+
+def _check_width(head: Placed, likelihood: Likelihood, dataset: DatasetInfo) -> None:
+    classes = len(dataset.classes or ())
+    width, need = classes, f"the data set has {classes} classes"
+    if likelihood.type == "gaussian":
+        width = dataset.target_size
+        need = f"the labels are real values, {width} for each example"
+    elif likelihood.type == "bernoulli":
+        width, need = 1, "a bernoulli likelihood takes one logit"
+        if classes != 2:
+            message = f"bernoulli is for two classes, and there are {classes}: use categorical."
+            raise FieldError("likelihood.type", message)
+    if head.output_shape != (width,):
+        mend = f"end the model with {{type: dense, units: {width}}}"
+        if head.output_shape == (1,) and classes > 2:
+            mend += ", or set likelihood.type to gaussian if the labels are quantities"
+        if dataset.target is not None:
+            mend += f". The labels are the column {dataset.target!r}: data.target names another"
+        message = f"The last layer returns {list(head.output_shape)}, but {need}: {mend}."
+        raise FieldError(head.place, message)
+
+
+def _check_activation(outermost: list[Placed], likelihood: Likelihood, scaled: bool) -> None:
+    """An activation after the last weights can train, badly, with no sign of why."""
+    for placed in reversed(outermost):
+        name = activation_of(placed.layer)
+        folded = placed is outermost[-1] and name == FOLDED.get(likelihood.type)
+        if name != "none" and not folded and (harm := _harm(name, likelihood, scaled)):
+            raise FieldError(placed.place, f"This {name} {harm}: remove the activation.")
+        if _has_weights(placed):
+            return
+
+
+def _harm(activation: str, likelihood: Likelihood, scaled: bool) -> str | None:
+    if likelihood.type == "gaussian":
+        if activation == "softmax":
+            return "makes probabilities, and the labels are real values"
+        return (
+            "would bound the standardised target, which is negative below its mean"
+            if scaled
+            else None
+        )
+    if activation in FOLDED.values():
+        return (
+            f"makes probabilities that would be taken for logits, as a {likelihood.type} model may "
+            f"only have a {FOLDED[likelihood.type]}, as its very last step"
+        )
+    return (
+        "would bound the logit, and so the probability" if likelihood.type == "bernoulli" else None
+    )
+
+
+def _has_weights(placed: Placed) -> bool:
+    layer, shape = placed.layer, placed.input_shape
+    return bool(layer.parameter_count(shape) or layer.branches(shape))

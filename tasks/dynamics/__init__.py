@@ -1,0 +1,1 @@
+"""A system of ODEs that is fitted to time series."""

@@ -1,0 +1,50 @@
+"""Answers a question to a dynamics job, inside the predictor."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import Path
+
+from bnode.data.uploads.limits import LimitError
+from bnode.posterior.predict.dynamics.bands import HELD_VALUES, predict
+from bnode.posterior.predict.dynamics.chosen import SeriesDraws
+from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
+from bnode.posterior.predict.dynamics.question import Question
+from bnode.spec.document import parse_json
+from bnode.spec.section import FieldError
+from bnode.tasks import prediction as limits
+from bnode.tasks.json_size import measure_json
+from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError
+
+# Over all draws, in steps of a small system. Everyone else waits for the predictor meanwhile.
+SOLVER_STEPS = 100_000_000
+HOW = 'A dynamics job predicts at times: send JSON such as {"times": [1]}, or use `forecast`.'
+
+
+def answer_series(
+    task: PredictionRequest, draws: SeriesDraws, folder: Path, progress: Callable[[float], None]
+) -> SeriesPrediction:
+    try:
+        question = Question.read(_read_body(task, folder))
+        limit = limits.ANSWER_NUMBERS if task.per_draw else HELD_VALUES
+        return predict(draws, question, task.level, task.per_draw, limit, progress, SOLVER_STEPS)
+    except LimitError as error:
+        raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
+    except FieldError as error:
+        raise RefusedError(
+            HTTPStatus.UNPROCESSABLE_ENTITY, str(error), error.key or "body"
+        ) from None
+
+
+def _read_body(task: PredictionRequest, folder: Path) -> object:
+    if task.files:
+        raise FieldError("file", HOW)
+    limits.JSON_BYTES.check((folder / BODY_FILE).stat().st_size, "The body")
+    text = (folder / BODY_FILE).read_bytes()
+    limits.FORECAST_VALUES.check(measure_json(text).values, "The body")
+    try:
+        document = parse_json(text)
+    except (ValueError, RecursionError) as error:
+        raise FieldError("body", f"This is not valid JSON ({error}). {HOW}") from None
+    if not isinstance(document, dict) or document.keys().isdisjoint(("times", "points")):
+        raise FieldError("times", HOW)
+    return document

@@ -1,0 +1,84 @@
+"""Follows the draws at some of the fitted times: for R-hat and ESS, and for the solver's error."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from scipy.special import erf
+
+from bnode.data.dynamics.observations import Measurements, Observations
+from bnode.models.dynamics.priors import unconstrain
+from bnode.posterior.predict.dynamics.noise import deviation
+from bnode.posterior.predict.dynamics.paths import DrawnSystem
+from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.report.diagnostics.tracing import Traces
+from bnode.posterior.report.schema.diagnostics import ToleranceCheck
+from bnode.posterior.report.scoring.subsets import choose_rows
+from bnode.posterior.storage.shards import Draw
+from bnode.spec.dynamics.clock import Clock
+from bnode.spec.dynamics.dataset import SeriesInfo
+from bnode.tasks.dynamics.target import DynamicsModel
+
+PROBED_SERIES, PROBED_TIMES = 5, 20
+CHECKED_DRAWS, TIGHTER = 32, 100
+
+Check = Callable[[], None]
+
+
+def trace(
+    system: DrawnSystem, data: Measurements, seen: Observations, check: Check, steps: list[int]
+) -> Traces:
+    """States are followed, not weights, which have symmetries."""
+    names, rows, clock = list[str](), list[Floats](), Clock(system.spec.data.time_unit)
+    for place, course, times in _probes(data, seen):
+        for state, values in system.paths(place, course, times).states.items():
+            subject = f"{state}[{course.name}]" if course.name else state
+            for time, row in zip(times, values.T, strict=True):
+                if np.ptp(row) != 0:  # A state that nothing unknown touches says nothing of mixing.
+                    names.append(f"{subject} at {clock.show(course.start + time)}")
+                    rows.append(row)
+    target, densities = DynamicsModel(system.spec, data), []
+    priors = target.problem.priors
+    # A value may have been rounded onto its bound.
+    inside = np.nextafter(priors["lower"], math.inf), np.nextafter(priors["upper"], -math.inf)
+    for values in system.values():
+        check()
+        densities.append(target(unconstrain(priors, values[: len(priors)].clip(*inside)))[0])
+    shape = system.spec.sampler.chains, len(steps)
+    return Traces(
+        steps=steps,
+        names=names,
+        predictions=np.reshape(rows, (len(names), *shape)),
+        log_density=np.reshape(densities, shape),
+    )
+
+
+def check_tolerance(
+    system: DrawnSystem, data: Measurements, seen: Observations, check: Check, draws: Sequence[Draw]
+) -> ToleranceCheck:
+    """The total variation between two normals with the noise's deviation, about the two paths."""
+    spec, few = system.spec, draws[:: math.ceil(len(draws) / CHECKED_DRAWS)]
+    usual, tight = (DrawnSystem(spec, len(data.courses), few) for _ in range(2))
+    loose = usual.equations.system
+    tight.equations.system = loose._replace(
+        rtol=loose.rtol / TIGHTER, atol=loose.atol / TIGHTER, max_steps=10 * loose.max_steps
+    )
+    changes = []
+    for probe in _probes(data, seen):
+        check()
+        before, after = usual.paths(*probe), tight.paths(*probe)
+        for name, noise in spec.model.noises.items():
+            spread = deviation(noise, before.states[name], before.noise[name])
+            changes.append(erf(abs(after.states[name] - before.states[name]) / (8**0.5 * spread)))
+    if not np.isfinite(every := np.hstack(changes)).all():
+        raise FloatingPointError("some draws cannot be solved at a tighter tolerance")
+    return ToleranceCheck(
+        draws=len(few), examples=every.shape[1], mean_change=every.mean(), max_change=every.max()
+    )
+
+
+def _probes(data: Measurements, seen: Observations) -> Iterator[tuple[int, SeriesInfo, Floats]]:
+    series = np.unique(seen.series[seen.times > 0] if seen.times.any() else seen.series)
+    for place in series[choose_rows(len(series), PROBED_SERIES)].tolist():
+        times = np.unique(seen.times[seen.series == place])
+        yield place, data.courses[place], times[choose_rows(len(times), PROBED_TIMES)]

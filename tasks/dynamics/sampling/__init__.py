@@ -1,0 +1,1 @@
+"""The samplers of a dynamics job, fitted to the shape of its posterior."""

@@ -1,0 +1,1 @@
+"""Finds the modes of a dynamics job's posterior, and where its chains start."""

@@ -1,0 +1,78 @@
+"""Where the chains start: far enough apart for R-hat to notice if they fail to mix."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from bnode.posterior.report.dynamics.modes import COMPARABLE_SHARE
+from bnode.solvers.dynamics.program import Floats
+from bnode.tasks.dynamics.sampling.chain import Stream, generator_of
+from bnode.tasks.dynamics.sampling.curvature import Scaling, hessian, is_small
+from bnode.tasks.dynamics.starting.modes import NEGLIGIBLE_SHARE, Modes
+from bnode.tasks.dynamics.starting.warm_start import Fit, WarmStart
+from bnode.tasks.dynamics.target import DynamicsModel
+from bnode.training.chains.pool import ChainPool
+
+# A start is drawn about its mode with this many times the posterior's deviation.
+DISPERSION = 2.0
+# It comes closer until the log density has fallen at most this many times as far as a normal's.
+MAX_FALL, MAX_HALVINGS = 4, 30
+# The fits that look for further modes of a small model, over all chains together.
+SCOUTS = 48
+
+
+def find_starts(
+    targets: Sequence[DynamicsModel], crew: ChainPool
+) -> tuple[list[Floats], Modes | None]:
+    """Each chain's first position, and the modes if the model is small and has several."""
+    target, numbers = targets[0], range(len(targets))
+    generators = [generator_of(target.spec, number, Stream.WARM_START) for number in numbers]
+
+    def search(number: int) -> list[Fit]:
+        warm_start = WarmStart(targets[number], generators[number], crew.check)
+        scouts = math.ceil(SCOUTS / len(targets)) if is_small(target) else 0
+        own = warm_start.fits()
+        return own + warm_start.scouts(scouts, max(own, key=lambda fit: fit.log_density))
+
+    fits, modes = [fit for found in crew.each(search, numbers) for fit in found], None
+    if is_small(target):
+        modes = Modes.among(fits, target, crew.check)
+        heaviest = np.argsort(-modes.shares)[: max(1, (modes.shares >= COMPARABLE_SHARE).sum())]
+        peaks = list(modes.peaks[np.resize(heaviest, len(targets))])
+    else:
+        peaks = _far_apart(fits, target, len(targets))
+    if not target.spec.model.networks:  # A network's fits are far apart as they are.
+        peaks = crew.each(lambda n: _disperse(targets[n], peaks[n], generators[n]), numbers)
+    return peaks, modes if modes and len(modes) > 1 else None
+
+
+def _far_apart(fits: Sequence[Fit], target: DynamicsModel, count: int) -> list[Floats]:
+    """The best fit, and then those whose named parameters differ most from the ones before.
+
+    With no measure of a mode's mass, its height has to tell whether it matters.
+    """
+    fits = sorted(fits, key=lambda fit: -fit.log_density)
+    least = fits[0].log_density + math.log(NEGLIGIBLE_SHARE)
+    # Chains that share a fit would hide a network's other modes.
+    wanted = count if target.spec.model.networks else 1
+    positions = [
+        fit.position for rank, fit in enumerate(fits) if rank < wanted or fit.log_density > least
+    ]
+    named = sum(target.layout.places[name].size for name in target.layout.named)
+    points, chosen = np.array([position[:named] for position in positions]), [0]
+    gaps = np.full(len(positions), np.inf)
+    while len(chosen) < min(count, len(positions)):
+        gaps = np.minimum(gaps, np.linalg.norm(points - points[chosen[-1]], axis=1))
+        gaps[chosen] = -1
+        chosen.append(int(gaps.argmax()))
+    return [positions[index] for index in np.resize(chosen, count)]
+
+
+def _disperse(target: DynamicsModel, peak: Floats, generator: Generator) -> Floats:
+    normal = DISPERSION * generator.normal(size=len(peak))
+    move = Scaling.whitening(hessian(target, peak)).of_move(normal)
+    least = target(peak)[0] - MAX_FALL * normal @ normal / 2
+    nearer = (peak + move / 2**halvings for halvings in range(MAX_HALVINGS))
+    return next((position for position in nearer if target(position)[0] > least), peak.copy())

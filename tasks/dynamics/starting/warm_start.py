@@ -1,0 +1,141 @@
+"""Finds peaks of the posterior for the chains to start from, by fitting ever more of each series.
+
+Fitted all at once, a path that is out of phase with an oscillation does best by flattening to the
+mean, and stays there. Over a short horizon no path is out of phase, and each fit then predicts a
+little further. Meanwhile the noise is held fixed, or it would grow to explain whatever is missed.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from bnode.models.dynamics.priors import quantiles, unconstrain
+from bnode.solvers.dynamics.program import Floats
+from bnode.tasks.dynamics.target import DynamicsModel
+from bnode.training.failures import JobError
+
+# The first horizon holds this many distinct times, and each later one this many times as many.
+FIRST_TIMES, GROWTH = 4, 1.4
+STAGE_ITERATIONS, LAST_ITERATIONS = 50, 200
+# A chain's fits from different guesses: for a small model, and for a larger.
+FITS, LARGE_FITS, SMALL_MODEL = 4, 2, 50
+MAX_GUESSES = 100
+# The share of each prior's tails that a guess avoids: that of a fit, and that of a scout.
+FIT_TAIL, SCOUT_TAIL = 0.1, 0.01
+# Weights that the data so far do not need shrink to 0, a saddle that they would never leave.
+SHAKE = 0.05
+# Stands for infinity, which L-BFGS-B's line search cannot back away from.
+PENALTY = 1e6
+
+
+class Fit(NamedTuple):
+    log_density: float
+    position: Floats
+
+
+class WarmStart:
+    def __init__(
+        self, target: DynamicsModel, generator: Generator, check: Callable[[], None]
+    ) -> None:
+        """`check` is called often, and may raise in order to stop."""
+        self._target, self._generator, self._check = target, generator, check
+        self._stages = [
+            DynamicsModel(target.spec, target.measurements, horizon)
+            for horizon in horizons(target.measurements.fitted.times)
+        ]
+        self._is_noise, self._is_weight = np.zeros((2, target.layout.size), bool)
+        for name, places in target.layout.places.items():
+            self._is_noise[places] = name.endswith(".noise")
+            self._is_weight[places] = name not in target.layout.named
+        self._failure = ""
+
+    def fits(self) -> list[Fit]:
+        """Later fits skip the first horizons, over which all guesses tend to become alike."""
+        count, fits = FITS if self._target.layout.size <= SMALL_MODEL else LARGE_FITS, list[Fit]()
+        for attempt in range(MAX_GUESSES):
+            skipped = len(fits) * len(self._stages) // FITS
+            if fit := self._fit(self._guess(FIT_TAIL), self._stages[skipped:]):
+                fits.append(fit)
+            if len(fits) == count or (fits and attempt >= 4 * count):
+                break
+        if not fits:
+            raise JobError(
+                f"None of {MAX_GUESSES} guesses from the priors led to a path through the data. "
+                f"In the last, {self._failure}. Check the rates' signs and units, and narrow or "
+                "bound the priors."
+            )
+        return fits
+
+    def scouts(self, count: int, best: Fit) -> list[Fit]:
+        """Fits of all the data at once, from up to so many guesses that range widely.
+
+        They look for other modes, since growing horizons lead most guesses to the same one. Their
+        noise is held at that of the `best` fit, as a larger one would blur two modes into one.
+        """
+        guesses = (self._guess(SCOUT_TAIL) for _ in range(count))
+        starts = (np.where(self._is_noise, best.position, guess) for guess in guesses)
+        fits = (self._fit(start, self._stages[-1:]) for start in starts)
+        return [fit for fit in fits if fit]
+
+    def _guess(self, tail: float) -> Floats:
+        layout, generator = self._target.layout, self._generator
+        values, fitted = np.zeros(layout.size), self._target.measurements.fitted
+        for prior, places in layout.priors:
+            shares = np.where(
+                self._is_noise[places], 0.5, generator.uniform(tail, 1 - tail, places.shape)
+            )
+            values[places] = quantiles(prior, shares)
+        priors = self._target.problem.priors
+        for column, name in enumerate(self._target.spec.data.observe):
+            if f"{name}.initial" in layout.places:
+                first = fitted.take((fitted.states == column) & (fitted.times == 0))
+                places = layout.places[f"{name}.initial"].ravel()[first.series]
+                bounds = priors[places]
+                inside = (bounds["lower"] < first.values) & (first.values < bounds["upper"])
+                values[places[inside]] = first.values[inside]
+        return unconstrain(priors, values)
+
+    def _fit(self, position: Floats, stages: list[DynamicsModel]) -> Fit | None:
+        for stage in stages:
+            shaken = position + SHAKE * self._is_weight * self._generator.normal(size=len(position))
+            if math.isfinite(stage(shaken)[0]):
+                position = shaken
+            elif not math.isfinite(stage(position)[0]):
+                self._failure = stage.failure()
+                return None
+            position = self._climb(stage, position, ~self._is_noise, STAGE_ITERATIONS).position
+        return self._climb(stages[-1], position, np.ones_like(self._is_noise), LAST_ITERATIONS)
+
+    def _climb(
+        self, stage: DynamicsModel, start: Floats, free: NDArray[np.bool_], iterations: int
+    ) -> Fit:
+        best = first = Fit(stage(start)[0], start)
+
+        def loss(coordinates: Floats) -> tuple[float, Floats]:
+            nonlocal best
+            self._check()
+            position = start.copy()
+            position[free] = coordinates
+            density, gradient = stage(position)
+            if density > best.log_density:
+                best = Fit(density, position)
+            if not math.isfinite(density):
+                return PENALTY + 2 * abs(first.log_density), np.zeros_like(coordinates)
+            return -density, -gradient[free]
+
+        if free.any():
+            options = {"maxiter": iterations, "ftol": 1e-6}
+            minimize(loss, start[free], jac=True, method="L-BFGS-B", options=options)
+        return best
+
+
+def horizons(times: Floats) -> Floats:
+    distinct = np.unique(times[times > 0])
+    stages = 1 + max(0, math.ceil(math.log(len(distinct) / FIRST_TIMES, GROWTH)))
+    counts = np.ceil(len(distinct) / GROWTH ** np.arange(stages)).astype(int)
+    return distinct[np.unique(counts).astype(np.int64) - 1]

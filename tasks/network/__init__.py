@@ -1,0 +1,1 @@
+"""A network that is fitted to labelled examples."""

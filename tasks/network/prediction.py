@@ -1,0 +1,119 @@
+"""The examples that a task names, read within the limits."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from bnode.data.arrays import DataError
+from bnode.data.reading.context import Reading
+from bnode.data.uploads.limits import LimitError
+from bnode.data.uploads.raw import RawArray
+from bnode.posterior.predict.network.inputs import Prepared, prepare_inputs
+from bnode.posterior.predict.network.sources import prepare_dataset, prepare_files
+from bnode.posterior.predict.selected import SelectedDraws
+from bnode.spec.document import parse_json
+from bnode.spec.section import FieldError, Section, SpecError
+from bnode.tasks import prediction as limits
+from bnode.tasks.json_size import measure_json
+from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError
+
+HOW = (
+    'Send {"inputs": [...]}, {"dataset": NAME, "split": SPLIT}, or files as `curl -F file=@1.png` '
+    "does. All other settings go in the query."
+)
+
+
+class Body(Section):
+    inputs: Any = None
+    dataset: str | None = None
+    split: str | None = None
+
+
+def read_examples(task: PredictionRequest, draws: SelectedDraws, folder: Path) -> Prepared:
+    manifest = draws.manifest
+
+    def check_count(examples: int, held: bool = True) -> None:
+        subject = f"With {examples:,} examples, the"
+        limits.EXAMPLES.check(examples, f"{subject} request")
+        if held:
+            values = examples * math.prod(manifest.input_shape)
+            limits.INPUT_VALUES.check(values, f"{subject} request")
+        # An example has a number for each class, or five for each target, and then each draw's.
+        each = (1 if manifest.classes else 5) + task.per_draw * len(draws)
+        limits.ANSWER_NUMBERS.check(examples * manifest.output_size * each, f"{subject} answer")
+
+    if task.files:
+        with blaming("file"), TemporaryDirectory(dir=folder) as unpacked:
+            reading = Reading(task.files.options, Path(unpacked), [], limits.UNPACKED_BYTES)
+            return prepare_files(task.files.entries, reading, manifest, check_count)
+    with blaming("body"):
+        body = _read_body(folder / BODY_FILE, math.prod(manifest.input_shape))
+    if body.dataset is None:
+        with blaming("inputs"):
+            if isinstance(body.inputs, list) and any(isinstance(row, dict) for row in body.inputs):
+                check_count(len(body.inputs))  # Records are about to be filled out into columns.
+            return prepare_inputs(body.inputs, manifest, check_count)
+    with blaming("dataset"):
+        return prepare_dataset(
+            *(task.catalog, body.dataset, body.split, draws.spec, manifest),
+            # A data set of arrays is read a block at a time.
+            lambda examples: check_count(examples, held=manifest.input_names is not None),
+        )
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except LimitError as error:
+        raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
+    except (DataError, FieldError) as error:
+        raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, str(error), field) from None
+
+
+def _read_body(path: Path, values_per_example: int) -> Body:
+    with path.open("rb") as file:
+        if file.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX):
+            return Body(inputs=_read_array(path))
+    limits.JSON_BYTES.check(path.stat().st_size, "The body")
+    size = measure_json(text := path.read_bytes())
+    if size.longest > values_per_example:  # No list within one example is that long.
+        limits.EXAMPLES.check(size.longest, f"With a list of {size.longest:,}, the request")
+    limits.JSON_COMPOUNDS.check(size.compounds, "The body")
+    try:
+        document = parse_json(text)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"This is not valid JSON ({error}). {HOW}") from None
+    if not isinstance(document, dict):
+        raise DataError(f"This is not a JSON object. {HOW}")
+    try:
+        body = Body.model_validate(document)
+    except ValidationError as error:
+        first = SpecError.from_validation(error, document).mistakes[0]
+        message = f"{first.message} {HOW}"
+        raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, first.field) from None
+    if (body.inputs is None) == (body.dataset is None) or (body.split and body.dataset is None):
+        raise DataError(f"This must hold either inputs or a data set. {HOW}")
+    return body
+
+
+def _read_array(path: Path) -> Any:
+    try:
+        array = RawArray.from_npy(path)
+        array.check_length("it")
+    except (ValueError, SyntaxError, TokenError) as error:
+        raise DataError(f"This is not a whole .npy file ({error}).") from None
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"The array holds {array.dtype}: send real numbers.")
+    limits.INPUT_VALUES.check(math.prod(array.shape), "The array")
+    if len(array.shape) > 1:
+        limits.EXAMPLES.check(array.shape[0], f"With {array.shape[0]:,} examples, the array")
+    return np.load(path, allow_pickle=False)

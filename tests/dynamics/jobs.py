@@ -1,0 +1,99 @@
+"""Small dynamics jobs, run without a server."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bnode.client.spec_file import read_spec
+from bnode.data.dynamics.observations import read_series
+from bnode.data.dynamics.summary import describe_series
+from bnode.data.dynamics.table import open_table
+from bnode.posterior.predict.dynamics.bands import predict
+from bnode.posterior.predict.dynamics.chosen import SeriesDraws
+from bnode.posterior.predict.dynamics.question import Question, as_document
+from bnode.posterior.predict.selected import Choice
+from bnode.spec.dynamics.resolve import examine_series
+from bnode.spec.network.resolve import merge
+from bnode.spec.section import SpecError
+from bnode.tasks.dynamics.build import fit_series
+from bnode.training.checkpoints import Resumption
+from tests.data.uploading import Uploaded
+from tests.training.jobs import Job
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+FAULTS = Path(__file__).parents[1] / "faults"
+SHORT = {"data": {"dataset": "mine"}, "sampler": {"chains": 2}, "run": {"steps": 400}}
+
+
+def fault(name, changes=None):
+    document = merge(read_spec(str(FAULTS / f"{name}.yaml")), merge(SHORT, changes or {}))
+    return (FAULTS / f"{name}.csv").read_bytes(), document
+
+
+def normal(loc=0, scale=1, **bounds):
+    return {"type": "normal", "loc": loc, "scale": scale, **bounds}
+
+
+def csv(**columns):
+    rows = zip(*columns.values(), strict=True)
+    return "\n".join([",".join(columns), *(",".join(map(str, row)) for row in rows)]).encode()
+
+
+def example(name, **changes):
+    return merge(read_spec(str(EXAMPLES / name)), merge({"data": {"dataset": "mine"}}, changes))
+
+
+TIMES = np.arange(12) / 2
+DECAY_TABLE = csv(
+    time=TIMES, x=5 * np.exp(-0.6 * TIMES) + np.random.default_rng(0).normal(0, 0.1, 12)
+)
+DECAY = {"model": {"states": {"x": {"rate": "-k * x"}}, "parameters": {"k": normal(lower=0)}}}
+
+
+def prepare(table, document):
+    """The resolved job and its measurements."""
+    upload = Uploaded(table)
+    document = merge({"task": "dynamics", "data": {"dataset": "mine"}}, document)
+    resolved = examine_series(document, partial(describe_series, upload.catalog))
+    data, states = resolved.spec.data, list(resolved.spec.model.states)
+    return resolved, read_series(open_table(upload.catalog, data.dataset), data, states)
+
+
+def refusal(table, document):
+    with pytest.raises(SpecError) as caught:
+        prepare(table, document)
+    return str(caught.value)
+
+
+class SeriesJob(Job):
+    def __init__(self, table, document, folder, stop_after=float("inf")):
+        resolved, self.measurements = prepare(table, document)
+        super().__init__(resolved.spec, folder, stop_after=stop_after, splits=self.measurements)
+
+    def run(self):
+        """Called again, it goes on from the last checkpoint."""
+        self.attempt += 1
+        checkpoint = self.checkpoints.get(max(self.checkpoints, default=None))
+        earlier = Resumption(self.attempt, list(self.shards), checkpoint)
+        self.provisional = []
+        reporting = self.store, self, earlier, self.provisional.append
+        _, self.report = fit_series(self.spec, self.measurements, *reporting)
+        return self
+
+    def started(self, setup):
+        self.setup, self.spec = setup, setup.spec
+
+    def draws(self, name):
+        return np.array([draw[name] for draw in self.stored.read(range(self.stored.count))], float)
+
+    def predict(self, times=None, level=0.9, per_draw=False, **question):
+        draws = SeriesDraws.of_job(self.stored, self.spec.model_dump(), self.warnings, Choice())
+        return predict(
+            draws, Question.read(as_document({"times": times} | question)), level, per_draw
+        )
+
+    @property
+    def findings(self):
+        return {finding.code: finding for finding in self.report.verdict.findings}

@@ -1,0 +1,1 @@
+"""Checks of the machine and the installation, before any job relies on them."""

@@ -1,0 +1,1 @@
+"""What is measured beside the steps: time, memory and validation scores."""

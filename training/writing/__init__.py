@@ -1,0 +1,1 @@
+"""Carries draws from the device to the store, in bounded memory."""
