@@ -1,4 +1,4 @@
-# The server with PostgreSQL, S3 and Ray. See docs/containers.md.
+# The server with PostgreSQL, S3 and Ray. See docs/operator/containers.md.
 name: bnode-cluster
 
 x-s3-keys: &s3-keys

@@ -1,4 +1,4 @@
-# One machine, with everything in one volume. See docs/containers.md.
+# One machine, with everything in one volume. See docs/operator/containers.md.
 name: bnode
 
 services:
