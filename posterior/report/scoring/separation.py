@@ -27,7 +27,7 @@ def measure_uncertainty(
 
 
 def auroc(familiar: Floats, outside: Floats) -> float:
-    """The chance that an out-of-distribution input is the more uncertain of a pair. Ties count half."""
+    """The chance that the outside input of a pair is the more uncertain. Ties count half."""
     if np.isnan(familiar).any() or np.isnan(outside).any():
         return np.nan
     ordered = np.sort(familiar)
