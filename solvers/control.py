@@ -9,8 +9,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from bnode.solvers.methods.tableau import TSIT5
 from bnode.solvers.span import Field
-from bnode.solvers.tableau import TSIT5
 
 SAFETY = 0.9
 MIN_FACTOR = 0.2

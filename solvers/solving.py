@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bnode.solvers.capture import is_capturing
-from bnode.solvers.clock import find_time_use
 from bnode.solvers.dense import is_plain_dense
 from bnode.solvers.engines.choice import ENGINES, check_state, choose_engine
-from bnode.solvers.legs import cut, solve_legs, stops_within, with_margins
-from bnode.solvers.mixing import mixes_samples
 from bnode.solvers.options import Options
-from bnode.solvers.resting import TOLERANCE_SHARE, probe_if_needed
+from bnode.solvers.probes.mixing import mixes_samples
+from bnode.solvers.probes.resting import TOLERANCE_SHARE, probe_if_needed
+from bnode.solvers.probes.time_use import find_time_use
+from bnode.solvers.runtime.cuda import is_capturing
+from bnode.solvers.segments import cut, solve_legs, stops_within, with_margins
 from bnode.solvers.solution import Solution
 from bnode.solvers.span import Field, Span, equal_steps
 

@@ -6,12 +6,12 @@ from bnode.models.dynamics.equations import start, start_backward
 from bnode.models.dynamics.likelihoods import log_likelihood
 from bnode.models.dynamics.priors import constrain
 from bnode.models.dynamics.problem import Problem
-from bnode.solvers.compiling import kernel
 from bnode.solvers.dynamics.adjoint import solve_backward
 from bnode.solvers.dynamics.program import Floats
+from bnode.solvers.dynamics.solve import clear, solve
 from bnode.solvers.dynamics.system import Forcing
-from bnode.solvers.dynamics.tsit5 import clear, solve
 from bnode.solvers.errors import Status
+from bnode.solvers.runtime.jit import kernel
 
 
 @kernel
@@ -57,7 +57,7 @@ def log_density(problem: Problem, position: Floats, gradient: Floats) -> float:
         if not math.isfinite(total):
             return -math.inf
         solve_backward(problem.system.field, values, times, to_ys, tape, to_values)
-        start_backward(problem.starter, series, values, tape.to_stages[-1], to_values)
+        start_backward(problem.starter, series, values, tape.grad_stages[-1], to_values)
     for i in range(len(position)):
         gradient[i] += weight * to_values[i] * problem.slopes[i]
         total += 0 * gradient[i]

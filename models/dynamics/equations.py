@@ -7,13 +7,13 @@ import numpy as np
 
 from bnode.models.dynamics.layout import Layout
 from bnode.models.dynamics.translation import Translator
-from bnode.solvers.compiling import inner
 from bnode.solvers.dynamics.interpreter import run, run_backward
 from bnode.solvers.dynamics.program import Floats, Integers, Program
+from bnode.solvers.dynamics.solve import clear
 from bnode.solvers.dynamics.stepping import set_time
 from bnode.solvers.dynamics.system import Forcing, System
-from bnode.solvers.dynamics.tsit5 import clear
 from bnode.solvers.dynamics.watches import find_watches
+from bnode.solvers.runtime.jit import inner
 from bnode.spec.dynamics.dataset import Knots
 from bnode.spec.dynamics.expression import Name, parse
 from bnode.spec.dynamics.job import SeriesSpec

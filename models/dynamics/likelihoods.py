@@ -3,7 +3,7 @@
 import math
 from enum import IntEnum, auto
 
-from bnode.solvers.compiling import inner
+from bnode.solvers.runtime.jit import inner
 
 # From here up, three terms of Stirling's series are exact to 1e-12.
 STIRLING_FROM = 20

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from scipy import special, stats
 
 from bnode.models.dynamics.layout import Layout
-from bnode.solvers.compiling import inner, kernel
 from bnode.solvers.dynamics.functions import sigmoid, softplus
 from bnode.solvers.dynamics.program import Floats
+from bnode.solvers.runtime.jit import inner, kernel
 from bnode.spec.dynamics.priors import Cauchy, Gamma, LogNormal, Normal, Prior, StudentT
 
 

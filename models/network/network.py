@@ -8,9 +8,8 @@ import torch
 from torch import Generator, Tensor, nn
 
 from bnode.models.network.layers import build_stack
-from bnode.models.network.layers.dropout import Dropout
 from bnode.models.network.layers.ode import OdeBlock
-from bnode.models.network.layers.simple import Conv
+from bnode.models.network.layers.simple import Conv, Dropout
 from bnode.models.network.likelihoods import Categorical, Likelihood, build_likelihood
 from bnode.solvers.dense import Dense
 from bnode.spec.dataset import Scaling, Shape

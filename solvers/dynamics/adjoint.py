@@ -1,25 +1,25 @@
 """The solve's discrete adjoint: the exact gradient of the steps that were taken."""
 
-from bnode.solvers.compiling import inner, kernel
 from bnode.solvers.dynamics.interpreter import run_backward
 from bnode.solvers.dynamics.program import Floats, Program
+from bnode.solvers.dynamics.solve import LAST, clear, copy_states
 from bnode.solvers.dynamics.stepping import dense_weight
 from bnode.solvers.dynamics.system import COUPLING, STAGES, Tape
-from bnode.solvers.dynamics.tsit5 import LAST, clear, copy_states
+from bnode.solvers.runtime.jit import inner, kernel
 
 
 @kernel
 def solve_backward(
-    field: Program, values: Floats, times: Floats, to_ys: Floats, tape: Tape, to_values: Floats
+    field: Program, values: Floats, times: Floats, grad_ys: Floats, tape: Tape, grad_values: Floats
 ) -> None:
     """After a solve that succeeded, takes the gradient with respect to its `ys` to its values.
 
-    It adds to `to_values`, and leaves that of the initial state in `tape.to_stages[-1]`.
+    It adds to `grad_values`, and leaves that of the initial state in `tape.grad_stages[-1]`.
     """
-    rates, states, to_row = field.outputs, len(field.outputs), tape.to_row
-    to_slopes, to_state = tape.to_stages, tape.to_stages[STAGES]
+    rates, states, grad_row = field.outputs, len(field.outputs), tape.grad_row
+    grad_slopes, grad_state = tape.grad_stages, tape.grad_stages[STAGES]
     for stage in range(STAGES + 1):
-        clear(to_slopes[stage])
+        clear(grad_slopes[stage])
     output = len(times)
     for index in range(tape.outcome[0]["accepted"] - 1, -1, -1):
         step = tape.steps[index]
@@ -27,27 +27,27 @@ def solve_backward(
         for later in range(step["outputs"], output):
             share = (times[later] - step["start"]) / size
             for stage in range(STAGES):
-                _add(size * dense_weight(stage, share), to_ys[later], to_slopes[stage])
+                _add(size * dense_weight(stage, share), grad_ys[later], grad_slopes[stage])
         # A first slope that is the last of the step before is dealt with there.
         shared = index > 0 and tape.steps[index - 1]["row"] + LAST == step["row"]
         for stage in range(LAST, 0 if shared else -1, -1):
-            clear(to_row)
+            clear(grad_row)
             for state in range(states):
-                to_row[rates[state]] += to_slopes[stage, state]
-                to_slopes[stage, state] = 0
-            run_backward(field.code, values, rows[stage], to_row, to_values)
-            _add(1.0, to_row, to_state)
+                grad_row[rates[state]] += grad_slopes[stage, state]
+                grad_slopes[stage, state] = 0
+            run_backward(field.code, values, rows[stage], grad_row, grad_values)
+            _add(1.0, grad_row, grad_state)
             # The last stage's input is the step's result, which all later steps depend on too.
-            to_input = to_state if stage == LAST else to_row
+            grad_input = grad_state if stage == LAST else grad_row
             for earlier in range(stage):
-                _add(size * COUPLING[stage, earlier], to_input, to_slopes[earlier])
-        copy_states(to_slopes[0], to_slopes[LAST], states)
-        clear(to_slopes[0])
+                _add(size * COUPLING[stage, earlier], grad_input, grad_slopes[earlier])
+        copy_states(grad_slopes[0], grad_slopes[LAST], states)
+        clear(grad_slopes[0])
         for later in range(step["outputs"], output):
-            _add(1.0, to_ys[later], to_state)
+            _add(1.0, grad_ys[later], grad_state)
         output = step["outputs"]
     for first in range(output):
-        _add(1.0, to_ys[first], to_state)
+        _add(1.0, grad_ys[first], grad_state)
 
 
 @inner

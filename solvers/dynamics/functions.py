@@ -2,8 +2,8 @@
 
 import math
 
-from bnode.solvers.compiling import inner, vectorised
 from bnode.solvers.dynamics.program import Floats, Op
+from bnode.solvers.runtime.jit import inner, vectorised
 
 # Beyond this, tanh is 1 to the last bit.
 SATURATION = 20.0
@@ -86,3 +86,57 @@ def derivative_of(op: int, x: float, value: float) -> float:
         return value * (1 - value)
     gate = sigmoid(x)
     return gate if op == Op.SOFTPLUS else gate + value * (1 - gate)
+
+
+@vectorised
+def dense(weights: Floats, inputs: Floats, outputs: Floats) -> None:
+    fan_in, units = len(inputs), len(outputs)
+    biases = weights[fan_in * units :]
+    for unit in range(units):
+        outputs[unit] = biases[unit]
+    if units > fan_in:
+        _add_columns(weights, inputs, outputs)
+    else:
+        _add_products(weights, inputs, outputs)
+
+
+@vectorised
+def dense_backward(
+    weights: Floats, inputs: Floats, grad_outputs: Floats, grad_weights: Floats, grad_inputs: Floats
+) -> None:
+    """Each `grad_` is the gradient with respect to that. The last two are added to."""
+    fan_in, units = len(inputs), len(grad_outputs)
+    grad_biases = grad_weights[fan_in * units :]
+    for unit in range(units):
+        grad_biases[unit] += grad_outputs[unit]
+    if units > fan_in:
+        _add_products(weights, grad_outputs, grad_inputs)
+        _add_outer(inputs, grad_outputs, grad_weights)
+    else:
+        _add_columns(weights, grad_outputs, grad_inputs)
+        _add_outer(grad_outputs, inputs, grad_weights)
+
+
+@vectorised
+def _add_columns(matrix: Floats, short: Floats, long: Floats) -> None:
+    for i in range(len(short)):
+        line, factor = matrix[i * len(long) :], short[i]
+        for j in range(len(long)):
+            long[j] += factor * line[j]
+
+
+@vectorised
+def _add_products(matrix: Floats, long: Floats, short: Floats) -> None:
+    for i in range(len(short)):
+        line, total = matrix[i * len(long) :], 0.0
+        for j in range(len(long)):
+            total += line[j] * long[j]
+        short[i] += total
+
+
+@vectorised
+def _add_outer(short: Floats, long: Floats, matrix: Floats) -> None:
+    for i in range(len(short)):
+        line, factor = matrix[i * len(long) :], short[i]
+        for j in range(len(long)):
+            line[j] += factor * long[j]

@@ -5,10 +5,15 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.solvers.compiling import inner, kernel
-from bnode.solvers.dynamics.functions import derivative_of, tanh_of_each, value_of
-from bnode.solvers.dynamics.layers import dense, dense_backward
+from bnode.solvers.dynamics.functions import (
+    dense,
+    dense_backward,
+    derivative_of,
+    tanh_of_each,
+    value_of,
+)
 from bnode.solvers.dynamics.program import Floats, Op, Program
+from bnode.solvers.runtime.jit import inner, kernel
 
 
 @inner
@@ -43,44 +48,44 @@ def run(code: NDArray[np.void], values: Floats, row: Floats) -> None:
 
 @inner
 def run_backward(
-    code: NDArray[np.void], values: Floats, row: Floats, to_row: Floats, to_values: Floats
+    code: NDArray[np.void], values: Floats, row: Floats, grad_row: Floats, grad_values: Floats
 ) -> None:
     """From the gradient with respect to the outputs' registers, to all others and the values."""
     for index in range(len(code) - 1, -1, -1):
         line = code[index]
         op, target, left, right = line["op"], line["target"], line["left"], line["right"]
-        weight = to_row[target]
+        weight = grad_row[target]
         if op == Op.LOAD:
-            to_values[left] += weight
+            grad_values[left] += weight
         elif op == Op.MULTIPLY:
-            to_row[left] += weight * row[right]
-            to_row[right] += weight * row[left]
+            grad_row[left] += weight * row[right]
+            grad_row[right] += weight * row[left]
         elif op == Op.ADD or op == Op.SUBTRACT:
-            to_row[left] += weight
-            to_row[right] += weight if op == Op.ADD else -weight
+            grad_row[left] += weight
+            grad_row[right] += weight if op == Op.ADD else -weight
         elif op == Op.DIVIDE:
-            to_row[left] += weight / row[right]
-            to_row[right] -= weight * row[target] / row[right]
+            grad_row[left] += weight / row[right]
+            grad_row[right] -= weight * row[target] / row[right]
         elif op == Op.POWER:
             # At a base of 0 the derivative is 0, or else infinite and dropped as that of sqrt is.
             if row[left] != 0 or row[right] == 1:
-                to_row[left] += weight * row[right] * row[left] ** (row[right] - 1)
+                grad_row[left] += weight * row[right] * row[left] ** (row[right] - 1)
             if row[left] > 0:
-                to_row[right] += weight * row[target] * math.log(row[left])
+                grad_row[right] += weight * row[target] * math.log(row[left])
         elif op == Op.MIN or op == Op.MAX:
-            to_row[_chosen(op, row, left, right)] += weight
+            grad_row[_chosen(op, row, left, right)] += weight
         elif op == Op.DENSE:
-            end, to_outputs = left + line["fan_in"], to_row[target : target + line["count"]]
+            end, grad_outputs = left + line["fan_in"], grad_row[target : target + line["count"]]
             dense_backward(
-                values[right:], row[left:end], to_outputs, to_values[right:], to_row[left:end]
+                values[right:], row[left:end], grad_outputs, grad_values[right:], grad_row[left:end]
             )
         elif op == Op.TANH:
             for i in range(line["count"]):
-                to_row[left + i] += to_row[target + i] * (1 - row[target + i] * row[target + i])
+                grad_row[left + i] += grad_row[target + i] * (1 - row[target + i] * row[target + i])
         else:
             for i in range(line["count"]):
                 slope = derivative_of(op, row[left + i], row[target + i])
-                to_row[left + i] += to_row[target + i] * slope
+                grad_row[left + i] += grad_row[target + i] * slope
 
 
 @inner

@@ -2,7 +2,6 @@
 
 import math
 
-from bnode.solvers.compiling import inner
 from bnode.solvers.control import (
     ERROR_EXPONENT,
     MAX_FACTOR,
@@ -13,7 +12,8 @@ from bnode.solvers.control import (
 from bnode.solvers.dynamics.interpreter import run
 from bnode.solvers.dynamics.program import Floats, Integers, Program
 from bnode.solvers.dynamics.system import COUPLING, DENSE, ERROR, NODES, STAGES, System
-from bnode.solvers.tableau import TSIT5
+from bnode.solvers.methods.tableau import TSIT5
+from bnode.solvers.runtime.jit import inner
 
 ORDER = TSIT5.order
 

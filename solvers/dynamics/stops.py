@@ -13,12 +13,12 @@ import numpy as np
 from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 
-from bnode.solvers.compiling import inner
 from bnode.solvers.dynamics.interpreter import run
 from bnode.solvers.dynamics.program import Floats, Program
 from bnode.solvers.dynamics.stepping import set_time
 from bnode.solvers.dynamics.system import DISTINCT_STAGES, NODES, Lookout
 from bnode.solvers.dynamics.watches import NO_REGISTER, Feature
+from bnode.solvers.runtime.jit import inner
 
 # How far the argument of a sine, and of an exponential, may move in one step.
 WAVE_SPAN, RAMP_SPAN = 1.5, 4.0

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bnode.solvers.dynamics.program import Floats, Program
 from bnode.solvers.dynamics.watches import WATCH
-from bnode.solvers.tableau import TSIT5
+from bnode.solvers.methods.tableau import TSIT5
 
 STAGES = len(TSIT5.nodes)
 # The last two stages are both at the step's end.
@@ -100,8 +100,8 @@ class Tape(NamedTuple):
     """Empty, if nothing is kept for the adjoint. Then every step uses the same rows."""
     outcome: NDArray[np.void]
     """One record."""
-    to_row: Floats
-    to_stages: Floats
+    grad_row: Floats
+    grad_stages: Floats
     """These two are the adjoint's room to work in."""
     lookout: Lookout
 
@@ -113,7 +113,7 @@ class Tape(NamedTuple):
             rows=np.empty((STAGES * (steps + 1), field.width)),
             steps=np.empty(steps, STEP),
             outcome=np.zeros(1, OUTCOME),
-            to_row=np.zeros(field.width),
-            to_stages=np.zeros((STAGES + 1, len(field.outputs))),
+            grad_row=np.zeros(field.width),
+            grad_stages=np.zeros((STAGES + 1, len(field.outputs))),
             lookout=Lookout(*map(np.zeros, (field.width, DISTINCT_STAGES, len(system.watches)))),
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bnode.solvers import diffeq, plain
+from bnode.solvers.engines import diffeq, plain
 from bnode.solvers.engines.fused import engine as fused
 from bnode.solvers.options import Options
 from bnode.solvers.solution import Outcome

@@ -10,7 +10,7 @@ from bnode.models.dynamics.priors import constrain
 from bnode.models.dynamics.problem import Problem, pose
 from bnode.samplers.mcmc.doubling import advance, begin
 from bnode.samplers.mcmc.tree import GRADIENT, POSITION, Floats, Tree
-from bnode.solvers.compiling import kernel
+from bnode.solvers.runtime.jit import kernel
 from bnode.spec.dynamics.job import SeriesSpec
 
 

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 CALLEE = """
-from bnode.solvers.compiling import inner
+from bnode.solvers.runtime.jit import inner
 
 @inner
 def answer():
@@ -10,7 +10,7 @@ def answer():
 """
 CALLER = """
 from bnode.callee import answer
-from bnode.solvers.compiling import kernel
+from bnode.solvers.runtime.jit import kernel
 
 @kernel
 def ask():
@@ -27,7 +27,7 @@ for value in (1, 1, 2):
     ask = importlib.import_module("bnode.caller").ask
     print(ask(), len(ask.stats.cache_hits))
     del sys.modules["bnode.caller"], sys.modules["bnode.callee"]
-    sys.modules["bnode.solvers.compiling"]._fingerprint.cache_clear()
+    sys.modules["bnode.solvers.runtime.jit"]._fingerprint.cache_clear()
 """
 
 

@@ -13,7 +13,7 @@ from bnode.samplers.adaptation.windows import windows
 from bnode.samplers.mcmc import doubling
 from bnode.samplers.mcmc.nuts import NUTS
 from bnode.samplers.mcmc.tree import GRADIENT, POSITION
-from bnode.solvers.compiling import kernel
+from bnode.solvers.runtime.jit import kernel
 
 
 @kernel

@@ -11,8 +11,8 @@ from bnode.solvers import NonFiniteError, Solution, StepUnderflowError
 from bnode.solvers import solve as solve_plainly
 from bnode.solvers.dynamics.adjoint import solve_backward
 from bnode.solvers.dynamics.program import Assembler, Op, dense_places
+from bnode.solvers.dynamics.solve import solve
 from bnode.solvers.dynamics.system import Forcing, System, Tape
-from bnode.solvers.dynamics.tsit5 import solve
 from bnode.solvers.errors import Status, failure
 from bnode.solvers.options import Options
 from tests.solvers.fields import (
@@ -65,7 +65,7 @@ class Solve(torch.autograd.Function):
         field, values, times, tape = context.kept
         to_values = np.zeros_like(values)
         solve_backward(field, values, times, to_ys.contiguous().numpy(), tape, to_values)
-        return torch.tensor(tape.to_stages[-1]), torch.tensor(to_values), *[None] * 4
+        return torch.tensor(tape.grad_stages[-1]), torch.tensor(to_values), *[None] * 4
 
 
 class Interpreter:

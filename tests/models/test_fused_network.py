@@ -12,7 +12,7 @@ from bnode.models.network.fused.classifier import ClassifierProgram
 from bnode.models.network.fused.gpu_conv_pool import ConvPoolProgram
 from bnode.models.network.fused.network import FusedNetwork
 from bnode.solvers import NonFiniteError
-from bnode.solvers.engines.fused.compiler import kernel_image
+from bnode.solvers.runtime.nvrtc import kernel_image
 from tests.devices import ON_EACH_DEVICE
 from tests.solvers.fields import assert_all_close, noise
 

@@ -7,7 +7,7 @@ import torch
 from bnode.models import build
 from bnode.models.network.layers.norm import NormProgram
 from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.engines.fused.compiler import kernel_image
+from bnode.solvers.runtime.nvrtc import kernel_image
 from tests.solvers.fields import GPU, assert_all_close, noise
 
 

@@ -12,10 +12,10 @@ from bnode.client import ClientError
 from bnode.client.local_prediction import forecast_from_download
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, StartupError
-from bnode.solvers.engines.fused import compiler
 from bnode.solvers.engines.fused.plan import plan_field
+from bnode.solvers.runtime import nvrtc
 
-CPU_KERNEL = "from bnode.solvers.compiling import kernel\nkernel(lambda: 1)"
+CPU_KERNEL = "from bnode.solvers.runtime.jit import kernel\nkernel(lambda: 1)"
 
 
 @pytest.fixture
@@ -41,8 +41,8 @@ def cache_a_cpu_kernel(folder, _monkeypatch):
 
 
 def cache_a_gpu_kernel(_folder, monkeypatch):
-    monkeypatch.setattr(compiler, "_compile", lambda *_: b"image")
-    compiler.kernel_image(plan_field((1, 1), ("relu",), False), 90)
+    monkeypatch.setattr(nvrtc, "_compile", lambda *_: b"image")
+    nvrtc.kernel_image(plan_field((1, 1), ("relu",), False), 90)
 
 
 @pytest.mark.parametrize("first", [start_a_server, cache_a_cpu_kernel, cache_a_gpu_kernel])

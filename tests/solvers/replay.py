@@ -4,8 +4,8 @@ import copy
 
 import torch
 
-from bnode.solvers import plain
 from bnode.solvers.control import AdaptiveController
+from bnode.solvers.engines import plain
 from bnode.solvers.options import Options
 from bnode.solvers.span import Span
 from tests.solvers.fields import gradients

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.engines.fused import compiler, headers
 from bnode.solvers.engines.fused.plan import plan_field
+from bnode.solvers.runtime import headers, nvrtc
 from tests.solvers.fields import SHAPES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
@@ -38,7 +38,7 @@ def compilations(monkeypatch):
         images.append(f"image {len(images)}".encode())
         return images[-1]
 
-    monkeypatch.setattr(compiler, "_compile", compile_quickly)
+    monkeypatch.setattr(nvrtc, "_compile", compile_quickly)
     return images
 
 
@@ -50,45 +50,45 @@ def test_the_shapes_cover_every_depth_and_activation():
 @pytest.mark.parametrize("architecture", [75, 90])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_kernel_compiles(shape, architecture):
-    image = compiler.kernel_image(plan_field(*SHAPES[shape]), architecture)
+    image = nvrtc.kernel_image(plan_field(*SHAPES[shape]), architecture)
     assert image.startswith(b"\x7fELF")
     assert all(name in image for name in KERNELS)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_plan_without_a_tape_compiles_without_the_adjoint(shape):
-    image = compiler.kernel_image(plan_field(*SHAPES[shape], taped=False), 90)
+    image = nvrtc.kernel_image(plan_field(*SHAPES[shape], taped=False), 90)
     assert [name for name in KERNELS if name in image] == [b"pack_weights", b"solve_forward"]
 
 
 def test_a_gpu_newer_than_nvrtc_gets_ptx():
-    image = compiler.kernel_image(SMALL, 990)
+    image = nvrtc.kernel_image(SMALL, 990)
     assert all(b".entry " + name in image for name in KERNELS)
     assert image.endswith(b"\0")
 
 
 def test_a_compile_error_shows_the_log_and_is_not_cached(home, sources):
     (sources / "pack.cu").write_text("#error a broken kernel")
-    with pytest.raises(compiler.CompileError, match="a broken kernel"):
-        compiler.kernel_image(SMALL, 90)
+    with pytest.raises(nvrtc.CompileError, match="a broken kernel"):
+        nvrtc.kernel_image(SMALL, 90)
     assert not home.exists()
 
 
 def test_the_second_request_is_read_from_disk(home, compilations):
-    assert compiler.kernel_image(SMALL, 90) == compiler.kernel_image(SMALL, 90)
+    assert nvrtc.kernel_image(SMALL, 90) == nvrtc.kernel_image(SMALL, 90)
     assert [path.read_bytes() for path in (home / "kernels").iterdir()] == compilations
 
 
 def test_another_field_gpu_or_source_is_compiled_anew(home, sources, compilations):
-    compiler.kernel_image(SMALL, 90)
-    compiler.kernel_image(SMALL, 75)
-    compiler.kernel_image(plan_field((1, 1), ("relu",), False), 90)
+    nvrtc.kernel_image(SMALL, 90)
+    nvrtc.kernel_image(SMALL, 75)
+    nvrtc.kernel_image(plan_field((1, 1), ("relu",), False), 90)
     (sources / "tape.cuh").write_text("// edited")
-    compiler.kernel_image(SMALL, 90)
+    nvrtc.kernel_image(SMALL, 90)
     assert len(compilations) == 4
 
 
 def test_an_unwritable_cache_is_only_a_warning(home, compilations):
     home.write_text("a file, where a folder should be")
     with pytest.warns(UserWarning, match="BNODE_HOME"):
-        assert compiler.kernel_image(SMALL, 90) == compilations[0]
+        assert nvrtc.kernel_image(SMALL, 90) == compilations[0]

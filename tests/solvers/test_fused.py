@@ -5,9 +5,9 @@ import torch
 
 from bnode.solvers import solve
 from bnode.solvers.engines.fused import engine
-from bnode.solvers.engines.fused.driver import load_kernels
 from bnode.solvers.engines.fused.launches import Problem
 from bnode.solvers.options import Options
+from bnode.solvers.runtime.cuda import load_kernels
 from bnode.solvers.span import Span
 from tests.solvers.fields import (
     GPU,

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from bnode.solvers import solve
-from bnode.solvers.step import take_step
-from bnode.solvers.tableau import TSIT5
+from bnode.solvers.engines.plain import take_step
+from bnode.solvers.methods.tableau import TSIT5
 
 COUPLING = np.array([[*row, *[0.0] * (7 - len(row))] for row in TSIT5.coupling])
 WEIGHTS = np.array(TSIT5.weights)

@@ -3,7 +3,7 @@ import sys
 import pytest
 import torch
 
-from bnode.solvers.engines.fused.compiler import kernel_image
+from bnode.solvers.runtime.nvrtc import kernel_image
 from bnode.training.chains.gathering import INPUT_TYPES, GatherProgram, gather
 from tests.devices import ON_EACH_DEVICE
 from tests.solvers.fields import noise

@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from bnode.solvers.engines.fused.compiler import kernel_image
+from bnode.solvers.runtime.nvrtc import kernel_image
 from bnode.training.chains.step_check import ReviewProgram, Verdict, review
 from tests.devices import ON_EACH_DEVICE
 from tests.solvers.fields import noise

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from bnode.solvers.engines.fused import headers
-from bnode.solvers.engines.fused.driver import device_unsupported_reason, load_kernels
+from bnode.solvers.runtime import headers
+from bnode.solvers.runtime.cuda import device_unsupported_reason, load_kernels
 
 SOURCE = Path(__file__).parent / "kernels" / "gather.cu"
 THREADS = 512

@@ -145,7 +145,7 @@ class Chain:
     def _loss_gradient(self, loss: Tensor) -> Tensor:
         if self._spec.sampler.chains > 1:  # They leave each other no idle room to fill.
             return self._weights.gradient(loss)
-        with self._fused.sideline.open():
+        with self._fused.side_stream.open():
             parts = torch.autograd.grad(loss, self._parameters)
         return torch.cat([part.flatten() for part in parts])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from torch import Tensor, nn
 
-from bnode.solvers.capture import is_capturing
+from bnode.solvers.runtime.cuda import is_capturing
 from bnode.training.chains.graph_chain import Chain
 
 # A step that ends within this time is allowed to, as the job can then go on from that very step.

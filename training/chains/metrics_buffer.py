@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bnode.solvers.engines.fused.driver import device_unsupported_reason, load_kernels
-from bnode.solvers.engines.fused.headers import WARP
+from bnode.solvers.runtime.cuda import device_unsupported_reason, load_kernels
+from bnode.solvers.runtime.headers import WARP
 from bnode.training.chains.step_check import ReviewProgram, Verdict
 from bnode.training.observer import Columns
 

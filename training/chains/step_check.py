@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bnode.solvers.engines.fused import headers
-from bnode.solvers.engines.fused.driver import device_unsupported_reason, load_kernels
+from bnode.solvers.runtime import headers
+from bnode.solvers.runtime.cuda import device_unsupported_reason, load_kernels
 
 METRICS = ("loss", "grad_norm", "nfe", "rejected_steps")
 SOURCE = Path(__file__).parent / "kernels" / "review.cu"

@@ -59,5 +59,5 @@ def side_by_side(device: torch.device, tasks: Sequence[Callable[[], Result]]) ->
 
 @cache
 def _lanes(device: torch.device) -> list[torch.cuda.Stream]:
-    # Urgent, so that a sideline gets only what these leave.
+    # Urgent, so that a side stream gets only what these leave.
     return [torch.cuda.Stream(device, priority=-1) for _ in range(CHAINS_AT_ONCE)]

@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 import pynvml
 import torch
 
-from bnode.solvers.engines.fused.compiler import (
+from bnode.solvers.engines.fused.plan import plan_field
+from bnode.solvers.runtime.cuda import architecture
+from bnode.solvers.runtime.nvrtc import (
     MIN_ARCHITECTURE,
     kernel_image,
     nvrtc_problem,
     nvrtc_version,
 )
-from bnode.solvers.engines.fused.driver import architecture
-from bnode.solvers.engines.fused.plan import plan_field
 from bnode.spec.network.layers.registry import layer_types
 from bnode.training.checks.environment import driver_version
 from bnode.training.checks.gpu_support import TorchBuild, unsupported_reason

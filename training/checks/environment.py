@@ -8,7 +8,7 @@ import pynvml
 import torch
 
 from bnode.models.network.network import Network
-from bnode.solvers.engines.fused.compiler import nvrtc_problem, nvrtc_version
+from bnode.solvers.runtime.nvrtc import nvrtc_problem, nvrtc_version
 from bnode.training.failures import JobError
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bnode.models.network.fused.network import FusedNetwork
-from bnode.models.network.layers.dropout import Dropout
+from bnode.models.network.layers.simple import Dropout
 from bnode.models.network.network import Network
 from bnode.spec.dataset import Scaling, Shape
 from bnode.spec.network.layers import Layer

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bnode.solvers.dense import Dense
-from bnode.solvers.engines.fused import headers
-from bnode.solvers.engines.fused.driver import load_kernels
+from bnode.solvers.runtime import headers
+from bnode.solvers.runtime.cuda import load_kernels
 
 SOURCE = Path(__file__).parents[1] / "kernels" / "classifier.cu"
 # Every example's block reads the whole weight, which only pays while that is small.

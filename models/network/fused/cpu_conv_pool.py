@@ -11,8 +11,7 @@ from bnode.models.network.fused import cpu_kernels
 from bnode.models.network.fused.conv_pool import ConvPool
 from bnode.models.network.layers.simple import Conv
 from bnode.solvers.engines.cpu.coverage import LEAKS
-from bnode.solvers.engines.cpu.lanes import LANES
-from bnode.solvers.engines.cpu.packing import in_lanes, run, whole_lanes, widen
+from bnode.solvers.runtime.lanes import LANES, in_lanes, run, whole_lanes, widen
 
 
 def apply(sizes: ConvPool, conv: Conv, images: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
-from bnode.solvers.compiling import inner, parallel_kernel, vectorised
-from bnode.solvers.engines.cpu.lanes import (
+from bnode.solvers.runtime.jit import inner, parallel_kernel, vectorised
+from bnode.solvers.runtime.lanes import (
     LANES,
     Floats,
     Integers,

@@ -11,10 +11,9 @@ from torch.autograd.function import once_differentiable
 
 from bnode.models.network.fused.conv_pool import ConvPool
 from bnode.models.network.layers.simple import Conv
-from bnode.solvers.engines.fused import headers
-from bnode.solvers.engines.fused.driver import load_kernels
 from bnode.solvers.engines.fused.launches import sum_rows
-from bnode.solvers.engines.fused.sideline import SideStream
+from bnode.solvers.runtime import headers
+from bnode.solvers.runtime.cuda import SideStream, load_kernels
 
 SOURCE = Path(__file__).parents[1] / "kernels" / "conv_pool.cu"
 THREADS = 512
@@ -47,10 +46,12 @@ class ConvPoolProgram(ConvPool):
         }
         return headers.sources_around(SOURCE, headers.declare(integers, {}))
 
-    def apply(self, conv: Conv, aside: SideStream, images: Tensor) -> Tensor:
+    def apply(self, conv: Conv, side_stream: SideStream, images: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
             return self.forward(images.contiguous(), conv.weight, conv.bias, None)
-        pooled: Tensor = _ConvPool.apply(self, aside, images.contiguous(), conv.weight, conv.bias)
+        pooled: Tensor = _ConvPool.apply(
+            self, side_stream, images.contiguous(), conv.weight, conv.bias
+        )
         return pooled
 
     def forward(
@@ -70,13 +71,13 @@ class _ConvPool(torch.autograd.Function):
     def forward(
         ctx: Any,
         program: ConvPoolProgram,
-        aside: SideStream,
+        side_stream: SideStream,
         images: Tensor,
         weight: Tensor,
         bias: Tensor,
     ) -> Tensor:
         winners = images.new_empty(len(images), program.outputs, *program.windows, 2)
-        ctx.program, ctx.aside = program, aside
+        ctx.program, ctx.side_stream = program, side_stream
         ctx.save_for_backward(images, weight, winners)
         return program.forward(images, weight, bias, winners)
 
@@ -90,4 +91,4 @@ class _ConvPool(torch.autograd.Function):
         given = *saved, gradient.contiguous(), len(images)
         ctx.program.launch("conv_pool_backward", passes, *given, sums, images_gradient)
         kernels, shapes = load_kernels(ctx.program, images.device), [weight.shape, weight.shape[:1]]
-        return None, None, images_gradient, *sum_rows(kernels, sums, shapes, ctx.aside)
+        return None, None, images_gradient, *sum_rows(kernels, sums, shapes, ctx.side_stream)

@@ -16,9 +16,8 @@ from bnode.models.network.likelihoods import Categorical
 from bnode.models.network.network import Network
 from bnode.solvers.dense import Dense
 from bnode.solvers.engines.cpu.coverage import LEAKS, covers
-from bnode.solvers.engines.fused.driver import device_unsupported_reason, max_shared_bytes
 from bnode.solvers.engines.fused.engine import solve_onward, start_solve
-from bnode.solvers.engines.fused.sideline import SideStream
+from bnode.solvers.runtime.cuda import SideStream, device_unsupported_reason, max_shared_bytes
 from bnode.spec.dataset import Scaling, Shape
 from bnode.spec.network import layers as spec
 
@@ -34,7 +33,7 @@ class FusedNetwork:
     def __init__(self, network: Network, statuses: list[Tensor] | None = None) -> None:
         """Given `statuses`, fused solves add theirs to it, and neither wait nor raise."""
         self._network, self.device, self._statuses = network, network.gain.device, statuses
-        self.sideline = SideStream(self.device)
+        self.side_stream = SideStream(self.device)
         """Open it around a backward pass to let the weights' gradients run beside the rest."""
         self.stages: dict[int, Stage] = {}
         """By the number of their first layer."""
@@ -79,13 +78,13 @@ class FusedNetwork:
             self.device
         ):
             return None
-        return partial(program.apply, conv, self.sideline)
+        return partial(program.apply, conv, self.side_stream)
 
     def _single(self, layer: nn.Module) -> Stage:
         if isinstance(layer, OdeBlock) and layer.can_be_fused():
             if self._statuses is not None:
                 return partial(layer, shortcut=partial(start_solve, statuses=self._statuses))
-            return partial(layer, shortcut=partial(solve_onward, aside=self.sideline))
+            return partial(layer, shortcut=partial(solve_onward, side_stream=self.side_stream))
         on_cpu = self.device.type == "cpu"
         if isinstance(layer, OdeBlock) and on_cpu and covers(layer.field, layer.options):
             from bnode.solvers.engines.cpu import engine

@@ -6,10 +6,16 @@ from typing import Any
 from torch import nn
 
 from bnode.models.network.layers.blocks import Field, Residual, Stack, Time
-from bnode.models.network.layers.dropout import Dropout
 from bnode.models.network.layers.norm import Norm
 from bnode.models.network.layers.ode import OdeBlock
-from bnode.models.network.layers.simple import Activation, Augment, Conv, GlobalMeanPool, SliceNorm
+from bnode.models.network.layers.simple import (
+    Activation,
+    Augment,
+    Conv,
+    Dropout,
+    GlobalMeanPool,
+    SliceNorm,
+)
 from bnode.solvers.dense import Dense, DenseField
 from bnode.spec.dataset import Shape
 from bnode.spec.network import layers as spec

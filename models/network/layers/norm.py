@@ -15,8 +15,8 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.engines.fused import headers
-from bnode.solvers.engines.fused.driver import device_unsupported_reason, load_kernels
+from bnode.solvers.runtime import headers
+from bnode.solvers.runtime.cuda import device_unsupported_reason, load_kernels
 from bnode.spec.dataset import Shape
 from bnode.spec.network import layers as spec
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from bnode.solvers import SolverError
-from bnode.solvers.capture import is_capturing
 from bnode.solvers.engines.choice import ENGINES, check_state, choose_engine
 from bnode.solvers.engines.fused.engine import forget_tape, obstacle
-from bnode.solvers.mixing import mixes_samples
 from bnode.solvers.options import Options
+from bnode.solvers.probes.mixing import mixes_samples
+from bnode.solvers.runtime.cuda import is_capturing
 from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Span
 from bnode.spec.dataset import Shape

@@ -12,8 +12,8 @@ from bnode.posterior.predict.dynamics.effort import StepAllowance
 from bnode.posterior.storage.shards import Draw
 from bnode.solvers.dynamics.interpreter import tabulate
 from bnode.solvers.dynamics.program import Floats, Program
+from bnode.solvers.dynamics.solve import solve
 from bnode.solvers.dynamics.system import System, Tape
-from bnode.solvers.dynamics.tsit5 import solve
 from bnode.solvers.errors import Status
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.expression import Call, Name

@@ -15,10 +15,9 @@ from torch.autograd.function import once_differentiable
 from bnode.solvers.dense import DenseField
 from bnode.solvers.engines.cpu import kernels
 from bnode.solvers.engines.cpu.coverage import LEAKS
-from bnode.solvers.engines.cpu.lanes import Floats, Integers
-from bnode.solvers.engines.cpu.packing import in_lanes, run, whole_lanes, widen
+from bnode.solvers.engines.progress import Pace
 from bnode.solvers.options import Options
-from bnode.solvers.pace import Pace
+from bnode.solvers.runtime.lanes import Floats, Integers, in_lanes, run, whole_lanes, widen
 from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Span
 

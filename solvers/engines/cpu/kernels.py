@@ -12,8 +12,9 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
-from bnode.solvers.compiling import inner, kernel, parallel_kernel, vectorised
-from bnode.solvers.engines.cpu.lanes import (
+from bnode.solvers.methods.tableau import TSIT5
+from bnode.solvers.runtime.jit import inner, kernel, parallel_kernel, vectorised
+from bnode.solvers.runtime.lanes import (
     LANES,
     Floats,
     Integers,
@@ -24,7 +25,6 @@ from bnode.solvers.engines.cpu.lanes import (
     load,
     store,
 )
-from bnode.solvers.tableau import TSIT5
 
 Flags = NDArray[np.bool_]
 Tolerance = tuple[int, float, float]

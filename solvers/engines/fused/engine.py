@@ -8,12 +8,11 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from bnode.solvers.dense import Dense, DenseField
-from bnode.solvers.engines.fused.driver import device_unsupported_reason, max_shared_bytes
 from bnode.solvers.engines.fused.launches import Problem, Record
 from bnode.solvers.engines.fused.plan import MAX_LAYERS, MAX_WIDTH, Plan, plan_field
-from bnode.solvers.engines.fused.sideline import SideStream
 from bnode.solvers.errors import Status, failure
 from bnode.solvers.options import Options
+from bnode.solvers.runtime.cuda import SideStream, device_unsupported_reason, max_shared_bytes
 from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Field, Span
 
@@ -52,7 +51,11 @@ def solve(field: DenseField, y0: Tensor, span: Span, options: Options) -> Outcom
 
 
 def solve_onward(
-    field: DenseField, y0: Tensor, span: Span, options: Options, aside: SideStream | None = None
+    field: DenseField,
+    y0: Tensor,
+    span: Span,
+    options: Options,
+    side_stream: SideStream | None = None,
 ) -> Outcome:
     """Leaves `y0` out of the outputs. Solves again with a longer tape if need be.
 
@@ -65,7 +68,7 @@ def solve_onward(
     plan = plan_for(field, y0.device, taped=taped)
     while True:
         tape_steps = _tape_steps.get(field, FIRST_TAPE_STEPS) if taped else 0
-        problem = Problem(plan, span, options, tape_steps, aside)
+        problem = Problem(plan, span, options, tape_steps, side_stream)
         ys, counts, reached = _FusedSolve.apply(problem, *given)
         if torch.cuda.is_current_stream_capturing():
             break

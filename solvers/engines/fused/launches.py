@@ -9,13 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bnode.solvers.engines.fused.driver import Kernels, load_kernels
-from bnode.solvers.engines.fused.headers import SUM_WARPS, WARP, ceil_div
 from bnode.solvers.engines.fused.plan import GRADIENT_THREADS, Plan
-from bnode.solvers.engines.fused.sideline import SideStream
+from bnode.solvers.methods.tableau import TSIT5
 from bnode.solvers.options import Options
+from bnode.solvers.runtime.cuda import Kernels, SideStream, load_kernels
+from bnode.solvers.runtime.headers import SUM_WARPS, WARP, ceil_div
 from bnode.solvers.span import Span, equal_steps
-from bnode.solvers.tableau import TSIT5
 
 # Enough blocks to hide the tape's latency on a large GPU, few enough that their sums add cheaply.
 GRADIENT_BLOCKS = 384
@@ -44,7 +43,7 @@ class Problem:
     options: Options
     tape_steps: int
     """Accepted steps that the tape holds for each sample; 0 where no gradient is wanted."""
-    aside: SideStream | None = None
+    side_stream: SideStream | None = None
     """For the parameters' gradients."""
 
     def forward(self, y0: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor, Record]:
@@ -99,9 +98,11 @@ class Problem:
             (plan.tiles, groups),
             GRADIENT_THREADS,
             *(record.counts, record.tape, deltas, self.tape_steps, batch, partial_sums),
-            aside=self.aside,
+            side_stream=self.side_stream,
         )
-        return y0_gradient, *sum_rows(kernels, partial_sums, plan.parameter_shapes, self.aside)
+        return y0_gradient, *sum_rows(
+            kernels, partial_sums, plan.parameter_shapes, self.side_stream
+        )
 
     @property
     def _tape_rows(self) -> int:
@@ -109,14 +110,21 @@ class Problem:
 
 
 def sum_rows(
-    kernels: Kernels, table: Tensor, shapes: Sequence[Sequence[int]], aside: SideStream | None
+    kernels: Kernels, table: Tensor, shapes: Sequence[Sequence[int]], side_stream: SideStream | None
 ) -> list[Tensor]:
     """The sum of the table's rows, cut into tensors of those shapes."""
     flat = table.new_empty(table.shape[1])
     team_warps = min(SUM_WARPS, 1 << ((len(table) - 1) // ROWS_AT_ONCE).bit_length())
     grid = ceil_div(len(flat) * team_warps, SUM_WARPS * WARP), 1
     kernels.launch(
-        "sum_rows", grid, SUM_WARPS * WARP, table, *table.shape, team_warps, flat, aside=aside
+        "sum_rows",
+        grid,
+        SUM_WARPS * WARP,
+        table,
+        *table.shape,
+        team_warps,
+        flat,
+        side_stream=side_stream,
     )
     parts = flat.split([math.prod(shape) for shape in shapes])
     return [part.view(*shape) for part, shape in zip(parts, shapes, strict=True)]

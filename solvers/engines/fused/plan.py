@@ -6,8 +6,8 @@ from dataclasses import astuple, dataclass
 from functools import cache
 from itertools import accumulate
 
-from bnode.solvers.engines.fused import headers
-from bnode.solvers.engines.fused.headers import ACTIVATION_CODES, WARP, ceil_div
+from bnode.solvers.runtime import headers
+from bnode.solvers.runtime.headers import ACTIVATION_CODES, WARP, ceil_div
 
 MAX_LAYERS = 4
 MAX_WIDTH = 512

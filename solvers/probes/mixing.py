@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from bnode.solvers.capture import is_capturing
 from bnode.solvers.control import per_sample
 from bnode.solvers.options import Options
+from bnode.solvers.runtime.cuda import is_capturing
 from bnode.solvers.span import Field, Span
 
 # A change below this share of a sample's largest slope is taken for rounding.

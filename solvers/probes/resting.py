@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from bnode.solvers.control import per_sample, rms
-from bnode.solvers.diffeq import ORDERS
+from bnode.solvers.engines.diffeq import ORDERS
+from bnode.solvers.methods.tableau import TSIT5
 from bnode.solvers.options import Options
 from bnode.solvers.span import Field, Span, slope_at
-from bnode.solvers.tableau import TSIT5
 
 # A sample that moves by fewer tolerances than this says too little about the steps that it needs.
 LEAST_MOVEMENT = 30

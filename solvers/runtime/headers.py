@@ -6,9 +6,9 @@ from pathlib import Path
 from bnode.solvers import control
 from bnode.solvers.dense import ACTIVATIONS
 from bnode.solvers.errors import Status
-from bnode.solvers.tableau import TSIT5
+from bnode.solvers.methods.tableau import TSIT5
 
-SOURCE_FOLDER = Path(__file__).parent / "kernels"
+SOURCE_FOLDER = Path(__file__).parents[1] / "engines" / "fused" / "kernels"
 ACTIVATION_CODES = {name.upper(): code for code, name in enumerate(ACTIVATIONS)}
 ADJOINT_FILES = ("backward.cu", "weight_gradients.cu", "sums.cu")
 WARP = 32

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bnode.solvers.capture import is_capturing
-from bnode.solvers.clock import TimeUse
 from bnode.solvers.errors import slope_failure
+from bnode.solvers.probes.time_use import TimeUse
+from bnode.solvers.runtime.cuda import is_capturing
 from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Field, Span, slope_at
 

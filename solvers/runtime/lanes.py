@@ -5,16 +5,21 @@ speed. LLVM turns these few operations into whatever instructions the machine ha
 through a contiguous array as if it were flat, and is not checked.
 """
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
+import torch
 from llvmlite import binding, ir
 from numba import extending, types
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
 
-from bnode.solvers.compiling import inner
+from bnode.solvers.runtime.jit import inner
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
@@ -119,3 +124,32 @@ def add_products(
         third = add_scaled(third, _one(values, starts[2] + k), row)
         fourth = add_scaled(fourth, _one(values, starts[3] + k), row)
     return first, second, third, fourth
+
+
+# Numba keeps a count for each calling thread, and is slow to set it.
+_told_numba = threading.local()
+
+
+def whole_lanes(width: int) -> int:
+    return -(-width // LANES) * LANES
+
+
+def widen(values: Tensor) -> Tensor:
+    """With zeros along the last axis, to whole lanes."""
+    return functional.pad(values.detach(), [0, whole_lanes(values.shape[-1]) - values.shape[-1]])
+
+
+def in_lanes(matrix: Tensor) -> Tensor:
+    """Flat, as [group of columns, row, lane]."""
+    return widen(matrix).reshape(len(matrix), -1, LANES).transpose(0, 1).flatten()
+
+
+def run(kernel: Callable[..., None], *arguments: object) -> None:
+    if (threads := torch.get_num_threads()) != getattr(_told_numba, "threads", None):
+        numba.set_num_threads(min(threads, vars(numba.config)["NUMBA_NUM_THREADS"]))
+        if (
+            torch.get_num_threads() != threads
+        ):  # They share OpenMP's setting, which Numba has reset.
+            torch.set_num_threads(threads)
+        _told_numba.threads = threads
+    kernel(*(each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments))

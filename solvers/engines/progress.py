@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from bnode.solvers import control
-from bnode.solvers.capture import is_capturing
 from bnode.solvers.errors import Status, failure
+from bnode.solvers.methods.tableau import TSIT5
 from bnode.solvers.options import Options
+from bnode.solvers.runtime.cuda import is_capturing
 from bnode.solvers.span import Field, Span, equal_steps
-from bnode.solvers.tableau import TSIT5
 
 
 class Pace:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import register_jitable
 
-from bnode.solvers.engines.fused.compiler import cache_folder
+from bnode.solvers.runtime.nvrtc import cache_folder
 from bnode.spec.home import home_folder, make_private
 
 Function = TypeVar("Function", bound=Callable[..., Any])

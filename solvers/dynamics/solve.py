@@ -3,7 +3,6 @@
 import math
 import sys
 
-from bnode.solvers.compiling import inner, kernel
 from bnode.solvers.control import (
     MIN_FACTOR,
     MIN_REMEMBERED_ERROR,
@@ -24,6 +23,7 @@ from bnode.solvers.dynamics.stepping import (
 from bnode.solvers.dynamics.stops import GAP, Trial, inspect_step
 from bnode.solvers.dynamics.system import STAGES, Forcing, System, Tape
 from bnode.solvers.errors import Status
+from bnode.solvers.runtime.jit import inner, kernel
 
 EPSILON = sys.float_info.epsilon
 LAST = STAGES - 1

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from bnode.solvers.capture import is_capturing
 from bnode.solvers.dense import DenseField, is_plain_dense
 from bnode.solvers.errors import slope_failure
+from bnode.solvers.runtime.cuda import is_capturing
 from bnode.solvers.span import Field, Span, slope_at
 
 # The largest share of the span by which a field that takes no float64 may have its time rounded.

@@ -9,13 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bnode.solvers.engines.fused.compiler import (
+from bnode.solvers.runtime.nvrtc import (
     MIN_ARCHITECTURE,
     Program,
     kernel_image,
     nvrtc_problem,
 )
-from bnode.solvers.engines.fused.sideline import SideStream
 
 Argument = Tensor | tuple[Tensor, ...] | int | float | None
 
@@ -47,7 +46,7 @@ class Kernels:
         threads: int,
         *arguments: Argument,
         shared: int = 0,
-        aside: SideStream | None = None,
+        side_stream: "SideStream | None" = None,
     ) -> None:
         """`shared` is the bytes of dynamic shared memory, the same at every launch of a kernel.
 
@@ -56,7 +55,11 @@ class Kernels:
         """
         values = [_c_value(argument) for argument in arguments]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        stream = aside.stream_for(arguments) if aside else torch.cuda.current_stream(self._device)
+        stream = (
+            side_stream.stream_for(arguments)
+            if side_stream
+            else torch.cuda.current_stream(self._device)
+        )
         with self._current():
             shape = (*grid, 1, threads, 1, 1, shared)
             function, given = self._function(name, shared), ctypes.addressof(pointers)
@@ -130,3 +133,41 @@ def _call(name: str, *arguments: object) -> list[Any]:
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"The CUDA driver's {name} failed with {status.name}.")
     return list(results)
+
+
+class SideStream:
+    """Its kernels fill the multiprocessors that those of the current stream leave idle.
+
+    Autograd does not know of it, so it suits only the gradient of a weight that is used once.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream: torch.cuda.Stream | None = None
+        self._is_open = False
+        self._in_use: list[object] = []
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        """Only within this does it take kernels. What follows waits for them."""
+        self._is_open = self._device.type == "cuda"
+        try:
+            yield
+        finally:
+            if self._stream and self._in_use:
+                torch.cuda.current_stream(self._device).wait_stream(self._stream)
+            self._is_open, self._in_use = False, []
+
+    def stream_for(self, arguments: object) -> torch.cuda.Stream:
+        """For a kernel that follows all launched so far."""
+        current = torch.cuda.current_stream(self._device)
+        if not self._is_open:
+            return current
+        self._stream = self._stream or torch.cuda.Stream(self._device)
+        self._stream.wait_stream(current)
+        self._in_use.append(arguments)  # Or the allocator would give their memory to another.
+        return self._stream
+
+
+def is_capturing(state: Tensor) -> bool:
+    return state.is_cuda and torch.cuda.is_current_stream_capturing()
