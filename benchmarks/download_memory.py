@@ -24,7 +24,6 @@ import xarray
 from safetensors import safe_open
 
 from bnode.client import Client
-from bnode.posterior.storage.header import VALUE_BYTES
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import write_shard
 from bnode.posterior.stores import Entry, Store
@@ -84,7 +83,7 @@ def main() -> None:
 def write_job(settings: Settings, size_bytes: float) -> tuple[str, np.ndarray]:
     """A job of random draws, and the values of its last parameter."""
     service, generator, last = open_service(settings), np.random.default_rng(0), []
-    count = math.ceil(size_bytes / VALUE_BYTES / MANIFEST.parameter_count)
+    count = math.ceil(size_bytes / MANIFEST.draw_bytes)
     with contextlib.closing(service.database), service.database.writing() as session:
         resolved = examine({"preset": "digits-sgld"}, service.catalog.describe)
         job = jobs.submit(session, admit(resolved, service.hardware), "", None)

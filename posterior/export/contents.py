@@ -1,4 +1,4 @@
-"""What a downloaded posterior says that it holds, checked against what it does hold."""
+"""Reads the metadata of a downloaded posterior, and checks it against the file's arrays."""
 
 from pathlib import Path
 from typing import Any
@@ -7,8 +7,8 @@ from pydantic import BaseModel, Json, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from bnode.posterior.export.export import FORMAT, FORMAT_VERSION
-from bnode.posterior.storage.header import type_name
 from bnode.posterior.storage.manifest import AnyManifest
+from bnode.posterior.storage.shards import safetensors_type
 
 OTHER_DOWNLOADS = {b"PK\x03\x04": "an npz", b"\x89HDF\r\n": "a NetCDF"}
 
@@ -25,6 +25,7 @@ class Contents(BaseModel):
 
 
 def read_contents(path: Path) -> Contents:
+    """Any file but a whole safetensors download is a ValueError that says what to do."""
     metadata, tensors = _read_header(path)
     if metadata.get("format") != FORMAT:
         raise ValueError(f"{path} is not a bnode posterior: get one with `bnode download`.")
@@ -37,7 +38,7 @@ def read_contents(path: Path) -> Contents:
         entry = error.errors()[0]["loc"][0]
         raise ValueError(f"{path} has a damaged {entry!r} entry: download it again.") from None
     leading, shapes = (len(contents.chains), len(contents.steps)), contents.manifest.parameters
-    stored_as = type_name(contents.manifest.dtype)
+    stored_as = safetensors_type(contents.manifest.dtype)
     for name, found in tensors.items():
         if name not in shapes or found != (stored_as, (*leading, *shapes[name])):
             raise ValueError(

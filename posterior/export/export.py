@@ -1,13 +1,15 @@
-"""A selection of a job's draws as one file, made piece by piece as it is read."""
+"""A selection of a job's draws as one file, made piece by piece as it is read.
 
-import hashlib
+It takes from the manifest only the parameters' names and shapes and their type, and copies the
+rest into the file's metadata. So it serves every kind of job.
+"""
+
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from bnode.posterior.export.pieces import Piece, fingerprint_of, literal, read_joined
+from bnode.posterior.export.pieces import Piece, joined, known_checksums, literal, sha256_of
 from bnode.posterior.export.selection import DrawSelection, Selection
-from bnode.posterior.storage.header import safetensors_header
-from bnode.posterior.storage.memo import Memo
+from bnode.posterior.storage.shards import safetensors_header
 from bnode.posterior.storage.stored_draws import StoredDraws
 
 FORMAT = "bnode-posterior"
@@ -17,14 +19,12 @@ FORMAT_VERSION = 4
 
 Metadata = Mapping[str, object]
 Layout = Callable[[DrawSelection, Metadata], Sequence[Piece]]
-"""A file format: the pieces, in order, of a file that holds an excerpt and its metadata."""
-
-_digests = Memo[bytes](capacity=256)
+"""A file format: it gives the pieces, in order, of a file that holds draws and their metadata."""
 
 
-def as_safetensors(excerpt: DrawSelection, metadata: Metadata) -> list[Piece]:
-    header = safetensors_header(excerpt.shapes, excerpt.dtype, as_text(metadata))
-    return [literal(header), *map(excerpt.array, excerpt.shapes)]
+def as_safetensors(selected: DrawSelection, metadata: Metadata) -> list[Piece]:
+    header = safetensors_header(selected.shapes, selected.dtype, as_text(metadata))
+    return [literal(header), *map(selected.array, selected.shapes)]
 
 
 def as_text(metadata: Metadata) -> dict[str, str]:
@@ -36,7 +36,11 @@ def as_text(metadata: Metadata) -> dict[str, str]:
 
 
 class Export:
-    """Its size and any range of its bytes are known without building the rest."""
+    """A file with one array [chain, draw, ...] for each selected parameter, in the given `layout`.
+
+    The file is never built whole: its size is known at once, and any range of it can be read.
+    `spec` and `warnings` go into its metadata. A selection beyond what is stored is a ValueError.
+    """
 
     def __init__(
         self,
@@ -46,30 +50,27 @@ class Export:
         warnings: Sequence[str],
         layout: Layout = as_safetensors,
     ) -> None:
-        excerpt = DrawSelection(stored, selection)
+        selected = DrawSelection(stored, selection)
         metadata = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "spec": spec,
             "manifest": stored.manifest.model_dump(),
-            "chains": excerpt.chains,
-            "steps": excerpt.steps,
+            "chains": selected.chains,
+            "steps": selected.steps,
             "warnings": list(warnings),
         }
-        self._pieces = layout(excerpt, metadata)
-        self.size_bytes = sum(piece.size_bytes for piece in self._pieces)
-        self.fingerprint = fingerprint_of(*(piece.fingerprint for piece in self._pieces))
+        self._file = joined(layout(selected, metadata))
+        self.size_bytes = self._file.size_bytes
+        self.fingerprint = self._file.fingerprint
         """Equal for two exports only if their bytes are."""
 
-    def read(self, start: int, stop: int) -> Iterator[bytes]:
-        return read_joined(self._pieces, start, stop)
+    def read(self, start: int, stop: int) -> Iterable[bytes]:
+        """Bytes `start` to `stop` of the file, in chunks of about a megabyte."""
+        return self._file.read(start, stop)
 
     def sha256(self) -> bytes:
-        """Of the whole file, all of which it reads the first time."""
-        return _digests.get(self.fingerprint, self._hash)
-
-    def _hash(self) -> bytes:
-        digest = hashlib.sha256()
-        for chunk in self.read(0, self.size_bytes):
-            digest.update(chunk)
-        return digest.digest()
+        """The digest of the whole file. The first call for a file reads all of it."""
+        known = known_checksums(self.fingerprint)
+        known.sha256 = known.sha256 or sha256_of(self.read(0, self.size_bytes))
+        return known.sha256

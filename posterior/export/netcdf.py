@@ -1,11 +1,11 @@
 """Draws as a NetCDF-4 file in ArviZ's layout.
 
-HDF5 lays out a skeleton in which every variable is one contiguous hole, and the values are spliced
-into the holes as the file is read. So no second copy of the draws exists, in memory or on disk.
+HDF5 writes only to a file that it can seek in, so h5netcdf, netCDF4 and xarray would each need a
+whole copy of the draws before a download's first byte. Instead h5netcdf lays out a skeleton in
+which every variable is one contiguous hole, and the values are spliced in as the file is read.
 """
 
 import base64
-import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bnode.posterior.export.export import Metadata, as_text
-from bnode.posterior.export.pieces import Piece, literal
+from bnode.posterior.export.pieces import Piece, literal, sha256_of
 from bnode.posterior.export.selection import DrawSelection
 
 LEADING = ("chain", "draw")
@@ -32,16 +32,16 @@ class Readings(Protocol):
 
 
 def as_netcdf(
-    excerpt: DrawSelection, metadata: Metadata, readings: Readings, lay_out: Callable[[str], str]
+    selected: DrawSelection, metadata: Metadata, readings: Readings, lay_out: Callable[[str], str]
 ) -> list[Piece]:
     """`lay_out` gives the answer of `netcdf_skeleton` to a plan."""
-    posterior, statistics = _Group(excerpt), _Group(excerpt)
-    for name, shape in excerpt.shapes.items():
+    posterior, statistics = _Group(selected), _Group(selected)
+    for name, shape in selected.shapes.items():
         axes = {f"{name}_dim_{axis}": size for axis, size in enumerate(shape[2:])}
-        posterior.add(name, excerpt.dtype.str, excerpt.array(name), axes)
-    statistics.add("step", INTEGER.str, _integers([excerpt.steps] * len(excerpt.chains)))
+        posterior.add(name, selected.dtype.str, selected.array(name), axes)
+    statistics.add("step", INTEGER.str, _integers([selected.steps] * len(selected.chains)))
     for name in readings.names:
-        statistics.add(name, READING.str, _metric(excerpt, readings, name))
+        statistics.add(name, READING.str, _metric(selected, readings, name))
 
     # The steps are a variable, and the chains a coordinate.
     described = as_text({key: metadata[key] for key in metadata if key not in ("steps", "chains")})
@@ -60,10 +60,10 @@ def as_netcdf(
 
 
 class _Group:
-    def __init__(self, excerpt: DrawSelection) -> None:
-        self._dimensions = {"chain": len(excerpt.chains), "draw": len(excerpt.draws)}
+    def __init__(self, selected: DrawSelection) -> None:
+        self._dimensions = {"chain": len(selected.chains), "draw": len(selected.draws)}
         self._variables = {name: {"type": INTEGER.str, "dimensions": [name]} for name in LEADING}
-        self.values = {"chain": _integers(excerpt.chains), "draw": _integers(excerpt.draws)}
+        self.values = {"chain": _integers(selected.chains), "draw": _integers(selected.draws)}
 
     def add(self, name: str, kind: str, values: Piece, axes: Mapping[str, int] = {}) -> None:
         """A variable shaped [chain, draw, *axes]."""
@@ -83,26 +83,23 @@ def _integers(values: ArrayLike) -> Piece:
     return literal(np.asarray(values, INTEGER).tobytes())
 
 
-def _metric(excerpt: DrawSelection, readings: Readings, name: str) -> Piece:
-    size = READING.itemsize * len(excerpt.chains) * len(excerpt.steps)
-    read = partial(_read_metric, excerpt, partial(readings.at, name))
-    # From the values, since a job that goes back after a divergence writes some steps twice.
-    digest = hashlib.sha256()
-    for chunk in read(0, size):
-        digest.update(chunk)
-    return Piece(size, read, digest.hexdigest())
+def _metric(selected: DrawSelection, readings: Readings, name: str) -> Piece:
+    size = READING.itemsize * len(selected.chains) * len(selected.steps)
+    read = partial(_read_metric, selected, partial(readings.at, name))
+    # The values are hashed, since a job that goes back after a divergence rewrites some steps.
+    return Piece(size, read, sha256_of(read(0, size)).hex())
 
 
 def _read_metric(
-    excerpt: DrawSelection,
+    selected: DrawSelection,
     at: Callable[[int, Sequence[int]], NDArray[np.float64]],
     start: int,
     stop: int,
 ) -> Iterator[bytes]:
     while start < stop:
         index, within = divmod(start, READING.itemsize)
-        row, draw = divmod(index, len(excerpt.steps))
-        values = at(excerpt.chains[row], excerpt.steps[draw : draw + BLOCK_DRAWS])
+        row, draw = divmod(index, len(selected.steps))
+        values = at(selected.chains[row], selected.steps[draw : draw + BLOCK_DRAWS])
         chunk = values.astype(READING).tobytes()[within:][: stop - start]
         start += len(chunk)
         yield chunk

@@ -1,126 +1,108 @@
 """Draws as an npz: a zip of npy files, uncompressed, so that every offset is known beforehand.
 
-`zipfile` can neither tell an archive's size before writing it nor start in the middle. The records
-here are those of PKWARE's APPNOTE, section 4.3, and always in their zip64 form.
+A download needs its length before its first byte, and must be able to start at any byte.
+`zipfile` can do neither, and zipstream-ng knows the length but always starts at the beginning. So
+`zipfile` only encodes the headers and the directory, and the arrays are spliced in between them.
 """
 
+import copy
 import io
 import json
 import struct
+import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.lib import format as npy
 
 from bnode.posterior.export.export import Metadata
-from bnode.posterior.export.pieces import Piece, fingerprint_of, literal, read_joined
+from bnode.posterior.export.pieces import Piece, fingerprint_of, joined, known_checksums, literal
 from bnode.posterior.export.selection import DrawSelection
-from bnode.posterior.storage.memo import Memo
-from bnode.spec.dataset import Shape
 
 METADATA_NAME = "__metadata__"
-
-ZIP64_VERSION = 45
-ZIP64_FIELD = 1
-IN_ZIP64_FIELD = 0xFFFF_FFFF
-CHECKSUM_FOLLOWS_DATA, UTF8_NAME = 1 << 3, 1 << 11
-UNCOMPRESSED = 0
-MIDNIGHT, FIRST_DAY_OF_1980 = 0, 0x21
-ENTRY_START = struct.pack(
-    "<5H",
-    ZIP64_VERSION,
-    CHECKSUM_FOLLOWS_DATA | UTF8_NAME,
-    UNCOMPRESSED,
-    MIDNIGHT,
-    FIRST_DAY_OF_1980,
-)
-
-_checksums = Memo[int](capacity=8192)
+# From PKWARE's APPNOTE, sections 4.4.4 and 4.3.9: a flag, and the record that it announces.
+CHECKSUM_FOLLOWS_DATA = 1 << 3
+DESCRIPTOR, DESCRIPTOR_SIGNATURE = struct.Struct("<4sIQQ"), b"PK\x07\x08"
 
 
-def as_npz(excerpt: DrawSelection, metadata: Metadata) -> list[Piece]:
-    text = io.BytesIO()
-    np.save(text, np.array(json.dumps(metadata), dtype="<U"), allow_pickle=False)
-    members = [_Member(METADATA_NAME, literal(text.getvalue()))]
-    for name, shape in excerpt.shapes.items():
-        members.append(_Member(name, _npy_header(shape, excerpt.dtype), excerpt.array(name)))
-    body: list[Piece] = []
-    directory, offset = [], 0
-    for member in members:
-        directory.append(member.directory_entry(offset))
-        body += (entry := member.entry())
+def as_npz(selected: DrawSelection, metadata: Metadata) -> list[Piece]:
+    """One npy file for each parameter, after one with the metadata as JSON."""
+    np.save(text := io.BytesIO(), np.array(json.dumps(metadata), dtype="<U"), allow_pickle=False)
+    files = {METADATA_NAME: literal(text.getvalue())}
+    for name, shape in selected.shapes.items():
+        described = {"descr": selected.dtype.str, "fortran_order": False, "shape": shape}
+        npy.write_array_header_1_0(header := io.BytesIO(), described)
+        files[name] = joined([literal(header.getvalue()), selected.array(name)])
+
+    pieces, members, offset = [], [], 0
+    for name, content in files.items():
+        member = zipfile.ZipInfo(f"{name}.npy")
+        member.flag_bits, member.header_offset = CHECKSUM_FOLLOWS_DATA, offset
+        member.file_size = member.compress_size = content.size_bytes
+        members.append(member)
+        entry = (
+            literal(member.FileHeader(zip64=True)),
+            Piece(content.size_bytes, partial(_read_noting_crc32, content), content.fingerprint),
+            _record(partial(_descriptor, content.size_bytes), [content]),
+        )
+        pieces += entry
         offset += sum(piece.size_bytes for piece in entry)
-    directory_bytes = sum(piece.size_bytes for piece in directory)
-    return [*body, *directory, _end_records(len(members), offset, directory_bytes)]
+    return [*pieces, _record(partial(_directory, members, offset), list(files.values()))]
 
 
-class _Member:
-    """Its CRC-32 is noted as its bytes go by. A reader that skipped some has them read for it."""
+def _record(encode: Callable[..., bytes], contents: Sequence[Piece]) -> Piece:
+    """A zip record that `encode` makes from the CRC-32 of each of `contents`, once it is read."""
 
-    def __init__(self, name: str, *contents: Piece) -> None:
-        self._name, self._contents = f"{name}.npy".encode(), contents
-        self._size = sum(piece.size_bytes for piece in contents)
-        self._fingerprint = fingerprint_of(*(piece.fingerprint for piece in contents))
+    def read(start: int, stop: int) -> Iterator[bytes]:
+        yield encode(*map(_crc32, contents))[start:stop]
 
-    def entry(self) -> list[Piece]:
-        def descriptor(checksum: int) -> bytes:
-            return b"PK\x07\x08" + struct.pack("<IQQ", checksum, self._size, self._size)
+    blank = encode(*[0] * len(contents))
+    return Piece(len(blank), read, fingerprint_of(blank, joined(contents).fingerprint))
 
-        extra = struct.pack("<HHQQ", ZIP64_FIELD, 16, 0, 0)
-        header = b"PK\x03\x04" + self._fields(0, extra) + self._name + extra
-        data = Piece(self._size, self._read, self._fingerprint)
-        return [literal(header), data, self._with_checksum(descriptor)]
 
-    def directory_entry(self, offset: int) -> Piece:
-        def record(checksum: int) -> bytes:
-            start = b"PK\x01\x02" + struct.pack("<H", ZIP64_VERSION)
-            extra = struct.pack("<HHQQQ", ZIP64_FIELD, 24, self._size, self._size, offset)
-            place = struct.pack("<10xI", IN_ZIP64_FIELD)  # No comment, disk or attributes.
-            return start + self._fields(checksum, extra) + place + self._name + extra
+def _descriptor(size_bytes: int, checksum: int) -> bytes:
+    return DESCRIPTOR.pack(DESCRIPTOR_SIGNATURE, checksum, size_bytes, size_bytes)
 
-        return self._with_checksum(record)
 
-    def _fields(self, checksum: int, extra: bytes) -> bytes:
-        sizes = IN_ZIP64_FIELD, IN_ZIP64_FIELD, len(self._name), len(extra)
-        return ENTRY_START + struct.pack("<IIIHH", checksum, *sizes)
+def _directory(members: Sequence[zipfile.ZipInfo], offset: int, *checksums: int) -> bytes:
+    """The central directory and end records of an archive whose members end at `offset`."""
+    with zipfile.ZipFile(end := _FileEnd(offset), "w") as archive:
+        for member, checksum in zip(map(copy.copy, members), checksums, strict=True):
+            member.CRC = checksum
+            archive.filelist.append(member)
+    return end.getvalue()
 
-    def _with_checksum(self, record: Callable[[int], bytes]) -> Piece:
-        def read(start: int, stop: int) -> Iterator[bytes]:
-            yield record(_checksums.get(self._fingerprint, self._read_checksum))[start:stop]
 
-        return Piece(len(record(0)), read, fingerprint_of(record(0), self._fingerprint))
+class _FileEnd(io.BytesIO):
+    """Stands for a file of which the first `offset` bytes are written already."""
 
-    def _read(self, start: int, stop: int) -> Iterator[bytes]:
-        whole, checksum = stop - start == self._size, 0
-        for chunk in read_joined(self._contents, start, stop):
-            checksum = zlib.crc32(chunk, checksum) if whole else 0
-            yield chunk
-        if whole:
-            _checksums.put(self._fingerprint, checksum)
+    def __init__(self, offset: int) -> None:
+        self._offset = offset
 
-    def _read_checksum(self) -> int:
+    def tell(self) -> int:
+        return self._offset + super().tell()
+
+    def seek(self, *_: int) -> int:
+        raise io.UnsupportedOperation
+
+
+def _read_noting_crc32(content: Piece, start: int, stop: int) -> Iterator[bytes]:
+    whole, checksum = stop - start == content.size_bytes, 0
+    for chunk in content.read(start, stop):
+        checksum = zlib.crc32(chunk, checksum) if whole else 0
+        yield chunk
+    if whole:
+        known_checksums(content.fingerprint).crc32 = checksum
+
+
+def _crc32(content: Piece) -> int:
+    """Only a download that skipped part of the content has to read it for its checksum."""
+    known = known_checksums(content.fingerprint)
+    if known.crc32 is None:
         checksum = 0
-        for chunk in read_joined(self._contents, 0, self._size):
+        for chunk in content.read(0, content.size_bytes):
             checksum = zlib.crc32(chunk, checksum)
-        return checksum
-
-
-def _npy_header(shape: Shape, dtype: np.dtype) -> Piece:
-    header = io.BytesIO()
-    described = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-    npy.write_array_header_1_0(header, described)
-    return literal(header.getvalue())
-
-
-def _end_records(count: int, directory_offset: int, directory_bytes: int) -> Piece:
-    """The zip64 end record, its locator, and the classic one. Padding is for unused fields."""
-    totals = count, count, directory_bytes, directory_offset
-    zip64_end = struct.pack("<HH8x4Q", ZIP64_VERSION, ZIP64_VERSION, *totals)
-    capped = *[min(count, 0xFFFF)] * 2, directory_bytes, min(directory_offset, IN_ZIP64_FIELD)
-    records = (
-        b"PK\x06\x06" + struct.pack("<Q", len(zip64_end)) + zip64_end,
-        b"PK\x06\x07" + struct.pack("<4xQI", directory_offset + directory_bytes, 1),
-        b"PK\x05\x06" + struct.pack("<4xHHII2x", *capped),
-    )
-    return literal(b"".join(records))
+        known.crc32 = checksum
+    return known.crc32

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 CHUNK_BYTES = 1 << 20
 # A slow source fills a chunk slowly, and a reader who hears nothing gives up.
@@ -19,12 +20,29 @@ class Piece:
     """Equal for two pieces only if their bytes are."""
 
 
+@dataclass
+class Checksums:
+    crc32: int | None = None
+    sha256: bytes | None = None
+
+
+@lru_cache(maxsize=8192)
+def known_checksums(fingerprint: str) -> Checksums:
+    """This process's record of a piece's checksums, for whoever reads all of it to fill in."""
+    return Checksums()
+
+
 def literal(data: bytes) -> Piece:
     return Piece(len(data), lambda start, stop: [data[start:stop]], fingerprint_of(data))
 
 
-def read_joined(pieces: Sequence[Piece], start: int, stop: int) -> Iterator[bytes]:
-    """Bytes `start` to `stop` of the pieces laid end to end, with small chunks joined."""
+def joined(pieces: Sequence[Piece]) -> Piece:
+    """The pieces laid end to end. Their small chunks are read as larger ones."""
+    fingerprint = fingerprint_of(*(piece.fingerprint for piece in pieces))
+    return Piece(sum(piece.size_bytes for piece in pieces), partial(_read, pieces), fingerprint)
+
+
+def _read(pieces: Sequence[Piece], start: int, stop: int) -> Iterator[bytes]:
     chunk, position, sent_at = bytearray(), 0, time.monotonic()
     for piece in pieces:
         wanted = overlap(start - position, stop - position, piece.size_bytes)
@@ -39,9 +57,16 @@ def read_joined(pieces: Sequence[Piece], start: int, stop: int) -> Iterator[byte
 
 
 def overlap(start: int, stop: int, size: int) -> range:
-    """What lies of `start` to `stop` within 0 to `size`."""
+    """The part of `start` to `stop` that lies within 0 to `size`."""
     return range(max(start, 0), min(stop, size))
 
 
 def fingerprint_of(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def sha256_of(chunks: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.digest()

@@ -9,7 +9,7 @@ from itertools import product
 
 from bnode.posterior.export import pieces
 from bnode.posterior.export.pieces import Piece, fingerprint_of, overlap
-from bnode.posterior.storage.fetching import Order, fetch, fetch_each
+from bnode.posterior.storage.reading import ShardSpans, read_each, read_spans
 from bnode.posterior.storage.shards import Shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 
@@ -20,12 +20,14 @@ GATHERED_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Selection:
+    """Which chains, which of each chain's draws, and which parameters to export."""
+
     chains: Sequence[int]
     draws: range
     parameters: Sequence[str]
 
     def check(self, stored: StoredDraws) -> None:
-        """A header that promised more than is stored would make a file that nothing opens."""
+        """Raises a ValueError unless all that is selected is stored."""
         draws, manifest = self.draws, stored.manifest
         if draws.step < 1 or (draws and not 0 <= draws[0] <= draws[-1] < stored.count):
             raise ValueError(f"Draws must rise within the {stored.count} stored, unlike {draws}.")
@@ -36,6 +38,8 @@ class Selection:
 
 
 class DrawSelection:
+    """Selected draws as arrays. `shapes` has each one's [chain, draw, ...], by its name."""
+
     def __init__(self, stored: StoredDraws, selection: Selection) -> None:
         selection.check(stored)
         stored.check(selection.draws)
@@ -62,7 +66,7 @@ class DrawSelection:
 
     def _read(self, name: str, start: int, stop: int) -> Iterator[bytes]:
         if stop - start < self._size(name) or self._size(name) > GATHERED_BYTES:
-            yield from fetch(self._store, self._orders(name, start, stop))
+            yield from read_spans(self._store, self._spans(name, start, stop))
             return
         for chain in self.chains:
             if (values := self._gathered.pop((name, chain), None)) is None:
@@ -71,7 +75,7 @@ class DrawSelection:
                 for first in range(0, len(values), pieces.CHUNK_BYTES):
                     yield bytes(values[first : first + pieces.CHUNK_BYTES])
 
-    def _orders(self, name: str, start: int, stop: int) -> Iterator[Order]:
+    def _spans(self, name: str, start: int, stop: int) -> Iterator[ShardSpans]:
         position = 0
         for chain, (shard, indices) in product(self.chains, self._shards):
             size = self._part_bytes(name, indices)
@@ -80,14 +84,14 @@ class DrawSelection:
             position += size
 
     def _gather(self, name: str, chain: int) -> Iterator[bytes]:
-        """One chain's values as they come. Those of the others, and of later arrays, are kept."""
-        parts = list(product(self._companions(name), self.chains))
-        orders = (
+        """Yields one chain's part of an array, and keeps the other small parts read with it."""
+        parts = list(product(self._gathered_with(name), self.chains))
+        wanted = (
             (shard, [span for part in parts for span in self._locate(shard, *part, indices)])
             for shard, indices in self._shards
         )
         self._gathered, gathered = {}, defaultdict[tuple[str, int], bytearray](bytearray)
-        contents = fetch_each(self._store, orders)
+        contents = read_each(self._store, wanted)
         for (_, indices), content in zip(self._shards, contents, strict=True):
             rest = memoryview(content)
             for part in parts:
@@ -97,7 +101,8 @@ class DrawSelection:
             yield bytes(gathered.pop((name, chain)))
         self._gathered = gathered
 
-    def _companions(self, name: str) -> Iterator[str]:
+    def _gathered_with(self, name: str) -> Iterator[str]:
+        """The array `name`, and the small ones after it that fit into one gathering."""
         names, room = list(self.shapes), GATHERED_BYTES
         for later in names[names.index(name) :]:
             if self._size(later) <= room:

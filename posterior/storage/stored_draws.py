@@ -7,9 +7,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
-from bnode.posterior.storage.fetching import Order, fetch_each
-from bnode.posterior.storage.integrity import check_first
 from bnode.posterior.storage.manifest import AnyManifest
+from bnode.posterior.storage.reading import ShardSpans, check_shards, read_each
 from bnode.posterior.storage.shards import Draw, Shard
 from bnode.posterior.stores import Store, open_store
 
@@ -18,11 +17,13 @@ BATCH_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class StoredDraws:
+    """A job's draws so far. `count`, and every range of draws, counts those of one chain."""
+
     store: Annotated[Store, PlainValidator(open_store), PlainSerializer(lambda store: store.url)]
-    """In JSON it is a URL, which holds no credentials."""
+    """In JSON the store is its URL, which holds no credentials."""
     manifest: AnyManifest
     shards: Sequence[Shard]
-    """In order."""
+    """In the order of their draws."""
 
     @property
     def count(self) -> int:
@@ -36,11 +37,11 @@ class StoredDraws:
         return [(shard, indices) for shard in self.shards if (indices := shard.select(draws))]
 
     def check(self, draws: range) -> None:
-        """Names a damaged shard now, if that is quick, and not when its turn comes to be read."""
-        check_first(self.store, [shard for shard, _ in self.holding(draws)])
+        """Raises a DamagedShardError now for any damage to these draws that is quick to find."""
+        check_shards(self.store, [shard for shard, _ in self.holding(draws)])
 
     def read(self, draws: range, chains: Sequence[int] | None = None) -> Iterator[Draw]:
-        """One at a time, chain after chain. By default of all chains."""
+        """The draws one at a time, chain after chain, of the given chains or else of all."""
         size = max(1, BATCH_BYTES // self.manifest.draw_bytes)
         columns, held = self.manifest.columns(), self.holding(draws)
         batches = [
@@ -50,11 +51,11 @@ class StoredDraws:
             for start in range(0, len(indices), size)
         ]
 
-        def order(shard: Shard, chain: int, indices: range) -> Order:
+        def spans_of(shard: Shard, chain: int, indices: range) -> ShardSpans:
             located = (shard.locate(self.manifest, c, chain, indices) for c in columns.values())
             return shard, (span for spans in located for span in spans)
 
-        for content in fetch_each(self.store, (order(*batch) for batch in batches)):
+        for content in read_each(self.store, (spans_of(*batch) for batch in batches)):
             values = np.frombuffer(content, self.manifest.dtype)
             count = len(values) // self.manifest.parameter_count
             arrays = {

@@ -14,7 +14,10 @@ S3_URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/\w[\w.=-]*)*)/
 
 
 def open_store(url: str) -> Store:
-    """Reads and writes nothing yet. An error never quotes the URL, which may hold a password."""
+    """The store at `file:///FOLDER` or `s3://BUCKET/PREFIX`. Opening it reads and writes nothing.
+
+    A bad URL is a StoreError, which never quotes it, since it may hold a password.
+    """
     if url.startswith("file:///"):
         return LocalStore(Path(unquote(url.removeprefix("file://"), errors="surrogateescape")))
     if (match := S3_URL.fullmatch(url)) is None:

@@ -16,7 +16,7 @@ HEADROOM_BYTES = 64 << 20
 
 
 def headroom_bytes(disk_bytes: int) -> int:
-    """What the store leaves free, so that a database on its disk can say that it is full."""
+    """The space that a store leaves free, so that a database on its disk can still be written."""
     return min(HEADROOM_BYTES, disk_bytes // 10)
 
 
@@ -33,7 +33,7 @@ class LocalStore:
 
     def write(self, name: str, content: bytes | memoryview) -> None:
         path, unfinished = self.root / name, self.root / f"{name}{UNFINISHED_SUFFIX}"
-        with self._explaining("written"):
+        with self._translating_errors("written"):
             _make_folder(path.parent)
             if len(content) > _room_bytes(path.parent):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -52,7 +52,7 @@ class LocalStore:
             return False
 
     def read(self, name: str, start: int, stop: int) -> bytes:
-        with self._explaining(f"read at {name}"):
+        with self._translating_errors(f"read at {name}"):
             try:
                 with (self.root / name).open("rb") as file:
                     file.seek(start)
@@ -61,22 +61,22 @@ class LocalStore:
                 return b""
 
     def entries(self) -> Iterator[Entry]:
-        with self._explaining("listed"):
+        with self._translating_errors("listed"):
             yield from _walk(str(self.root), "")
 
     def delete(self, names: Sequence[str]) -> None:
-        with self._explaining("cleared"):
+        with self._translating_errors("cleared"):
             for name in names:
                 (self.root / name).unlink(missing_ok=True)
 
     def clear(self) -> None:
-        with self._explaining("cleared"):
+        with self._translating_errors("cleared"):
             while self.root.exists():
                 with suppress(FileNotFoundError):  # Another server is clearing it too.
                     shutil.rmtree(self.root)
 
     @contextmanager
-    def _explaining(self, what: str) -> Iterator[None]:
+    def _translating_errors(self, what: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -97,7 +97,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _walk(folder: str, prefix: str) -> Iterator[Entry]:
-    """What is deleted meanwhile is passed over."""
+    """The files under `folder`, except any that are deleted during the walk."""
     with suppress(FileNotFoundError), os.scandir(folder) as found:
         for each in found:
             if each.is_dir():

@@ -44,7 +44,7 @@ class S3Store:
         return S3Store(self.bucket, f"{self.prefix}{folder}/")
 
     def write(self, name: str, content: bytes | memoryview) -> None:
-        with self._asking(WRITE_SECONDS) as client:
+        with self._connected(WRITE_SECONDS) as client:
             client.put(
                 self.prefix + name,
                 content,
@@ -54,21 +54,21 @@ class S3Store:
             )
 
     def takes_at_once(self, size_bytes: int) -> bool:
-        """Requests that share a slow link would all run out of time together."""
+        """Never, since requests that share a slow link would all run out of time together."""
         return False
 
     def read(self, name: str, start: int, stop: int) -> bytes:
-        with self._asking(READ_SECONDS) as client:
+        with self._connected(READ_SECONDS) as client:
             try:
                 return bytes(client.get_range(self.prefix + name, start=start, end=stop))
             except (BaseError, FileNotFoundError) as error:
-                code, status = _answer(error)
+                code, status = _code_and_status(error)
                 if status == "416" or (status == "404" and code != "NoSuchBucket"):
                     return b""
                 raise
 
     def entries(self) -> Iterator[Entry]:
-        with self._asking(READ_SECONDS) as client:
+        with self._connected(READ_SECONDS) as client:
             for page in client.list(self.prefix or None, chunk_size=1000):
                 for each in page:
                     version = f"{each['e_tag']} {each['last_modified'].isoformat()}"
@@ -76,14 +76,14 @@ class S3Store:
 
     def delete(self, names: Sequence[str]) -> None:
         if names:
-            with self._asking(WRITE_SECONDS) as client:
+            with self._connected(WRITE_SECONDS) as client:
                 client.delete([self.prefix + name for name in names])
 
     def clear(self) -> None:
         self.delete([entry.name for entry in self.entries()])
 
     @contextmanager
-    def _asking(self, seconds: int) -> Iterator[obstore.store.S3Store]:
+    def _connected(self, seconds: int) -> Iterator[obstore.store.S3Store]:
         try:
             yield _client(self.bucket, seconds, _configuration())
         except (BaseError, FileNotFoundError, ValueError) as error:
@@ -99,7 +99,7 @@ def _configuration() -> frozenset[tuple[str, str]]:
 def _client(
     bucket: str, seconds: int, configuration: frozenset[tuple[str, str]]
 ) -> obstore.store.S3Store:
-    """Kept, with its connections, for as long as the variables that obstore reads are the same."""
+    """An obstore client. It is cached, with its connections, until an AWS variable changes."""
     variables = {name: value for name, value in configuration if value}
     if not any(variables.keys() >= set(source) for source in CREDENTIAL_SOURCES):
         raise StoreError(
@@ -123,14 +123,14 @@ def _client(
     )
 
 
-def _answer(error: Exception) -> tuple[str | None, str | None]:
+def _code_and_status(error: Exception) -> tuple[str | None, str | None]:
     """The server's error code and HTTP status, which obstore gives only within its message."""
     code, status = ERROR_CODE.search(str(error)), ERROR_STATUS.search(str(error))
     return code[1] if code else None, status[1] if status else None
 
 
 def _explain(error: Exception) -> str:
-    match _answer(error):
+    match _code_and_status(error):
         case "NoSuchBucket", _:
             return "does not exist"
         case code, "401" | "403":

@@ -18,29 +18,31 @@ class Entry(NamedTuple):
 class Store(Protocol):
     @property
     def url(self) -> str:
-        """From this, `open_store` gives the same store in another process."""
+        """The URL from which `open_store` gives the same store in another process."""
         ...
 
-    def within(self, folder: str) -> "Store": ...
+    def within(self, folder: str) -> "Store":
+        """The store of the files under `folder`."""
+        ...
 
     def write(self, name: str, content: bytes | memoryview) -> None:
-        """Once it returns the file outlasts a crash. Otherwise it may be absent, old or empty."""
+        """Writes a file durably. After a write that failed, it may be absent, old or empty."""
         ...
 
     def takes_at_once(self, size_bytes: int) -> bool:
-        """Whether writes of so much in all may overlap, with none failing because of the others."""
+        """Whether writes of this total size may run together, without making each other fail."""
         ...
 
     def read(self, name: str, start: int, stop: int) -> bytes:
-        """As much as there is of those bytes: none, if the file is missing."""
+        """Bytes `start` to `stop` of a file: fewer if it is shorter, and none if it is missing."""
         ...
 
     def entries(self) -> Iterator[Entry]:
-        """Every file at any depth. Those under one folder come together."""
+        """Lists every file at any depth. The files under one folder come together."""
         ...
 
     def delete(self, names: Sequence[str]) -> None:
-        """A file that is missing is no error."""
+        """Deletes these files. A file that is missing is no error."""
         ...
 
     def clear(self) -> None:

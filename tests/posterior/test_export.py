@@ -1,5 +1,6 @@
 import hashlib
 import io
+import json
 import os
 import zipfile
 from dataclasses import replace
@@ -12,12 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bnode.posterior.export import npz, pieces
-from bnode.posterior.export import selection as excerpt
+from bnode.posterior.export import selection as selecting
 from bnode.posterior.export.export import Export, as_safetensors
 from bnode.posterior.export.selection import Selection
-from bnode.posterior.storage import fetching
-from bnode.posterior.storage.manifest import Manifest
-from bnode.posterior.storage.memo import Memo
+from bnode.posterior.storage import reading
+from bnode.posterior.storage.manifest import DrawLayout, Manifest
 from bnode.posterior.storage.shards import DamagedShardError, write_shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import LocalStore
@@ -85,9 +85,9 @@ def test_any_selection_opens_in_safetensors_as_the_same_slice_of_the_draws(store
 def test_any_npz_opens_in_numpy_though_its_end_is_read_first(stored, selection, data):
     export = exported(stored, selection, npz.as_npz)
     cut = export.size_bytes - data.draw(st.integers(0, export.size_bytes))
-    with mock.patch.object(npz, "_checksums", Memo(capacity=2)):
-        end = b"".join(export.read(cut, export.size_bytes))
-        content = b"".join(export.read(0, cut)) + end
+    pieces.known_checksums.cache_clear()  # As after a restart of the server.
+    end = b"".join(export.read(cut, export.size_bytes))
+    content = b"".join(export.read(0, cut)) + end
     assert zipfile.ZipFile(io.BytesIO(content)).testzip() is None
     arrays = np.load(io.BytesIO(content))
     for name in selection.parameters:
@@ -104,8 +104,8 @@ def test_any_byte_range_is_the_same_slice_of_the_whole_file(stored, selection, c
     gathered_bytes = data.draw(st.integers(0, 1200))
     with (
         mock.patch.object(pieces, "CHUNK_BYTES", chunk_bytes),
-        mock.patch.object(fetching, "REQUEST_BYTES", chunk_bytes),
-        mock.patch.object(excerpt, "GATHERED_BYTES", gathered_bytes),
+        mock.patch.object(reading, "REQUEST_BYTES", chunk_bytes),
+        mock.patch.object(selecting, "GATHERED_BYTES", gathered_bytes),
     ):
         chunks = list(export.read(start, stop))
     assert b"".join(chunks) == whole(exported(stored, selection))[start:stop]
@@ -151,3 +151,18 @@ def test_a_damaged_shard_is_named_before_any_byte_is_sent_and_spares_the_rest(tm
     with pytest.raises(DamagedShardError, match="draws 6 to 8"):
         exported(stored)
     assert whole(exported(stored, replace(EVERYTHING, draws=range(6))))
+
+
+class ToyManifest(DrawLayout):
+    colour: str
+
+
+def test_draws_of_any_kind_of_job_are_exported_with_all_of_their_manifest(tmp_path):
+    manifest = ToyManifest(chains=2, parameters={"é": (), "none": (0,), "b": (10,)}, colour="red")
+    shard = write_shard(files := LocalStore(tmp_path), manifest, 0, [*range(1, 13)], DRAWS)
+    toy, selection = StoredDraws(files, manifest, [shard]), Selection([1], range(12), ["é", "none"])
+    archive = np.load(io.BytesIO(whole(exported(toy, selection, npz.as_npz))))
+    assert json.loads(archive["__metadata__"].item())["manifest"]["colour"] == "red"
+    for arrays in (archive, safetensors.numpy.load(whole(exported(toy, selection)))):
+        np.testing.assert_array_equal(arrays["é"], DRAWS[1:, :, 0], strict=True)
+        assert arrays["none"].shape == (1, 12, 0)

@@ -8,7 +8,7 @@ import torch
 from bnode.posterior.export.export import Export
 from bnode.posterior.export.selection import Selection
 from bnode.posterior.report.scoring import chosen_draws
-from bnode.posterior.storage import integrity
+from bnode.posterior.storage import reading
 from bnode.posterior.storage.shards import BLOCK_BYTES, DamagedShardError, write_shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import open_store
@@ -107,7 +107,7 @@ def test_a_damaged_shard_is_named_first_and_spares_the_rest_until_it_is_restored
 def test_a_large_download_starts_at_once_breaks_off_at_damage_and_then_names_it(
     stored, reads, monkeypatch
 ):
-    monkeypatch.setattr(integrity, "HASHED_FIRST_BYTES", BLOCK_BYTES)
+    monkeypatch.setattr(reading, "HASHED_FIRST_BYTES", BLOCK_BYTES)
     spoil(stored, "changed")
     reads.clear()
     started = export(stored)

@@ -18,7 +18,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bnode.posterior.storage.header import VALUE_BYTES
 from bnode.posterior.storage.manifest import DrawLayout
 from bnode.training.writing.pending import PendingShards
 from bnode.training.writing.shard_buffer import ShardBuffer
@@ -41,7 +40,7 @@ class DrawWriter:
         self.stored_step = quarantine.announced[-1].steps[-1] if quarantine.announced else 0
         """The draws up to this step are there from an earlier attempt."""
         draw = manifest.chains, manifest.parameter_count
-        draw_bytes = VALUE_BYTES * math.prod(draw)
+        draw_bytes = manifest.chains * manifest.draw_bytes
         self.room = max(1, STAGED_SLABS * SLAB_BYTES // draw_bytes)
         """The most draws that may be staged between one `release` and the next."""
         self._staging = torch.empty(self.room, *draw, device=device)

@@ -13,7 +13,6 @@ from bnode.posterior.report.scoring.chosen_draws import ChosenDraws
 from bnode.posterior.report.scoring.classes import blind_nll
 from bnode.posterior.report.scoring.forecasts import ValueForecast
 from bnode.posterior.report.scoring.subsets import Subset
-from bnode.posterior.storage.header import VALUE_BYTES
 from bnode.posterior.storage.shards import Draw
 
 # A constant is easily fitted, so no posterior holds a draw with this many times its error.
@@ -64,7 +63,7 @@ def _error_ratio(forecast: Any, fitted: Subset, constant: Any) -> float:
 def _largest_draws(draws: ChosenDraws, searched_bytes: int) -> Iterator[tuple[int, int, Draw]]:
     """Each chain's number, and the index and values of its draw with the largest weight."""
     stored, manifest = draws.stored, draws.manifest
-    affordable = searched_bytes // (VALUE_BYTES * manifest.parameter_count * manifest.chains)
+    affordable = searched_bytes // (manifest.draw_bytes * manifest.chains)
     if min(affordable, stored.count) <= len(draws.indices):
         return
     indices = range(0, stored.count, math.ceil(stored.count / affordable))

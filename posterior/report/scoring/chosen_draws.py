@@ -9,7 +9,6 @@ import torch
 
 from bnode.data.arrays import Inputs
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
-from bnode.posterior.storage.header import VALUE_BYTES
 from bnode.posterior.storage.manifest import of_network
 from bnode.posterior.storage.shards import Draw
 from bnode.posterior.storage.stored_draws import StoredDraws
@@ -41,7 +40,7 @@ class ChosenDraws:
         self.steps = stored.steps()[:: self.indices.step]
         self.drawn = DrawnNetwork(spec, self.manifest, device)
         stored.check(self.indices)
-        small = VALUE_BYTES * self.manifest.parameter_count * len(self) <= KEPT_BYTES
+        small = self.manifest.draw_bytes * len(self) <= KEPT_BYTES
         self._kept = list(stored.read(self.indices)) if small else None
 
     def __len__(self) -> int:
