@@ -15,7 +15,7 @@ from bnode.client.errors import ClientError
 from bnode.client.prediction_request import check_sources
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
-from bnode.data.reading.local_files import link_files
+from bnode.data.files import link_files
 from bnode.data.uploads.options import Options
 from bnode.posterior.predict.predictions import Prediction, RegressionPrediction, from_document
 from bnode.posterior.predict.selected import Choice

@@ -11,7 +11,7 @@ import numpy as np
 from bnode.client.documents import Document
 from bnode.client.errors import ClientError
 from bnode.client.file_parts import file_parts
-from bnode.data.reading.local_files import as_paths
+from bnode.data.files import as_paths
 from bnode.tasks.prediction import ARRAY_TYPE
 
 

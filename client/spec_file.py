@@ -1,6 +1,5 @@
 """A job's document, from what was typed: a file or a preset's name, and overrides."""
 
-import codecs
 import contextlib
 import json
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from bnode.client.errors import ClientError
+from bnode.data.text import detect_encoding
 from bnode.spec.document import parse_json
 from bnode.spec.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES
 from bnode.spec.network.resolve import merge
@@ -84,9 +84,10 @@ def _read_text(path: Path) -> str:
         raise ClientError(
             f"{path} is over {MAX_DOCUMENT_BYTES} bytes, which no spec is: check its name."
         )
-    marked_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if (encoding := detect_encoding(data)) is None:
+        raise ClientError(f"{path} is not a text file, as a spec is: check its name.")
     try:
-        return data.decode("utf-16" if marked_utf16 else "utf-8-sig")
+        return data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ClientError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None

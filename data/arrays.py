@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bnode.spec.dataset import Scaling
+
 CHUNK_BYTES = 4 << 20
 
 Indices = NDArray[np.int64]
@@ -101,3 +103,20 @@ def hold_out(
         order = order[np.argsort(labels[order], kind="stable")]
     picked = (np.arange(count) * len(order) + random.integers(len(order))) // count
     return np.sort(np.delete(order, picked)), np.sort(order[picked])
+
+
+def summarise(values: Inputs) -> tuple[Scaling, tuple[float, float]]:
+    """Each channel's mean and deviation, and the least and greatest value, in one pass."""
+    channels = values.shape[1]
+    # Sums about a typical value stay exact where the mean dwarfs the deviation.
+    origin = values[:1].reshape(channels, -1)[:, :1].astype(np.float64)
+    sums, squares, count, low, high = np.zeros(channels), np.zeros(channels), 0, np.inf, -np.inf
+    for chunk in chunks(values):
+        offsets = chunk.reshape(len(chunk), channels, -1) - origin
+        sums += offsets.sum(axis=(0, 2))
+        squares += np.einsum("ecp,ecp->c", offsets, offsets)
+        count += offsets[:, 0].size
+        low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
+    deviation = np.sqrt((squares / count - (sums / count) ** 2).clip(min=0))
+    mean, deviation = origin[:, 0] + sums / count, np.where(deviation > 0, deviation, 1)
+    return Scaling(mean=mean.tolist(), deviation=deviation.tolist()), (low, high)

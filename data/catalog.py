@@ -8,7 +8,7 @@ from bnode.data.arrays import DataError, Loaded
 from bnode.data.builtin.cifar import Cifar10
 from bnode.data.builtin.digits import Digits
 from bnode.data.builtin.mnist import MnistLike
-from bnode.data.reading.wanted import Precedent
+from bnode.data.prediction_inputs import Precedent
 from bnode.data.uploads.description import Description
 from bnode.data.uploads.store import Store
 from bnode.data.uploads.view import ArraysView, TableView, open_view, refuse_roles

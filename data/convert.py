@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bnode.data.arrays import DataError
+from bnode.data.files import Entry, Format, Reading, quoted
 from bnode.data.formats import FORMATS
-from bnode.data.reading.archives import Unpacker
-from bnode.data.reading.context import Entry, Format, Reading, some
+from bnode.data.formats.archives import Unpacker
+from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.description import Arrays, Description, Preview, Submission
 from bnode.data.uploads.options import Options
 from bnode.data.uploads.view import open_view
@@ -39,7 +40,7 @@ def convert(submission: Submission, paths: Sequence[Path], scratch: Path, folder
     if not entries:
         raise DataError(f"There are no data files in {files[0].name}: check what was packed.")
     if twice := [name for name, n in Counter(entry.name for entry in entries).items() if n > 1]:
-        raise DataError(f"The upload holds {some(twice)} more than once: keep one of each name.")
+        raise DataError(f"The upload holds {quoted(twice)} more than once: keep one of each name.")
     chosen, entries = choose_format(entries, reading)
     if idle := submission.options.keys() - {"format", *chosen.options}:
         raise DataError(
@@ -64,7 +65,9 @@ def choose_format(entries: list[Entry], reading: Reading) -> tuple[Format, list[
         groups.setdefault(_recognise(entry), []).append(entry)
     names = [group.name for group in groups if group]
     if (wanted := reading.options.format) and wanted not in names and names:
-        raise DataError(f"The option `format` is {wanted!r:.60}, but the files are {some(names)}.")
+        raise DataError(
+            f"The option `format` is {wanted!r:.60}, but the files are {quoted(names)}."
+        )
     candidates = [g for g in groups if not wanted or g is None or g.name == wanted]
     sizes = {g: sum(entry.path.stat().st_size for entry in groups[g]) for g in candidates}
     chosen = max(candidates, key=lambda g: (bool(g and wanted), sizes[g]))
@@ -82,7 +85,7 @@ def choose_format(entries: list[Entry], reading: Reading) -> tuple[Format, list[
             raise DataError(f"{entry.name} is empty or damaged: replace it, or remove it.")
     if others:
         reading.guess(
-            f"Only the {chosen.name} files are read, and not {some(e.name for e in others)}. "
+            f"Only the {chosen.name} files are read, and not {quoted(e.name for e in others)}. "
             "The option `format` changes that."
         )
     return chosen, ours
@@ -109,3 +112,34 @@ def _preview(folder: Path, description: Description) -> Preview:
         return Preview(problem=f"{where}{error}")
     counts = view.target.counts
     return Preview(info=view.info, class_counts=tuple(counts.values()) if counts else None)
+
+
+# The model settles all that the other options of an upload do.
+ARRAY_OPTIONS = ("inputs", "axes", "shape")
+TABLE_OPTIONS = (
+    *("encoding", "separator", "sheet", "decimal"),
+    *("header", "skip", "comments", "missing"),
+)
+
+
+def read_files(files: Sequence[Entry], reading: Reading, wanted: ExpectedInputs) -> Unlabelled:
+    """In the order given, and by name within an archive. The archives are used up."""
+    entries = Unpacker(reading.folder, reading).unpack_in_order(files)
+    if not entries:
+        raise DataError("There are no data files among those given: check the folder or archive.")
+    chosen, ours = choose_format(entries, reading)
+    # An archive may hold anything, but whoever names a file expects an answer for it.
+    unread = set(entries) - set(ours)
+    if stray := next((file for file in files if file in unread and "/" not in file.name), None):
+        raise DataError(
+            f"{stray.name} is damaged, or is not in the format of {ours[0].name}: send files of "
+            "one kind at a time."
+        )
+    offered = ARRAY_OPTIONS if "inputs" in chosen.options else TABLE_OPTIONS
+    heeded = [option for option in offered if option in chosen.options]
+    if idle := reading.options.given().keys() - {"format", *heeded}:
+        raise DataError(
+            f"The option `{min(idle)}` does not apply to predicting from {chosen.name} files: "
+            f"remove it. They take {', '.join(['format', *heeded])}."
+        )
+    return chosen.read_unlabelled(ours, reading, wanted)

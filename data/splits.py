@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bnode.data.arrays import Examples, Indices, Loaded, hold_out
+from bnode.data.arrays import Examples, Indices, Loaded, hold_out, summarise
 from bnode.data.catalog import Catalog
-from bnode.data.scaling import summarise
 from bnode.spec.dataset import Data, DatasetInfo, Scaling, TargetKind
 
 

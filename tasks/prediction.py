@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from bnode.data.catalog import Catalog
-from bnode.data.reading.context import Entry
+from bnode.data.files import Entry
 from bnode.data.uploads.limits import Limit
 from bnode.data.uploads.options import Options
 from bnode.posterior.predict.selected import Choice

@@ -1,46 +1,41 @@
 """CSV, TSV and their relatives."""
 
-import codecs
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import partial
+from itertools import dropwhile, islice
 
-from bnode.data.arrays import CHUNK_BYTES, DataError
-from bnode.data.reading.context import Entry, Format, Reading
-from bnode.data.reading.wanted import Unlabelled, Wanted, usual_columns
-from bnode.data.tables.grid import SAMPLE_ROWS, Sheet
-from bnode.data.tables.storing import TABLE_OPTIONS, store_table
-from bnode.data.tables.unlabelled import read_rows
+from bnode.data.arrays import DataError
+from bnode.data.files import Entry, Format, Reading
+from bnode.data.formats.tables.grid import SAMPLE_ROWS, Sheet
+from bnode.data.formats.tables.storing import TABLE_OPTIONS, store_table
+from bnode.data.formats.tables.unlabelled import read_rows
+from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled, usual_columns
+from bnode.data.text import detect_encoding
 from bnode.data.uploads.description import Table
 from bnode.data.uploads.limits import COLUMNS
 
-# The mark of UTF-32 starts with that of UTF-16.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 # In order of preference: commas may be decimal marks, and spaces part of any text.
 SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
 EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 MAX_LINE_CHARACTERS = 1 << 24
+ENCODING_SAMPLE_BYTES = 1 << 16
 
 
 def _recognises(head: bytes) -> bool:
-    text = head.decode(_evident_encoding(head) or "latin-1", errors="ignore")
-    return len(re.findall(r"[\x00-\x08\x0e-\x19]", text)) <= len(text) // 50
+    return detect_encoding(head) is not None
 
 
 def _read(entries: Sequence[Entry], reading: Reading) -> Table:
     return store_table([_sheet(entry, reading) for entry in entries], reading)
 
 
-def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+def _read_unlabelled(
+    entries: Sequence[Entry], reading: Reading, wanted: ExpectedInputs
+) -> Unlabelled:
     return read_rows([_sheet(e, reading, wanted.input_names) for e in entries], reading, wanted)
 
 
@@ -64,54 +59,47 @@ def _sheet(entry: Entry, reading: Reading, features: Sequence[str] | None = None
     )
 
 
-def _evident_encoding(head: bytes) -> str | None:
-    for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if not head.startswith(tuple(MARKS)) and high_bytes.count(0) > 0.4 * len(head):
-            return name
-    return next((name for mark, name in MARKS.items() if head.startswith(mark)), None)
-
-
 def _encoding(entry: Entry, reading: Reading) -> str:
-    known = reading.options.encoding or _evident_encoding(entry.head())
-    for encoding in [known] if known else ["utf-8", "cp1252"]:
-        try:
-            "".encode(encoding)
-        except (LookupError, ValueError):
-            raise DataError(f"Unknown `encoding` {known!r:.60}: try utf-8 or cp1252.") from None
-        if (line := _first_undecodable_line(entry, encoding)) is None:
-            if encoding == "cp1252" and not known:
-                reading.guess(
-                    f"{entry.name} is not UTF-8, and is read as Windows-1252. If its names look "
-                    "wrong, set the option `encoding`."
-                )
-            return encoding
-    raise DataError(
-        f"Row {line} of {entry.name} is not {known or 'UTF-8 or Windows-1252'} text: save the "
-        "file as UTF-8, or set the option `encoding`."
-    )
+    encoding = reading.options.encoding or detect_encoding(_encoding_sample(entry))
+    if encoding is None:
+        raise DataError(f"{entry.name} holds NUL or other control characters: export it again.")
+    try:
+        "".encode(encoding)
+    except (LookupError, ValueError):
+        raise DataError(f"Unknown `encoding` {encoding!r:.60}: try utf-8 or cp1252.") from None
+    if encoding == "cp1252" and not reading.options.encoding:
+        reading.guess(
+            f"{entry.name} is not UTF-8, and is read as Windows-1252. If its names look wrong, "
+            "set the option `encoding`."
+        )
+    return encoding
 
 
-def _first_undecodable_line(entry: Entry, encoding: str) -> int | None:
-    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+def _encoding_sample(entry: Entry) -> bytes:
+    """The first part of a file that has more than ASCII. The file may not fit in memory."""
     with entry.path.open("rb") as file:
-        try:
-            while chunk := file.read(CHUNK_BYTES):
-                line += decoder.decode(chunk).count("\n")
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            return line + error.object.count(b"\n", 0, error.start)
-        except UnicodeError:
-            return line
-    return None
+        parts = iter(lambda: file.read(ENCODING_SAMPLE_BYTES), b"")
+        return b"".join(islice(dropwhile(bytes.isascii, parts), 2)) or entry.head()
 
 
 def _lines(entry: Entry, encoding: str) -> Iterator[str]:
+    number = 0
     with entry.path.open(encoding=encoding) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
-            if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
-                fault = "holds a NUL character" if "\0" in line else "is over 16 MB long"
-                raise DataError(f"Row {number} of {entry.name} {fault}: export the table again.")
-            yield line.lstrip("\ufeff").rstrip("\x1a")  # DOS ends a file with Ctrl-Z.
+        try:
+            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS), ""), 1):
+                if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
+                    fault = "holds a NUL character" if "\0" in line else "is over 16 MB long"
+                    raise DataError(
+                        f"Row {number} of {entry.name} {fault}: export the table again."
+                    )
+                yield line.lstrip("\ufeff").rstrip("\x1a")  # DOS ends a file with Ctrl-Z.
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):  # It is met in a buffer of many lines.
+                number += error.object.count(b"\n", 0, error.start)
+            raise DataError(
+                f"Row {number + 1} of {entry.name} is not {encoding} text: save the file as UTF-8, "
+                "or set the option `encoding`."
+            ) from None
 
 
 def _sample(lines: Iterable[str]) -> list[str]:

@@ -8,12 +8,12 @@ from pathlib import PurePosixPath
 import h5py
 
 from bnode.data.arrays import DataError
+from bnode.data.files import Entry, Format, Reading
+from bnode.data.formats.arrays.keys import Array
+from bnode.data.formats.arrays.storing import ARRAY_OPTIONS, store_arrays
+from bnode.data.formats.arrays.unlabelled import read_examples
 from bnode.data.formats.hdf5_conventions import interpret, is_bare_dimension
-from bnode.data.reading.arrays import ARRAY_OPTIONS, store_arrays
-from bnode.data.reading.context import Entry, Format, Reading
-from bnode.data.reading.keys import Array
-from bnode.data.reading.unlabelled_arrays import read_examples
-from bnode.data.reading.wanted import Unlabelled, Wanted
+from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.description import Arrays
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -32,7 +32,9 @@ def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
         return store_arrays(arrays, reading, column_major=_is_column_major(entries[0]))
 
 
-def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+def _read_unlabelled(
+    entries: Sequence[Entry], reading: Reading, wanted: ExpectedInputs
+) -> Unlabelled:
     with _arrays(entries) as arrays:
         return read_examples(arrays, reading, wanted, column_major=_is_column_major(entries[0]))
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.keys import Array
+from bnode.data.formats.arrays.keys import Array
 from bnode.spec.dataset import Shape
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"

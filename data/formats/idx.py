@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.arrays import ARRAY_OPTIONS, store_arrays
-from bnode.data.reading.context import Entry, Format, Reading
-from bnode.data.reading.unlabelled_arrays import read_examples
-from bnode.data.reading.wanted import Unlabelled, Wanted
+from bnode.data.files import Entry, Format, Reading
+from bnode.data.formats.arrays.storing import ARRAY_OPTIONS, store_arrays
+from bnode.data.formats.arrays.unlabelled import read_examples
+from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.description import Arrays
 from bnode.data.uploads.raw import RawArray
 
@@ -29,7 +29,9 @@ def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
     return store_arrays({entry.name: _array(entry) for entry in entries}, reading)
 
 
-def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+def _read_unlabelled(
+    entries: Sequence[Entry], reading: Reading, wanted: ExpectedInputs
+) -> Unlabelled:
     return read_examples({entry.name: _array(entry) for entry in entries}, reading, wanted)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from tokenize import TokenError
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.arrays import ARRAY_OPTIONS, store_arrays
-from bnode.data.reading.context import Entry, Format, Reading
-from bnode.data.reading.unlabelled_arrays import read_examples
-from bnode.data.reading.wanted import Unlabelled, Wanted
+from bnode.data.files import Entry, Format, Reading
+from bnode.data.formats.arrays.storing import ARRAY_OPTIONS, store_arrays
+from bnode.data.formats.arrays.unlabelled import read_examples
+from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.description import Arrays
 from bnode.data.uploads.raw import RawArray
 
@@ -16,7 +16,9 @@ def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
     return store_arrays(_arrays(entries), reading)
 
 
-def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+def _read_unlabelled(
+    entries: Sequence[Entry], reading: Reading, wanted: ExpectedInputs
+) -> Unlabelled:
     return read_examples(_arrays(entries), reading, wanted)
 
 

@@ -1,17 +1,26 @@
 """Excel workbooks."""
 
-from collections.abc import Sequence
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
+from typing import Any
+
+import openpyxl
+from openpyxl.cell.read_only import ReadOnlyCell
 
 from bnode.data.arrays import DataError
-from bnode.data.formats.xlsx_cells import opened, sheet_rows
-from bnode.data.reading.context import Entry, Format, Reading, some
-from bnode.data.reading.names import split_of
-from bnode.data.reading.wanted import Unlabelled, Wanted
-from bnode.data.tables.grid import SAMPLE_ROWS, Sheet
-from bnode.data.tables.storing import TABLE_OPTIONS, store_table
-from bnode.data.tables.unlabelled import read_rows
+from bnode.data.files import Entry, Format, Reading, quoted
+from bnode.data.formats.split_names import split_of
+from bnode.data.formats.tables.grid import SAMPLE_ROWS, Sheet
+from bnode.data.formats.tables.notations import UNSAVED_FORMULA
+from bnode.data.formats.tables.storing import TABLE_OPTIONS, store_table
+from bnode.data.formats.tables.unlabelled import read_rows
+from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.description import Table
 
 
@@ -19,7 +28,9 @@ def _read(entries: Sequence[Entry], reading: Reading) -> Table:
     return store_table(_sheets(entries, reading), reading)
 
 
-def _read_unlabelled(entries: Sequence[Entry], reading: Reading, wanted: Wanted) -> Unlabelled:
+def _read_unlabelled(
+    entries: Sequence[Entry], reading: Reading, wanted: ExpectedInputs
+) -> Unlabelled:
     return read_rows(_sheets(entries, reading), reading, wanted)
 
 
@@ -40,17 +51,19 @@ def _choose_sheets(entry: Entry, reading: Reading) -> list[str]:
     if (wanted := reading.options.sheet) is not None:
         if wanted not in titles:
             raise DataError(
-                f"{entry.name} has no sheet {wanted!r:.60}: choose from {some(titles)}."
+                f"{entry.name} has no sheet {wanted!r:.60}: choose from {quoted(titles)}."
             )
         return [wanted]
     tables = [title for title in visible if _holds_table(entry, title)] or titles[:1]
     if len(tables) > 1 and not all(map(split_of, tables)):
         raise DataError(
-            f"{entry.name} has tables on the sheets {some(tables)}: name one with the option "
+            f"{entry.name} has tables on the sheets {quoted(tables)}: name one with the option "
             "`sheet`."
         )
     if len(titles) > len(tables):
-        reading.guess(f"Of {entry.name}, {some(tables)} is read. The option `sheet` changes that.")
+        reading.guess(
+            f"Of {entry.name}, {quoted(tables)} is read. The option `sheet` changes that."
+        )
     return tables
 
 
@@ -67,3 +80,76 @@ XLSX = Format(
     _read_unlabelled,
     ("sheet", *TABLE_OPTIONS),
 )
+
+
+DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, OSError, TypeError, ValueError)
+WORKBOOK_PART, WORKBOOK_PART_BYTES = "xl/workbook.xml", 1 << 24
+
+
+def sheet_rows(entry: Entry, title: str, decimal: str = ".") -> Iterator[tuple[int, list[str]]]:
+    """Each row's number, and its cells as text with this decimal mark."""
+    # openpyxl gives either values or formulas. The second reading goes only as far as it must.
+    formulas = enumerate(_cells(entry, title, formulas=True), start=1)
+    placeholders = (None, 0) if _holds_zeros_for_formulas(entry, title) else (None,)
+    for number, row in enumerate(_cells(entry, title), start=1):
+        cells = [_text(cell.value, decimal) for cell in row]
+        if any(doubtful := [_may_be_unsaved(cell, placeholders) for cell in row]):
+            written = next(others for place, others in formulas if place == number)
+            for position, cell in enumerate(written):
+                if doubtful[position] and cell.data_type == "f":
+                    cells[position] = UNSAVED_FORMULA + cell.coordinate
+        while cells and not cells[-1]:
+            cells.pop()
+        yield number, cells
+
+
+def _cells(entry: Entry, title: str, *, formulas: bool = False) -> Iterator[tuple[Any, ...]]:
+    with opened(entry, formulas=formulas) as workbook:
+        sheet = workbook[title]
+        sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the table.
+        yield from sheet.iter_rows()
+
+
+def _may_be_unsaved(cell: Any, placeholders: tuple[int | None, ...]) -> bool:
+    """A formula that gave an empty text has no value either, but has the type of a text."""
+    return isinstance(cell, ReadOnlyCell) and cell.data_type == "n" and cell.value in placeholders
+
+
+def _holds_zeros_for_formulas(entry: Entry, title: str) -> bool:
+    """XlsxWriter, and so pandas, saves 0 with every formula and asks Excel to recalculate them."""
+    if not _asks_for_recalculation(entry):
+        return False
+    rows = zip(_cells(entry, title), _cells(entry, title, formulas=True), strict=True)
+    cells = (pair for row in islice(rows, SAMPLE_ROWS) for pair in zip(*row, strict=True))
+    return not any(saved.value for saved, written in cells if written.data_type == "f")
+
+
+def _asks_for_recalculation(entry: Entry) -> bool:
+    """openpyxl cannot tell, as it reports the request for a workbook that lacks it too."""
+    with suppress(*DAMAGE), zipfile.ZipFile(entry.path) as file, file.open(WORKBOOK_PART) as part:
+        return bool(re.search(rb'fullCalcOnLoad="(1|true)"', part.read(WORKBOOK_PART_BYTES)))
+    return False
+
+
+def _text(value: object, decimal: str) -> str:
+    if isinstance(value, float):
+        # A fourth decimal keeps 1.234 from looking like a thousand with a separator.
+        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value).removesuffix(".0")).replace(
+            ".", decimal
+        )
+    return "" if value is None else str(value)
+
+
+@contextmanager
+def opened(entry: Entry, *, formulas: bool = False) -> Iterator[Any]:
+    # openpyxl warns of styles and extensions that it drops, none of which holds a value.
+    warnings.filterwarnings("ignore", module="openpyxl")
+    try:
+        with entry.path.open("rb") as file:
+            yield openpyxl.load_workbook(
+                file, read_only=True, data_only=not formulas, keep_links=False
+            )
+    except DAMAGE as error:
+        raise DataError(
+            f"{entry.name} is not a whole Excel workbook ({error}): save it again as .xlsx or CSV."
+        ) from None

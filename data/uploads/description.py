@@ -14,7 +14,7 @@ from bnode.spec.dataset import DatasetInfo, InputType, Shape
 from bnode.spec.section import FieldError
 
 FORMAT = "bnode-dataset"
-VERSION = 2
+VERSION = 3
 
 DESCRIPTION_FILE = "dataset.json"
 INPUTS_FILE = "inputs.npy"
@@ -65,6 +65,8 @@ class Table(Record):
     layout: Literal["table"] = "table"
     splits: dict[str, int]
     columns: tuple[Column, ...]
+    decimal_comma: bool = False
+    """Whether the file wrote numbers with a decimal comma."""
 
 
 class SourceFile(Record):
@@ -120,8 +122,8 @@ class Description(Record):
             if document["format"] != FORMAT:
                 raise ValueError(f"its format is not {FORMAT}")
             if document["version"] <= VERSION:
-                return cls.model_validate(document)
-        except (OSError, ValueError, LookupError, TypeError) as error:
+                return cls.model_validate(_upgrade(document))
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise DataError(
                 f"The data set in {folder} is damaged ({str(error).splitlines()[0]}): delete it, "
                 "and upload it again."
@@ -133,6 +135,16 @@ class Description(Record):
 
     def write(self, folder: Path) -> None:
         (folder / DESCRIPTION_FILE).write_text(self.model_dump_json(indent=1), "utf-8")
+
+
+def _upgrade(document: dict[str, Any]) -> dict[str, Any]:
+    """A stored description with the fields that its version lacks."""
+    if document["version"] < 3 and document["contents"]["layout"] == "table":
+        # Versions 1 and 2 record a decimal comma only in the guess that they showed to the user.
+        guessed = any(guess.startswith("Commas in numbers are") for guess in document["guesses"])
+        given = document["submission"]["options"].get("decimal") == ","
+        document["contents"]["decimal_comma"] = guessed or given
+    return document
 
 
 def _digest(text: str) -> str:

@@ -8,8 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.data.arrays import CHUNK_BYTES, DataError, Examples, Indices, Loaded, consecutive_splits
-from bnode.data.scaling import summarise
+from bnode.data.arrays import (
+    CHUNK_BYTES,
+    DataError,
+    Examples,
+    Indices,
+    Loaded,
+    consecutive_splits,
+    summarise,
+)
 from bnode.data.uploads.description import (
     CELLS_FILE,
     INPUTS_FILE,

@@ -11,8 +11,7 @@ import torch
 from pydantic import ValidationError
 from torch import nn
 
-from bnode.data.reading.context import Reading
-from bnode.data.reading.local_files import as_paths, link_files
+from bnode.data.files import Reading, as_paths, link_files
 from bnode.data.uploads.options import Options
 from bnode.posterior.export.contents import Contents, read_contents
 from bnode.posterior.predict.dynamics.loading import SeriesPosterior

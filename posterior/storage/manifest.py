@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from bnode.data.backgrounds import Background
 from bnode.data.catalog import Catalog
-from bnode.data.reading.wanted import Precedent
+from bnode.data.prediction_inputs import Precedent
 from bnode.spec.dataset import Label, Scaling, Shape
 from bnode.spec.dynamics.dataset import SeriesInfo
 

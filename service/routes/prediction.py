@@ -12,7 +12,7 @@ from pydantic import Field
 from starlette.requests import ClientDisconnect
 
 from bnode.data.arrays import CHUNK_BYTES
-from bnode.data.reading.context import Entry
+from bnode.data.files import Entry
 from bnode.posterior.predict.predictions import DEFAULT_LEVEL
 from bnode.posterior.predict.selected import Choice
 from bnode.service.devices import CPU, NoSuchDeviceError

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.context import Reading
+from bnode.data.files import Reading
 from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.raw import RawArray
 from bnode.posterior.predict.network.inputs import Prepared, prepare_inputs

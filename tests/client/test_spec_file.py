@@ -82,7 +82,8 @@ def test_a_preset_is_named_and_overridden():
         pytest.param(MERGED_TWICE_OVER, "fewer aliases", id="merges"),
         pytest.param(f"a: &a {'x' * 2000}\nb: [{'*a,' * 2000}]", "fewer aliases", id="long text"),
         pytest.param("a: " + "[" * 600 + "]" * 600, "nested more than 40", id="deep"),
-        ("a: 1\nname: étude".encode("cp1252"), "line 2: this is not UTF-8"),
+        ("a: 1\nname: 、".encode("sjis"), "line 2: this is not UTF-8"),
+        (bytes(range(32)), "is not a text file"),
     ],
 )
 def test_a_bad_file_is_explained(read, content, cause):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bnode.data.arrays import DataError
-from bnode.data.reading import keys
+from bnode.data.formats.arrays import keys
 from bnode.spec.section import FieldError
 from tests.data.idx_files import idx_bytes
 from tests.data.uploading import Uploaded, hdf5, npz, saved, tarred

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnode.data.arrays import DataError, hold_out
+from bnode.data.arrays import DataError, hold_out, summarise
 from bnode.data.builtin.mnist import FILES
 from bnode.data.catalog import Catalog
-from bnode.data.scaling import summarise
 from bnode.data.splits import load_splits
 from bnode.spec.dataset import Data
 from tests.data.idx_files import idx_bytes, write_mnist

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.wanted import Wanted
+from bnode.data.prediction_inputs import ExpectedInputs
 from tests.data.uploading import Uploaded, fault, read, saved
 
 NAMES = ["cat", "émeu", "ox", "cat"]
@@ -107,7 +107,7 @@ def test_a_fill_value_is_missing_in_uploads_and_predictions(kind):
     with pytest.raises(DataError, match=words):
         Uploaded(MISSING[kind])
     with pytest.raises(DataError, match=words):
-        read(MISSING[kind], Wanted((3 if kind == "the fault" else 2,)))
+        read(MISSING[kind], ExpectedInputs((3 if kind == "the fault" else 2,)))
 
 
 @settings(max_examples=15)
@@ -115,6 +115,6 @@ def test_a_fill_value_is_missing_in_uploads_and_predictions(kind):
 def test_packed_values_are_unpacked_in_uploads_and_predictions(scale, offset):
     attributes = {"scale_factor": scale, "add_offset": offset, "_FillValue": np.int16(-1)}
     upload = Uploaded(content := netcdf(FEATURES.astype(">i2"), **attributes))
-    wanted = Wanted((2,), float_type=upload.info().input_dtype)
+    wanted = ExpectedInputs((2,), float_type=upload.info().input_dtype)
     for values in (upload.load()[0], read(content, wanted).inputs):
         assert (values.astype(float) - offset) / scale == pytest.approx(FEATURES, abs=1e-3)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from bnode.data.arrays import DataError
-from bnode.data.idx import read_idx, read_idx_shape
+from bnode.data.builtin.mnist import read_idx, read_idx_shape
 from tests.data.idx_files import idx_bytes
 
 ARRAYS = arrays.arrays(np.uint8, arrays.array_shapes(max_dims=4, min_side=0, max_side=4))

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
+from bnode.data import files as data_files
 from bnode.data.arrays import DataError
-from bnode.data.reading import archives, context, pixels
+from bnode.data.formats import archives, image_pixels
 from bnode.data.uploads.limits import LimitError
 from tests.data.uploading import Uploaded, picture, tarred, zipped
 
@@ -106,9 +107,9 @@ def test_a_mistake_is_named(words):
     [
         (archives, "ENTRIES", zipped),
         (archives, "ENTRIES", tarred),
-        (context, "UNPACKED_BYTES", lambda entries: tarred(entries, "gz")),
-        (context, "UNPACKED_BYTES", zipped),
-        (pixels, "PIXELS", zipped),
+        (data_files, "UNPACKED_BYTES", lambda entries: tarred(entries, "gz")),
+        (data_files, "UNPACKED_BYTES", zipped),
+        (image_pixels, "PIXELS", zipped),
     ],
 )
 def test_each_limit_is_kept(monkeypatch, module, limit, pack):

@@ -34,9 +34,9 @@ def test_the_first_to_take_a_name_keeps_it(upload):
 def test_a_newer_format_is_refused(upload):
     path = upload.folder / "dataset.json"
     document = json.loads(path.read_text())
-    assert (document["format"], document["version"]) == ("bnode-dataset", 2)
-    path.write_text(json.dumps({"format": "bnode-dataset", "version": 3}))
-    with pytest.raises(DataError, match=r"version 3 .* upgrade bnode"):
+    assert (document["format"], document["version"]) == ("bnode-dataset", 3)
+    path.write_text(json.dumps({"format": "bnode-dataset", "version": 4}))
+    with pytest.raises(DataError, match=r"version 4 .* upgrade bnode"):
         upload.info()
 
 
@@ -51,3 +51,17 @@ def test_the_server_imports_no_parser():
     code = "import sys, bnode.service.server; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
     assert not {"h5py", "openpyxl", "PIL", "torch"} & set(modules)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize(("content", "mark"), [(b"a;y\n1,5;2\n", ","), (b"a;y\n1.5;2\n", None)])
+def test_every_version_remembers_a_decimal_comma(version, content, mark):
+    upload = Uploaded(content)
+    path = upload.folder / "dataset.json"
+    document = json.loads(path.read_text()) | {"version": version, "guesses": []}
+    if version < 3 and document["contents"].pop("decimal_comma"):
+        document["guesses"] = [
+            "Commas in numbers are taken for decimal marks. The option `decimal` changes that."
+        ]
+    path.write_text(json.dumps(document))
+    assert upload.catalog.precedent("mine").options.decimal == mark

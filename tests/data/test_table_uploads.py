@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bnode.data.arrays import DataError
-from bnode.data.tables import storing
+from bnode.data.formats.tables import storing
 from bnode.spec.section import FieldError
 from tests.data.uploading import Uploaded, xlsx
 

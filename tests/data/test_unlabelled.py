@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.wanted import Precedent, Wanted
+from bnode.data.prediction_inputs import ExpectedInputs, Precedent
 from bnode.data.uploads.options import Options
 from tests.data.uploading import Uploaded, hdf5, like, npz, picture, read, saved, xlsx, zipped
 
-TABLE = Wanted((3,), ("share", "code=007", "code=NA"))
-IMAGES = Wanted((1, 4, 6))
+TABLE = ExpectedInputs((3,), ("share", "code=007", "code=NA"))
+IMAGES = ExpectedInputs((1, 4, 6))
 RANDOM = np.random.default_rng(0)
 GREY = RANDOM.integers(256, size=(5, 4, 6), dtype=np.uint8)
 
@@ -79,12 +79,12 @@ def test_any_row_of_a_table_with_decimal_commas_means_alone_what_it_meant_there(
 
 
 def test_a_text_is_known_with_another_kind_of_space():
-    wanted = Wanted((2,), ("x", "town=New York"))
+    wanted = ExpectedInputs((2,), ("x", "town=New York"))
     assert read("x,town\n1,New\u00a0York\n".encode(), wanted).inputs["town"] == "New York"
 
 
 def test_a_file_that_shows_its_own_decimal_mark_is_believed():
-    wanted = Wanted((2,), ("a", "b"), Precedent(Options(decimal=",")))
+    wanted = ExpectedInputs((2,), ("a", "b"), Precedent(Options(decimal=",")))
     assert read(b"a,b\n1.5,1.250\n", wanted).inputs["b"] == 1.25
 
 

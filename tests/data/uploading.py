@@ -13,10 +13,9 @@ import openpyxl
 from PIL import Image
 
 from bnode.data.catalog import Catalog
-from bnode.data.convert import convert
-from bnode.data.reading.context import Entry, Reading
-from bnode.data.reading.wanted import Precedent, Wanted
-from bnode.data.unlabelled import read_files
+from bnode.data.convert import convert, read_files
+from bnode.data.files import Entry, Reading
+from bnode.data.prediction_inputs import ExpectedInputs, Precedent
 from bnode.data.uploads.description import Description, SourceFile, Submission
 from bnode.data.uploads.options import Options
 from bnode.spec.dataset import Data
@@ -80,7 +79,9 @@ def read(files, wanted, **options):
 
 def like(upload):
     info = upload.info()
-    return Wanted(info.input_shape, info.input_names, Precedent.of_upload(upload.description))
+    return ExpectedInputs(
+        info.input_shape, info.input_names, Precedent.of_upload(upload.description)
+    )
 
 
 def saved(save):

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bnode.data.files import Entry, Reading
 from bnode.data.formats import delimited
-from bnode.data.reading.context import Entry, Reading
-from bnode.data.tables.grid import Grid
+from bnode.data.formats.tables.grid import Grid
 from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.options import Options
 from bnode.tasks import json_size

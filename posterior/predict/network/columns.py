@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.context import some
-from bnode.data.reading.wanted import column_of, usual_columns
+from bnode.data.files import quoted
+from bnode.data.prediction_inputs import column_of, usual_columns
 
 Columns = Mapping[str, Sequence[Any] | NDArray[Any]]
 
@@ -35,7 +35,7 @@ def encode_columns(table: Columns, features: Sequence[str], dtype: DTypeLike) ->
         places.setdefault(column, {})[feature] = place
     lengths = {len(table[column]): column for column in places}
     if len(lengths) > 1:
-        found = some(f"{column}: {length}" for length, column in lengths.items())
+        found = quoted(f"{column}: {length}" for length, column in lengths.items())
         raise DataError(f"The columns differ in length ({found}): give each a cell in every row.")
     values = np.zeros((*lengths, len(features)), dtype)
     for column, known in places.items():
@@ -66,7 +66,7 @@ def _places_of_texts(column: str, cells: Any, known: Mapping[str, int]) -> list[
         if text not in places:
             raise DataError(
                 f"Example {example} has the {column} {text!r:.100}, but the training data had "
-                f"only {some(places, 20)}. If pandas changed the text, read the file with "
+                f"only {quoted(places, 20)}. If pandas changed the text, read the file with "
                 f"dtype={{{column!r}: str}} and keep_default_na=False."
             )
     return [places[text] for text in texts]

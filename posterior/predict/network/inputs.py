@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bnode.data.arrays import DataError, Inputs
 from bnode.data.backgrounds import Background, has_background
-from bnode.data.reading.context import some
+from bnode.data.files import quoted
 from bnode.posterior.predict.network.columns import as_columns, encode_columns
 from bnode.posterior.storage.manifest import Manifest
 from bnode.spec.dataset import Shape
@@ -95,7 +95,7 @@ def doubts_about_background(
     if not (rows := np.flatnonzero(has_background(images, other))).size:
         return []
     subject = (
-        some(names[row] for row in rows.tolist()) if names else f"example {some(rows.tolist())}"
+        quoted(names[row] for row in rows.tolist()) if names else f"example {quoted(rows.tolist())}"
     )
     return [
         f"An image looks inverted ({subject}): it is {usual} on {other}, and the training images "

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError, Indices, Loaded, chunks, consecutive_splits
 from bnode.data.catalog import BUILT_IN, Catalog
-from bnode.data.reading.context import Entry, Reading
-from bnode.data.reading.wanted import Precedent, Wanted, column_of
+from bnode.data.files import Entry, Reading
+from bnode.data.prediction_inputs import ExpectedInputs, Precedent, column_of
 from bnode.data.splits import split_indices
 from bnode.data.uploads.description import CELLS_FILE, Description, Table
 from bnode.posterior.predict.network.inputs import (
@@ -37,11 +37,11 @@ def prepare_files(
     check_count: CheckCount = lambda _: None,
 ) -> Prepared:
     # Not at the top: the parsers are slow to import, and set Pillow's limits.
-    from bnode.data.unlabelled import read_files
+    from bnode.data.convert import read_files
 
     described = manifest.input_shape, manifest.input_names
     precedent = manifest.precedent or Precedent()
-    wanted = Wanted(*described, precedent, check_count, manifest.scaling.float_type)
+    wanted = ExpectedInputs(*described, precedent, check_count, manifest.scaling.float_type)
     inputs, names = read_files(files, reading, wanted)
     low, high = manifest.input_range
     if names and isinstance(inputs, np.ndarray) and low >= 0 and 0.5 < high <= 1:  # Image files.

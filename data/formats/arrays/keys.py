@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.context import Reading, some
-from bnode.data.reading.names import SPLITS, Role, role_of, split_of
+from bnode.data.files import Reading, quoted
+from bnode.data.formats.split_names import SPLITS, Role, role_of, split_of
 from bnode.spec.dataset import Shape
 
 # Large, since with the examples last a block costs one read for each value of an example.
@@ -71,7 +71,7 @@ def find_pairs(arrays: Mapping[str, Array], reading: Reading) -> dict[str, Pair]
             )
     used = [named.key for pair in pairs.values() for named in pair]
     if unused := [key for key in arrays if key not in used]:
-        reading.guess(f"Arrays that are not used: {some(unused)}.")
+        reading.guess(f"Arrays that are not used: {quoted(unused)}.")
     for named in (named for pair in pairs.values() for named in pair):
         if not named.array.shape or 0 in named.array.shape:
             raise DataError(f"{named} holds no examples: fill it, or remove it.")
@@ -99,7 +99,7 @@ def _choose_keys(arrays: Mapping[str, Array], reading: Reading) -> dict[tuple[st
             found = [key for key, meaning in free.items() if meaning == (None, role)]
         if len(found) > 1:
             raise DataError(
-                f"Each of {some(found)} could be the {split} {role}: name one with the option "
+                f"Each of {quoted(found)} could be the {split} {role}: name one with the option "
                 f"`{_option(split, role)}`."
             )
         if found:

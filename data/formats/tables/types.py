@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.context import Reading, some
-from bnode.data.tables.notations import DECIMAL_COMMA_GUESS, UNSAVED_FORMULA, Notation
-from bnode.data.tables.profile import Profile
+from bnode.data.files import Reading, quoted
+from bnode.data.formats.tables.notations import UNSAVED_FORMULA, Notation
+from bnode.data.formats.tables.profile import Profile
 
 MEANINGS = {
-    ",": DECIMAL_COMMA_GUESS,
+    ",": "Commas in numbers are taken for decimal marks. The option `decimal` changes that.",
     "day_first": "Dates are taken to have the day first. The option `dates` changes that.",
     "month_first": "Dates are taken to have the month first. The option `dates` changes that.",
 }
@@ -23,8 +23,8 @@ def settle_notations(
     """By column, with None for text."""
     if unknown := reading.options.types.keys() - profiles.keys():
         raise DataError(
-            f"The option `types` names {some(sorted(unknown))}, but the columns are "
-            f"{some(profiles, 30)}."
+            f"The option `types` names {quoted(sorted(unknown))}, but the columns are "
+            f"{quoted(profiles, 30)}."
         )
     fitting = {name: _fitting(name, profile, reading) for name, profile in profiles.items()}
     # A column that can be read in one way only shows how the table was written.

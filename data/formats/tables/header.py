@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
-from bnode.data.tables.notations import MISSING, is_value, may_be_value
+from bnode.data.formats.tables.notations import MISSING, is_value, may_be_value
 from bnode.data.uploads.roles import TARGET_NAMES
 
 COMMENT_STARTS = ("# ", "##", "// ")

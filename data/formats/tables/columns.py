@@ -4,18 +4,26 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from datetime import UTC, datetime
 from itertools import repeat
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.data.reading.context import Reading, some
-from bnode.data.tables.notations import MISSING, Notation
-from bnode.data.tables.profile import Block, Profile
-from bnode.data.tables.short_years import ShortYears
-from bnode.data.tables.types import find_problem
+from bnode.data.files import Reading, quoted
+from bnode.data.formats.tables.notations import (
+    MISSING,
+    Notation,
+    dates,
+    default_earliest_year,
+    split_date,
+)
+from bnode.data.formats.tables.profile import Block, Cell, Profile
+from bnode.data.formats.tables.types import find_problem
 from bnode.data.uploads.description import Column
 from bnode.data.uploads.limits import CLASSES
+from bnode.data.uploads.options import DateOrder, Options
 
 ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid)|id[ _.-].*|index|idx|row( ?names?)?|nr\.?|no\.|#|unnamed: 0)"
@@ -119,8 +127,8 @@ class Encoder:
     def _remark_on_texts(self) -> None:
         if doubtful := [text for text in self._codes if text.lower() in MISSING]:
             self._reading.guess(
-                f"In column {self._name!r}, {some(doubtful)} is kept as text. If it stands for no "
-                "value, give it as the option `missing`."
+                f"In column {self._name!r}, {quoted(doubtful)} is kept as text. If it stands for "
+                "no value, give it as the option `missing`."
             )
         if (last := self._lone_last) and any(t != last and t.startswith(last) for t in self._codes):
             self._reading.guess(
@@ -131,9 +139,72 @@ class Encoder:
         if alike := sorted((t for t in self._codes if spellings[_folded(t)] > 1), key=_folded):
             self._reading.guess(
                 f"In column {self._name!r}, texts that differ only in how they were typed are "
-                f"kept apart: {some(alike)}. If they mean the same, spell them alike."
+                f"kept apart: {quoted(alike)}. If they mean the same, spell them alike."
             )
 
 
 def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+
+
+# A year this close after the present one may as well be planned as be nearly a century old.
+DOUBTFUL_YEARS = 10
+
+
+class ShortYears:
+    """Watches one column of dates as it is read."""
+
+    def __init__(self, name: str, notation: Notation, options: Options) -> None:
+        self._name, self._notation, self._options = name, notation, options
+        self._earliest_year = options.earliest_year or default_earliest_year()
+        self._first: Cell | None = None
+        self._doubtful: Cell | None = None
+        self._year_may_lead = options.dates is None
+        self._steps = np.zeros((2, 2), int)
+        """How often time goes forward and back: as it is read, and with the year first."""
+
+    def add(self, block: Block, seconds: dict[str, float]) -> None:
+        """`seconds` has the value of each cell that holds a date."""
+        order = cast(DateOrder, self._notation.setting)
+        if not (short := [cell for cell in seconds if len(split_date(cell, order)[0]) == 2]):
+            return
+        self._first = self._first or block.first(short[0])
+        oldest = min(short, key=seconds.__getitem__)
+        limit = datetime(self._earliest_year + DOUBTFUL_YEARS, 1, 1, tzinfo=UTC).timestamp()
+        if self._options.earliest_year is None and seconds[oldest] < limit:
+            self._doubtful = self._doubtful or block.first(oldest)
+        if self._year_may_lead:
+            self._compare_orders([cell for cell in block.cells if cell in seconds], seconds)
+
+    def guess(self) -> str | None:
+        if self._first is None or self._options.earliest_year or self.problem():
+            return None
+        return (
+            f"Years of two digits are taken to be from {self._earliest_year} to "
+            f"{self._earliest_year + 99}. The option `earliest_year` changes that."
+        )
+
+    def problem(self) -> str | None:
+        turns_as_read, turns_with_year_first = self._steps.min(axis=1)
+        year_leads = self._year_may_lead and 2 * turns_with_year_first < turns_as_read
+        if self._doubtful:
+            return (
+                f"In column {self._name!r}, {self._doubtful} could be in either of two centuries: "
+                "set the option `earliest_year`, such as to 1900 or 2000."
+            ) + (" If the year comes first, set `dates` to year_first." if year_leads else "")
+        if year_leads:
+            return (
+                f"In column {self._name!r}, {self._first} could have the year first or last: set "
+                f"the option `dates` to year_first or {self._notation.setting}."
+            )
+        return None
+
+    def _compare_orders(self, cells: list[str], seconds: dict[str, float]) -> None:
+        """Rows mostly come in order of time, which the wrong reading would jumble."""
+        try:
+            rival = dates("year_first", self._earliest_year).parse_all(cells)
+        except ValueError:
+            self._year_may_lead = False
+            return
+        steps = np.diff([[seconds[cell] for cell in cells], rival])
+        self._steps += np.column_stack([(steps > 0).sum(axis=1), (steps < 0).sum(axis=1)])

@@ -8,8 +8,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.context import Reading
-from bnode.data.reading.keys import Named, Pair
+from bnode.data.files import Reading
+from bnode.data.formats.arrays.keys import Named, Pair
 from bnode.spec.dataset import Shape
 
 MOST_COLOURS = 4

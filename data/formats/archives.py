@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from bnode.data.arrays import CHUNK_BYTES, DataError
-from bnode.data.reading.context import Entry, Reading, some
+from bnode.data.files import LITTER, Entry, Reading, quoted
 from bnode.data.uploads.limits import ENTRIES
 
 COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
@@ -27,11 +27,6 @@ TAR_MAGIC, TAR_MAGIC_OFFSET = (b"ustar\0", b"ustar  \0"), 257
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 ZIP_ENCRYPTED, ZIP_UTF8 = 0x1, 0x800
 MAX_DEPTH = 4
-LITTER = re.compile(
-    r"(^|/)(\.|__MACOSX/|@eaDir/|~\$"
-    r"|(thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.txt|\.md)?)$)",
-    re.IGNORECASE,
-)
 DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error),
     *(EOFError, NotImplementedError, UnicodeError),
@@ -58,7 +53,7 @@ class Unpacker:
 
     def _report_litter(self) -> None:
         if self._litter:
-            self._reading.guess(f"Left out as litter: {some(self._litter)}.")
+            self._reading.guess(f"Left out as litter: {quoted(self._litter)}.")
 
     def _open(self, file: Entry, depth: int, alone: bool) -> Iterator[Entry]:
         if depth > MAX_DEPTH:

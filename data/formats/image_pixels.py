@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.context import Entry
+from bnode.data.files import Entry
 from bnode.data.uploads.limits import PIXELS
 from bnode.spec.dataset import Shape
 

@@ -7,16 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.axes import Axes, arrange_axes, example_ends
-from bnode.data.reading.context import Reading, some
-from bnode.data.reading.keys import Array, Named, inventory
-from bnode.data.reading.labels import check_finite
-from bnode.data.reading.wanted import Unlabelled, Wanted
+from bnode.data.files import Reading, quoted
+from bnode.data.formats.arrays.axes import Axes, arrange_axes, example_ends
+from bnode.data.formats.arrays.keys import Array, Named, inventory
+from bnode.data.formats.arrays.storing import check_finite
+from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.options import Options
 
 
 def read_examples(
-    arrays: Mapping[str, Array], reading: Reading, wanted: Wanted, *, column_major: bool = False
+    arrays: Mapping[str, Array],
+    reading: Reading,
+    wanted: ExpectedInputs,
+    *,
+    column_major: bool = False,
 ) -> Unlabelled:
     fits = {
         named: fit
@@ -30,7 +34,7 @@ def read_examples(
         )
     if len(fits) > 1:
         raise DataError(
-            f"Each of {some(named.key for named in fits)} could be the inputs: send one, or name "
+            f"Each of {quoted(named.key for named in fits)} could be the inputs: send one, or name "
             "it with the option `inputs`."
         )
     ((named, (axes, guesses)),) = fits.items()
@@ -60,7 +64,7 @@ def _candidates(arrays: Mapping[str, Array], given: str | None) -> list[Named]:
 
 
 def _fits(
-    named: Named, reading: Reading, wanted: Wanted, column_major: bool
+    named: Named, reading: Reading, wanted: ExpectedInputs, column_major: bool
 ) -> Iterator[tuple[Axes, list[str]]]:
     """The layouts that give the model's shape, the likeliest first, with the guesses of each."""
     for options in _layouts(reading.options, wanted):
@@ -72,7 +76,7 @@ def _fits(
                     yield axes, trial.guesses
 
 
-def _layouts(given: Options, wanted: Wanted) -> list[Options]:
+def _layouts(given: Options, wanted: ExpectedInputs) -> list[Options]:
     if given.axes or given.shape:
         return [given]
     return [wanted.precedent.options, given]

@@ -6,12 +6,12 @@ from itertools import islice
 import numpy as np
 
 from bnode.data.arrays import DataError
-from bnode.data.reading.context import Reading, some
-from bnode.data.reading.names import SPLITS, split_of
-from bnode.data.tables.columns import Encoder
-from bnode.data.tables.grid import Grid, Sheet
-from bnode.data.tables.profile import Block, Profile
-from bnode.data.tables.types import settle_notations
+from bnode.data.files import Reading, quoted
+from bnode.data.formats.split_names import SPLITS, split_of
+from bnode.data.formats.tables.columns import Encoder
+from bnode.data.formats.tables.grid import Grid, Sheet
+from bnode.data.formats.tables.profile import Block, Profile
+from bnode.data.formats.tables.types import settle_notations
 from bnode.data.uploads.description import CELLS_FILE, Column, Table
 from bnode.data.uploads.raw import writing_npy
 
@@ -30,8 +30,8 @@ def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
     for split, grid in grids.items():
         if grid.names != header:
             raise DataError(
-                f"{grid.sheet.name} has the columns {some(grid.names, 30)}, and "
-                f"{grids['train'].sheet.name} has {some(header, 30)}: give them the same ones, "
+                f"{grid.sheet.name} has the columns {quoted(grid.names, 30)}, and "
+                f"{grids['train'].sheet.name} has {quoted(header, 30)}: give them the same ones, "
                 "or upload one file alone."
             )
         for blocks in column_blocks(grid):
@@ -68,7 +68,8 @@ def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
         for i, encoder in encoders.items()
     )
     _report_problems(columns, reading)
-    return Table(splits=splits, columns=columns)
+    decimal_comma = any(notation and notation.setting == "," for notation in notations.values())
+    return Table(splits=splits, columns=columns, decimal_comma=decimal_comma)
 
 
 def _report_problems(columns: Sequence[Column], reading: Reading) -> None:
@@ -86,8 +87,8 @@ def _by_split(sheets: Sequence[Sheet], reading: Reading) -> dict[str, Sheet]:
     named = {split_of(sheet.name): sheet for sheet in sheets}
     if None in named or "train" not in named or len(named) < len(sheets):
         raise DataError(
-            f"The upload holds several tables, {some(sheet.name for sheet in sheets)}: upload one, "
-            "or put train, validation and test in their names."
+            f"The upload holds several tables, {quoted(sheet.name for sheet in sheets)}: upload "
+            "one, or put train, validation and test in their names."
         )
     found = {split: named[split] for split in SPLITS if split in named}
     taken = ", ".join(f"{sheet.name} for {split}" for split, sheet in found.items())

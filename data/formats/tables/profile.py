@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from bnode.data.tables.notations import (
+from bnode.data.formats.tables.notations import (
     CURRENCY,
     MISSING,
     UNSAVED_FORMULA,

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from numpy.typing import NDArray
 from pydantic import PlainSerializer
 
-from bnode.data.tables.notations import DECIMAL_COMMA_GUESS
-from bnode.data.uploads.description import Arrays, Description
+from bnode.data.uploads.description import Arrays, Description, Table
 from bnode.data.uploads.options import Options
 from bnode.spec.dataset import Shape
 
@@ -22,13 +21,16 @@ class Precedent:
 
     @classmethod
     def of_upload(cls, upload: Description) -> "Precedent":
-        inferred = {"decimal": ","} if DECIMAL_COMMA_GUESS in upload.guesses else {}
-        in_bytes = isinstance(upload.contents, Arrays) and upload.contents.input_dtype == "uint8"
+        contents = upload.contents
+        inferred = (
+            {"decimal": ","} if isinstance(contents, Table) and contents.decimal_comma else {}
+        )
+        in_bytes = isinstance(contents, Arrays) and contents.input_dtype == "uint8"
         return cls(Options.model_validate(inferred | upload.submission.options), in_bytes)
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ExpectedInputs:
     input_shape: Shape
     input_names: Sequence[str] | None = None
     precedent: Precedent = field(default_factory=Precedent)

@@ -1,18 +1,27 @@
 """What a file format is, and what its reader is handed."""
 
+import os
+import re
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from bnode.data.reading.wanted import Unlabelled, Wanted
+from bnode.data.arrays import DataError
+from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.description import Arrays, Table
 from bnode.data.uploads.limits import UNPACKED_BYTES, Limit, LimitError
 from bnode.data.uploads.options import Options
 
 HEAD_BYTES = 4096
+# Hidden files, and what operating systems and authors leave beside their data.
+LITTER = re.compile(
+    r"(^|/)(\.|__MACOSX/|@eaDir/|~\$"
+    r"|(thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.txt|\.md)?)$)",
+    re.IGNORECASE,
+)
 
 
 class Entry(NamedTuple):
@@ -55,15 +64,45 @@ class Format:
     """Given a file's first HEAD_BYTES."""
     read: Callable[[Sequence[Entry], Reading], Arrays | Table]
     """Given all the files that it recognised."""
-    read_unlabelled: Callable[[Sequence[Entry], Reading, Wanted], Unlabelled]
+    read_unlabelled: Callable[[Sequence[Entry], Reading, ExpectedInputs], Unlabelled]
     """The same files as inputs for a trained model."""
     options: tuple[str, ...]
     """The options that it heeds. Any other is refused."""
 
 
-def some(items: Iterable[object], most: int = 5) -> str:
+def quoted(items: Iterable[object], most: int = 5) -> str:
     """The first few items, for a message."""
     remaining = iter(items)
     shown = ", ".join(f"{item!r:.100}" for item in islice(remaining, most))
     more = sum(1 for _ in remaining)
     return f"{shown} and {more:,} more" if more else shown
+
+
+def as_paths(inputs: object) -> list[Path] | None:
+    """None unless `inputs` is a path, or a list of them."""
+    listed: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if listed and all(isinstance(item, str | os.PathLike) for item in listed):
+        return [Path(item).expanduser() for item in listed]
+    return None
+
+
+def link_files(paths: Sequence[Path], folder: Path) -> list[Entry]:
+    """Links in `folder` stand for the files, since a reader deletes an archive once it is read."""
+    entries: list[Entry] = []
+    for name, path in (found for given in paths for found in _files(given)):
+        if not (path.is_file() and os.access(path, os.R_OK)):
+            raise DataError(f"There is no file {path} that can be read: check the path.")
+        (link := folder / f"link-{len(entries)}").symlink_to(path.resolve())
+        entries.append(Entry(os.fsencode(name).decode(errors="replace"), link))
+    return entries
+
+
+def _files(path: Path) -> Iterator[tuple[str, Path]]:
+    if not path.is_dir():
+        yield path.name, path
+        return
+    walked = os.walk(path, followlinks=True)
+    inner = (Path(folder, name).relative_to(path) for folder, _, names in walked for name in names)
+    for name in sorted(file.as_posix() for file in inner):
+        if not LITTER.search(name):
+            yield f"{path.resolve().name}/{name}", path / name

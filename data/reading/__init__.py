@@ -1,1 +1,0 @@
-"""What the file formats share in turning an upload into arrays."""
