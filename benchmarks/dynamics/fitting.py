@@ -11,7 +11,7 @@ from bnode.data.dynamics.summary import summarise
 from bnode.data.dynamics.table import Floats, SeriesTable
 from bnode.posterior.predict.dynamics.chosen import SeriesDraws
 from bnode.posterior.predict.selected import Choice
-from bnode.posterior.report.schema.evaluation import SeriesEvaluation
+from bnode.posterior.report.dynamics.schema import SeriesEvaluation
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.resolve import examine_series

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from benchmarks.dynamics.fitting import Silent
 from bnode.data.arrays import Examples, Loaded
 from bnode.data.splits import Splits, load_splits
-from bnode.posterior.report.schema.evaluation import Evaluation
+from bnode.posterior.report.network.schema import NetworkEvaluation
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import DatasetInfo
 from bnode.spec.job import JobSpec
@@ -53,7 +53,7 @@ class Fit:
     splits: Splits
     draws: Floats
     """Shaped [chain, draw, parameter]."""
-    report: Evaluation
+    report: NetworkEvaluation
     divergences: list[Divergence]
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from bnode.posterior.export.contents import read_contents
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.predict.selected import Choice, SelectedDraws
-from bnode.posterior.report.diagnostics.tolerance import with_solvers
+from bnode.posterior.report.network.checks import with_solvers
 
 EXACT = {"rtol": 1e-6, "atol": 1e-6}
 

@@ -9,9 +9,9 @@ import torch
 
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
-from bnode.posterior.report.diagnostics.tolerance import with_solvers
-from bnode.posterior.report.schema.evaluation import Evaluation
-from bnode.posterior.report.scoring.chosen_draws import ChosenDraws
+from bnode.posterior.report.network.checks import with_solvers
+from bnode.posterior.report.network.draws import ChosenDraws
+from bnode.posterior.report.schema import Evaluation
 from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
 from bnode.service.database import jobs

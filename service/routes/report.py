@@ -4,12 +4,16 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from bnode.posterior.report.schema.diagnostics import Diagnostics, Divergence
-from bnode.posterior.report.schema.dynamics import ParameterSummary, SeriesScores, Trajectory
-from bnode.posterior.report.schema.evaluation import Scope
-from bnode.posterior.report.schema.part import Part
-from bnode.posterior.report.schema.scores import Scores
-from bnode.posterior.report.schema.verdict import Verdict
+from bnode.posterior.report.dynamics.schema import SeriesScores, Trajectory
+from bnode.posterior.report.network.schema import Scores
+from bnode.posterior.report.schema import (
+    Diagnostics,
+    Divergence,
+    ParameterSummary,
+    Part,
+    Scope,
+    Verdict,
+)
 from bnode.service.database.tables import State
 from bnode.service.routes.context import TheJob
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
-from bnode.posterior.report.schema.evaluation import Evaluation, SeriesEvaluation
+from bnode.posterior.report.dynamics.schema import SeriesEvaluation
+from bnode.posterior.report.schema import Evaluation
 from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
 from bnode.service.database.draws import shards_of

@@ -7,9 +7,9 @@ from sqlalchemy.orm import Session
 
 from bnode.data.arrays import Examples
 from bnode.data.catalog import Catalog
-from bnode.posterior.report.schema.diagnostics import Divergence
-from bnode.posterior.report.scoring.forecasts import Floats
-from bnode.posterior.report.scoring.subsets import choose_rows
+from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.report.baseline import choose_rows
+from bnode.posterior.report.schema import Divergence
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.service.database import metrics
 from bnode.service.database.tables import Job

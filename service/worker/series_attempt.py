@@ -7,7 +7,7 @@ import torch
 from bnode.data.catalog import Catalog
 from bnode.data.dynamics.observations import read_series
 from bnode.data.dynamics.table import open_table
-from bnode.posterior.report.schema.evaluation import SeriesEvaluation
+from bnode.posterior.report.dynamics.schema import SeriesEvaluation
 from bnode.service.database import reports
 from bnode.service.settings import Settings, shard_files
 from bnode.service.worker.recorder import Recorder

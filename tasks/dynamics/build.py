@@ -9,7 +9,7 @@ from importlib import metadata
 import torch
 
 from bnode.data.dynamics.observations import Measurements
-from bnode.posterior.report.schema.evaluation import SeriesEvaluation
+from bnode.posterior.report.dynamics.schema import SeriesEvaluation
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.posterior.storage.shards import DamagedShardError, Shard
 from bnode.posterior.storage.stored_draws import StoredDraws

@@ -11,9 +11,9 @@ from bnode.models.dynamics.priors import unconstrain
 from bnode.posterior.predict.dynamics.noise import deviation
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import Floats
-from bnode.posterior.report.diagnostics.tracing import Traces
-from bnode.posterior.report.schema.diagnostics import ToleranceCheck
-from bnode.posterior.report.scoring.subsets import choose_rows
+from bnode.posterior.report.baseline import choose_rows
+from bnode.posterior.report.mixing import Traces
+from bnode.posterior.report.schema import ToleranceCheck
 from bnode.posterior.storage.shards import Draw
 from bnode.spec.dynamics.clock import Clock
 from bnode.spec.dynamics.dataset import SeriesInfo

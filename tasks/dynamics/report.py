@@ -10,14 +10,13 @@ import numpy as np
 
 from bnode.data.dynamics.observations import Measurements, Observations
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
-from bnode.posterior.report.diagnostics.mixing import measure_mixing
-from bnode.posterior.report.dynamics.absurdity import find_absurd_draws
+from bnode.posterior.report.baseline import choose_rows
+from bnode.posterior.report.dynamics.charts import chart, summarise_parameters
 from bnode.posterior.report.dynamics.findings import judge
-from bnode.posterior.report.dynamics.scores import score
-from bnode.posterior.report.dynamics.summaries import chart, summarise_parameters
-from bnode.posterior.report.schema.diagnostics import Diagnostics
-from bnode.posterior.report.schema.evaluation import Scope, SeriesEvaluation
-from bnode.posterior.report.scoring.subsets import choose_rows
+from bnode.posterior.report.dynamics.schema import SeriesEvaluation
+from bnode.posterior.report.dynamics.scores import find_absurd_draws, score
+from bnode.posterior.report.mixing import measure_mixing
+from bnode.posterior.report.schema import Diagnostics, Scope
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.spec.dynamics.job import SeriesSpec

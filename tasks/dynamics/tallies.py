@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bnode.posterior.report.diagnostics.mixing import measure_temperature
-from bnode.posterior.report.schema.diagnostics import KineticTemperature
-from bnode.posterior.report.schema.dynamics import Mode, Transitions
+from bnode.posterior.report.mixing import measure_temperature
+from bnode.posterior.report.schema import KineticTemperature, Mode, Transitions
 from bnode.spec.dynamics.job import Nuts, SeriesSpec
 from bnode.tasks.dynamics.sampling.chain import Chain
 from bnode.tasks.dynamics.sampling.gauges import Gauges

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bnode.posterior.report.schema.verdict import Status, Verdict
+from bnode.posterior.report.schema import Status, Verdict
 
 WARNINGS = (
     *("flat_fit", "worse_than_blind", "absurd_draws", "prior_bound"),

@@ -10,18 +10,19 @@ import torch
 from bnode.data.arrays import Examples
 from bnode.data.splits import Splits
 from bnode.posterior.predict.network.custom_layers import mode_dependent_places
-from bnode.posterior.report.diagnostics.absurdity import find_absurd_draws
-from bnode.posterior.report.diagnostics.mixing import measure_mixing, measure_temperature
-from bnode.posterior.report.diagnostics.tolerance import check_tolerance
-from bnode.posterior.report.diagnostics.tracing import choose_probes, trace
-from bnode.posterior.report.findings.evidence import Evidence
-from bnode.posterior.report.findings.verdict import judge
-from bnode.posterior.report.schema.diagnostics import Diagnostics, Divergence
-from bnode.posterior.report.schema.evaluation import Evaluation, Scope
-from bnode.posterior.report.scoring.chosen_draws import ChosenDraws, StoppedError
-from bnode.posterior.report.scoring.forecasts import Floats
-from bnode.posterior.report.scoring.scorer import Scorer
-from bnode.posterior.report.scoring.subsets import Subset
+from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.report.mixing import measure_mixing, measure_temperature
+from bnode.posterior.report.network.checks import (
+    check_tolerance,
+    choose_probes,
+    find_absurd_draws,
+    trace,
+)
+from bnode.posterior.report.network.draws import ChosenDraws, StoppedError, Subset
+from bnode.posterior.report.network.findings import Evidence, judge
+from bnode.posterior.report.network.schema import NetworkEvaluation
+from bnode.posterior.report.network.scorer import Scorer
+from bnode.posterior.report.schema import Diagnostics, Divergence, Scope
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.spec.job import JobSpec
 from bnode.spec.sampling import Optimiser
@@ -81,7 +82,7 @@ def evaluate(
     stored: StoredDraws,
     observer: Observer,
     circumstances: ReportInputs | None = None,
-) -> Evaluation | None:
+) -> NetworkEvaluation | None:
     """The final report. None if it is stopped, or if the chain was before its first draw."""
     if not stored.count:
         return None
@@ -98,7 +99,7 @@ def evaluate(
 
 def assess(
     draws: ChosenDraws, splits: Splits, circumstances: ReportInputs, budget: Budget
-) -> Evaluation:
+) -> NetworkEvaluation:
     spec, failures = draws.spec, list[str]()
 
     def attempt(what: str, check: Callable[[], Result]) -> Result | None:
@@ -160,7 +161,7 @@ def assess(
         training_scores=fallback.scores.get("train"),
         mode_dependent_places=mode_dependent or (),
     )
-    return Evaluation(
+    return NetworkEvaluation(
         final=budget.final,
         scope=_scope(draws, budget),
         draws=len(draws.indices),

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from bnode.posterior.report.diagnostics.mixing import measure_mixing
-from bnode.posterior.report.diagnostics.tracing import Traces
-from bnode.posterior.report.dynamics.convergence import mixing_findings
-from bnode.posterior.report.schema.dynamics import ParameterSummary
+from bnode.posterior.report.convergence import convergence_findings
+from bnode.posterior.report.mixing import Traces, measure_mixing
+from bnode.posterior.report.schema import ParameterSummary
 from bnode.tasks.dynamics.target import DynamicsModel
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, SeriesJob, csv, fault, normal
 
@@ -25,7 +24,7 @@ def test_a_parameter_meets_the_limits_for_the_draws_of_its_summary(draws, rhat, 
     exact = np.random.default_rng(0).normal(size=(2, 4, 64))
     mixing = measure_mixing(Traces(list(range(64)), ["x"], exact[1:], exact[0]))
     summary = ParameterSummary.model_construct(rhat=rhat, ess_bulk=bulk, ess_tail=tail)
-    findings = mixing_findings(mixing, {"k": summary}, draws, final=True)
+    findings = convergence_findings(mixing, {"k": summary}, draws, final=True)
     assert [finding.code for finding in findings] == codes
 
 

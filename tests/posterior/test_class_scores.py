@@ -9,11 +9,10 @@ from scipy.stats import entropy
 from sklearn import metrics
 
 from bnode.data.arrays import Examples
-from bnode.posterior.report.scoring.classes import score_classes
-from bnode.posterior.report.scoring.forecasts import ClassForecast
-from bnode.posterior.report.scoring.mixtures import ClassMixture
-from bnode.posterior.report.scoring.separation import auroc, measure_uncertainty
-from bnode.posterior.report.scoring.subsets import Subset
+from bnode.posterior.report.network.classes import score_classes
+from bnode.posterior.report.network.draws import Subset
+from bnode.posterior.report.network.forecasts import ClassForecast, ClassMixture
+from bnode.posterior.report.network.scorer import auroc, measure_uncertainty
 
 
 def predictor(log_probabilities):

@@ -4,9 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnode.posterior.report.diagnostics.limits import limits_for
-from bnode.posterior.report.diagnostics.mixing import measure_mixing, measure_temperature
-from bnode.posterior.report.diagnostics.tracing import Traces
+from bnode.posterior.report.mixing import Traces, limits_for, measure_mixing, measure_temperature
 
 
 def noise(*shape):

@@ -7,7 +7,7 @@ import torch
 
 from bnode.posterior.export.export import Export
 from bnode.posterior.export.selection import Selection
-from bnode.posterior.report.scoring import chosen_draws
+from bnode.posterior.report.network import draws as chosen_draws
 from bnode.posterior.storage import reading
 from bnode.posterior.storage.shards import BLOCK_BYTES, DamagedShardError, write_shard
 from bnode.posterior.storage.stored_draws import StoredDraws

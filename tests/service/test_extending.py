@@ -2,7 +2,7 @@
 
 import pytest
 
-from bnode.posterior.report.schema.verdict import Finding, Status, Verdict
+from bnode.posterior.report.schema import Finding, Status, Verdict
 from bnode.service.database import jobs, reports
 from bnode.service.database.tables import State
 from bnode.tasks.dynamics.warning import lasting_warnings

@@ -7,7 +7,7 @@ import torch
 
 from bnode.data.arrays import Examples, Loaded, consecutive_splits
 from bnode.data.splits import load_splits
-from bnode.posterior.report.scoring.chosen_draws import ChosenDraws
+from bnode.posterior.report.network.draws import ChosenDraws
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import write_shard
 from bnode.posterior.storage.stored_draws import StoredDraws

@@ -4,12 +4,15 @@ import torch
 from scipy.stats import norm
 
 from bnode.data.arrays import Examples
-from bnode.posterior.report.diagnostics.tolerance import check_tolerance, with_solvers
-from bnode.posterior.report.diagnostics.tracing import choose_probes, trace
-from bnode.posterior.report.findings.evidence import Evidence
-from bnode.posterior.report.findings.verdict import judge
-from bnode.posterior.report.schema.diagnostics import Diagnostics
-from bnode.posterior.report.scoring.chosen_draws import ChosenDraws
+from bnode.posterior.report.network.checks import (
+    check_tolerance,
+    choose_probes,
+    trace,
+    with_solvers,
+)
+from bnode.posterior.report.network.draws import ChosenDraws
+from bnode.posterior.report.network.findings import Evidence, judge
+from bnode.posterior.report.schema import Diagnostics
 from bnode.tasks.network import report as evaluation
 from bnode.tasks.network.report import ReportInputs
 from tests.devices import ON_EACH_DEVICE

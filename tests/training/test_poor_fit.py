@@ -8,15 +8,14 @@ import torch
 from scipy.stats import norm
 
 from bnode.data.arrays import Examples
-from bnode.posterior.report.findings.baseline import worse_than_constant
-from bnode.posterior.report.findings.evidence import Evidence
-from bnode.posterior.report.findings.verdict import judge
-from bnode.posterior.report.schema.diagnostics import Diagnostics
-from bnode.posterior.report.schema.scores import ValueScores
-from bnode.posterior.report.scoring.classes import score_classes
-from bnode.posterior.report.scoring.forecasts import ClassForecast, ValueForecast
-from bnode.posterior.report.scoring.subsets import Subset
-from bnode.posterior.report.scoring.values import constant_figures, score_values
+from bnode.posterior.report.baseline import constant_scores, worse_than_constant
+from bnode.posterior.report.network.classes import score_classes
+from bnode.posterior.report.network.draws import Subset
+from bnode.posterior.report.network.findings import Evidence, judge
+from bnode.posterior.report.network.forecasts import ClassForecast, ValueForecast
+from bnode.posterior.report.network.schema import ValueScores
+from bnode.posterior.report.network.values import score_values
+from bnode.posterior.report.schema import Diagnostics
 from bnode.tasks.network.report import evaluate
 from tests.training.conjugate import assessed, plane_job, store, white
 from tests.training.jobs import LINEAR_MODEL, Job, small_spec
@@ -37,7 +36,7 @@ def value_scores(labels, *forecasts):
 
 
 def test_a_constant_is_scored_as_a_normal_with_the_training_mean_and_deviation():
-    figures = constant_figures(np.array([[1.0], [5.0]]), np.array([[3.0], [7.0]]))
+    figures = constant_scores(np.array([[1.0], [5.0]]), np.array([[3.0], [7.0]]))
     z = np.array([0, 2])
     crps = 2 * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - 1 / math.sqrt(math.pi))
     expected = math.sqrt(8), crps.mean(), -norm.logpdf([3, 7], 3, 2).mean()

@@ -14,8 +14,8 @@ from bnode.data.splits import Splits
 from bnode.models.network.fused.network import FusedNetwork
 from bnode.models.network.network import Network
 from bnode.posterior.predict.network.drawn_network import BATCHES_AT_ONCE, outputs_in_batches
-from bnode.posterior.report.scoring.forecasts import ClassForecast, ValueForecast, forecast
-from bnode.posterior.report.scoring.subsets import Subset
+from bnode.posterior.report.network.draws import Subset
+from bnode.posterior.report.network.forecasts import ClassForecast, ValueForecast, forecast
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec
 from bnode.spec.sampling import Optimiser

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bnode.data.arrays import Examples
-from bnode.posterior.report.diagnostics.limits import MIN_BULK_ESS
+from bnode.posterior.report.mixing import MIN_BULK_ESS
 from bnode.samplers.adaptation.heating import inflation
 from bnode.solvers import SolverError
 from bnode.spec.job import JobSpec

@@ -11,7 +11,7 @@ from bnode.data.arrays import Inputs
 from bnode.models.network.buffers import Buffers
 from bnode.models.network.fused.network import FusedNetwork
 from bnode.models.network.network import Network
-from bnode.posterior.report.scoring.forecasts import forecast
+from bnode.posterior.report.network.forecasts import forecast
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
 from bnode.samplers import FlatWeights

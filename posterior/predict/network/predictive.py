@@ -21,7 +21,7 @@ from bnode.posterior.predict.predictions import (
     RegressionPrediction,
 )
 from bnode.posterior.predict.selected import SelectedDraws
-from bnode.posterior.report.scoring.forecasts import ClassForecast, ValueForecast
+from bnode.posterior.report.network.forecasts import ClassForecast, ValueForecast
 
 # Every draw runs over one block of examples before the next block is read.
 BLOCK_EXAMPLES = 16384

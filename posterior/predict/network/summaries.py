@@ -8,8 +8,7 @@ import numpy as np
 
 from bnode.posterior.predict.network.intervals import NormalMixture
 from bnode.posterior.predict.predictions import Floats
-from bnode.posterior.report.scoring.forecasts import ClassForecast, ValueForecast
-from bnode.posterior.report.scoring.mixtures import ClassMixture
+from bnode.posterior.report.network.forecasts import ClassForecast, ClassMixture, ValueForecast
 
 SPOOL_BYTES = 16 << 20
 

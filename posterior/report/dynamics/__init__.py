@@ -1,1 +1,1 @@
-"""The scores, summaries and findings that only a dynamics job has."""
+"""The scores, charts and findings that only a dynamics job has."""

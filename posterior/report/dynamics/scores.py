@@ -1,21 +1,24 @@
-"""Scores observations against the draws' paths."""
+"""Scores observations against the draws' paths, and looks for single draws that blew up."""
 
 import math
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 from scipy.special import logsumexp
 
 from bnode.data.dynamics.observations import Measurements, Observations
-from bnode.posterior.predict.dynamics.noise import expectation, log_density, simulate
+from bnode.posterior.predict.dynamics.noise import deviation, expectation, log_density, simulate
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import Floats
-from bnode.posterior.report.schema.dynamics import SeriesScores, StateScores
-from bnode.posterior.report.schema.scores import Interval
-from bnode.posterior.report.scoring.values import LEVELS, constant_figures
+from bnode.posterior.report.baseline import LEVELS, absurd_among, choose_rows, constant_scores
+from bnode.posterior.report.dynamics.schema import SeriesScores, StateScores
+from bnode.posterior.report.schema import AbsurdDraws, Interval
 from bnode.spec.dynamics.model import Noise
 
 HEADLINE_LEVEL = 0.9
+# Each draw is tried on this many series, to see whether it is absurd.
+TRIED_SERIES = 5
 # An observation's figures: its squared error, the blind one, NLL, CRPS, and whether each interval
 # holds it.
 FIGURES = 4 + len(LEVELS)
@@ -24,6 +27,7 @@ FIGURES = 4 + len(LEVELS)
 def score(
     system: DrawnSystem, measurements: Measurements, seen: Observations, check: Callable[[], None]
 ) -> SeriesScores:
+    """Scores the observations `seen`. `check` is called often, and may raise in order to stop."""
     names, fitted = list(system.spec.data.observe), measurements.fitted
     blind = np.bincount(fitted.states, fitted.values) / np.bincount(fitted.states)
     figures, draws, failed = np.empty((len(seen.times), FIGURES)), 0, 0
@@ -43,7 +47,7 @@ def score(
     states, blind_crps = {}, np.empty(len(figures))
     for column in np.unique(seen.states):
         known, own = fitted.values[fitted.states == column, None], seen.states == column
-        blind_crps[own] = constant_figures(known, seen.values[own, None]).crps
+        blind_crps[own] = constant_scores(known, seen.values[own, None]).crps
         states[names[column]] = _summary(figures[own], blind_crps[own].mean())
     pooled = dict(_summary(figures, blind_crps.mean()))
     return SeriesScores(**pooled, draws=draws, failed_draws=failed, states=states)
@@ -84,3 +88,44 @@ def _summary(figures: Floats, blind_crps: float) -> StateScores:
         coverage=covered[LEVELS.index(HEADLINE_LEVEL)],
         intervals=[Interval(level=a, coverage=b) for a, b in zip(LEVELS, covered, strict=True)],
     )
+
+
+def find_absurd_draws(
+    system: DrawnSystem,
+    data: Measurements,
+    seen: Observations,
+    check: Callable[[], None],
+    steps: list[int],
+) -> AbsurdDraws | None:
+    """Tries each draw, from these `steps` of each chain, on a few series. None if all are sound."""
+    spec, series = system.spec, np.unique(seen.series)
+    ratios = np.zeros(spec.sampler.chains * len(steps))
+    for place in series[choose_rows(len(series), TRIED_SERIES)].tolist():
+        check()
+        own = seen.take(seen.series == place)
+        paths = system.paths(place, data.courses[place], own.times)
+        for column, name in enumerate(spec.data.observe):
+            every, here = seen.values[seen.states == column], own.states == column
+            if here.any() and np.ptp(every):
+                drawn = spec.model.noises[name], paths.states[name][:, here], paths.noise[name]
+                ratios = np.fmax(ratios, _error_ratios(*drawn, own.values[here], every))
+    draws = product(range(spec.sampler.chains), steps)
+    return absurd_among(dict(zip(draws, ratios.tolist(), strict=True)))
+
+
+def _error_ratios(
+    noise: Noise, states: Floats, scales: Floats, seen: Floats, every: Floats
+) -> Floats:
+    """Each draw's RMSE, its noise included, over the deviation of `every` value of the state.
+
+    Noise that grows with the state is taken on a scale where it does not, since a sound draw of
+    such a model may be several times too high.
+    """
+    with np.errstate(all="ignore"):
+        spread = deviation(noise, states, scales)
+        if noise.counts or noise.type == "lognormal":
+            shift = float(noise.counts)
+            states, seen, every = (values.clip(min=0) + shift for values in (states, seen, every))
+            spread, (states, seen, every) = spread / states, map(np.log, (states, seen, every))
+        ratios: Floats = np.sqrt(((states - seen) ** 2 + spread**2).mean(axis=1)) / every.std()
+    return ratios

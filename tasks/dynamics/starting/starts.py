@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from bnode.posterior.report.dynamics.modes import COMPARABLE_SHARE
+from bnode.posterior.report.dynamics.findings import COMPARABLE_SHARE
 from bnode.solvers.dynamics.program import Floats
 from bnode.tasks.dynamics.sampling.chain import Stream, generator_of
 from bnode.tasks.dynamics.sampling.curvature import Scaling, hessian, is_small

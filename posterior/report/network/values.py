@@ -4,20 +4,22 @@ import math
 from collections import deque
 
 import numpy as np
-from scipy.special import erf, ndtr
+from scipy.special import ndtr
 
-from bnode.posterior.report.schema.scores import Interval, ValueFigures, ValueScores
-from bnode.posterior.report.scoring.forecasts import Floats, ValueForecast
-from bnode.posterior.report.scoring.mixtures import (
+from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.report.baseline import LEVELS, constant_scores, mean_absolute_normal
+from bnode.posterior.report.network.draws import Subset, blocks, rows_of
+from bnode.posterior.report.network.forecasts import (
     Predict,
     Uncertainty,
+    ValueForecast,
     ValueMixture,
     ensemble_sizes,
     joined,
 )
-from bnode.posterior.report.scoring.subsets import Subset, blocks, rows_of
+from bnode.posterior.report.network.schema import ValueFigures, ValueScores
+from bnode.posterior.report.schema import Interval
 
-LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 # The CRPS has a term for each pair of draws at each true value. Past this many terms, it is
 # estimated by pairing each draw with a few others only.
 MAX_PAIR_TERMS = 20_000_000
@@ -27,6 +29,7 @@ MIN_PARTNERS = 8
 def score_values(
     predict: Predict, draws: int, subset: Subset, training_labels: Floats
 ) -> tuple[ValueScores, Uncertainty]:
+    """The scores of the mixture of `draws` forecasts, and its uncertainty about each example."""
     partners = max(MIN_PARTNERS, MAX_PAIR_TERMS // (draws * subset.labels.size))
     alone, together = np.zeros((draws, 3)), {size: np.zeros(3) for size in ensemble_sizes(draws)}
     covered, uncertainties = np.zeros(len(LEVELS)), []
@@ -40,7 +43,7 @@ def score_values(
         uncertainties.append(mixture.uncertainty())
 
     by_draws = [_figures(size, sums / len(subset)) for size, sums in together.items()]
-    blind = constant_figures(training_labels, subset.labels)
+    blind = constant_scores(training_labels, subset.labels)
     scores = ValueScores(
         **dict(by_draws[-1]),
         examples=len(subset),
@@ -58,7 +61,7 @@ def score_values(
 
 
 class _ScoredMixture(ValueMixture):
-    """Its sums are of the squared error, the NLL and the CRPS, over the examples.
+    """A mixture that sums its squared error, its NLL and its CRPS over the examples.
 
     CRPS = E|X − y| − E|X − X′| / 2, for X and X′ drawn independently from the mixture.
     """
@@ -73,7 +76,7 @@ class _ScoredMixture(ValueMixture):
         self._pairs = 0
 
     def add_and_score(self, forecast: ValueForecast) -> Floats:
-        """Gives the sums of this draw alone."""
+        """Adds a draw to the mixture, and returns the three sums of that draw alone."""
         self.add(forecast)
         errors, log_density = self._labels - forecast.means, forecast.log_density(self._labels)
         self._log_total = np.logaddexp(self._log_total, log_density)
@@ -104,9 +107,7 @@ class _ScoredMixture(ValueMixture):
 
 def _total_distance(mean: Floats, deviation: Floats) -> float:
     """E|Z| for normal Z, averaged over the targets on the last axis and summed over the rest."""
-    scaled = mean / (deviation * math.sqrt(2))
-    distances = deviation * math.sqrt(2 / math.pi) * np.exp(-(scaled**2)) + mean * erf(scaled)
-    return float(distances.sum() / mean.shape[-1])
+    return float(mean_absolute_normal(mean, deviation).sum() / mean.shape[-1])
 
 
 def _sums(errors: Floats, log_density: Floats, crps: float) -> Floats:
@@ -117,13 +118,3 @@ def _figures(draws: int, means: Floats) -> ValueFigures:
     """Given the means of several draws, the mean of their figures."""
     squares, nll, crps = means.T
     return ValueFigures(draws=draws, rmse=np.sqrt(squares).mean(), nll=nll.mean(), crps=crps.mean())
-
-
-def constant_figures(training_labels: Floats, labels: Floats) -> ValueFigures:
-    """The scores of always predicting a normal with the training labels' mean and deviation.
-
-    Both arrays are shaped [example, target].
-    """
-    noise = training_labels.std(axis=0).clip(min=math.sqrt(np.finfo(np.float32).tiny))
-    constant = ValueForecast(training_labels.mean(axis=0), noise)
-    return _figures(1, _ScoredMixture(labels, partners=0).add_and_score(constant) / len(labels))

@@ -1,14 +1,17 @@
-"""The draws that a report looks at."""
+"""The draws and the examples that a network job's report looks at."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from bnode.data.arrays import Inputs
+from bnode.data.arrays import Examples, Indices, Inputs, MappedRows
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
+from bnode.posterior.report.baseline import choose_rows
 from bnode.posterior.storage.manifest import of_network
 from bnode.posterior.storage.shards import Draw
 from bnode.posterior.storage.stored_draws import StoredDraws
@@ -47,7 +50,7 @@ class ChosenDraws:
         return self.manifest.chains * len(self.indices)
 
     def __iter__(self) -> Iterator[tuple[int, int, Draw]]:
-        """Each draw, after its chain and its place in `indices`.
+        """Yields each draw's chain, its place in `indices`, and the draw itself.
 
         The order is shuffled, always alike, so that the first few stand for the whole run.
         """
@@ -61,9 +64,43 @@ class ChosenDraws:
             raise StoppedError
 
     def forecasts(self, inputs: Inputs) -> Iterator[Any]:
+        """Each draw's `ClassForecast` or `ValueForecast`, in the order of iteration."""
         return self.drawn.forecasts((draw for _, _, draw in self), inputs)
 
     def _of_every_chain(self, place: int) -> Iterable[Draw]:
         if self._kept is None:
             return self.stored.read(self.indices[place : place + 1])
         return self._kept[place :: len(self.indices)]
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some examples of a split, which stay on disk if the split is there."""
+
+    split: str
+    indices: Indices
+    """Where the examples stand in the split."""
+    inputs: Inputs
+    labels: NDArray[Any]
+
+    @classmethod
+    def of(cls, split: str, examples: Examples, limit: int | None) -> "Subset":
+        """The same examples at every call, and all of them if the limit allows."""
+        indices = choose_rows(len(examples.labels), limit)
+        if len(indices) == len(examples.labels):
+            return cls(split, indices, *examples)
+        return cls(split, indices, rows_of(examples.inputs, indices), examples.labels[indices])
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def rows_of(inputs: Inputs, rows: slice | Indices) -> Inputs:
+    if isinstance(inputs, MappedRows):
+        return replace(inputs, indices=inputs.indices[rows])
+    return inputs[rows]
+
+
+def blocks(count: int, size: int) -> list[slice]:
+    """Slices of at most `size` rows that cover `count` rows."""
+    return [slice(start, start + max(size, 1)) for start in range(0, count, max(size, 1))]

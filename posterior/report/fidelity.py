@@ -4,40 +4,54 @@ import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from bnode.posterior.report.findings.evidence import Evidence
-from bnode.posterior.report.schema.diagnostics import KineticTemperature, ToleranceCheck
-from bnode.posterior.report.schema.verdict import Finding, Status
-from bnode.spec.network.layers import Dropout
+from bnode.posterior.report.schema import (
+    Diagnostics,
+    Divergence,
+    Finding,
+    KineticTemperature,
+    Status,
+    ToleranceCheck,
+    Transitions,
+)
 from bnode.spec.sampling import Optimiser, Sampler, SgldLegacy
 
 # As shares of the target, beyond three standard errors.
 TEMPERATURE_SLACK, GRAVE_TEMPERATURE_ERROR = 0.1, 0.5
 # As multiples of the posterior's deviation. A tuned step aims at 1.05.
 MAX_WIDENING, GRAVE_WIDENING = 1.12, 1.25
+# In total variation, between predictions at the job's tolerance and at a tighter one.
 MAX_MEAN_CHANGE, MAX_CHANGE = 0.01, 0.2
+# As shares of the steps after burn-in.
+GRAVE_DIVERGING_SHARE, NOTABLE_DEPTH_SHARE = 0.05, 0.1
 
 
-def fidelity_findings(evidence: Evidence) -> Iterator[Finding]:
-    yield from sampler_findings(evidence.spec.sampler)
-    yield from _likelihood(evidence)
-    if temperature := evidence.diagnostics.kinetic_temperature:
-        yield from temperature_findings(temperature)
-    if widenings := evidence.diagnostics.widenings:
-        yield from inflation_findings(widenings, evidence.spec.sampler.is_tuned)
-    if tolerance := evidence.diagnostics.tolerance:
-        yield from _tolerance(tolerance)
-    if divergences := evidence.divergences:
+def fidelity_findings(
+    diagnostics: Diagnostics, sampler: Sampler | None, divergences: Sequence[Divergence]
+) -> Iterator[Finding]:
+    """`sampler` is None for an exact one such as NUTS, which has no setting that biases it."""
+    if sampler:
+        yield from _settings(sampler)
+    if diagnostics.kinetic_temperature:
+        yield from _temperature(diagnostics.kinetic_temperature)
+    if diagnostics.widenings:
+        yield from _inflation(diagnostics.widenings, tuned=sampler is None or sampler.is_tuned)
+    if diagnostics.tolerance:
+        yield from _tolerance(diagnostics.tolerance)
+    if diagnostics.transitions:
+        yield from _transitions(diagnostics.transitions)
+    if divergences:
         times = "once" if len(divergences) == 1 else f"{len(divergences)} times"
+        remedy = sampler.steadying_advice if sampler else "Raise run.burn_in"
         yield Finding(
             code="divergences",
             status=Status.CONVERGED_WITH_CAVEATS,
             message=f"The job diverged {times}, last at step {divergences[-1].step}, and went on "
             "with a smaller step size. Draws from before then may be biased by the larger one.",
-            advice=f"{evidence.spec.sampler.steadying_advice}, so that the run needs no restart.",
+            advice=f"{remedy}, so that the run needs no restart.",
         )
 
 
-def sampler_findings(sampler: Sampler) -> Iterator[Finding]:
+def _settings(sampler: Sampler) -> Iterator[Finding]:
     if isinstance(sampler, SgldLegacy):
         yield Finding(
             code="sgld_legacy",
@@ -72,26 +86,8 @@ def sampler_findings(sampler: Sampler) -> Iterator[Finding]:
         )
 
 
-def _likelihood(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.spec.data.augment.enabled:
-        yield Finding(
-            code="augmentation",
-            status=Status.CONVERGED_WITH_CAVEATS,
-            message="The images are augmented, so the target is not the exact posterior.",
-            advice="For the exact posterior, remove data.augment.",
-        )
-    placed = evidence.spec.model.trace(evidence.input_shape)
-    if places := [p.place for p in placed if isinstance(p.layer, Dropout) and p.layer.rate]:
-        yield Finding(
-            code="dropout",
-            status=Status.CONVERGED_WITH_CAVEATS,
-            message="Dropout is on while sampling, so the target is not the exact posterior.",
-            advice=f"For the exact posterior, remove {', '.join(places)}.",
-        )
-
-
-def inflation_findings(widenings: Sequence[float | None], tuned: bool) -> Iterator[Finding]:
-    """`widenings` are those of `Diagnostics`. The chains' draws are pooled, and so are these."""
+def _inflation(widenings: Sequence[float | None], tuned: bool) -> Iterator[Finding]:
+    """The chains' draws are pooled, and so their widenings are too."""
     pooled = math.sqrt(fmean((widening or math.inf) ** 2 for widening in widenings))
     if pooled <= MAX_WIDENING:
         return
@@ -111,7 +107,7 @@ def inflation_findings(widenings: Sequence[float | None], tuned: bool) -> Iterat
     )
 
 
-def temperature_findings(measured: KineticTemperature) -> Iterator[Finding]:
+def _temperature(measured: KineticTemperature) -> Iterator[Finding]:
     target, chains = measured.target, zip(measured.means, measured.standard_errors, strict=True)
     excess, mean = max((abs(mean - target) - 3 * error, mean) for mean, error in chains)
     if target and excess > TEMPERATURE_SLACK * target:
@@ -132,8 +128,31 @@ def _tolerance(check: ToleranceCheck) -> Iterator[Finding]:
         yield Finding(
             code="tolerance",
             status=Status.CONVERGED_WITH_CAVEATS,
-            message="Solving the ODEs more exactly moves predicted probabilities by "
-            f"{check.mean_change:.2g} on average and {check.max_change:.2g} at most: the network "
+            message="Solving the ODEs more exactly moves the predicted distributions by "
+            f"{check.mean_change:.2g} on average and {check.max_change:.2g} at most: the model "
             "leans on its solver's errors.",
-            advice="In each ode layer, lower solver.rtol and solver.atol, or solver.step_size.",
+            advice="Lower model.solver.rtol and model.solver.atol.",
+        )
+
+
+def _transitions(seen: Transitions) -> Iterator[Finding]:
+    steps, diverging = seen.steps * len(seen.diverging), sum(seen.diverging)
+    if diverging:
+        grave, failed = diverging > GRAVE_DIVERGING_SHARE * steps, sum(seen.failed_solves)
+        smaller = "Raise sampler.target_acceptance" if seen.n_steps else "Lower sampler.step_size"
+        yield Finding(
+            code="divergences",
+            status=Status.NOT_CONVERGED if grave else Status.CONVERGED_WITH_CAVEATS,
+            message=f"{diverging} of the {steps} steps after burn-in diverged, {failed} of them at "
+            "a solve that failed. The chains may avoid a part of the posterior.",
+            advice=f"{smaller}{', raise model.solver.max_steps' * bool(failed)}, or narrow the "
+            "priors.",
+        )
+    if (deepest := sum(seen.reached_max_depth or ())) > NOTABLE_DEPTH_SHARE * steps:
+        yield Finding(
+            code="max_depth",
+            status=Status.CONVERGED_WITH_CAVEATS,
+            message=f"{deepest / steps:.0%} of the steps were cut short at sampler.max_depth. That "
+            "slows the chains, but does not bias them.",
+            advice="If R-hat or ESS falls short, raise sampler.max_depth.",
         )

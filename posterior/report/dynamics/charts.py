@@ -9,15 +9,15 @@ from bnode.data.dynamics.observations import Measurements
 from bnode.posterior.predict.dynamics.banding import Banding
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import DEFAULT_LEVEL, Floats
-from bnode.posterior.report.diagnostics.mixing import MIN_DRAWS, mixing_statistics
-from bnode.posterior.report.schema.dynamics import Fan, ParameterSummary, Trajectory
-from bnode.posterior.report.scoring.subsets import choose_rows
+from bnode.posterior.report.baseline import choose_rows
+from bnode.posterior.report.dynamics.schema import Fan, Trajectory
+from bnode.posterior.report.mixing import MAX_PARAMETERS, summarise
+from bnode.posterior.report.schema import ParameterSummary
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.posterior.storage.shards import Draw
 from bnode.spec.dynamics.clock import Clock
 from bnode.spec.dynamics.defaults import round_off
 
-MAX_PARAMETERS, BINS = 200, 30
 QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
 # A chart goes this share of its series' time span past the last observation.
 FORECAST_SHARE = 0.15
@@ -27,7 +27,11 @@ CHART_TIMES, CHART_DRAWS, CHART_OBSERVATIONS, CHART_STATES = 160, 12, 400, 12
 def summarise_parameters(
     names: Sequence[str], manifest: SeriesManifest, draws: Iterator[Draw]
 ) -> dict[str, ParameterSummary]:
-    """`draws` come chain after chain. If there are too many parameters, scalars go first."""
+    """Summarises the named arrays of `draws`, which come chain after chain.
+
+    An array with a value for each series gets a summary for each, as `x.initial[a]`. If there are
+    too many to summarise, those that all series share come first.
+    """
     names = sorted(names, key=manifest.parameters.__getitem__)
     labels = [
         f"{name}[{course.name}]" if manifest.parameters[name] else name
@@ -38,26 +42,11 @@ def summarise_parameters(
         return {}
     rows = [np.concatenate([d[name] for name in names], axis=None)[: len(labels)] for d in draws]
     values = np.array(rows, np.float64).T.reshape(len(labels), manifest.chains, -1)
-    statistics, moving = np.full((3, len(labels)), np.nan), np.ptp(values, axis=2).all(axis=1)
-    if values.shape[2] >= MIN_DRAWS and moving.any():
-        statistics[:, moving] = mixing_statistics(values[moving])
-    return dict(zip(labels, map(_summary, values, statistics.T), strict=True))
-
-
-def _summary(values: Floats, statistics: Floats) -> ParameterSummary:
-    least, q05, q50, q95, most = np.quantile(values, [0.005, 0.05, 0.5, 0.95, 0.995])
-    counts, edges = np.histogram(values, BINS, (least, most))
-    rhat, bulk, tail = (x if math.isfinite(x) else None for x in statistics)
-    return ParameterSummary(
-        mean=values.mean(),
-        sd=values.std(ddof=values.size > 1),
-        **{"q05": q05, "q50": q50, "q95": q95, "rhat": rhat, "ess_bulk": bulk, "ess_tail": tail},
-        edges=edges.tolist(),
-        density=(counts / (values.size * np.diff(edges))).tolist(),
-    )
+    return summarise(labels, values)
 
 
 def chart(system: DrawnSystem, measurements: Measurements, place: int) -> Trajectory:
+    """The fit and a short forecast of the series with that index."""
     course, clock = measurements.courses[place], Clock(system.spec.data.time_unit)
     times = np.linspace(0, (1 + FORECAST_SHARE) * (course.end - course.start), CHART_TIMES)
     paths, banding = system.paths(place, course, times), Banding(DEFAULT_LEVEL, QUANTILES)
@@ -79,7 +68,7 @@ def chart(system: DrawnSystem, measurements: Measurements, place: int) -> Trajec
 
 
 def _short(rows: Floats | None) -> list[list[float | None]]:
-    """With the digits that a chart can show, as the report is stored in the job's row."""
+    """Rounds to the digits that a chart can show, since the report is stored in the job's row."""
     assert rows is not None
     finite = rows[np.isfinite(rows)]
     spread = float(np.ptp(finite)) if finite.size else 0.0

@@ -1,14 +1,14 @@
-"""How well predictions match the true labels."""
+"""What a network job's report adds: how well predictions match the true labels."""
 
-from bnode.posterior.report.schema.part import Part
+from bnode.posterior.report.schema import Evaluation, Interval, Part
 from bnode.spec.dataset import Label
 
 
 class ClassFigures(Part):
     draws: int
-    """How many were averaged, over all chains."""
+    """How many draws were averaged, over all chains."""
     accuracy: float
-    """In 0..1."""
+    """The share of the examples whose most probable class is the true one."""
     nll: float
     """The mean negative log probability of the true class, in nats."""
     brier: float
@@ -19,9 +19,9 @@ class ClassFigures(Part):
 
 class ValueFigures(Part):
     draws: int
-    """How many were averaged, over all chains."""
+    """How many draws were averaged, over all chains."""
     rmse: float
-    """Of the draws' mean, in the target's units."""
+    """The root mean squared error of the draws' mean, in the target's units."""
     nll: float
     """The mean negative log density of the true values, in nats."""
     crps: float
@@ -61,17 +61,10 @@ class Guess(Part):
 
 class UnsureExample(Part):
     index: int
-    """Its place in the split, from 0."""
+    """The example's place in the split, from 0."""
     label: Label
     entropy: float
     top: list[Guess]
-
-
-class Interval(Part):
-    level: float
-    """The probability of a central interval of the draws' mixture."""
-    coverage: float
-    """The share of the true values that lie in it."""
 
 
 class Separation(Part):
@@ -95,7 +88,7 @@ class ClassScores(_Split, ClassFigures):
     """The mean of the draws' own scores."""
     by_draws: list[ClassFigures]
     reliability: list[ReliabilityBin]
-    """Without the empty bins."""
+    """The bins of confidence that are not empty."""
     confusion: Confusion
     accuracy_by_coverage: list[CoveragePoint]
     least_certain: list[UnsureExample]
@@ -112,3 +105,7 @@ class ValueScores(_Split, ValueFigures):
 
 
 Scores = ClassScores | ValueScores
+
+
+class NetworkEvaluation(Evaluation):
+    scores: dict[str, Scores]

@@ -1,1 +1,0 @@
-"""Whether the draws can be taken for a sample of the posterior."""

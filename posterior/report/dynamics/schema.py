@@ -1,0 +1,58 @@
+"""What a dynamics job's report adds: scores of its series, and charts of their paths."""
+
+from bnode.posterior.report.schema import Evaluation, Interval, ParameterSummary, Part
+
+
+class StateScores(Part):
+    """The scores of the draws' mixture, noise included, in the units of the observations."""
+
+    examples: int
+    """How many observations were scored."""
+    rmse: float
+    blind_rmse: float
+    """The RMSE of always predicting the mean of the state's fitted observations."""
+    nll: float
+    crps: float
+    blind_crps: float | None = None
+    """The CRPS of a normal fitted to those observations. Reports before version 4 lack it."""
+    coverage: float
+    """The share of the observations within their 90% band."""
+    intervals: list[Interval]
+
+
+class SeriesScores(StateScores):
+    """The scores of all observations together, and under `states` those of each state."""
+
+    draws: int
+    failed_draws: int
+    """The most draws whose solve failed on any one series. Later times are scored without them."""
+    states: dict[str, StateScores]
+
+
+class Fan(Part):
+    """The fan chart of one state of one series."""
+
+    state: list[list[float | None]]
+    """The quantiles of the state, shaped [quantile, time]."""
+    observation: list[list[float | None]] | None
+    """The quantiles of a new observation, in the same shape. Null if the state is not observed."""
+    draws: list[list[float | None]]
+    """A few draws' own paths, the same ones for every state."""
+    observed_times: list[float | str]
+    observed_values: list[float]
+    held_out: list[bool]
+
+
+class Trajectory(Part):
+    """A series' fit and a short forecast, for a chart."""
+
+    series: str
+    times: list[float | str]
+    quantiles: list[float]
+    states: dict[str, Fan]
+
+
+class SeriesEvaluation(Evaluation):
+    scores: dict[str, SeriesScores]
+    parameters: dict[str, ParameterSummary]
+    trajectories: list[Trajectory]

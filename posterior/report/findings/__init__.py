@@ -1,1 +1,0 @@
-"""From scores and diagnostics to a verdict in plain words."""

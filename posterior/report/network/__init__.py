@@ -1,0 +1,1 @@
+"""The scores, checks and findings that only a network job has."""

@@ -1,0 +1,175 @@
+"""Tries a network's draws on a few examples: for traces, for blow-ups and for solver error."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain as chained
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from bnode.data.arrays import Inputs
+from bnode.data.splits import Splits
+from bnode.models.network.priors import log_prior
+from bnode.posterior.predict.network.drawn_network import DrawnNetwork
+from bnode.posterior.report.baseline import absurd_among
+from bnode.posterior.report.mixing import Traces
+from bnode.posterior.report.network.classes import blind_nll
+from bnode.posterior.report.network.draws import ChosenDraws, Subset
+from bnode.posterior.report.network.forecasts import ValueForecast
+from bnode.posterior.report.schema import AbsurdDraws, ToleranceCheck
+from bnode.posterior.storage.shards import Draw
+from bnode.spec.job import JobSpec
+from bnode.spec.network.layers import Layer, Ode
+
+# The tolerance check solves this many draws again, at tolerances so many times tighter.
+CHECKED_DRAWS, TIGHTENING = 8, 10
+# The method of lowest order, the third, takes ∛10 times the steps for a tenth of the error.
+STEP_ALLOWANCE = 3
+
+
+def choose_probes(splits: Splits, count: int) -> list[Subset]:
+    """`count` examples to trace: up to half from the validation split, and the rest training."""
+    probes = []
+    if "validation" in splits.held_out:
+        probes.append(Subset.of("validation", splits.held_out["validation"], count // 2))
+    return [*probes, Subset.of("train", splits.train, count - sum(map(len, probes)))]
+
+
+def trace(draws: ChosenDraws, probes: Sequence[Subset], training_examples: int) -> Traces:
+    """Follows one prediction for each probe, and the log density, along each chain.
+
+    Weights are not followed: permuting a layer's units changes them all and changes nothing else.
+    The last subset of probes stands for all `training_examples` in the log density.
+    """
+    network, shape = draws.drawn.network, (draws.manifest.chains, len(draws.indices))
+    prior = log_prior(draws.spec.prior, network)
+    predictions, log_density = np.empty((sum(map(len, probes)), *shape)), np.empty(shape)
+    for chain, place, draw in draws:
+        forecasts = [draws.drawn.forecast(draw, probe.inputs) for probe in probes]
+        predictions[:, chain, place] = np.concatenate(
+            [
+                forecast.quantities(probe.labels)[np.arange(len(probe)), _targets(probe)]
+                for forecast, probe in zip(forecasts, probes, strict=True)
+            ]
+        )
+        weights = torch.cat([w.detach().flatten() for w in network.parameters() if w.requires_grad])
+        log_likelihood = training_examples * forecasts[-1].log_density(probes[-1].labels).mean()
+        log_density[chain, place] = log_likelihood + prior(weights).item()
+    names = [name for probe in probes for name in _names(probe)]
+    return Traces(draws.steps, names, predictions, log_density)
+
+
+def _targets(probe: Subset) -> list[int]:
+    """Which target is traced for each example. A regression's targets take turns."""
+    return [row % probe.labels[0].size for row in range(len(probe))]
+
+
+def _names(probe: Subset) -> list[str]:
+    quantity = "log odds of the true class" if probe.labels.ndim == 1 else "mean of target {}"
+    return [
+        f"{probe.split}[{index}]: {quantity.format(target)}"
+        for index, target in zip(probe.indices, _targets(probe), strict=True)
+    ]
+
+
+def find_absurd_draws(
+    draws: ChosenDraws, fitted: Subset, training_labels: NDArray[Any], searched_bytes: int
+) -> AbsurdDraws | None:
+    """Tries each chosen draw on the `fitted` examples. None if all of them are sound.
+
+    A chain can blow up and recover between two chosen draws. So up to `searched_bytes` of the
+    stored draws are read too, and each chain's draw with the largest weight is tried as well.
+    """
+    constant: float | NDArray[Any]
+    if classes := draws.manifest.classes:
+        constant = max(blind_nll(training_labels, fitted.labels, len(classes)), math.log(2))
+    else:
+        spread = training_labels.std(axis=0)
+        constant = np.where(spread > 0, spread, np.inf)
+    steps = draws.stored.steps()
+    chosen = ((chain, draws.indices[place], draw) for chain, place, draw in draws)
+    ratios = {
+        (chain, steps[index]): _error_ratio(
+            draws.drawn.forecast(draw, fitted.inputs), fitted, constant
+        )
+        for chain, index, draw in chained(chosen, _largest_draws(draws, searched_bytes))
+    }
+    return absurd_among(ratios)
+
+
+def _error_ratio(forecast: Any, fitted: Subset, constant: Any) -> float:
+    """A draw's error over a constant's: the NLL, or the worst target's RMSE with noise included."""
+    with np.errstate(all="ignore"):
+        if isinstance(forecast, ValueForecast):
+            squares = np.square(forecast.means - fitted.labels).mean(axis=0) + forecast.noise**2
+            ratio = float(np.max(np.sqrt(squares) / constant))
+        else:
+            ratio = float(-forecast.log_density(fitted.labels).mean() / constant)
+    return math.inf if math.isnan(ratio) else ratio
+
+
+def _largest_draws(draws: ChosenDraws, searched_bytes: int) -> Iterator[tuple[int, int, Draw]]:
+    """Each chain's number, and the index and values of its draw with the largest weight."""
+    stored, manifest = draws.stored, draws.manifest
+    affordable = searched_bytes // (manifest.draw_bytes * manifest.chains)
+    if min(affordable, stored.count) <= len(draws.indices):
+        return
+    indices = range(0, stored.count, math.ceil(stored.count / affordable))
+    weights = manifest.parameters.keys() - manifest.buffers
+
+    def largest_weight(indexed: tuple[int, Draw]) -> float:
+        draws.raise_if_stopped()
+        return max(float(np.abs(indexed[1][name]).max(initial=0)) for name in weights)
+
+    for chain in range(manifest.chains):
+        indexed = zip(indices, stored.read(indices, [chain]), strict=True)
+        yield chain, *max(indexed, key=largest_weight)
+
+
+def check_tolerance(draws: ChosenDraws, inputs: Inputs) -> ToleranceCheck | None:
+    """How far predictions move when the ODEs are solved more exactly. None if there are none."""
+    if not draws.drawn.network.ode_blocks():
+        return None
+    tight = DrawnNetwork(with_solvers(draws.spec, _tighter), draws.manifest, draws.device)
+    changes = np.array(
+        [
+            draws.drawn.forecast(draw, inputs).distance(tight.forecast(draw, inputs))
+            for _, _, draw in islice(draws, CHECKED_DRAWS)
+        ]
+    )
+    return ToleranceCheck(
+        draws=len(changes),
+        examples=len(inputs),
+        mean_change=changes.mean(),
+        max_change=changes.max(),
+    )
+
+
+def with_solvers(spec: JobSpec, settings: Callable[[Ode], dict[str, Any]]) -> JobSpec:
+    """The spec with some settings of each ODE block's solver replaced, however deep it lies."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [changed(item) for item in value]
+        if not isinstance(value, Layer):
+            return value
+        update = {key: changed(part) for key, part in value}
+        if isinstance(value, Ode):
+            update["solver"] = value.solver.model_copy(update=settings(value))
+        return value.model_copy(update=update)
+
+    model = spec.model.model_copy(update={"layers": changed(spec.model.layers)})
+    return spec.model_copy(update={"model": model})
+
+
+def _tighter(block: Ode) -> dict[str, Any]:
+    solver = block.solver
+    room = {"max_steps": STEP_ALLOWANCE * solver.max_steps}
+    if solver.step_size is None:
+        return room | {"rtol": solver.rtol / TIGHTENING, "atol": solver.atol / TIGHTENING}
+    # Fixed-step methods here are of order four or more: half the step has a 16th of the error.
+    length = abs(block.time_span[1] - block.time_span[0])
+    return room | {"step_size": length / (2 * math.ceil(length / solver.step_size))}

@@ -1,1 +1,0 @@
-"""How well the draws predict examples that they have not seen."""
