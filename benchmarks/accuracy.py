@@ -11,7 +11,7 @@ from datetime import datetime
 from benchmarks.harness import Document, open_bench
 from bnode.client import Client
 from bnode.client.spec_file import read_spec
-from bnode.spec.network.resolve import merge
+from bnode.spec.document import merge
 
 PRESETS = ("mnist-bayes", "mnist-best", "fashion-best")
 UNFAMILIAR = {"mnist": "fashion-mnist"}

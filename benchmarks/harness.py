@@ -20,8 +20,8 @@ from bnode.data.splits import Splits, load_splits
 from bnode.service.server import Server
 from bnode.service.settings import Settings
 from bnode.spec.dataset import Data
+from bnode.spec.document import merge
 from bnode.spec.home import make_private
-from bnode.spec.network.resolve import merge
 
 Document = dict[str, Any]
 

@@ -14,9 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from bnode.client.errors import ClientError
 from bnode.data.text import detect_encoding
-from bnode.spec.document import parse_json
-from bnode.spec.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES
-from bnode.spec.network.resolve import merge
+from bnode.spec.document import MAX_DEPTH, MAX_DOCUMENT_BYTES, merge, parse_json
 from bnode.spec.presets import PRESETS
 
 # Aliases let a short file stand for an enormous, or an endless, document.

@@ -16,10 +16,9 @@ from PIL import Image
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
-from bnode.data.splits import split_indices
 from bnode.service.settings import Settings
-from bnode.spec.job import JobSpec
 from bnode.spec.section import FieldError
+from bnode.tasks.registry import task_of
 
 MAX_SIDE = 128
 
@@ -34,30 +33,12 @@ def as_png(example: NDArray[Any], low: float, high: float) -> bytes:
     return file.getvalue()
 
 
-def read_examples(
-    catalog: Catalog, spec: JobSpec, sha256: str | None, split: str, indices: list[int]
-) -> NDArray[Any]:
-    data, kind = spec.data, spec.likelihood.target_kind
-    info = catalog.describe(data, kind)
-    if info.sha256 != sha256:
-        raise DataError(
-            f"The data set {data.dataset!r} is no longer the one that the job ran on: upload "
-            "that one again under this name."
-        )
-    if max(indices) >= (size := data.split_sizes(info).get(split, 0)):
-        raise DataError(
-            f"The job's {split} split has {size:,} examples: ask for indices below that."
-        )
-    loaded = catalog.load(data, kind)
-    return loaded.examples.inputs[split_indices(data, info, loaded)[split][indices]]
-
-
 def answer(request: dict[str, Any]) -> dict[str, object]:
     settings, indices = Settings.from_environment(), request["indices"]
     catalog = Catalog(settings.data_folder, settings.uploads_folder)
-    spec = JobSpec.model_validate(request["spec"])
+    spec, sha256 = request["spec"], request["sha256"]
     try:
-        examples = read_examples(catalog, spec, request["sha256"], request["split"], indices)
+        examples = task_of(spec).read_images(spec, catalog, sha256, request["split"], indices)
     except (DataError, FieldError) as error:
         return {"refusal": str(error)}
     pictures = (as_png(example, *request["input_range"]) for example in examples)

@@ -2,15 +2,13 @@
 
 import math
 
-from bnode.spec.job import MemoryLimit, Priority
-from bnode.spec.network.resolve import Resolved
+from bnode.spec.job import MemoryLimit, Priority, ResolvedJob, SpecT
 from bnode.spec.schedules import Cosine, Cyclical
 from bnode.spec.section import Count, Mistake, Section, SpecError
-from bnode.spec.tasks import AnyResolved, AnySpec
 
 
 class Changes(Section):
-    """Keys of `run`."""
+    """The keys of `run` that may change when a job is resumed."""
 
     epochs: Count | None = None
     """The run's new length. Ignored if `steps` is given."""
@@ -19,29 +17,29 @@ class Changes(Section):
     memory_limit_bytes: MemoryLimit | None = None
 
 
-def revise(resolved: AnyResolved, changes: Changes) -> AnySpec:
-    spec = resolved.spec
-    steps = changes.steps or _steps_of(changes.epochs, resolved) or spec.run.steps
-    if steps < spec.run.steps:
+def revise(job: ResolvedJob[SpecT], changes: Changes) -> SpecT:
+    """The job's spec with `changes` applied. Raises a SpecError if they would shorten the run."""
+    spec, steps = job.spec, changes.steps
+    if changes.epochs and not steps:
+        if job.steps_per_epoch is None:
+            message = f"A {spec.task} job counts steps: give steps instead."
+            raise SpecError(Mistake("epochs", message))
+        steps = changes.epochs * job.steps_per_epoch
+    if steps and steps < spec.run.steps:
         message = f"This is the run's whole length, so make it at least its {spec.run.steps} steps."
         raise SpecError(Mistake("steps" if changes.steps else "epochs", message))
-    if steps > spec.run.steps:
+    if steps and steps > spec.run.steps:
         spec = extend(spec, steps - spec.run.steps)
     given = changes.model_dump(include={"priority", "memory_limit_bytes"}, exclude_unset=True)
     return spec.model_copy(update={"run": spec.run.model_copy(update=given)})
 
 
-def _steps_of(epochs: int | None, resolved: AnyResolved) -> int:
-    if isinstance(resolved, Resolved):
-        data = resolved.spec.data
-        return (epochs or 0) * (data.split_sizes(resolved.dataset)["train"] // data.batch_size)
-    if epochs:
-        raise SpecError(Mistake("epochs", "A dynamics job counts steps: give steps instead."))
-    return 0
+def extend(spec: SpecT, extra_steps: int) -> SpecT:
+    """The spec of a longer run that begins with the very same steps.
 
-
-def extend(spec: AnySpec, extra_steps: int) -> AnySpec:
-    """A cosine stays at its last step size. Cycles go on, so their steps are rounded up."""
+    A cosine schedule stays at its last step size. A cyclical one gets more cycles, so
+    `extra_steps` is rounded up to whole cycles.
+    """
     schedule, timeline = spec.sampler.step_size, spec.timeline
     if isinstance(schedule, Cosine):
         schedule = schedule.model_copy(update={"steps": schedule.steps or timeline.cycle_steps})

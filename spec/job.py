@@ -1,13 +1,12 @@
-"""A job as it is asked for, and as it is stored once every default is filled in."""
+"""What the specs of all kinds of job share: a name, a sampler and the `run` section."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from dataclasses import dataclass
+from typing import Annotated, Generic, TypeVar
 
 from pydantic import Field, field_validator
 
-from bnode.spec.dataset import Data
-from bnode.spec.network.model import Architecture, Likelihood, Prior
-from bnode.spec.sampling import Sampler
+from bnode.spec.sampling import AnySampler
 from bnode.spec.section import MAX_STEPS, Count, FieldError, Section
 from bnode.spec.timeline import Timeline
 
@@ -44,6 +43,8 @@ class _Run(Section):
 
 
 class RunRequest(_Run):
+    """The `run` section as it is submitted."""
+
     steps: Count | None = None
     burn_in: Steps | None = None
     """Steps before the first draw may be kept. By default half, or an untuned first cycle."""
@@ -52,6 +53,8 @@ class RunRequest(_Run):
 
 
 class Run(_Run):
+    """The `run` section once its length, burn-in and thinning are resolved."""
+
     steps: Count
     burn_in: Steps
     thin: Count
@@ -68,31 +71,41 @@ class Named(Section):
         return name
 
 
-class _Job(Named):
-    data: Data
-    model: Architecture
-    prior: Prior = Prior()
-    sampler: Sampler
+class BaseSpec(Named):
+    """What every kind of job has in its resolved spec, in which all defaults are filled in.
 
+    A kind of job subclasses this to add its own sections. The service reads only these.
+    """
 
-class JobRequest(_Job):
-    preset: str | None = None
-    """Supplies defaults that the other keys override."""
-    likelihood: Likelihood | None = None
-    """By default the one that the labels and the last layer imply."""
-    run: RunRequest
-
-
-class JobSpec(_Job):
-    likelihood: Likelihood = Likelihood()
+    task: str
+    """The kind of job."""
+    sampler: AnySampler
     run: Run
 
     @property
     def timeline(self) -> Timeline:
-        tuning_steps = self.run.burn_in if self.sampler.is_tuned else 0
-        return Timeline(self.sampler, self.run.steps, tuning_steps)
+        """What each step of the run is for."""
+        return Timeline(self.sampler, self.run.steps)
 
     @property
     def kept_steps(self) -> Sequence[int]:
-        """Steps count from 1."""
+        """The steps after which a draw is stored, counted from 1."""
         return self.timeline.kept_steps(self.run.burn_in, self.run.thin)
+
+
+SpecT = TypeVar("SpecT", bound=BaseSpec)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolvedJob(Generic[SpecT]):
+    """A resolved spec, with what was learnt in checking it against its data."""
+
+    spec: SpecT
+    parameter_count: int
+    """The number of values in one draw of one chain."""
+    warnings: Sequence[str] = ()
+    """What to know before trusting the job's results."""
+    dataset_sha256: str | None = None
+    """The hash of an uploaded data set. A job resumes only on data with the same hash."""
+    steps_per_epoch: int | None = None
+    """None for a kind of job that counts only steps."""

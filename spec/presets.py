@@ -1,122 +1,28 @@
-"""Ready-made jobs. Any tuning of their settings is done on the validation split alone."""
+"""Ready-made jobs, which a document names under `preset` and overrides with its other keys."""
 
-from typing import Any
+from bnode.spec.document import Document, check_depth, merge
+from bnode.spec.dynamics.presets import DYNAMICS_PRESETS
+from bnode.spec.network.presets import NETWORK_PRESETS
+from bnode.spec.section import Mistake, SpecError
 
-from bnode.spec.dynamics.presets import SERIES_PRESETS
-
-Document = dict[str, Any]
-
-_POOL = {"type": "max_pool", "size": 2}
-_ODE_BLOCK = {
-    "type": "ode",
-    "time_span": [0, 1],
-    "solver": {"method": "tsit5", "rtol": 1e-3, "atol": 1e-3},
-    "field": [{"type": "dense", "units": units, "activation": "relu"} for units in (64, 64, 288)],
-}
+DEFAULT_TASK = "network"
+PRESETS: dict[str, Document] = NETWORK_PRESETS | DYNAMICS_PRESETS
 
 
-def _conv(channels: int) -> Document:
-    return {"type": "conv", "channels": channels, "kernel": 3, "padding": 1, "activation": "relu"}
+def task_name(document: object) -> object:
+    """The value of a document's `task` key, or else its preset's, or else `network`."""
+    if not isinstance(document, dict):
+        return DEFAULT_TASK
+    preset = PRESETS.get(name, {}) if isinstance(name := document.get("preset"), str) else {}
+    return document.get("task", preset.get("task", DEFAULT_TASK))
 
 
-REFERENCE_MODEL: Document = {
-    "layers": [
-        *(_conv(16), _POOL, _conv(32), _POOL, _conv(32), _POOL),
-        {"type": "flatten"},
-        *(_ODE_BLOCK, _ODE_BLOCK),
-        {"type": "dense", "units": 10},
-    ]
-}
-
-_NORM = {"type": "group_norm", "groups": 32}
-_NORM_RELU = _NORM | {"activation": "relu"}
-_HALVE = {"type": "conv", "channels": 64, "kernel": 4, "stride": 2, "padding": 1}
-_TIMED_CONV = ({"type": "time"}, {"type": "conv", "channels": 64, "kernel": 3, "padding": 1})
-
-# After Chen, Rubanova, Bettencourt and Duvenaud (2018), Neural Ordinary Differential Equations.
-ODENET_MODEL: Document = {
-    "layers": [
-        {"type": "conv", "channels": 64, "kernel": 3},
-        *(_NORM_RELU, _HALVE, _NORM_RELU, _HALVE),
-        {"type": "ode", "field": [_NORM_RELU, *_TIMED_CONV, _NORM_RELU, *_TIMED_CONV, _NORM]},
-        _NORM_RELU,
-        {"type": "global_mean_pool"},
-        {"type": "dense", "units": 10},
-    ]
-}
-
-
-DEEP_MODEL: Document = {
-    "layers": [
-        *(_conv(32), _conv(32), _POOL, _conv(64), _conv(64), _POOL, _conv(128), _POOL),
-        {"type": "flatten"},
-        {"type": "dense", "units": 288, "activation": "relu"},
-        _ODE_BLOCK,
-        {"type": "dense", "units": 10},
-    ]
-}
-
-
-def _cycles(initial: float, cycles: int, temperature: float, chains: int) -> Document:
-    schedule = {"type": "cyclical", "initial": initial, "cycles": cycles}
-    return {"type": "sghmc", "step_size": schedule, "temperature": temperature, "chains": chains}
-
-
-PRESETS: dict[str, Document] = {
-    "digits-sgld": {
-        "name": "digits-sgld",
-        "data": {"dataset": "digits", "batch_size": 64},
-        "model": REFERENCE_MODEL,
-        "prior": {"type": "normal", "scale": 0.2},
-        "sampler": {
-            "type": "sgld",
-            "step_size": {"type": "cosine", "initial": 0.06, "final_fraction": 0.05},
-        },
-        "run": {"epochs": 30, "thin": 12, "seed": 1},
-    },
-    "mnist-sgld": {
-        "name": "mnist-sgld",
-        "data": {"dataset": "mnist", "batch_size": 64},
-        "model": REFERENCE_MODEL,
-        "prior": {"type": "normal", "scale": 0.2},
-        "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.2}},
-        "run": {"epochs": 5, "seed": 1},
-    },
-    "mnist-odenet": {
-        "name": "mnist-odenet",
-        "data": {"dataset": "mnist", "batch_size": 128},
-        "model": ODENET_MODEL,
-        "prior": {"type": "normal", "scale": 0.2},
-        "sampler": {"type": "sgld", "step_size": {"type": "cosine", "initial": 0.2}},
-        "run": {"epochs": 5, "thin": 40, "seed": 1},
-    },
-    "mnist-bayes": {
-        "name": "mnist-bayes",
-        "data": {"dataset": "mnist", "batch_size": 128},
-        "model": REFERENCE_MODEL,
-        "prior": {"type": "normal", "scale": 1.0},
-        "sampler": _cycles(0.03, cycles=10, temperature=1.0, chains=1),
-        "run": {"epochs": 60, "thin": 40, "seed": 1},
-    },
-    "mnist-best": {
-        "name": "mnist-best",
-        "data": {"dataset": "mnist", "batch_size": 128, "augment": {"shift": 2}},
-        "model": DEEP_MODEL,
-        "prior": {"type": "normal", "scale": 0.5},
-        "sampler": _cycles(0.02, cycles=3, temperature=0.001, chains=4),
-        "run": {"epochs": 20, "thin": 80, "seed": 1},
-    },
-    "fashion-best": {
-        "name": "fashion-best",
-        "data": {
-            "dataset": "fashion-mnist",
-            "batch_size": 128,
-            "augment": {"shift": 1, "flip": True},
-        },
-        "model": DEEP_MODEL,
-        "prior": {"type": "normal", "scale": 0.2},
-        "sampler": _cycles(0.03, cycles=3, temperature=0.01, chains=2),
-        "run": {"epochs": 24, "thin": 80, "seed": 1},
-    },
-    **SERIES_PRESETS,
-}
+def apply_preset(document: object) -> object:
+    """The submitted document merged over its preset. Raises a SpecError."""
+    check_depth(document)
+    if not isinstance(document, dict) or (name := document.get("preset")) is None:
+        return document
+    if not isinstance(name, str) or name not in PRESETS:
+        message = f"Unknown preset {name!r:.60}: choose from {', '.join(PRESETS)}."
+        raise SpecError(Mistake("preset", message))
+    return merge(PRESETS[name], document)

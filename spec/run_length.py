@@ -2,30 +2,53 @@
 
 import math
 from collections.abc import Container
+from typing import cast
 
-from bnode.spec.dataset import Data, DatasetInfo
-from bnode.spec.job import JobRequest, Run, RunRequest
-from bnode.spec.sampling import Optimiser, Sampler, WarmStart
+from pydantic import BaseModel
+
+from bnode.spec.document import Document, check_depth
+from bnode.spec.job import Run, RunRequest, SpecT
+from bnode.spec.sampling import AnySampler, Optimiser, Sampler, WarmStart
 from bnode.spec.schedules import Cyclical
-from bnode.spec.section import MAX_STEPS, FieldError
+from bnode.spec.section import MAX_STEPS, FieldError, naming_mistakes
 from bnode.spec.timeline import Timeline
 
 DEFAULT_DRAWS = 100
 
 
+class _RunSections(BaseModel):
+    """The sections of a submitted document that decide the length of its run."""
+
+    sampler: AnySampler
+    run: RunRequest
+
+
+def resolve_spec(spec_type: type[SpecT], document: object) -> SpecT:
+    """Resolves a document whose only open defaults are `run.burn_in` and `run.thin`.
+
+    This is all that a simple kind of job needs. Raises a SpecError that names the field.
+    """
+    check_depth(document)
+    with naming_mistakes(document):
+        request = _RunSections.model_validate(document)
+        written = cast(Document, document)
+        if not request.run.steps:
+            raise FieldError("run.steps", "Say how long to run: give steps.")
+        run = settle_run(request.run, Timeline(request.sampler, request.run.steps), written["run"])
+        return spec_type.model_validate(written | {"run": run})
+
+
 def resolve_run(
-    job: JobRequest, dataset: DatasetInfo, written: Container[str]
+    request: RunRequest, sampler: Sampler, steps_per_epoch: int, written: Container[str]
 ) -> tuple[Sampler, Run]:
-    """`written` holds the keys of `run` that came from the user, and not from a preset."""
-    request, sampler, sizes = job.run, job.sampler, job.data.split_sizes(dataset)
-    steps_per_epoch = _steps_per_epoch(job.data, sizes["train"])
+    """Counts epochs in steps, for the run and its warm start, and fills in burn-in and thinning.
+
+    `written` holds the keys of `run` that came from the user, and not from a preset.
+    """
     steps = _total_steps("run", request, steps_per_epoch)
     if warm := sampler.warm_start:
         counted = {"steps": _total_steps("sampler.warm_start", warm, steps_per_epoch)}
         sampler = sampler.model_copy(update={"warm_start": warm.model_copy(update=counted)})
-    if request.evaluate_every and "validation" not in sizes:
-        message = "There is no validation split to score: remove this, or set data.validation."
-        raise FieldError("run.evaluate_every", message)
     if isinstance(sampler, Optimiser) and "burn_in" not in written and "thin" not in written:
         request = request.model_copy(update={"burn_in": steps - 1, "thin": 1})
     timeline = Timeline(sampler, steps)
@@ -38,19 +61,12 @@ def resolve_run(
 
 
 def settle_run(request: RunRequest, timeline: Timeline, written: Container[str]) -> Run:
+    """Fills in `burn_in` and `thin` for a run of `timeline.steps`. Raises a FieldError."""
     _check_room(timeline)
     burn_in = _burn_in(request, timeline, written)
     thin = _thin(request, timeline, burn_in, written)
     settled = {"steps": timeline.steps, "burn_in": burn_in, "thin": thin}
     return Run.model_validate(dict(request) | settled)
-
-
-def _steps_per_epoch(data: Data, training: int) -> int:
-    if data.batch_size > training:
-        raise FieldError(
-            "data.batch_size", f"The training split has {training} examples: use at most that many."
-        )
-    return training // data.batch_size
 
 
 def _total_steps(key: str, request: RunRequest | WarmStart, steps_per_epoch: int) -> int:

@@ -194,6 +194,31 @@ class Adam(Optimiser):
     usual_step_size: ClassVar[float] = 1e-3
 
 
-Sampler = Annotated[
-    Sgld | Psgld | Sghmc | Sgnht | Baoa | SgldLegacy | Sgd | Adam, Field(discriminator="type")
+class Nuts(Section):
+    """The No-U-Turn sampler. It adapts its step size and its mass during `run.burn_in`."""
+
+    type: Literal["nuts"]
+    chains: Annotated[int, Field(ge=1, le=MAX_CHAINS)] = 4
+    target_acceptance: Annotated[float, Field(gt=0, lt=1)] = 0.8
+    """A higher one takes smaller steps, and diverges less."""
+    max_depth: Annotated[int, Field(ge=1, le=14)] = 10
+    """A step takes at most 2^max_depth gradients."""
+    mass: Literal["auto", "diagonal", "dense"] = "auto"
+    """`dense` learns correlations. `auto` chooses it for a model of few parameters."""
+
+    # NUTS has no schedule of step sizes, and no warm start by Adam.
+    step_size: ClassVar[None] = None
+    warm_start: ClassVar[None] = None
+    explores_quietly: ClassVar[bool] = False
+    lacks_step_size: ClassVar[bool] = False
+
+    def caveats(self) -> list[str]:
+        return []
+
+
+StochasticSampler = Sgld | Psgld | Sghmc | Sgnht | Baoa
+Sampler = Annotated[StochasticSampler | SgldLegacy | Sgd | Adam, Field(discriminator="type")]
+"""The samplers and optimisers that follow the gradient of a batch."""
+AnySampler = Annotated[
+    Nuts | StochasticSampler | SgldLegacy | Sgd | Adam, Field(discriminator="type")
 ]

@@ -1,9 +1,10 @@
 """The base of every part of a spec, and the errors that name a field."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -15,6 +16,7 @@ Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 # The union tag of a step size that is a mapping. Every other mapping is tagged by its `type`.
 SCHEDULE_TAG = "schedule"
+Model = TypeVar("Model", bound=BaseModel)
 _MAPPING = "This should be a mapping of keys to values"
 QUOTE_IT = 'Inside {...}, put an expression with a comma in quotes, as in {rate: "max(x, 0)"}.'
 
@@ -75,6 +77,36 @@ class SpecError(ValueError):
     def from_validation(cls, error: ValidationError, document: object) -> "SpecError":
         found = error.errors(include_url=False)[:MOST_MISTAKES_NAMED]
         return cls(*(_mistake(details, document) for details in found))
+
+
+@contextmanager
+def naming_mistakes(document: object) -> Iterator[None]:
+    """Turns a FieldError, or a failure to validate `document`, into a SpecError."""
+    try:
+        yield
+    except ValidationError as error:
+        raise SpecError.from_validation(error, document) from None
+    except FieldError as error:
+        # A key may hold a user's name, in which JSON can spell half a surrogate pair.
+        key = error.key[:200].encode(errors="backslashreplace").decode()
+        raise SpecError(Mistake(key, str(error))) from None
+
+
+@contextmanager
+def blaming_field(key: str) -> Iterator[None]:
+    """Turns a ValueError that names no field into a FieldError at `key`."""
+    try:
+        yield
+    except FieldError:
+        raise
+    except ValueError as error:
+        raise FieldError(key, str(error)) from None
+
+
+def parse_as(model: type[Model], document: object) -> Model:
+    """Validates `document`. Raises a SpecError that names each wrong field."""
+    with naming_mistakes(document):
+        return model.model_validate(document)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -4,10 +4,10 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Protocol, overload
+from typing import overload
 
-from bnode.spec.sampling import WarmStart
-from bnode.spec.schedules import Cyclical, StepSize
+from bnode.spec.sampling import AnySampler
+from bnode.spec.schedules import Cyclical
 
 # Of a tuned burn-in. A large network does nearly all of its learning in these steps.
 DESCENT_SHARE = 0.75
@@ -21,17 +21,6 @@ class Phase(Enum):
     NOISY = auto()
 
 
-class Paced(Protocol):
-    """What a timeline needs to know of a sampler."""
-
-    @property
-    def step_size(self) -> StepSize | None: ...
-    @property
-    def warm_start(self) -> WarmStart | None: ...
-    @property
-    def explores_quietly(self) -> bool: ...
-
-
 @dataclass(frozen=True)
 class Timeline:
     """Adam's steps, then any tuning, then equal cycles up to the last step. Most have one cycle.
@@ -39,7 +28,7 @@ class Timeline:
     The few steps that do not fill a cycle come before the first, at its first step size.
     """
 
-    sampler: Paced
+    sampler: AnySampler
     steps: int
     tuning_steps: int = 0
     """The step after which a tuned step size is frozen. Adam's steps count among these."""

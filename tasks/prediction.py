@@ -1,8 +1,11 @@
-"""What the predictor is asked, and how it declines. Both sides of the pipe know this much."""
+"""A request for predictions from any kind of job: what it holds, its limits, and its refusal."""
 
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Protocol, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -10,8 +13,10 @@ from bnode.data.catalog import Catalog
 from bnode.data.files import Entry
 from bnode.data.uploads.limits import Limit
 from bnode.data.uploads.options import Options
+from bnode.posterior.export.contents import Contents, read_contents
 from bnode.posterior.predict.selected import Choice
 from bnode.posterior.storage.stored_draws import StoredDraws
+from bnode.spec.document import Document
 
 _IN_PARTS = "send the examples in several requests"
 
@@ -27,9 +32,11 @@ ANSWER_NUMBERS = Limit(
 )
 SECONDS = 900
 WAITING_REQUESTS = 32
+# After this long, the pace shows whether the rest can be done in time.
+PACE_SECONDS = 10
 
 
-# The files of a task's scratch folder.
+# The files of a request's scratch folder.
 TASK_FILE = "task.json"
 BODY_FILE = "body"
 ANSWER_FILE = "answer.json"
@@ -37,28 +44,62 @@ ANSWER_FILE = "answer.json"
 ARRAY_TYPE = "application/x-npy"
 
 
+class DrawSource(Protocol):
+    """The class of a task's selected draws, which can be taken from a job or from a download."""
+
+    @classmethod
+    def of_job(
+        cls, stored: StoredDraws, spec: Document, warnings: Sequence[str], choice: Choice
+    ) -> Self: ...
+
+    @classmethod
+    def of_download(cls, path: Path, contents: Contents, choice: Choice) -> Self: ...
+
+
+Selected = TypeVar("Selected", bound=DrawSource)
+
+
 class JobDraws(BaseModel):
+    """The draws that a job has stored so far, with its resolved spec."""
+
     stored: StoredDraws
-    spec: dict[str, Any]
+    spec: Document
     warnings: list[str]
 
 
 class Files(BaseModel):
+    """Files of inputs that came with a request, and how to read them."""
+
     entries: list[Entry]
     options: Options
 
 
 class PredictionRequest(BaseModel):
+    """All that a helper process needs to predict, apart from the files in its scratch folder."""
+
     draws: JobDraws | Path
-    """A path is that of a download."""
+    """A job's draws, or the path of a download."""
     choice: Choice
     files: Files | None
-    """If there are none, the inputs are in BODY_FILE."""
+    """If there are no files, the inputs are in BODY_FILE."""
     catalog: Catalog
     level: float
     per_draw: bool
     seconds: float | None
-    """How long it may take."""
+    """How long the prediction may take."""
+
+    def read_spec(self) -> Document:
+        """The resolved spec of the job that made the draws."""
+        with _refusing_as_conflict():
+            job = self.draws
+            return (job if isinstance(job, JobDraws) else read_contents(job)).spec
+
+    def select(self, draws_type: type[Selected]) -> Selected:
+        """The chosen draws, as an instance of `draws_type`."""
+        with _refusing_as_conflict():
+            if isinstance(job := self.draws, JobDraws):
+                return draws_type.of_job(job.stored, job.spec, job.warnings, self.choice)
+            return draws_type.of_download(job, read_contents(job), self.choice)
 
 
 class Refusal(BaseModel):
@@ -68,8 +109,37 @@ class Refusal(BaseModel):
 
 
 class RefusedError(Exception):
+    """A prediction that is not made, with the HTTP status that tells why."""
+
     def __init__(self, status: HTTPStatus, message: str, field: str | None = None) -> None:
         super().__init__(message)
         # A message may quote users' text, in which JSON can spell half a surrogate pair.
         text = message[:4000].encode(errors="backslashreplace").decode()
         self.refusal = Refusal(status=status, message=text, field=field)
+
+
+def watch_pace(seconds: float | None, draws: int, advice: str) -> Callable[[float], None]:
+    """Makes a callback that takes the share of the work done, and refuses work that is too slow.
+
+    Such work would keep other requests waiting, only to be stopped after `seconds`.
+    """
+    started = time.monotonic()
+
+    def progress(share: float) -> None:
+        elapsed = time.monotonic() - started
+        if seconds and elapsed >= PACE_SECONDS and (expected := elapsed / share) > 1.5 * seconds:
+            raise RefusedError(
+                HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+                f"With {draws:,} draws this would take about {expected:,.0f} s, and the limit is "
+                f"{seconds:g} s: {advice}, or select fewer draws with thin.",
+            )
+
+    return progress
+
+
+@contextmanager
+def _refusing_as_conflict() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None

@@ -13,7 +13,7 @@ from sklearn.datasets import load_diabetes
 
 from bnode import models, posterior
 from bnode.client.spec_file import read_spec
-from bnode.spec.network.resolve import merge
+from bnode.spec.document import merge
 from examples import hdf5_classifier, row_norms, seeded_dropout
 from tests.devices import ON_EACH_DEVICE
 from tests.serving import ENDLESS_JOB, LiveServer

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from bnode.posterior.stores import StoreError
 from bnode.solvers import SolverError
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.training.observer import Divergence
 
 # No weight of a healthy chain is this many prior deviations, or units, from zero.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.training.chains.graph import GraphChains
 from bnode.training.chains.interruption import BrokenOffError
 from bnode.training.chains.launchers import Launcher

@@ -6,18 +6,18 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.posterior.storage.manifest import AnyManifest
+from bnode.posterior.storage.manifest import DrawLayout
 from bnode.posterior.storage.shards import Shard
-from bnode.spec.tasks import AnySpec
+from bnode.spec.job import BaseSpec
 
 Columns = dict[str, NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
 class Setup:
-    spec: AnySpec
+    spec: BaseSpec
     """With the step size that the trial found, if it named none."""
-    manifest: AnyManifest
+    manifest: DrawLayout
     engine: str | None
     """The engines of the ODE blocks, joined by `+` if they differ; None if there is no block."""
     engine_reason: str | None

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from bnode.data.splits import Splits
 from bnode.models.network.network import Network
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 
 
 class Stream(IntEnum):

@@ -2,7 +2,7 @@
 
 import time
 
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.training.chains.graph import GraphChains, Snapshot
 from bnode.training.checkpoints import encode
 from bnode.training.failures import StepError, describe_divergence, explain_failed_step

@@ -12,7 +12,7 @@ from benchmarks.dynamics.fitting import fitted
 from bnode.data.dynamics.simulated import PREFIX, SYSTEMS, simulate
 from bnode.posterior.predict.dynamics.bands import predict
 from bnode.posterior.predict.dynamics.question import Question
-from bnode.spec.dynamics.presets import SERIES_PRESETS
+from bnode.spec.dynamics.presets import DYNAMICS_PRESETS
 
 LEVEL, FRESH_TIMES, FRESH_REPLICATES = 0.9, 240, 50
 TRUE_TERMS = {"predation(x, y)": lambda x, y: x * y}
@@ -20,7 +20,7 @@ COLUMNS = ("fitted", "forecast", "state", "term", "R-hat", "diverging", "CPU s")
 
 
 def measure(name: str, seed: int) -> list[float]:
-    data = SERIES_PRESETS[name]["data"]
+    data = DYNAMICS_PRESETS[name]["data"]
     system, started = SYSTEMS[data["dataset"].removeprefix(PREFIX)], time.process_time()
     times = np.linspace(0, system.end, FRESH_TIMES + 1)[1:]
     with fitted({"preset": name}, simulate(system, seed)) as (draws, report):
@@ -53,7 +53,7 @@ def measure(name: str, seed: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", default=list(SERIES_PRESETS))
+    parser.add_argument("presets", nargs="*", default=list(DYNAMICS_PRESETS))
     parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()

@@ -28,7 +28,7 @@ class Silent:
 
 def prepare(document: dict[str, Any], cells: dict[str, Floats]) -> tuple[SeriesSpec, Measurements]:
     table = SeriesTable.of_numbers(cells)
-    spec, _ = examine_series(document, lambda *roles: summarise(read_series(table, *roles)))
+    spec = examine_series(document, lambda *roles: summarise(read_series(table, *roles))).spec
     return spec, read_series(table, spec.data, list(spec.model.states))
 
 

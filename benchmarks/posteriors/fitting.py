@@ -14,8 +14,9 @@ from bnode.data.splits import Splits, load_splits
 from bnode.posterior.report.network.schema import NetworkEvaluation
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import DatasetInfo
-from bnode.spec.job import JobSpec
-from bnode.spec.network.resolve import merge, resolve
+from bnode.spec.document import merge
+from bnode.spec.network.job import JobSpec
+from bnode.spec.network.resolve import resolve
 from bnode.tasks.network.build import draw_samples
 from bnode.tasks.network.report import ReportInputs, evaluate
 from bnode.training.checkpoints import Resumption

@@ -6,7 +6,7 @@ from scipy import optimize, special, stats
 from benchmarks.posteriors.fitting import Floats, Table
 from bnode.data.splits import Splits
 from bnode.models.network.priors import LOG_NOISE_SCALE
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 
 MODEL = {"layers": [{"type": "dense", "units": 1}]}
 SLOPES, INTERCEPT, NOISE = np.array([1.0, -2.0, 0.5]), 0.3, 0.5

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.harness import Bench, Document
 from benchmarks.speed.errors import Exact
 from benchmarks.speed.table import Row
-from bnode.spec.presets import REFERENCE_MODEL
+from bnode.spec.network.presets import REFERENCE_MODEL
 
 REPEATS = 5
 THIN = 10

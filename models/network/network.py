@@ -13,7 +13,7 @@ from bnode.models.network.layers.simple import Conv, Dropout
 from bnode.models.network.likelihoods import Categorical, Likelihood, build_likelihood
 from bnode.solvers.dense import Dense
 from bnode.spec.dataset import Scaling, Shape
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import Layer, infer_shapes
 
 

@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Json, ValidationError
+from pydantic import BaseModel, Json, ValidationError, ValidationInfo, field_validator
 from safetensors import SafetensorError, safe_open
 
 from bnode.posterior.export.export import FORMAT, FORMAT_VERSION
-from bnode.posterior.storage.manifest import AnyManifest
+from bnode.posterior.storage.manifest import DrawLayout, Manifest, SeriesManifest
 from bnode.posterior.storage.shards import safetensors_type
+from bnode.spec.presets import task_name
 
 OTHER_DOWNLOADS = {b"PK\x03\x04": "an npz", b"\x89HDF\r\n": "a NetCDF"}
+MANIFESTS: dict[str, type[DrawLayout]] = {"network": Manifest, "dynamics": SeriesManifest}
 
 
 class Contents(BaseModel):
@@ -18,10 +20,15 @@ class Contents(BaseModel):
 
     format_version: int
     spec: Json[dict[str, Any]]
-    manifest: Json[AnyManifest]
+    manifest: Json[DrawLayout]
     chains: Json[list[int]]
     steps: Json[list[int]]
     warnings: Json[list[str]]
+
+    @field_validator("manifest")
+    @classmethod
+    def _as_its_task_reads_it(cls, layout: DrawLayout, info: ValidationInfo) -> DrawLayout:
+        return MANIFESTS.get(str(task_name(info.data.get("spec"))), DrawLayout).of(layout)
 
 
 def read_contents(path: Path) -> Contents:

@@ -22,7 +22,7 @@ from bnode.posterior.predict.network.predictive import predict
 from bnode.posterior.predict.network.sources import prepare_files
 from bnode.posterior.predict.predictions import DEFAULT_LEVEL, Prediction, RegressionPrediction
 from bnode.posterior.predict.selected import Choice, SelectedDraws
-from bnode.posterior.storage.manifest import SeriesManifest, of_network
+from bnode.posterior.storage.manifest import Manifest, SeriesManifest
 from bnode.spec.section import SpecError
 
 
@@ -30,7 +30,7 @@ class Posterior:
     """Made by `load`. The draws stay in the file and are read one at a time."""
 
     def __init__(self, path: Path, contents: Contents) -> None:
-        self._path, self._contents, self._manifest = path, contents, of_network(contents.manifest)
+        self._path, self._contents, self._manifest = path, contents, Manifest.of(contents.manifest)
         self.spec: dict[str, Any] = contents.spec
         """The resolved spec of the job."""
         self.chains: list[int] = contents.chains

@@ -10,10 +10,10 @@ from pydantic import ValidationError
 from safetensors import safe_open
 
 from bnode.posterior.export.contents import Contents
-from bnode.posterior.storage.manifest import DrawLayout, Manifest, of_network
+from bnode.posterior.storage.manifest import DrawLayout, Manifest
 from bnode.posterior.storage.shards import Draw, read_draws
 from bnode.posterior.storage.stored_draws import StoredDraws
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.section import SpecError
 
 # An open file is mapped, and every page that is read counts against the process until it closes.
@@ -57,14 +57,14 @@ class SelectedDraws:
         chains, draws = choice.among(range(stored.manifest.chains), stored.count)
         stored.check(draws)
         return cls(
-            _portable_spec(spec), of_network(stored.manifest), warnings, chains, draws, stored
+            _portable_spec(spec), Manifest.of(stored.manifest), warnings, chains, draws, stored
         )
 
     @classmethod
     def of_download(cls, path: Path, contents: Contents, choice: Choice) -> "SelectedDraws":
         chains, draws = choose_in_download(path, contents, choice)
         spec = _portable_spec(contents.spec)
-        return cls(spec, of_network(contents.manifest), contents.warnings, chains, draws, path)
+        return cls(spec, Manifest.of(contents.manifest), contents.warnings, chains, draws, path)
 
     def __len__(self) -> int:
         return len(self.chains) * len(self.draws)

@@ -1,24 +1,32 @@
 """What, beside the spec, it takes to make sense of a job's draws."""
 
 import math
-from typing import Any, Literal, TypeVar
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from bnode.data.backgrounds import Background
-from bnode.data.catalog import Catalog
 from bnode.data.prediction_inputs import Precedent
 from bnode.spec.dataset import Label, Scaling, Shape
 from bnode.spec.dynamics.dataset import SeriesInfo
 
 
 class DrawLayout(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    """What the manifests of all kinds of job share. It keeps the keys that a kind adds."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     chains: int
     parameters: dict[str, Shape]
-    """In the order in which they lie in a flat draw, and in a shard."""
+    """Each parameter's shape, in the order in which they lie in a flat draw and in a shard."""
+    precision: Literal["float32", "float64"] = "float32"
+    """A physical quantity may be known to more digits than float32 has."""
+
+    @classmethod
+    def of(cls, layout: "DrawLayout") -> Self:
+        """Reads `layout`, with the keys that it kept, as the manifest of this kind of job."""
+        return layout if isinstance(layout, cls) else cls.model_validate(layout.model_dump())
 
     @property
     def parameter_count(self) -> int:
@@ -27,7 +35,7 @@ class DrawLayout(BaseModel):
     @property
     def dtype(self) -> np.dtype:
         """The type of every stored value."""
-        return np.dtype("<f4")
+        return np.dtype(self.precision).newbyteorder("<")
 
     @property
     def draw_bytes(self) -> int:
@@ -44,8 +52,9 @@ class DrawLayout(BaseModel):
 
 
 class Manifest(DrawLayout):
-    """Of a network."""
+    """The manifest of a network job."""
 
+    precision: Literal["float32"] = Field(default="float32", exclude=True)
     input_shape: Shape
     input_range: tuple[float, float]
     """The smallest and largest value in the training inputs, before scaling."""
@@ -70,34 +79,7 @@ class Manifest(DrawLayout):
 
 
 class SeriesManifest(DrawLayout):
-    """Of a dynamics job."""
+    """The manifest of a dynamics job."""
 
     series: list[SeriesInfo]
     """In the order of an initial state's last axis."""
-    precision: Literal["float32", "float64"] = "float32"
-    """A physical quantity may be known to more digits than float32 has, so new jobs use float64."""
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(self.precision).newbyteorder("<")
-
-
-AnyManifest = Manifest | SeriesManifest
-Described = TypeVar("Described", bound=AnyManifest)
-
-
-def read_manifest(document: dict[str, Any]) -> AnyManifest:
-    return (SeriesManifest if "series" in document else Manifest).model_validate(document)
-
-
-def with_precedent(manifest: Described, catalog: Catalog, dataset: str) -> Described:
-    """Adds to a network's manifest how its training data was read, unless it already says."""
-    if not isinstance(manifest, Manifest) or manifest.precedent:
-        return manifest
-    return manifest.model_copy(update={"precedent": catalog.precedent(dataset)})
-
-
-def of_network(manifest: AnyManifest) -> Manifest:
-    """For code that only a network's job reaches."""
-    assert isinstance(manifest, Manifest)
-    return manifest

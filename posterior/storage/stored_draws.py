@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator, SerializeAsAny
 
-from bnode.posterior.storage.manifest import AnyManifest
+from bnode.posterior.storage.manifest import DrawLayout
 from bnode.posterior.storage.reading import ShardSpans, check_shards, read_each
 from bnode.posterior.storage.shards import Draw, Shard
 from bnode.posterior.stores import Store, open_store
@@ -21,7 +21,7 @@ class StoredDraws:
 
     store: Annotated[Store, PlainValidator(open_store), PlainSerializer(lambda store: store.url)]
     """In JSON the store is its URL, which holds no credentials."""
-    manifest: AnyManifest
+    manifest: SerializeAsAny[DrawLayout]
     shards: Sequence[Shard]
     """In the order of their draws."""
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from bnode.posterior.storage.manifest import read_manifest
+from bnode.posterior.storage.manifest import DrawLayout
 from bnode.posterior.storage.shards import Shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import Store
@@ -23,7 +23,7 @@ def stored_draws(session: Session, job: Job, store: Store) -> StoredDraws | None
     """None until the job's worker has built its model."""
     if job.manifest is None:
         return None
-    manifest = read_manifest(job.manifest)
+    manifest = DrawLayout.model_validate(job.manifest)
     return StoredDraws(store.within(shard_files(job.id)), manifest, shards_of(session, job))
 
 

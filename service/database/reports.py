@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from bnode.service.database.tables import Event, Job
 from bnode.service.redaction import redact
-from bnode.tasks.dynamics.warning import is_outdated
+from bnode.tasks.registry import task_of
 
 
 def store_provisional(job: Job, evaluation: dict[str, Any]) -> None:
@@ -18,7 +18,8 @@ def store_provisional(job: Job, evaluation: dict[str, Any]) -> None:
 def store_final(session: Session, job: Job, evaluation: dict[str, Any]) -> None:
     """Withdraws the warnings that came from the report before, unless this one repeats them."""
     withdrawn = _findings(job.evaluation or {}) - _findings(evaluation)
-    withdrawn |= {warning for warning in job.warnings if is_outdated(warning, job.total_steps)}
+    task = task_of(job.spec)
+    withdrawn |= {each for each in job.warnings if task.is_outdated(each, job.total_steps)}
     job.evaluation = evaluation
     job.warnings = [warning for warning in job.warnings if warning not in withdrawn]
     for event in session.scalars(select(Event).filter_by(job_id=job.id, kind="warning")).all():

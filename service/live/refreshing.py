@@ -20,7 +20,7 @@ from bnode.service.database.draws import stored_draws
 from bnode.service.devices import CPU
 from bnode.service.settings import Settings
 from bnode.service.worker.circumstances import gather, load_out_of_distribution
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.tasks.network.report import Budget, assess
 
 LIVE = Budget(final=False, draws=64, examples=500, out_of_distribution_examples=250, quantities=200)

@@ -2,20 +2,17 @@
 
 from http import HTTPStatus
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from bnode.data.uploads.limits import Limit
-from bnode.spec.document import parse_json
-from bnode.spec.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES
+from bnode.spec.document import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES, parse_json
 from bnode.spec.section import Mistake, SpecError
 from bnode.tasks.json_size import measure_json
-
-Model = TypeVar("Model", bound=BaseModel)
 
 JSON_BODY = {
     "requestBody": {
@@ -31,13 +28,6 @@ def json_body(model: type[BaseModel], *, required: bool) -> dict[str, Any]:
     """For the OpenAPI document."""
     content = {"application/json": {"schema": model.model_json_schema()}}
     return {"requestBody": {"required": required, "content": content}}
-
-
-def parsed_as(model: type[Model], document: object) -> Model:
-    try:
-        return model.model_validate(document)
-    except ValidationError as error:
-        raise SpecError.from_validation(error, document) from None
 
 
 async def _read(request: Request) -> bytes:

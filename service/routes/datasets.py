@@ -15,6 +15,7 @@ from bnode.service.uploads.form import FILE_PARTS, Form
 from bnode.service.uploads.reader import read_upload
 from bnode.service.uploads.refusals import explaining_refusals
 from bnode.service.uploads.submission import read_submission
+from bnode.tasks.registry import task_of
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
 
@@ -74,8 +75,8 @@ def delete_dataset(service: TheService, name_or_id: str) -> None:
     with store.scratch() as scratch, service.database.writing() as session:
         folder = _existing(service.catalog, name_or_id)
         for job in (*jobs.in_state(session, State.RUNNING), *jobs.in_state(session, State.QUEUED)):
-            names = (job.spec["data"].get(key) for key in ("dataset", "out_of_distribution"))
-            if any(name and store.find(name) == folder for name in names):
+            names = task_of(job.spec).dataset_names(job.spec)
+            if any(store.find(name) == folder for name in names):
                 message = f"Job {job.id} is {job.state} and uses it: cancel that, or let it finish."
                 raise HTTPException(HTTPStatus.CONFLICT, message)
         store.withdraw(folder, scratch)

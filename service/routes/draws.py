@@ -7,14 +7,13 @@ from typing import Annotated
 from fastapi import HTTPException
 from pydantic import Field
 
-from bnode.posterior.storage.manifest import with_precedent
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
 from bnode.service.routes.context import CommaSeparated, Parameters, Service, check_chains
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.spec.section import MAX_STEPS
-from bnode.spec.tasks import stored_spec
+from bnode.tasks.registry import stored_spec, task_of
 
 
 class DrawsQuery(Parameters):
@@ -40,5 +39,5 @@ def select_draws(service: Service, job: Job, query: DrawsQuery) -> tuple[StoredD
     if not (draws := range(stored.count)[query.start : query.stop : query.thin]):
         message = f"This selects no draw: start must be below stop, and below {stored.count}."
         raise InvalidRequestError("start", message)
-    manifest = with_precedent(stored.manifest, service.catalog, job.spec["data"]["dataset"])
+    manifest = task_of(job.spec).complete_manifest(stored.manifest, job.spec, service.catalog)
     return replace(stored, manifest=manifest), draws

@@ -11,8 +11,10 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
+from bnode.posterior.storage.manifest import DrawLayout
 from bnode.service.routes.context import CommaSeparated, Parameters, TheJob, TheService
 from bnode.service.settings import Settings, environment_without_token
+from bnode.tasks.registry import task_of
 
 ENTRY_POINT = "bnode.service.thumbnails"
 MAX_IMAGES = 100
@@ -47,13 +49,15 @@ class Images(BaseModel):
 @router.get("/images")
 def show_images(service: TheService, job: TheJob, query: Annotated[ImagesQuery, Query()]) -> Images:
     """Each is at most 128 pixels a side. The data set must still be there."""
-    manifest = job.manifest or {}
-    if len(manifest.get("input_shape", ())) != 3:
-        cause = "inputs are not images" if manifest else "data is not loaded yet: try again later"
-        raise HTTPException(HTTPStatus.CONFLICT, f"The job's {cause}.")
+    if job.manifest is None:
+        message = "The job's data is not loaded yet: try again later."
+        raise HTTPException(HTTPStatus.CONFLICT, message)
+    input_range = task_of(job.spec).image_range(DrawLayout.model_validate(job.manifest))
+    if input_range is None:
+        raise HTTPException(HTTPStatus.CONFLICT, "The job's inputs are not images.")
     request = query.model_dump() | {
         "spec": job.spec,
-        "input_range": manifest["input_range"],
+        "input_range": input_range,
         "sha256": (job.environment or {}).get("dataset_sha256"),
     }
     if not _readers.acquire(blocking=False):

@@ -6,14 +6,15 @@ from fastapi import APIRouter, HTTPException
 
 from bnode.service.database import jobs
 from bnode.service.database.tables import FINISHED, State
-from bnode.service.routes.body import OptionalDocument, json_body, parsed_as
+from bnode.service.routes.body import OptionalDocument, json_body
 from bnode.service.routes.capacity import check_queue
 from bnode.service.routes.context import TheService, existing_job
 from bnode.service.routes.job_views import JobView
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.routes.validation import examine_for, resolve_for
+from bnode.service.routes.validation import examine_for
 from bnode.spec.extension import Changes, revise
-from bnode.spec.tasks import stored_spec
+from bnode.spec.section import parse_as
+from bnode.tasks.registry import task_of
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -21,24 +22,24 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 @router.post("/{job_id}/resume", openapi_extra=json_body(Changes, required=False))
 def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> JobView:
     """Queues it again, to go on from its last checkpoint. `steps` or `epochs` extends it."""
-    changes = parsed_as(Changes, document)
+    changes = parse_as(Changes, document)
     with service.database.writing() as session:
         job = existing_job(session, job_id)
         if job.state not in FINISHED:
             raise HTTPException(HTTPStatus.CONFLICT, f"The job is {job.state} already.")
         # With every key spelt out, so that none is guessed anew for a job that has draws.
-        settled = stored_spec(job.spec).model_dump(mode="json")
-        spec = revise(resolve_for(service, settled), changes)
+        task = task_of(job.spec)
+        settled = task.read_spec(job.spec).model_dump(mode="json")
+        spec = revise(task.resolve(settled, service.catalog), changes)
         if job.state == State.SUCCEEDED and spec.run.steps == job.total_steps:
             message = f"The job has taken all its {job.total_steps} steps: give more to extend it."
             raise InvalidRequestError("steps", message)
         admission = examine_for(service, spec.model_dump(mode="json"))
-        if (
-            job.environment
-            and job.environment["dataset_sha256"] != admission.resolved.dataset.sha256
-        ):
+        sha256 = admission.resolved.dataset_sha256
+        if job.environment and job.environment.get("dataset_sha256") != sha256:
+            name = next(iter(task.dataset_names(settled)), spec.name)
             message = (
-                f"The data set {spec.data.dataset!r} is no longer the one that the job ran on: "
+                f"The data set {name!r} is no longer the one that the job ran on: "
                 "upload that one again under this name, or submit a new job."
             )
             raise HTTPException(HTTPStatus.CONFLICT, message)

@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from bnode.service.database import tokens
 from bnode.service.database.tables import Token
 from bnode.service.routes.access import require_owner
-from bnode.service.routes.body import Document, json_body, parsed_as
+from bnode.service.routes.body import Document, json_body
 from bnode.service.routes.context import TheService
-from bnode.spec.section import FieldError, Section
+from bnode.spec.section import FieldError, Section, parse_as
 
 NAME_PATTERN = "^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$"
 
@@ -55,7 +55,7 @@ class Tokens(BaseModel):
 )
 def create_token(service: TheService, document: Document, response: Response) -> NewToken:
     """This answer is the only place where the token itself ever appears."""
-    request = parsed_as(TokenRequest, document)
+    request = parse_as(TokenRequest, document)
     with service.database.writing() as session:
         if session.get(Token, request.name):
             message = f"There is a token {request.name!r}: revoke it, or choose another name."

@@ -7,20 +7,21 @@ from rich.filesize import decimal
 
 from bnode.service.devices import CPU, NoSuchDeviceError
 from bnode.service.scheduling.inventory import Inventory
-from bnode.spec.dynamics.resolve import ResolvedSeries
-from bnode.spec.network import estimate
+from bnode.spec.job import BaseSpec, ResolvedJob
 from bnode.spec.section import Mistake, SpecError
-from bnode.spec.tasks import AnyResolved
+from bnode.tasks.registry import task_of
 
 # A job's share of a GPU leaves room for solves that grow longer, and for the allocator's waste.
 SHARE_FACTOR, SHARE_MARGIN_BYTES = 2, 256 << 20
 
 
 class Admission(NamedTuple):
-    resolved: AnyResolved
+    """A resolved job, with the devices that could run it and the memory that it needs."""
+
+    resolved: ResolvedJob[BaseSpec]
     devices: list[str]
     estimate_bytes: int
-    """Of the peak, on a GPU."""
+    """Its estimated peak of memory on a GPU."""
 
     @property
     def limit_bytes(self) -> int | None:
@@ -28,7 +29,7 @@ class Admission(NamedTuple):
 
     @property
     def needed_bytes(self) -> int:
-        """The user's own limit is trusted over the estimate."""
+        """The least memory to start with. The user's own limit is trusted over the estimate."""
         return self.limit_bytes or self.estimate_bytes
 
     @property
@@ -37,14 +38,14 @@ class Admission(NamedTuple):
 
     @property
     def columns(self) -> dict[str, Any]:
-        """What the job's row holds of this."""
+        """The columns of the job's row that come from its spec."""
         spec = self.resolved.spec
         return {
             "name": spec.name,
             "spec": spec.model_dump(mode="json"),
             "total_steps": spec.run.steps,
             "priority": spec.run.priority,
-            "device_request": spec.run.device,
+            "device_request": _device_request(spec),
             "estimate_bytes": self.needed_bytes,
             "share_bytes": self.share_bytes,
         }
@@ -52,7 +53,7 @@ class Admission(NamedTuple):
     @property
     def warnings(self) -> list[str]:
         if self.estimate_bytes <= self.needed_bytes:
-            return self.resolved.warnings
+            return list(self.resolved.warnings)
         return [
             *self.resolved.warnings,
             f"The job will probably need {decimal(self.estimate_bytes)}, which is more than "
@@ -60,26 +61,35 @@ class Admission(NamedTuple):
         ]
 
 
-def admit(resolved: AnyResolved, hardware: Inventory) -> Admission:
-    spec = resolved.spec
+def admit(resolved: ResolvedJob[BaseSpec], hardware: Inventory) -> Admission:
+    """Finds the devices that could run a job. Raises a SpecError if none ever could."""
+    spec, task = resolved.spec, task_of(resolved.spec)
     try:
-        devices = hardware.candidates(spec.run.device)
+        devices = hardware.candidates(_device_request(spec))
     except NoSuchDeviceError as error:
         raise SpecError(Mistake("run.device", str(error))) from None
-    if isinstance(resolved, ResolvedSeries):
+    if not task.uses_gpu:
         return Admission(resolved, devices, estimate_bytes=0)
     sizes = (each.memory_total_bytes for each in hardware.describe() if each.id in devices)
     largest = max(size or math.inf for size in sizes)
     limit = spec.run.memory_limit_bytes
-    estimated = estimate.gpu_memory_bytes(*resolved, min(largest, limit or largest))
+    estimated = task.memory_bytes(resolved, min(largest, limit or largest))
     admission = Admission(resolved, devices, estimated)
     if admission.needed_bytes > largest:
         has = f"{'the machine' if devices == [CPU] else 'the GPU'} has {decimal(int(largest))}"
         if limit:
             raise SpecError(Mistake("run.memory_limit_bytes", f"Lower this, as {has}."))
         message = (
-            f"The job needs about {decimal(estimated)}, and {has}: lower this or sampler.chains, "
-            "or shrink the model. To try anyway, set run.memory_limit_bytes."
+            f"The job needs about {decimal(estimated)}, and {has}: {task.too_large.message}. "
+            "To try anyway, set run.memory_limit_bytes."
         )
-        raise SpecError(Mistake("data.batch_size", message))
+        raise SpecError(Mistake(task.too_large.field, message))
     return admission
+
+
+def _device_request(spec: BaseSpec) -> str:
+    if task_of(spec).uses_gpu:
+        return spec.run.device
+    if spec.run.device not in ("auto", CPU):
+        raise NoSuchDeviceError(f"A {spec.task} job runs on the CPU: use auto or cpu.")
+    return CPU

@@ -19,8 +19,8 @@ from bnode.service.scheduling.admission import Admission
 from bnode.service.settings import DRAWS, job_files
 from bnode.service.storage.job_file import ENDING, RESULTS, JobFile, RecoveryError
 from bnode.service.storage.unlisted_work import WrittenFile, read_header, with_unlisted_work
-from bnode.spec.dynamics.job import Nuts
-from bnode.spec.network.resolve import merge
+from bnode.spec.document import merge
+from bnode.spec.presets import DEFAULT_TASK, task_name
 from bnode.spec.section import SpecError
 
 BEFORE_A_PAIR = re.compile(r",? (?=\w+=)")
@@ -55,7 +55,9 @@ def account_from_spec(service: Service, job_id: str, document: dict[str, Any]) -
 
 def _with_prior_of_its_time(document: dict[str, Any]) -> dict[str, Any]:
     """The releases that wrote no `job.json` gave a network's prior no fan-in, and a scale of 1."""
-    if "task" in document or "preset" in document:  # Neither leaves its prior to that default.
+    if (
+        task_name(document) != DEFAULT_TASK or "preset" in document
+    ):  # Neither leaves its prior to that default.
         return document
     return cast(dict[str, Any], merge({"prior": {"fan_in": False}}, document))
 
@@ -64,7 +66,7 @@ def _check_step_size(admission: Admission, files: Store, checkpoint: dict[str, A
     file = WrittenFile(0, 0, checkpoint["name"], checkpoint["size_bytes"])
     version = (read_header(files, file) or {}).get("__metadata__", {}).get("format_version")
     sampler = admission.resolved.spec.sampler
-    if version == "1" and not isinstance(sampler, Nuts) and sampler.lacks_step_size:
+    if version == "1" and sampler.lacks_step_size:
         raise RecoveryError(
             "Its chains ran at a step size that neither its log nor the spec gives: add "
             "sampler.step_size, as the spec in any download of the job has it."
@@ -86,7 +88,7 @@ def _check_inputs(admission: Admission, environment: dict[str, Any]) -> None:
     resolved = admission.resolved
     if (seed := environment["seed"]) != resolved.spec.run.seed:
         raise RecoveryError(f"Its log says that run.seed was {seed}: correct the spec.")
-    if environment["dataset_sha256"] != resolved.dataset.sha256:
+    if environment["dataset_sha256"] != resolved.dataset_sha256:
         raise RecoveryError("Its log names another data set: upload that one, or correct the spec.")
 
 

@@ -5,22 +5,22 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.tables import Job
-from bnode.spec.network import estimate
+from bnode.spec.job import BaseSpec, ResolvedJob
 from bnode.spec.section import Mistake, SpecError
-from bnode.spec.tasks import AnyResolved
+from bnode.tasks.registry import task_of
 
 
 class QuotaError(RuntimeError):
     """The message names the cause and the mend."""
 
 
-def least_bytes(resolved: AnyResolved) -> int:
+def least_bytes(resolved: ResolvedJob[BaseSpec]) -> int:
     """A job's draws, and the weights in its checkpoint."""
-    spec, draw_bytes = resolved.spec, estimate.draw_bytes(resolved.spec, resolved.parameter_count)
+    spec, draw_bytes = resolved.spec, task_of(resolved.spec).draw_bytes(resolved)
     return spec.sampler.chains * draw_bytes * (len(spec.kept_steps) + 1)
 
 
-def refuse_beyond(quota_bytes: int, resolved: AnyResolved) -> None:
+def refuse_beyond(quota_bytes: int, resolved: ResolvedJob[BaseSpec]) -> None:
     """Only a job that could never fit, as other jobs may be deleted before it runs."""
     if 0 < quota_bytes < (needed := least_bytes(resolved)):
         message = (

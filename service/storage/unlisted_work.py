@@ -17,7 +17,7 @@ from bnode.service.settings import DRAWS
 from bnode.service.storage.job_file import JobFile, RecoveryError
 from bnode.service.worker.checkpoint_files import READ_AT_ONCE_BYTES, CheckpointRecord
 from bnode.spec.extension import extend
-from bnode.spec.tasks import stored_spec
+from bnode.tasks.registry import stored_spec
 
 WRITTEN = re.compile(
     rf"(?P<kind>{DRAWS}/|checkpoint-)(?P<position>\d+)-(?P<attempt>\d+)\.safetensors"

@@ -25,11 +25,12 @@ from bnode.service.worker.circumstances import gather, load_out_of_distribution
 from bnode.service.worker.recorder import Recorder
 from bnode.solvers import SolverError
 from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.section import FieldError
-from bnode.spec.tasks import stored_spec
 from bnode.tasks.network.build import draw_samples
 from bnode.tasks.network.report import evaluate
 from bnode.tasks.network.trial import trial_step
+from bnode.tasks.registry import stored_spec
 from bnode.training.checkpoints import Resumption
 from bnode.training.checks.environment import open_device
 from bnode.training.failures import JobError
@@ -66,6 +67,7 @@ def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> AnyEv
         from bnode.service.worker import series_attempt
 
         return series_attempt.run(job.id, spec, settings, recorder, _resumption(recorder))
+    assert isinstance(spec, JobSpec)
     device = open_device(worker_device(str(job.device), job.device_request, recorder.warn))
     catalog = Catalog(settings.data_folder, settings.uploads_folder)
     limit_bytes, phase = spec.run.memory_limit_bytes, "loading its data"

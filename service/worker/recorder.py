@@ -12,7 +12,6 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from bnode.data.catalog import Catalog
-from bnode.posterior.storage.manifest import with_precedent
 from bnode.posterior.storage.shards import Shard
 from bnode.service.database import draws, jobs
 from bnode.service.database.connection import Database, now
@@ -22,6 +21,7 @@ from bnode.service.settings import Settings, job_files
 from bnode.service.storage.patience import PatientStore, RetryPolicy
 from bnode.service.storage.quota import check_room
 from bnode.service.worker.checkpoint_files import delete_checkpoint, write_checkpoint
+from bnode.tasks.registry import task_of
 from bnode.training.observer import Columns, Divergence, Setup
 
 FLUSH_SECONDS = 0.5
@@ -80,9 +80,10 @@ class Recorder:
         logger.info("Sampler: %s", setup.spec.sampler)
         logger.info("Environment: %s", setup.environment)
         catalog = Catalog(self._settings.data_folder, self._settings.uploads_folder)
-        manifest = with_precedent(setup.manifest, catalog, setup.spec.data.dataset)
+        spec = setup.spec.model_dump(mode="json")
+        manifest = task_of(spec).complete_manifest(setup.manifest, spec, catalog)
         with self.job() as (_, job):
-            job.spec = setup.spec.model_dump(mode="json")
+            job.spec = spec
             job.manifest, job.environment = manifest.model_dump(), setup.environment
             job.engine, job.engine_reason = setup.engine, setup.engine_reason
 

@@ -1,8 +1,6 @@
 """Three experiments of Dandekar et al. (2020), Bayesian Neural Ordinary Differential Equations."""
 
-from typing import Any
-
-Document = dict[str, Any]
+from bnode.spec.document import Document
 
 
 def _experiment(
@@ -18,7 +16,7 @@ def _experiment(
     }
 
 
-SERIES_PRESETS: dict[str, Document] = {
+DYNAMICS_PRESETS: dict[str, Document] = {
     preset["name"]: preset
     for preset in (
         _experiment(

@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple, TypeVar, cast
+from dataclasses import dataclass
+from typing import TypeVar, cast
 
-from pydantic import ValidationError
-
+from bnode.spec.document import Document, merge
 from bnode.spec.dynamics.dataset import SeriesData, SeriesSummary
 from bnode.spec.dynamics.defaults import neural_ode, relative_tolerance, settle_states, step_budget
-from bnode.spec.dynamics.job import Nuts, SeriesRequest, SeriesSampler, SeriesSpec
+from bnode.spec.dynamics.job import SeriesRequest, SeriesSampler, SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.names import check_names
 from bnode.spec.dynamics.scaling import scale_networks
 from bnode.spec.dynamics.start import check_start
-from bnode.spec.job import Run, RunRequest
-from bnode.spec.limits import check_document
-from bnode.spec.network.resolve import apply_preset, merge
-from bnode.spec.presets import Document
+from bnode.spec.job import ResolvedJob, Run, RunRequest
+from bnode.spec.presets import apply_preset
 from bnode.spec.run_length import settle_run
-from bnode.spec.section import FieldError, Mistake, Section, SpecError
+from bnode.spec.sampling import Nuts
+from bnode.spec.section import FieldError, Section, blaming_field, naming_mistakes, parse_as
 from bnode.spec.timeline import Timeline
 
 Describe = Callable[[SeriesData, Sequence[str]], SeriesSummary]
@@ -36,62 +35,54 @@ MIN_ADAPTATION_STEPS = 100
 SMALL_MODEL_DRAWS_FACTOR = 10
 
 
-class ResolvedSeries(NamedTuple):
-    spec: SeriesSpec
+@dataclass(frozen=True, kw_only=True)
+class ResolvedSeries(ResolvedJob[SeriesSpec]):
+    """A resolved dynamics job."""
+
     dataset: SeriesSummary
-
-    @property
-    def parameter_count(self) -> int:
-        return self.spec.model.parameter_count(len(self.dataset.courses))
-
-    @property
-    def warnings(self) -> list[str]:
-        """What to know before trusting the job's results."""
-        warnings = [*self.dataset.notes, *self.spec.sampler.caveats()]
-        if isinstance(self.spec.sampler, Nuts) and self.spec.run.burn_in < MIN_ADAPTATION_STEPS:
-            warnings.append(
-                f"NUTS tunes itself during burn-in, and {self.spec.run.burn_in} steps are too few "
-                f"for that: raise run.burn_in to {MIN_ADAPTATION_STEPS} or more."
-            )
-        return warnings
 
 
 def examine_series(document: object, describe: Describe) -> ResolvedSeries:
-    """Raises a SpecError that names the field."""
-    try:
-        check_document(document)
-        merged = apply_preset(document)
+    """Fills in a submitted document's defaults, and checks it against its table.
+
+    Raises a SpecError that names the field.
+    """
+    merged = apply_preset(document)
+    with naming_mistakes(merged):
         untyped = _untyped_sampler(merged)
         typed = merged if untyped is None else merge(merged, {"sampler": None})
         request = SeriesRequest.model_validate(typed)
-        info = _describe(request, describe)
+        with blaming_field("data.dataset"):
+            info = describe(request.data, list(request.model.states))
         model = _settle_model(request.model, info)
+        parameters = model.parameter_count(len(info.courses))
         if request.sampler is None:
-            merged = merge(merged, {"sampler": _usual_sampler(request, model, info, untyped or {})})
-            request = SeriesRequest.model_validate(merged)
+            usual = _usual_sampler(request, parameters, untyped or {})
+            request = parse_as(SeriesRequest, merge(merged, {"sampler": usual}))
         sampler = _settle_sampler(request, model, info)
-        written = cast(Document, document).get("run", ())
-        run = _settle_run(request.run, sampler, model, written)
-        if not request.run.thin and model.parameter_count(len(info.courses)) <= SMALL_MODEL:
-            run = run.model_copy(update={"thin": math.ceil(run.thin / SMALL_MODEL_DRAWS_FACTOR)})
-    except ValidationError as error:
-        raise SpecError.from_validation(error, merged) from None
-    except FieldError as error:
-        # A key may hold a user's name, in which JSON can spell half a surrogate pair.
-        key = error.key[:200].encode(errors="backslashreplace").decode()
-        raise SpecError(Mistake(key, str(error))) from None
-    settled = {"data": info.data, "model": model, "sampler": sampler, "run": run}
-    spec = SeriesSpec.model_validate({"name": request.name, "task": request.task} | settled)
-    return ResolvedSeries(spec, info)
-
-
-def _describe(request: SeriesRequest, describe: Describe) -> SeriesSummary:
-    try:
-        return describe(request.data, list(request.model.states))
-    except FieldError:
-        raise
-    except ValueError as error:
-        raise FieldError("data.dataset", str(error)) from None
+        run = _settle_run(request.run, sampler, model, cast(Document, document).get("run", ()))
+    if not request.run.thin and parameters <= SMALL_MODEL:
+        run = run.model_copy(update={"thin": math.ceil(run.thin / SMALL_MODEL_DRAWS_FACTOR)})
+    warnings = [*info.notes, *sampler.caveats()]
+    if isinstance(sampler, Nuts) and run.burn_in < MIN_ADAPTATION_STEPS:
+        warnings.append(
+            f"NUTS tunes itself during burn-in, and {run.burn_in} steps are too few "
+            f"for that: raise run.burn_in to {MIN_ADAPTATION_STEPS} or more."
+        )
+    return ResolvedSeries(
+        spec=SeriesSpec(
+            name=request.name,
+            task="dynamics",
+            data=info.data,
+            model=model,
+            sampler=sampler,
+            run=run,
+        ),
+        dataset=info,
+        parameter_count=parameters,
+        warnings=warnings,
+        dataset_sha256=info.sha256,
+    )
 
 
 def _settle_model(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
@@ -120,10 +111,8 @@ def _untyped_sampler(document: object) -> Document | None:
     return sampler if isinstance(sampler, dict) and "type" not in sampler else None
 
 
-def _usual_sampler(
-    request: SeriesRequest, model: SeriesModel, info: SeriesSummary, written: Document
-) -> Document:
-    if model.parameter_count(len(info.courses)) > SMALL_MODEL or request.data.batch_size:
+def _usual_sampler(request: SeriesRequest, parameters: int, written: Document) -> Document:
+    if parameters > SMALL_MODEL or request.data.batch_size:
         return {"type": "sghmc", "chains": 4} | written
     if "step_size" in written:
         message = "NUTS, the default, finds its own: remove this, or set sampler.type, as to sghmc."

@@ -1,14 +1,13 @@
-"""What a job will need, worked out from its spec alone."""
+"""The memory that a network job will need, worked out from its spec alone."""
 
 import math
 
 from bnode.spec.dataset import Data, DatasetInfo, Shape
-from bnode.spec.dynamics.job import SeriesSpec
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import CustomLayer, Dropout, Ode, Placed
 from bnode.spec.network.tuning import GradientPlan
 
-VALUE_BYTES, SERIES_VALUE_BYTES = 4, 8
+VALUE_BYTES = 4
 # The weights, their gradient, the proposal, the noise and the sampler's own state.
 WEIGHT_COPIES = 8
 # A tuned chain's second network, its scales, its anchor and the gradient there.
@@ -25,7 +24,6 @@ CALLS_PER_SOLVER_STEP = 6
 # Of a layer's values, which it holds at once: a solver has its slopes too.
 LAYER_COPIES = 4
 SOLVER_COPIES = 20
-METRIC_BYTES_PER_STEP = 100
 # The share of a device's memory that the training inputs may take before they are streamed.
 RESIDENT_SHARE = 0.25
 
@@ -34,16 +32,6 @@ def parameter_count(spec: JobSpec, dataset: DatasetInfo) -> int:
     layers = spec.model.trace(dataset.input_shape)
     weights = sum(placed.layer.parameter_count(placed.input_shape) for placed in layers)
     return weights + spec.likelihood.parameter_count(dataset)
-
-
-def draw_bytes(spec: JobSpec | SeriesSpec, parameters: int) -> int:
-    """The stored size of one draw of one chain."""
-    return parameters * (SERIES_VALUE_BYTES if isinstance(spec, SeriesSpec) else VALUE_BYTES)
-
-
-def disk_bytes(spec: JobSpec | SeriesSpec, parameters: int) -> int:
-    kept_bytes = len(spec.kept_steps) * draw_bytes(spec, parameters)
-    return spec.sampler.chains * (kept_bytes + METRIC_BYTES_PER_STEP * spec.run.steps)
 
 
 def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -> int:

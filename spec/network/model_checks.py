@@ -1,11 +1,34 @@
 """Whether a model's layers make sense together, and its head suits the labels."""
 
+import math
+from collections.abc import Sequence
+
 from bnode.spec.dataset import DatasetInfo, Shape
-from bnode.spec.job import JobRequest
-from bnode.spec.limits import check_size
+from bnode.spec.network.job import JobRequest
 from bnode.spec.network.layers import Ode, Placed, Time
 from bnode.spec.network.model import FOLDED, Likelihood, activation_of
 from bnode.spec.section import FieldError
+
+MAX_LAYERS = 1000
+MAX_PARAMETERS = 1_000_000_000
+MAX_OUTPUT_VALUES = 1_000_000_000
+
+
+def check_layer_count(document: object) -> None:
+    """Counts layers in the document as it came, since parsing a vast one would itself take long."""
+    if isinstance(document, dict) and (count := _layer_count(document.get("model"))) > MAX_LAYERS:
+        raise FieldError(
+            "model.layers",
+            f"There are {count:,} layers with those inside blocks, and a model may have "
+            f"{MAX_LAYERS:,}: use fewer.",
+        )
+
+
+def _layer_count(node: object) -> int:
+    """Within a model, every mapping in a list is a layer."""
+    if isinstance(node, list):
+        return sum(isinstance(item, dict) + _layer_count(item) for item in node)
+    return sum(map(_layer_count, node.values())) if isinstance(node, dict) else 0
 
 
 def check_model(job: JobRequest, dataset: DatasetInfo) -> Likelihood:
@@ -28,6 +51,22 @@ def _implied_likelihood(output: Shape, dataset: DatasetInfo) -> Likelihood:
         return Likelihood(type="gaussian")
     binary = len(dataset.classes) == 2 and output == (1,)
     return Likelihood(type="bernoulli" if binary else "categorical")
+
+
+def check_size(layers: Sequence[Placed]) -> None:
+    """Refuses a model with too many parameters, or a layer with too large an output."""
+    for placed in layers:
+        if math.prod(placed.output_shape) > MAX_OUTPUT_VALUES:
+            message = f"This returns over {MAX_OUTPUT_VALUES:,} values for one example: shrink it."
+            raise FieldError(placed.place, message)
+    counts = {placed.place: placed.layer.parameter_count(placed.input_shape) for placed in layers}
+    if (total := sum(counts.values())) > MAX_PARAMETERS:
+        place = max(counts, key=counts.__getitem__)
+        raise FieldError(
+            place,
+            f"This layer has {counts[place]:,} of the model's {total:,} parameters, and a model "
+            f"may have {MAX_PARAMETERS:,}: narrow it, or shrink its input.",
+        )
 
 
 def check_places(layers: list[Placed], head: Placed | None) -> None:

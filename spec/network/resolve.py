@@ -1,26 +1,26 @@
 """From the document that a user sent to a spec that is complete and known to fit its data."""
 
-from collections.abc import Callable, Container
-from typing import Any, NamedTuple, cast
-
-from pydantic import ValidationError
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+from typing import cast
 
 from bnode.spec.dataset import Data, DatasetInfo, TargetKind
+from bnode.spec.document import Document
 from bnode.spec.dynamics.dataset import SeriesData
 from bnode.spec.dynamics.model import SeriesModel
-from bnode.spec.job import JobRequest, JobSpec
-from bnode.spec.limits import check_document
+from bnode.spec.job import ResolvedJob, RunRequest
 from bnode.spec.network import estimate
+from bnode.spec.network.job import JobRequest, JobSpec
 from bnode.spec.network.layers import Dropout
-from bnode.spec.network.model_checks import check_model
+from bnode.spec.network.model_checks import check_layer_count, check_model
 from bnode.spec.network.out_of_distribution import check_out_of_distribution
-from bnode.spec.presets import PRESETS, Document
+from bnode.spec.presets import apply_preset
 from bnode.spec.run_length import resolve_run
 from bnode.spec.sampling import Optimiser
-from bnode.spec.section import FieldError, Mistake, SpecError
+from bnode.spec.section import FieldError, blaming_field, naming_mistakes
 
 Describe = Callable[[Data, TargetKind], DatasetInfo]
-"""Raises a ValueError if the data set cannot be used in that way."""
+"""Describes a data set. Raises a ValueError if the data set cannot be used in that way."""
 
 DYNAMICS_KEYS = {
     "model": set(SeriesModel.model_fields),
@@ -28,83 +28,74 @@ DYNAMICS_KEYS = {
 }
 
 
-class Resolved(NamedTuple):
-    spec: JobSpec
+@dataclass(frozen=True, kw_only=True)
+class Resolved(ResolvedJob[JobSpec]):
+    """A resolved network job."""
+
     dataset: DatasetInfo
-
-    @property
-    def parameter_count(self) -> int:
-        return estimate.parameter_count(self.spec, self.dataset)
-
-    @property
-    def warnings(self) -> list[str]:
-        """What to know before trusting the job's results."""
-        warnings = [*self.dataset.notes, *self.spec.sampler.caveats()]
-        layers = (placed.layer for placed in self.spec.model.trace(self.dataset.input_shape))
-        if any(isinstance(layer, Dropout) and layer.rate for layer in layers):
-            warnings.append(
-                "Dropout is on while sampling and off in prediction, so the draws follow a noisy "
-                "version of the model's likelihood, not its exact posterior."
-            )
-        if self.spec.data.test and "test" in self.dataset.splits and not self.dataset.group:
-            warnings.append("data.test has no effect, as the data set brings its own test split.")
-        draws = self.spec.sampler.chains * len(self.spec.kept_steps)
-        if draws == 1 and not isinstance(self.spec.sampler, Optimiser):
-            warnings.append(
-                "Only one draw is kept, so predictions will show no uncertainty about the weights: "
-                "lower run.thin or run.burn_in."
-            )
-        if self.spec.data.augment.enabled:
-            warnings.append(
-                "The training images are augmented, so the draws follow a likelihood averaged over "
-                "those changes, not the exact posterior of the data."
-            )
-        return warnings
 
 
 def resolve(document: object, describe: Describe) -> JobSpec:
+    """The spec that `examine` resolves."""
     return examine(document, describe).spec
 
 
 def examine(document: object, describe: Describe) -> Resolved:
-    """Raises a SpecError that names the field."""
-    try:
-        check_document(document)
-        merged = apply_preset(document)
+    """Fills in a submitted document's defaults, and checks it against its data set.
+
+    Raises a SpecError that names the field.
+    """
+    merged = apply_preset(document)
+    with naming_mistakes(merged):
+        check_layer_count(document)
         _check_task(merged)
-        request = JobRequest.model_validate(merged)
+        request, written = JobRequest.model_validate(merged), cast(Document, document)
         dataset = _describe(request, describe)
         check_out_of_distribution(request.data, dataset, describe)
-        written = cast(Document, document)
         data = _settle_data(request.data, dataset, written.get("data", ()))
-        request = request.model_copy(update={"data": data})
-        settled: dict[str, object] = {"likelihood": check_model(request, dataset)}
-        settled["sampler"], settled["run"] = resolve_run(request, dataset, written.get("run", ()))
-    except ValidationError as error:
-        raise SpecError.from_validation(error, merged) from None
-    except FieldError as error:
-        raise SpecError(Mistake(error.key, str(error))) from None
-    sections = {key: value for key, value in request if key != "preset"}
-    return Resolved(JobSpec.model_validate(sections | settled), dataset)
+        likelihood = check_model(request, dataset)
+        epoch = _steps_per_epoch(data, request.run, dataset)
+        sampler, run = resolve_run(request.run, request.sampler, epoch, written.get("run", ()))
+    spec = JobSpec(
+        name=request.name,
+        data=data,
+        model=request.model,
+        prior=request.prior,
+        sampler=sampler,
+        likelihood=likelihood,
+        run=run,
+    )
+    return Resolved(
+        spec=spec,
+        dataset=dataset,
+        parameter_count=estimate.parameter_count(spec, dataset),
+        warnings=list(_warnings(spec, dataset)),
+        dataset_sha256=dataset.sha256,
+        steps_per_epoch=epoch,
+    )
 
 
-def merge(defaults: Any, overrides: Any) -> Any:
-    """Mappings merge key by key. One of another `type` has other keys, so it replaces instead."""
-    if not (isinstance(defaults, dict) and isinstance(overrides, dict)):
-        return overrides
-    if "type" in defaults and overrides.get("type", defaults["type"]) != defaults["type"]:
-        return overrides
-    return defaults | {key: merge(defaults.get(key), value) for key, value in overrides.items()}
-
-
-def apply_preset(document: object) -> object:
-    if not isinstance(document, dict) or (name := document.get("preset")) is None:
-        return document
-    if not isinstance(name, str) or name not in PRESETS:
-        raise FieldError(
-            "preset", f"Unknown preset {name!r:.60}: choose from {', '.join(PRESETS)}."
+def _warnings(spec: JobSpec, dataset: DatasetInfo) -> Iterator[str]:
+    yield from dataset.notes
+    yield from spec.sampler.caveats()
+    layers = (placed.layer for placed in spec.model.trace(dataset.input_shape))
+    if any(isinstance(layer, Dropout) and layer.rate for layer in layers):
+        yield (
+            "Dropout is on while sampling and off in prediction, so the draws follow a noisy "
+            "version of the model's likelihood, not its exact posterior."
         )
-    return merge(PRESETS[name], document)
+    if spec.data.test and "test" in dataset.splits and not dataset.group:
+        yield "data.test has no effect, as the data set brings its own test split."
+    if spec.sampler.chains * len(spec.kept_steps) == 1 and not isinstance(spec.sampler, Optimiser):
+        yield (
+            "Only one draw is kept, so predictions will show no uncertainty about the weights: "
+            "lower run.thin or run.burn_in."
+        )
+    if spec.data.augment.enabled:
+        yield (
+            "The training images are augmented, so the draws follow a likelihood averaged over "
+            "those changes, not the exact posterior of the data."
+        )
 
 
 def _check_task(document: object) -> None:
@@ -122,12 +113,8 @@ def _describe(request: JobRequest, describe: Describe) -> DatasetInfo:
     data = request.data
     if "group" not in data.model_fields_set:
         data = data.model_copy(update={"group": True})
-    try:
+    with blaming_field("data.dataset"):
         return describe(data, request.likelihood.target_kind if request.likelihood else "auto")
-    except FieldError:
-        raise
-    except ValueError as error:
-        raise FieldError("data.dataset", str(error)) from None
 
 
 def _settle_data(data: Data, dataset: DatasetInfo, written: Container[str]) -> Data:
@@ -145,3 +132,15 @@ def _settle_data(data: Data, dataset: DatasetInfo, written: Container[str]) -> D
     if "batch_size" not in written:
         settled["batch_size"] = min(data.batch_size, data.split_sizes(dataset)["train"])
     return data.model_copy(update=settled)
+
+
+def _steps_per_epoch(data: Data, run: RunRequest, dataset: DatasetInfo) -> int:
+    """The batches in the training split, after checking that the splits suit the run."""
+    sizes = data.split_sizes(dataset)
+    if data.batch_size > sizes["train"]:
+        message = f"The training split has {sizes['train']} examples: use at most that many."
+        raise FieldError("data.batch_size", message)
+    if run.evaluate_every and "validation" not in sizes:
+        message = "There is no validation split to score: remove this, or set data.validation."
+        raise FieldError("run.evaluate_every", message)
+    return sizes["train"] // data.batch_size

@@ -14,7 +14,8 @@ from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.posterior.storage.shards import DamagedShardError, Shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import Store, StoreError
-from bnode.spec.dynamics.job import Nuts, SeriesSpec
+from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.sampling import Nuts
 from bnode.tasks.dynamics import checkpoints
 from bnode.tasks.dynamics.loop import Loop
 from bnode.tasks.dynamics.report import FINAL, LIVE, Budget, assess

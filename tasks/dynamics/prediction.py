@@ -1,6 +1,7 @@
 """Answers a question to a dynamics job, inside the predictor."""
 
 from collections.abc import Callable
+from functools import cache
 from http import HTTPStatus
 from pathlib import Path
 
@@ -9,15 +10,23 @@ from bnode.posterior.predict.dynamics.bands import HELD_VALUES, predict
 from bnode.posterior.predict.dynamics.chosen import SeriesDraws
 from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
 from bnode.posterior.predict.dynamics.question import Question
-from bnode.spec.document import parse_json
+from bnode.spec.document import Document, parse_json
 from bnode.spec.section import FieldError
 from bnode.tasks import prediction as limits
 from bnode.tasks.json_size import measure_json
-from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError
+from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError, watch_pace
 
 # Over all draws, in steps of a small system. Everyone else waits for the predictor meanwhile.
 SOLVER_STEPS = 100_000_000
 HOW = 'A dynamics job predicts at times: send JSON such as {"times": [1]}, or use `forecast`.'
+
+
+def predict_series(request: PredictionRequest, folder: Path) -> Document:
+    """Implements `Task.predict` for a dynamics job."""
+    draws = request.select(SeriesDraws)
+    # Made after the first draw, whose time is mostly that of compiling.
+    watch = cache(lambda: watch_pace(request.seconds, len(draws), "ask for earlier times"))
+    return answer_series(request, draws, folder, lambda share: watch()(share)).document()
 
 
 def answer_series(

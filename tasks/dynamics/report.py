@@ -60,7 +60,7 @@ def assess(
     check: Callable[[], None],
 ) -> SeriesEvaluation:
     """`check` is called often, and may raise in order to stop."""
-    manifest, failures = SeriesManifest.model_validate(stored.manifest), list[str]()
+    manifest, failures = SeriesManifest.of(stored.manifest), list[str]()
     splits = {name: _within(seen, budget) for name, seen in measurements.splits.items()}
     series, room = len(manifest.series), HELD_BYTES // manifest.draw_bytes
     path_values = len(splits["train"].times) * len(spec.model.states)

@@ -6,7 +6,8 @@ import numpy as np
 
 from bnode.posterior.report.mixing import measure_temperature
 from bnode.posterior.report.schema import KineticTemperature, Mode, Transitions
-from bnode.spec.dynamics.job import Nuts, SeriesSpec
+from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.sampling import Nuts
 from bnode.tasks.dynamics.sampling.chain import Chain
 from bnode.tasks.dynamics.sampling.gauges import Gauges
 from bnode.tasks.dynamics.sampling.langevin_chain import LangevinChain

@@ -10,7 +10,7 @@ from bnode.models.network.network import Network
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import Store
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import Ode
 from bnode.tasks.network.description import describe_draws
 from bnode.tasks.network.step_search import find_step_size

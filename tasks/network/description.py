@@ -8,7 +8,7 @@ from bnode.models.network.buffers import Buffers
 from bnode.models.network.network import Network
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Shard
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 
 
 def describe_draws(

@@ -1,4 +1,4 @@
-"""The examples that a task names, read within the limits."""
+"""Answers a request for a network's predictions, in a helper process."""
 
 import math
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import ValidationError
 
 from bnode.data.arrays import DataError
@@ -17,13 +18,15 @@ from bnode.data.files import Reading
 from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.raw import RawArray
 from bnode.posterior.predict.network.inputs import Prepared, prepare_inputs
+from bnode.posterior.predict.network.predictive import predict
 from bnode.posterior.predict.network.sources import prepare_dataset, prepare_files
 from bnode.posterior.predict.selected import SelectedDraws
-from bnode.spec.document import parse_json
+from bnode.solvers import SolverError
+from bnode.spec.document import Document, parse_json
 from bnode.spec.section import FieldError, Section, SpecError
 from bnode.tasks import prediction as limits
 from bnode.tasks.json_size import measure_json
-from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError
+from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError, watch_pace
 
 HOW = (
     'Send {"inputs": [...]}, {"dataset": NAME, "split": SPLIT}, or files as `curl -F file=@1.png` '
@@ -37,7 +40,29 @@ class Body(Section):
     split: str | None = None
 
 
-def read_examples(task: PredictionRequest, draws: SelectedDraws, folder: Path) -> Prepared:
+def predict_examples(request: PredictionRequest, folder: Path, device: str) -> Document:
+    """Implements `Task.predict` for a network."""
+    draws = request.select(SelectedDraws)
+    examples = read_examples(request, draws, folder)
+    advice = "send fewer examples, name a GPU as the device"
+    try:
+        with blaming("inputs"):
+            return predict(
+                draws,
+                examples,
+                _open(device),
+                level=request.level,
+                per_draw=request.per_draw,
+                scratch=folder,
+                progress=watch_pace(request.seconds, len(draws), advice),
+            ).document()
+    except SolverError as error:
+        message = f"{error} Check first that the inputs are on the training data's scale."
+        raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "inputs") from None
+
+
+def read_examples(request: PredictionRequest, draws: SelectedDraws, folder: Path) -> Prepared:
+    """The examples that a request sends or names, read within the limits."""
     manifest = draws.manifest
 
     def check_count(examples: int, held: bool = True) -> None:
@@ -47,13 +72,13 @@ def read_examples(task: PredictionRequest, draws: SelectedDraws, folder: Path) -
             values = examples * math.prod(manifest.input_shape)
             limits.INPUT_VALUES.check(values, f"{subject} request")
         # An example has a number for each class, or five for each target, and then each draw's.
-        each = (1 if manifest.classes else 5) + task.per_draw * len(draws)
+        each = (1 if manifest.classes else 5) + request.per_draw * len(draws)
         limits.ANSWER_NUMBERS.check(examples * manifest.output_size * each, f"{subject} answer")
 
-    if task.files:
+    if request.files:
         with blaming("file"), TemporaryDirectory(dir=folder) as unpacked:
-            reading = Reading(task.files.options, Path(unpacked), [], limits.UNPACKED_BYTES)
-            return prepare_files(task.files.entries, reading, manifest, check_count)
+            reading = Reading(request.files.options, Path(unpacked), [], limits.UNPACKED_BYTES)
+            return prepare_files(request.files.entries, reading, manifest, check_count)
     with blaming("body"):
         body = _read_body(folder / BODY_FILE, math.prod(manifest.input_shape))
     if body.dataset is None:
@@ -63,7 +88,7 @@ def read_examples(task: PredictionRequest, draws: SelectedDraws, folder: Path) -
             return prepare_inputs(body.inputs, manifest, check_count)
     with blaming("dataset"):
         return prepare_dataset(
-            *(task.catalog, body.dataset, body.split, draws.spec, manifest),
+            *(request.catalog, body.dataset, body.split, draws.spec, manifest),
             # A data set of arrays is read a block at a time.
             lambda examples: check_count(examples, held=manifest.input_names is not None),
         )
@@ -71,12 +96,20 @@ def read_examples(task: PredictionRequest, draws: SelectedDraws, folder: Path) -
 
 @contextmanager
 def blaming(field: str) -> Iterator[None]:
+    """Refuses the request for an error in reading its `field`."""
     try:
         yield
     except LimitError as error:
         raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
     except (DataError, FieldError) as error:
         raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, str(error), field) from None
+
+
+def _open(device: str) -> torch.device:
+    if device == "cuda" and not torch.cuda.is_available():
+        message = f"torch {torch.__version__} cannot use the GPU: run `bnode doctor`, or use cpu."
+        raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "device")
+    return torch.device(device)
 
 
 def _read_body(path: Path, values_per_example: int) -> Body:

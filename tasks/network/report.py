@@ -24,7 +24,7 @@ from bnode.posterior.report.network.schema import NetworkEvaluation
 from bnode.posterior.report.network.scorer import Scorer
 from bnode.posterior.report.schema import Diagnostics, Divergence, Scope
 from bnode.posterior.storage.stored_draws import StoredDraws
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.sampling import Optimiser
 from bnode.training.observer import Observer
 

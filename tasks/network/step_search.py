@@ -9,7 +9,7 @@ import torch
 
 from bnode.data.splits import Splits
 from bnode.solvers import SolverError
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.training.chains.graph import GraphChains
 from bnode.training.chains.launchers import EagerLauncher
 from bnode.training.failures import JobError, StepError, explain_failed_step

@@ -13,7 +13,7 @@ from bnode.models.network.network import Network, place_in_spec
 from bnode.posterior.predict.network.custom_layers import custom_places, is_rebuilt_by_a_draw
 from bnode.solvers import SolverError
 from bnode.spec.dataset import DatasetInfo, Scaling, Shape
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.training.chains.streams import on_work_stream
 from bnode.training.checks.environment import choose_engines
 from bnode.training.failures import JobError

@@ -6,7 +6,7 @@ import pytest
 from bnode.client.dataset_display import show_datasets
 from bnode.data.splits import load_splits
 from bnode.service.routes.dataset_views import DatasetView
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.network.resolve import examine
 from bnode.spec.section import SpecError
 from tests.data.uploading import Uploaded
@@ -39,7 +39,8 @@ def series_by_split(upload, spec):
 )
 def test_each_series_is_on_one_side_and_is_no_feature(labels):
     upload = Uploaded(csv(**labels, t=TIMES, level=LEVELS, y=VALUES))
-    spec, info = resolved(upload, test=0.25)
+    job = resolved(upload, test=0.25)
+    spec, info = job.spec, job.dataset
     assert (spec.data.group, info.input_names) == (*labels, ("t", "level"))
     assert info.splits == {"train": 78, "test": 30, "validation": 12}
     parts = series_by_split(upload, spec).values()
@@ -59,7 +60,8 @@ def test_a_column_that_may_be_a_series_or_a_feature_is_asked_about(times):
 
 def test_a_category_beside_a_time_stays_a_feature():
     sexes = np.random.default_rng(0).choice(["f", "m"], 120)
-    spec, info = resolved(Uploaded(csv(sex=sexes, day=TIMES, y=VALUES)))
+    job = resolved(Uploaded(csv(sex=sexes, day=TIMES, y=VALUES)))
+    spec, info = job.spec, job.dataset
     assert (spec.data.group, len(info.input_names)) == (False, 3)
 
 

@@ -14,8 +14,8 @@ from bnode.posterior.predict.dynamics.bands import predict
 from bnode.posterior.predict.dynamics.chosen import SeriesDraws
 from bnode.posterior.predict.dynamics.question import Question, as_document
 from bnode.posterior.predict.selected import Choice
+from bnode.spec.document import merge
 from bnode.spec.dynamics.resolve import examine_series
-from bnode.spec.network.resolve import merge
 from bnode.spec.section import SpecError
 from bnode.tasks.dynamics.build import fit_series
 from bnode.training.checkpoints import Resumption

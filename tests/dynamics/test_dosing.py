@@ -8,7 +8,7 @@ import pytest
 from scipy.optimize import curve_fit
 
 from bnode.client.spec_file import read_spec
-from bnode.spec.network.resolve import merge
+from bnode.spec.document import merge
 from tests.data.uploading import FAULTS, fault
 from tests.dynamics.jobs import SeriesJob, prepare, refusal
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from bnode.posterior.report.dynamics.scores import crps
-from bnode.spec.network.resolve import merge
+from bnode.spec.document import merge
 from bnode.training.failures import JobError
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, SeriesJob, csv, normal
 

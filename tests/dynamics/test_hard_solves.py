@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from bnode.models.dynamics.priors import unconstrain
+from bnode.spec.document import merge
 from bnode.spec.dynamics.start import describe_start
-from bnode.spec.network.resolve import merge
 from bnode.tasks.dynamics.target import DynamicsModel
 from bnode.training.failures import JobError
 from tests.dynamics.jobs import (
@@ -86,7 +86,8 @@ def test_the_report_says_when_the_initial_state_is(tmp_path, start, words, initi
 
 def test_series_that_start_at_different_times_are_described_by_their_range():
     table = csv(run="aabb", t=[0.25, 1, 0.5, 1], x=[3, 1, 4, 1])
-    (spec, info), _ = prepare(table, DECAY | {"data": {"series": "run"}})
+    job, _ = prepare(table, DECAY | {"data": {"series": "run"}})
+    spec, info = job.spec, job.dataset
     described = describe_start(spec.data, info.courses)
     assert described.startswith("t = 0.25 to 0.5, each series' first time")
 

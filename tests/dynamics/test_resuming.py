@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
+from bnode.spec.document import merge
 from bnode.spec.extension import extend
-from bnode.spec.network.resolve import merge
 from bnode.tasks.dynamics import build as fitting
 from bnode.tasks.dynamics import loop
 from bnode.tasks.dynamics.sampling.chain import Chain

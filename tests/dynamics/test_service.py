@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 from bnode import posterior
 from bnode.client import ApiError, ClientError
 from bnode.client.commands.forecast import parse_times
-from bnode.spec.network.resolve import merge
+from bnode.spec.document import merge
 from examples import forecast_plot
 from tests.dashboard.conftest import browser, visitor  # noqa: F401
 from tests.dynamics.jobs import DECAY, TIMES, csv, example

@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from bnode.spec.dynamics.presets import SERIES_PRESETS
-from bnode.spec.network.resolve import examine, merge
+from bnode.spec.document import merge
+from bnode.spec.dynamics.presets import DYNAMICS_PRESETS
+from bnode.spec.network.resolve import examine
 from bnode.spec.section import SpecError
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, TIMES, csv, normal, prepare, refusal
 
@@ -51,7 +52,7 @@ def test_a_sampler_without_a_type_is_the_default_one(data, keys, expected):
 
 @pytest.mark.parametrize(
     "document",
-    [{}, DECAY, *({"preset": name, "data": it["data"]} for name, it in SERIES_PRESETS.items())],
+    [{}, DECAY, *({"preset": name, "data": it["data"]} for name, it in DYNAMICS_PRESETS.items())],
 )
 def test_a_resolved_spec_resolves_to_itself(document):
     spec = prepare(DECAY_TABLE, document)[0].spec

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from bnode.models.network.network import Network
-from bnode.service.routes.body import Model
 from bnode.solvers import StepLimitError
 from bnode.spec.dataset import Scaling
 from bnode.spec.network.layers import infer_shapes
-from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
+from bnode.spec.network.presets import ODENET_MODEL, REFERENCE_MODEL
+from bnode.spec.section import Model
 
 SHAPE = (1, 28, 28)
 UNSCALED = Scaling(mean=(0.0,), deviation=(1.0,))

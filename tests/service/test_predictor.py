@@ -10,8 +10,8 @@ import pytest
 
 from bnode.data.catalog import Catalog
 from bnode.posterior.predict.selected import Choice
-from bnode.service.prediction import answer, predictor
-from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError
+from bnode.service.prediction import predictor
+from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError, watch_pace
 from tests.posterior.linear import MadeUp
 from tests.serving import LiveServer, until
 
@@ -85,7 +85,7 @@ def test_it_is_ended_when_it_overruns_and_when_it_idles(tmp_path, monkeypatch):
 def test_a_task_whose_pace_is_hopeless_is_given_up_early(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(time, "monotonic", lambda: 0)
-        progress = answer.watch_pace(900, draws=5)
+        progress = watch_pace(900, draws=5, advice="ask for less")
         progress(1e-9)
         patch.setattr(time, "monotonic", lambda: 20)
         progress(0.1)

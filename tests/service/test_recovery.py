@@ -21,7 +21,7 @@ from bnode.service.settings import Settings, StartupError, job_files
 from bnode.service.storage.job_file import JOB_FILE, JobFile, RecoveryError
 from bnode.service.storage.orphans import sweep
 from bnode.service.storage.recovery import recover_job, unknown_jobs
-from bnode.spec.network.resolve import merge
+from bnode.spec.document import merge
 from tests.homes import writing
 from tests.serving import COMMAND, LINEAR_JOB, LiveServer, idle_server, until
 

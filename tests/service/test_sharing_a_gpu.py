@@ -1,6 +1,6 @@
 import pytest
 
-from bnode.spec.network.resolve import merge
+from bnode.spec.document import merge
 from tests.serving import SMALL_JOB, LiveServer, results_of, until
 
 pytestmark = pytest.mark.gpu

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.section import SpecError
 from tests.spec.documents import REFERENCE, REMOVED, changed, only_mistake, resolved
 

@@ -13,7 +13,8 @@ from bnode.posterior.storage.shards import write_shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import DatasetInfo
-from bnode.spec.network.resolve import merge, resolve
+from bnode.spec.document import merge
+from bnode.spec.network.resolve import resolve
 from bnode.tasks.network.report import FINAL, ReportInputs, assess
 
 NOISE = 0.5

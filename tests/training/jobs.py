@@ -12,7 +12,8 @@ from bnode.posterior.export.export import Export
 from bnode.posterior.export.selection import Selection
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import LocalStore
-from bnode.spec.network.resolve import merge, resolve
+from bnode.spec.document import merge
+from bnode.spec.network.resolve import resolve
 from bnode.tasks.network.build import draw_samples
 from bnode.training.chains.graph import GraphChains
 from bnode.training.checkpoints import Resumption

@@ -5,7 +5,7 @@ import torch
 from bnode.posterior import load
 from bnode.posterior.stores import LocalStore
 from bnode.solvers.engines.fused import engine as fused
-from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
+from bnode.spec.network.presets import ODENET_MODEL, REFERENCE_MODEL
 from bnode.tasks.network import build as sampling
 from bnode.tasks.network.report import evaluate
 from bnode.training.chains import feeds as feed

@@ -6,7 +6,7 @@ from torch import nn
 
 from bnode.spec import CustomLayer
 from bnode.spec.network.layers import registry
-from bnode.spec.presets import ODENET_MODEL, REFERENCE_MODEL
+from bnode.spec.network.presets import ODENET_MODEL, REFERENCE_MODEL
 from bnode.tasks.network.trial import trial_step
 from bnode.training.checks import doctor
 from bnode.training.checks.environment import open_device

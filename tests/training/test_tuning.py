@@ -12,9 +12,9 @@ from torch import nn
 from benchmarks.posteriors import regressions
 from benchmarks.posteriors.fitting import Table, fit
 from benchmarks.posteriors.tables import RECOMMENDED, perceptron, read_table
+from bnode.spec.document import merge
 from bnode.spec.extension import extend
 from bnode.spec.network.estimate import plan_gradients
-from bnode.spec.network.resolve import merge
 from bnode.spec.network.tuning import Gradient, GradientPlan, TuningCalendar
 from bnode.spec.sampling import Sgld
 from bnode.spec.timeline import Timeline

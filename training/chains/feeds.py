@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from bnode.data.arrays import Examples, Indices, Inputs, chunks
-from bnode.spec.job import JobSpec
 from bnode.spec.network.estimate import is_streamed
+from bnode.spec.network.job import JobSpec
 from bnode.training.chains.gathering import gather
 from bnode.training.randomness import BatchOrder
 

@@ -19,7 +19,7 @@ from bnode.data.arrays import Examples
 from bnode.models.network.network import Network
 from bnode.samplers.kernel import MomentumKernel
 from bnode.solvers import SolverError
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.network.tuning import Gradient
 from bnode.spec.timeline import Phase
 from bnode.training.chains.feeds import MAX_ROUND_STEPS, open_feed

@@ -12,7 +12,7 @@ from bnode.models.network.fused.network import FusedNetwork
 from bnode.models.network.network import Network
 from bnode.samplers import PSGLD, FlatWeights
 from bnode.samplers.kernel import Kernel, MomentumKernel
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.training.chains.augmentation import augment
 from bnode.training.chains.step_check import METRICS, Verdict, review
 from bnode.training.chains.streams import on_work_stream

@@ -17,7 +17,7 @@ from bnode.posterior.predict.network.drawn_network import BATCHES_AT_ONCE, outpu
 from bnode.posterior.report.network.draws import Subset
 from bnode.posterior.report.network.forecasts import ClassForecast, ValueForecast, forecast
 from bnode.solvers import SolverError
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.sampling import Optimiser
 from bnode.training.chains.streams import on_work_stream
 from bnode.training.observer import Columns

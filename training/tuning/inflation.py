@@ -9,7 +9,7 @@ from bnode.data.arrays import Examples
 from bnode.posterior.report.mixing import MIN_BULK_ESS
 from bnode.samplers.adaptation.heating import inflation
 from bnode.solvers import SolverError
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.training.chains.graph import GraphChains
 from bnode.training.chains.graph_chain import Chain
 from bnode.training.chains.interruption import BrokenOffError

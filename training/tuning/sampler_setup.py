@@ -13,8 +13,8 @@ from bnode.models.network.priors import log_prior_gradient, prior_scales
 from bnode.samplers.adaptation.heating import Langevin
 from bnode.samplers.kernel import Kernel
 from bnode.spec import schedules
-from bnode.spec.job import JobSpec
 from bnode.spec.network.estimate import plan_gradients
+from bnode.spec.network.job import JobSpec
 from bnode.spec.sampling import Optimiser
 from bnode.spec.timeline import Phase, Timeline
 from bnode.training.tuning.descent import Descent, descent_step_size

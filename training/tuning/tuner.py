@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bnode.samplers.adaptation.heating import tuned_step_size
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.network.tuning import Gradient, TuningCalendar
 from bnode.spec.sampling import Psgld
 from bnode.training.randomness import survey_generator

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from bnode.posterior.storage.manifest import AnyManifest
+from bnode.posterior.storage.manifest import DrawLayout
 from bnode.posterior.storage.shards import Encoded, Shard, encode_shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import Store, StoreError
@@ -19,7 +19,7 @@ class PendingShards:
     def __init__(
         self,
         store: Store,
-        manifest: AnyManifest,
+        manifest: DrawLayout,
         announce: Callable[..., None],
         earlier: Resumption,
     ) -> None:

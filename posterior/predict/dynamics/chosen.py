@@ -7,7 +7,7 @@ from typing import Any
 
 from bnode.posterior.export.contents import Contents
 from bnode.posterior.predict.selected import Choice, choose_in_download, read_chosen
-from bnode.posterior.storage.manifest import AnyManifest, SeriesManifest
+from bnode.posterior.storage.manifest import DrawLayout, SeriesManifest
 from bnode.posterior.storage.shards import Draw
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.spec.dynamics.job import SeriesSpec
@@ -43,5 +43,5 @@ class SeriesDraws:
         return read_chosen(self.source, self.manifest, self.chains, self.draws)
 
 
-def _described(spec: dict[str, Any], manifest: AnyManifest) -> tuple[SeriesSpec, SeriesManifest]:
-    return SeriesSpec.model_validate(spec), SeriesManifest.model_validate(manifest)
+def _described(spec: dict[str, Any], manifest: DrawLayout) -> tuple[SeriesSpec, SeriesManifest]:
+    return SeriesSpec.model_validate(spec), SeriesManifest.of(manifest)

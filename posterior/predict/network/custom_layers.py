@@ -12,7 +12,7 @@ from bnode.models.network.network import Network
 from bnode.posterior.storage.manifest import Manifest
 from bnode.solvers import SolverError
 from bnode.spec.dataset import Shape
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import CustomLayer
 
 

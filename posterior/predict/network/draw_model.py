@@ -12,7 +12,7 @@ from bnode.posterior.predict.network.inputs import channels_first, check_shape
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
 from bnode.spec.dataset import Shape
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 
 
 class DrawModel(Network):

@@ -16,8 +16,8 @@ from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
 from bnode.samplers import FlatWeights
 from bnode.solvers import SolverError
-from bnode.spec.job import JobSpec
 from bnode.spec.network.estimate import prediction_bytes
+from bnode.spec.network.job import JobSpec
 
 # With no activations kept for backward, a few training batches fit where one did.
 BATCHES_AT_ONCE = 4

@@ -22,7 +22,7 @@ from bnode.posterior.predict.network.inputs import (
 )
 from bnode.posterior.storage.manifest import Manifest
 from bnode.spec.dataset import Data
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 
 WHITE = 255
 """The value of a white pixel, as image files are read."""

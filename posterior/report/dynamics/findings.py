@@ -22,9 +22,10 @@ from bnode.posterior.report.schema import (
     Verdict,
 )
 from bnode.posterior.report.verdict import reach_verdict
-from bnode.spec.dynamics.job import Nuts, SeriesSpec
+from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.priors import Prior
+from bnode.spec.sampling import Nuts
 
 # The gap from a bound to the 90% interval, as a share of that interval. It is 0.033 for a normal
 # that is cut at its mode, and 0.06 for one cut a deviation away.

@@ -21,7 +21,7 @@ from bnode.posterior.report.network.draws import ChosenDraws, Subset
 from bnode.posterior.report.network.forecasts import ValueForecast
 from bnode.posterior.report.schema import AbsurdDraws, ToleranceCheck
 from bnode.posterior.storage.shards import Draw
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import Layer, Ode
 
 # The tolerance check solves this many draws again, at tolerances so many times tighter.

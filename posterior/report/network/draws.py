@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from bnode.data.arrays import Examples, Indices, Inputs, MappedRows
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.report.baseline import choose_rows
-from bnode.posterior.storage.manifest import of_network
+from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
 from bnode.posterior.storage.stored_draws import StoredDraws
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 
 # A report goes through its draws several times. Up to this much, it asks the store only once.
 KEPT_BYTES = 16 << 20
@@ -36,7 +36,7 @@ class ChosenDraws:
         limit: int,
         should_stop: Callable[[], bool],
     ) -> None:
-        self.spec, self.manifest, self.device = spec, of_network(stored.manifest), device
+        self.spec, self.manifest, self.device = spec, Manifest.of(stored.manifest), device
         self.stored, self._should_stop = stored, should_stop
         each = max(1, limit // self.manifest.chains)
         self.indices = range(0, stored.count, math.ceil(stored.count / each))

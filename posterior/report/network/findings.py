@@ -15,7 +15,7 @@ from bnode.posterior.report.network.schema import ClassScores, Scores, ValueScor
 from bnode.posterior.report.schema import Diagnostics, Divergence, Finding, Status, Verdict
 from bnode.posterior.report.verdict import reach_verdict
 from bnode.spec.dataset import Shape
-from bnode.spec.job import JobSpec
+from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import Dropout
 
 # An expected calibration error counts if it is this large, and more than chance would explain.

@@ -1,14 +1,11 @@
 """From a layer's `type` to its class: a built-in one, or one that an installed package offers."""
 
-import sys
-from functools import lru_cache
-from importlib import metadata
-from pathlib import Path
 from typing import Annotated, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from bnode.spec.network.layers.base import CustomLayer, Layer
+from bnode.spec.plugins import load_subclass, offered
 from bnode.spec.section import FieldError, did_you_mean
 
 ENTRY_POINT_GROUP = "bnode.layers"
@@ -24,15 +21,16 @@ def built_in(layer: type[AnyLayer]) -> type[AnyLayer]:
 
 
 def layer_types() -> list[str]:
-    return [*BUILT_IN, *sorted(_offered().names - BUILT_IN.keys())]
+    return [*BUILT_IN, *sorted(offered(ENTRY_POINT_GROUP).names - BUILT_IN.keys())]
 
 
 def layer_class(name: object) -> type[Layer]:
     if isinstance(name, str):
         if name in BUILT_IN:
             return BUILT_IN[name]
-        for entry in _offered().select(name=name):
-            return _load(entry)
+        for entry in offered(ENTRY_POINT_GROUP).select(name=name):
+            expected = "a subclass of bnode.spec.CustomLayer with a build method"
+            return load_subclass(entry, CustomLayer, "type", expected)
     known = layer_types()
     hint = did_you_mean(str(name), known)
     if str(name).lower().replace("_", "").startswith("batchnorm"):
@@ -42,32 +40,6 @@ def layer_class(name: object) -> type[Layer]:
         f"Unknown type {name!r:.60}.{hint} Choose from {', '.join(known)}, or install the package "
         "that offers it.",
     )
-
-
-def _offered() -> metadata.EntryPoints:
-    """A search takes too long to repeat for each layer, so only an installation prompts one."""
-    folders = filter(Path.exists, map(Path, sys.path))
-    return _search(tuple((folder, folder.stat().st_mtime_ns) for folder in folders))
-
-
-@lru_cache(maxsize=1)
-def _search(_state_of_path: object) -> metadata.EntryPoints:
-    return metadata.entry_points(group=ENTRY_POINT_GROUP)
-
-
-def _load(entry: metadata.EntryPoint) -> type[Layer]:
-    try:
-        layer = entry.load()
-    except Exception as error:
-        message = f"{entry.value} could not be imported ({error!r}): repair its package."
-        raise FieldError("type", message) from error
-    if (
-        not (isinstance(layer, type) and issubclass(layer, CustomLayer))
-        or layer.__abstractmethods__
-    ):
-        message = f"{entry.value} must be a subclass of bnode.spec.CustomLayer with a build method."
-        raise FieldError("type", message)
-    return layer
 
 
 def _parse(value: object) -> object:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from bnode import samplers
 from bnode.solvers.dynamics.program import Floats
-from bnode.spec.dynamics.job import StochasticSampler
+from bnode.spec.sampling import StochasticSampler
 from bnode.spec.timeline import Phase, Timeline
 from bnode.tasks.dynamics.sampling.batches import Batches
 from bnode.tasks.dynamics.sampling.chain import Arrays, Chain, Metrics

@@ -6,7 +6,7 @@ from numpy.random import Generator
 from bnode.samplers.adaptation.windows import Averaging, Moments
 from bnode.samplers.mcmc.nuts import NUTS, NutsState
 from bnode.solvers.dynamics.program import Floats
-from bnode.spec.dynamics.job import Nuts
+from bnode.spec.sampling import Nuts
 from bnode.tasks.dynamics.sampling.chain import Arrays, Chain, Metrics
 from bnode.tasks.dynamics.sampling.hopping import hop
 from bnode.tasks.dynamics.starting.modes import Modes

@@ -15,7 +15,7 @@ import { unsureSection } from "./unsure.js";
 import { verdictSection } from "./verdict.js";
 
 const BY_TASK = {
-  supervised: [
+  network: [
     verdictSection,
     scoresSection,
     mixingSection,
@@ -35,5 +35,5 @@ const BY_TASK = {
 const OF_ANY_TASK = [verdictSection, mixingSection, downloadsSection];
 
 export function sectionsFor(job) {
-  return BY_TASK[job.spec.task ?? "supervised"] ?? OF_ANY_TASK;
+  return BY_TASK[job.spec.task ?? "network"] ?? OF_ANY_TASK;
 }

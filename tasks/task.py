@@ -1,0 +1,130 @@
+"""`Task`: all that the service needs to know about one kind of job.
+
+The API process imports every task, so a task's module must not import torch or Numba. Methods that
+only a worker or a helper process calls import them where they are needed.
+"""
+
+from abc import ABC, abstractmethod
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from numpy.typing import NDArray
+
+from bnode.data.arrays import DataError
+from bnode.data.catalog import Catalog
+from bnode.posterior.storage.manifest import DrawLayout
+from bnode.spec.document import Document
+from bnode.spec.job import ResolvedJob, SpecT
+from bnode.spec.section import Mistake
+from bnode.tasks.prediction import PredictionRequest, RefusedError
+from bnode.tasks.views import Outline, Results
+
+JobT = TypeVar("JobT", bound=ResolvedJob[Any])
+
+METRIC_BYTES_PER_STEP = 100
+
+
+class Task(ABC, Generic[SpecT, JobT]):
+    """A kind of job, chosen by the value of a spec's `task` key.
+
+    A package adds one by naming its subclass in the entry point group `bnode.tasks`. It is built
+    with no arguments, in any process that needs it, and holds no state.
+    """
+
+    spec_type: type[SpecT]
+    """The class of its resolved spec: a subclass of `BaseSpec`."""
+    uses_gpu: ClassVar[bool] = False
+    """Whether its jobs can run on a GPU. Otherwise they are always placed on the CPU."""
+    value_bytes: ClassVar[int] = 4
+    """The stored size of one value of a draw."""
+    too_large: ClassVar[Mistake] = Mistake("sampler.chains", "lower this, or shrink the model")
+    """The field to blame for a job that cannot fit its device, and advice about that field."""
+
+    @abstractmethod
+    def resolve(self, document: object, catalog: Catalog) -> JobT:
+        """Fills in a submitted document's defaults, and checks it against its data.
+
+        Resolving a stored spec must give that same spec, since resuming a job does so.
+        `bnode.spec.run_length.resolve_spec` is enough for a job with no defaults of its own.
+
+        Args:
+            document: The request's JSON, not yet checked in any way.
+            catalog: The built-in and uploaded data sets.
+
+        Raises:
+            SpecError: It names the field at fault.
+        """
+
+    def read_spec(self, stored: Document) -> SpecT:
+        """Parses a spec that was resolved earlier, without looking at any data."""
+        return self.spec_type.model_validate(stored)
+
+    def dataset_names(self, stored: Document) -> list[str]:
+        """The data sets that a stored spec uses, the one that it is fitted to first.
+
+        None of them can be deleted while the job is queued or running.
+        """
+        return [name] if (name := stored.get("data", {}).get("dataset")) else []
+
+    def outline(self, job: JobT) -> Outline:
+        """The job's data and layers, as `bnode check` shows them."""
+        return Outline()
+
+    def memory_bytes(self, job: JobT, device_bytes: float) -> int:
+        """The job's estimated peak on a GPU that has `device_bytes`, which may be infinite."""
+        return 0
+
+    def draw_bytes(self, job: JobT) -> int:
+        """The stored size of one draw of one chain."""
+        return self.value_bytes * job.parameter_count
+
+    def disk_bytes(self, job: JobT) -> int:
+        """The estimated size of the job's draws and metrics once it has finished."""
+        draws = len(job.spec.kept_steps) * self.draw_bytes(job)
+        return int(job.spec.sampler.chains * (draws + METRIC_BYTES_PER_STEP * job.spec.run.steps))
+
+    def complete_manifest(
+        self, manifest: DrawLayout, stored: Document, catalog: Catalog
+    ) -> DrawLayout:
+        """Adds to a manifest whatever else a download or a prediction needs from the catalog."""
+        return manifest
+
+    def read_report(self, stored: Document) -> Results:
+        """The parts of a stored report that the API shows. `stored` is empty before the first."""
+        return Results.of(stored)
+
+    def is_outdated(self, warning: str, steps: int) -> bool:
+        """Whether a warning from an earlier report stops holding once the run has `steps` steps."""
+        return False
+
+    def predict(self, request: PredictionRequest, folder: Path, device: str) -> Document:
+        """Answers a request for predictions, in a helper process.
+
+        Args:
+            request: The draws to use, and the request's options.
+            folder: Scratch space. It holds the request's body, unless files were sent.
+            device: `cpu` or `cuda`.
+
+        Returns:
+            The answer, as JSON values with no NaN.
+
+        Raises:
+            RefusedError: It has the HTTP status, and the field at fault.
+        """
+        message = "This kind of job makes no predictions: download its draws instead."
+        raise RefusedError(HTTPStatus.CONFLICT, message)
+
+    def image_range(self, manifest: DrawLayout) -> tuple[float, float] | None:
+        """The input values to show as black and as white. None if the inputs are not images."""
+        return None
+
+    def read_images(
+        self, stored: Document, catalog: Catalog, sha256: str | None, split: str, indices: list[int]
+    ) -> NDArray[Any]:
+        """Held-out inputs shaped [index, channel, height, width], read in a helper process.
+
+        Raises a DataError if an index is beyond the split, or if the data set's hash is no longer
+        `sha256`.
+        """
+        raise DataError("The job's inputs are not images.")
