@@ -1,13 +1,7 @@
-"""Draws held-out examples as small PNGs: `python -m bnode.service.thumbnails`.
-
-Standard input has the request and standard output the `items` or a `refusal`, both in JSON.
-"""
+"""Draws a job's held-out examples as small PNGs, in a helper process."""
 
 import base64
 import io
-import json
-import sys
-from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -16,7 +10,6 @@ from PIL import Image
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
-from bnode.service.settings import Settings
 from bnode.spec.section import FieldError
 from bnode.tasks.registry import task_of
 
@@ -33,23 +26,21 @@ def as_png(example: NDArray[Any], low: float, high: float) -> bytes:
     return file.getvalue()
 
 
-def answer(request: dict[str, Any]) -> dict[str, object]:
-    settings, indices = Settings.from_environment(), request["indices"]
-    catalog = Catalog(settings.data_folder, settings.uploads_folder)
-    spec, sha256 = request["spec"], request["sha256"]
+def draw_thumbnails(
+    catalog: Catalog,
+    spec: dict[str, Any],
+    sha256: str | None,
+    input_range: tuple[float, float],
+    split: str,
+    indices: list[int],
+) -> list[str]:
+    """Returns a PNG in base64 for each of the indices into the split.
+
+    `sha256` is that of the data set that the job ran on. The ends of `input_range` become black
+    and white. Raises a DataError if the examples cannot be had.
+    """
     try:
-        examples = task_of(spec).read_images(spec, catalog, sha256, request["split"], indices)
-    except (DataError, FieldError) as error:
-        return {"refusal": str(error)}
-    pictures = (as_png(example, *request["input_range"]) for example in examples)
-    items = [
-        {"index": index, "png": base64.b64encode(png).decode()}
-        for index, png in zip(indices, pictures, strict=True)
-    ]
-    return {"items": items}
-
-
-if __name__ == "__main__":
-    with redirect_stdout(sys.stderr):  # Fetching a built-in data set prints its progress.
-        reply = answer(json.load(sys.stdin))
-    json.dump(reply, sys.stdout)
+        examples = task_of(spec).read_images(spec, catalog, sha256, split, indices)
+    except FieldError as error:
+        raise DataError(str(error)) from None
+    return [base64.b64encode(as_png(example, *input_range)).decode() for example in examples]

@@ -37,7 +37,6 @@ PACE_SECONDS = 10
 
 
 # The files of a request's scratch folder.
-TASK_FILE = "task.json"
 BODY_FILE = "body"
 ANSWER_FILE = "answer.json"
 

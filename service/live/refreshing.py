@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import torch
 
@@ -33,7 +35,15 @@ REST, REST_BESIDE_CPU_JOB = 1, 12
 logger = logging.getLogger(__name__)
 
 
-def refreshed_reports(job_id: str) -> Iterator[Evaluation]:
+def next_report(job_id: str) -> dict[str, Any] | None:
+    """Waits for the job's next provisional report. None means that there will be no more."""
+    evaluation = next(_refreshed_reports(job_id), None)
+    return evaluation.model_dump() if evaluation else None
+
+
+@cache
+def _refreshed_reports(job_id: str) -> Iterator[Evaluation]:
+    logging.basicConfig(format="%(asctime)s %(levelname)s Live report: %(message)s")
     settings = Settings.from_environment()
     database = Database(settings, patient=True)
     with database.reading() as session:

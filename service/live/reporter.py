@@ -5,19 +5,18 @@ scoring. The process writes nothing itself: at its low priority it could hold th
 for long, and it might outlive the job by a moment.
 """
 
-import json
 import logging
-import os
-import subprocess
-import sys
 import threading
 from types import TracebackType
 
 from bnode.service.database import reports
-from bnode.service.live import child_main
+from bnode.service.processes.helper import HelperError, HelperProcess
 from bnode.service.settings import Settings
 from bnode.service.worker.recorder import JobTakenError, Recorder
 
+NEXT_REPORT = "bnode.service.live.refreshing:next_report"
+# Any higher, and a job that keeps every core busy would leave the scoring no time at all.
+NICENESS = 5
 # A job that ends sooner than this would not live to see a report.
 START_AFTER_SECONDS = 5.0
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -32,7 +31,7 @@ class LiveReporter:
         self._settings, self._job_id, self._recorder = settings, job_id, recorder
         self._thread = threading.Thread(target=self._run, name="live report")
         self._done, self._starting = threading.Event(), threading.Lock()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: HelperProcess | None = None
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -41,7 +40,7 @@ class LiveReporter:
         with self._starting:
             self._done.set()
             if self._child is not None:
-                self._child.kill()
+                self._child.close()
         self._thread.join()
 
     def _run(self) -> None:
@@ -50,6 +49,9 @@ class LiveReporter:
             self._relay()
         except JobTakenError:
             return
+        except HelperError as error:
+            if not self._done.is_set():
+                logger.error("The live report failed (%s)", error)
         except Exception:
             logger.exception("The live report failed")
         if not self._done.is_set():
@@ -63,21 +65,16 @@ class LiveReporter:
             if self._done.is_set():
                 return
             self._child = child = self._start()
-        # Leaving closes the child's standard input, at which it ends.
         with child:
-            for line in child.stdout or ():
-                if line.endswith(b"\n"):
-                    evaluation = json.loads(line)
-                    with self._recorder.job() as (_, job):
-                        reports.store_provisional(job, evaluation)
+            while evaluation := child.call(self._job_id):
+                with self._recorder.job() as (_, job):
+                    reports.store_provisional(job, evaluation)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> HelperProcess:
         limits = dict.fromkeys(THREAD_LIMITS, "1") | {"CUDA_VISIBLE_DEVICES": ""}
-        with self._settings.log_file(self._job_id).open("ab") as log:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", child_main.__name__, self._job_id],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=os.environ | limits,
-            )
+        return HelperProcess(
+            NEXT_REPORT,
+            environment=limits | {"BNODE_DATABASE_URL": self._settings.database_url or ""},
+            niceness=NICENESS,
+            log_file=self._settings.log_file(self._job_id),
+        )

@@ -1,1 +1,1 @@
-"""Predicting in a process apart from the API: the task, the process and its keeper."""
+"""Predictions, which are made in a helper process so that the API never imports torch."""

@@ -1,4 +1,4 @@
-"""Carries out one task, inside the predictor."""
+"""Answers one request for a prediction, inside the predictor's process."""
 
 import json
 import logging
@@ -12,7 +12,6 @@ from bnode.posterior.stores import StoreError
 from bnode.spec.section import FieldError
 from bnode.tasks.prediction import (
     ANSWER_FILE,
-    TASK_FILE,
     PredictionRequest,
     Refusal,
     RefusedError,
@@ -22,12 +21,10 @@ from bnode.tasks.registry import task_of
 logger = logging.getLogger(__name__)
 
 
-def answer(folder: Path, device: str) -> Refusal | None:
-    """Writes the answer into `folder`, or says why there is none."""
+def answer(request: PredictionRequest, folder: Path, device: str) -> Refusal | None:
+    """Writes the answer into `folder`, which holds the inputs, or says why there is none."""
     try:
-        task = PredictionRequest.model_validate_json((folder / TASK_FILE).read_bytes())
-        (folder / TASK_FILE).unlink()  # So that a task that kills the process is not tried again.
-        document = task_of(task.read_spec()).predict(task, folder, device)
+        document = task_of(request.read_spec()).predict(request, folder, device)
         text = json.dumps(document, allow_nan=False, separators=(",", ":"))
         (folder / ANSWER_FILE).write_text(text, "ascii")
     except Exception as error:

@@ -1,116 +1,99 @@
 """Keeps a process that predicts: starts it on first use, replaces it, and ends it when idle."""
 
 import asyncio
-import json
-import sys
-from asyncio.subprocess import PIPE, Process
-from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
-
-from pydantic_core import to_json
+from typing import Any
 
 from bnode.service.devices import CPU, Hardware
-from bnode.service.settings import environment_without_token
+from bnode.service.processes.helper import HelperError, HelperProcess
 from bnode.tasks import prediction as limits
-from bnode.tasks.prediction import ANSWER_FILE, TASK_FILE, PredictionRequest, Refusal, RefusedError
+from bnode.tasks.prediction import ANSWER_FILE, PredictionRequest, Refusal, RefusedError
 
-ENTRY_POINT = "bnode.service.prediction.process"
+ANSWER = "bnode.service.prediction.answer:answer"
 IDLE_SECONDS = 600
 # Only the end of a process gives back all of its GPU memory, which a job may want.
 GPU_IDLE_SECONDS = 30
 
 
 class Predictor:
-    """Runs one task at a time, on the CPU with no GPU in sight, or on one GPU."""
+    """Answers one request at a time, on one GPU, or on the CPU with no GPU visible."""
 
     def __init__(self, gpu_uuid: str | None, home: Path | None = None) -> None:
-        """Compiled kernels are cached in `home`, by default that of BNODE_HOME."""
-        self._gpu_uuid, self._settings = gpu_uuid, {"BNODE_HOME": str(home)} if home else {}
-        self._process: Process | None = None
-        self._idling: asyncio.TimerHandle | None = None
-        self._endings: set[asyncio.Task[int]] = set()
-        self._turn, self._requests, self._closed = asyncio.Lock(), 0, False
+        """Compiled kernels are cached in `home`, which is BNODE_HOME by default."""
+        self._device = "cuda" if gpu_uuid else CPU
+        self._environment = {"CUDA_VISIBLE_DEVICES": gpu_uuid or ""}
+        if home:
+            self._environment["BNODE_HOME"] = str(home)
+        self._helper: HelperProcess | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._closing: set[asyncio.Future[None]] = set()
+        self._lock, self._requests, self._closed = asyncio.Lock(), 0, False
 
-    async def run(self, task: PredictionRequest, folder: Path) -> Path:
-        """The answer's file. Cancelling this ends the work."""
-        await asyncio.to_thread(lambda: (folder / TASK_FILE).write_bytes(to_json(task)))
+    async def run(self, request: PredictionRequest, folder: Path) -> Path:
+        """Returns the JSON file of the answer, in `folder`, which holds the request's inputs.
+
+        Raises a RefusedError if there is no answer. Cancelling this ends the work.
+        """
         if self._requests > limits.WAITING_REQUESTS:
             message = f"{limits.WAITING_REQUESTS} predictions are waiting already: try again later."
             raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, message)
         self._requests += 1
         try:
-            async with self._turn, asyncio.timeout(task.seconds):
-                reply = await self._ask(folder)
+            async with self._lock, asyncio.timeout(request.seconds):
+                refusal = await self._ask(request, folder)
         except TimeoutError:
             raise RefusedError(
                 HTTPStatus.GATEWAY_TIMEOUT,
-                f"The prediction was stopped after {task.seconds:g} s: send fewer examples, or "
+                f"The prediction was stopped after {request.seconds:g} s: send fewer examples, or "
                 "select fewer draws with thin.",
             ) from None
-        finally:
-            self._requests -= 1
-        if reply.strip():
-            raise RefusedError(**dict(Refusal.model_validate_json(reply)))
-        return folder / ANSWER_FILE
-
-    async def close(self) -> None:
-        self._closed = True
-        self._end()
-        await asyncio.gather(*self._endings)
-
-    async def _ask(self, folder: Path) -> bytes:
-        if self._idling:
-            self._idling.cancel()
-        reply = await self._exchange(folder)
-        if not reply and (folder / TASK_FILE).exists():  # It had died before it took this task.
-            reply = await self._exchange(folder)
-        if not reply:
+        except HelperError:
             raise RefusedError(
                 HTTPStatus.SERVICE_UNAVAILABLE,
                 "The predictor ended before it had answered, as when memory runs out or the server "
                 "stops: try again, perhaps with fewer examples. The server's log may say more.",
-            )
-        idle_seconds = GPU_IDLE_SECONDS if self._gpu_uuid else IDLE_SECONDS
-        self._idling = asyncio.get_running_loop().call_later(idle_seconds, self._end)
-        return reply
-
-    async def _exchange(self, folder: Path) -> bytes:
-        """The reply, or nothing. A process that has not replied is never asked again."""
-        reply = b""
-        try:
-            if not self._closed:
-                running = self._process = self._process or await self._start()
-                assert running.stdin is not None
-                assert running.stdout is not None
-                running.stdin.write(f"{json.dumps(str(folder))}\n".encode())
-                reply = await running.stdout.readline()
-            return reply
+            ) from None
         finally:
-            if not reply:
-                self._end()
+            self._requests -= 1
+        if refusal:
+            raise RefusedError(**dict(Refusal.model_validate(refusal)))
+        return folder / ANSWER_FILE
 
-    async def _start(self) -> Process:
-        visible = {"CUDA_VISIBLE_DEVICES": self._gpu_uuid or ""}
-        return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", ENTRY_POINT, "cuda" if self._gpu_uuid else CPU),
-            stdin=PIPE,
-            stdout=PIPE,
-            env=environment_without_token() | self._settings | visible,
-            start_new_session=True,  # Ctrl-C is for the server, which then ends this in good order.
-        )
+    async def close(self) -> None:
+        """Ends the process, and refuses the requests that are under way or come later."""
+        self._closed = True
+        self._end_process()
+        await asyncio.gather(*self._closing)
 
-    def _end(self) -> None:
-        running, self._process = self._process, None
-        if running and running.returncode is None:
-            with suppress(ProcessLookupError):
-                running.kill()
-            self._endings.add(ending := asyncio.create_task(running.wait()))
-            ending.add_done_callback(self._endings.discard)
+    async def _ask(self, request: PredictionRequest, folder: Path, *, retry: bool = True) -> Any:
+        if self._closed:
+            raise HelperError("closed")
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        self._helper = self._helper or HelperProcess(ANSWER, environment=self._environment)
+        try:
+            refusal = await self._helper.call_async(request, folder, self._device)
+        except BaseException as error:
+            self._end_process()
+            # A request that may itself have killed the process is not tried again.
+            if retry and isinstance(error, HelperError) and not error.began:
+                return await self._ask(request, folder, retry=False)
+            raise
+        idle_seconds = IDLE_SECONDS if self._device == CPU else GPU_IDLE_SECONDS
+        self._idle_timer = asyncio.get_running_loop().call_later(idle_seconds, self._end_process)
+        return refusal
+
+    def _end_process(self) -> None:
+        helper, self._helper = self._helper, None
+        if helper:
+            closing = asyncio.get_running_loop().run_in_executor(None, helper.close)
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
 
 
 class Predictors:
-    """One for each device."""
+    """One predictor for each device."""
 
     def __init__(self, hardware: Hardware, home: Path | None = None) -> None:
         self._hardware = hardware
@@ -119,6 +102,7 @@ class Predictors:
         }
 
     def on(self, device: str) -> Predictor:
+        """The predictor for a name such as `cpu` or `cuda:1`. Raises a NoSuchDeviceError."""
         return self._by_device[self._hardware.candidates(device)[0]]
 
     async def close(self) -> None:

@@ -1,9 +1,6 @@
 """Pictures of the examples that a job held out, to which its report refers by index."""
 
-import json
 import logging
-import subprocess
-import sys
 import threading
 from http import HTTPStatus
 from typing import Annotated, Literal
@@ -11,12 +8,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
+from bnode.data.arrays import DataError
 from bnode.posterior.storage.manifest import DrawLayout
+from bnode.service.processes.helper import HelperError, HelperProcess
 from bnode.service.routes.context import CommaSeparated, Parameters, TheJob, TheService
-from bnode.service.settings import Settings, environment_without_token
 from bnode.tasks.registry import task_of
 
-ENTRY_POINT = "bnode.service.thumbnails"
+DRAW = "bnode.service.thumbnails:draw_thumbnails"
 MAX_IMAGES = 100
 MAX_READERS = 4
 SECONDS = 120
@@ -55,34 +53,24 @@ def show_images(service: TheService, job: TheJob, query: Annotated[ImagesQuery, 
     input_range = task_of(job.spec).image_range(DrawLayout.model_validate(job.manifest))
     if input_range is None:
         raise HTTPException(HTTPStatus.CONFLICT, "The job's inputs are not images.")
-    request = query.model_dump() | {
-        "spec": job.spec,
-        "input_range": input_range,
-        "sha256": (job.environment or {}).get("dataset_sha256"),
-    }
+    sha256 = (job.environment or {}).get("dataset_sha256")
+    source = service.catalog, job.spec, sha256, input_range
     if not _readers.acquire(blocking=False):
         message = f"{MAX_READERS} requests for images are under way already: try again later."
         raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, message)
     try:
-        reply = json.loads(_ask(service.settings, json.dumps(request)))
-    finally:
-        _readers.release()
-    if "refusal" in reply:
-        raise HTTPException(HTTPStatus.CONFLICT, reply["refusal"])
-    return Images.model_validate(reply)
-
-
-def _ask(settings: Settings, request: str) -> str:
-    """In a process of its own, because a data set and its readers would not fit the API's."""
-    try:
-        return subprocess.check_output(
-            [sys.executable, "-P", "-m", ENTRY_POINT],
-            input=request,
-            env=environment_without_token() | settings.environment(),
-            text=True,
-            timeout=SECONDS,
-        )
-    except subprocess.SubprocessError as error:
-        logger.error("The images could not be read: %s", error)
+        # A data set and its readers would not fit in the API's process.
+        with HelperProcess(DRAW, environment=service.settings.environment()) as helper:
+            pngs = helper.call(
+                *source, query.split, query.indices, seconds=SECONDS, errors=[DataError]
+            )
+    except DataError as error:
+        raise HTTPException(HTTPStatus.CONFLICT, str(error)) from None
+    except HelperError as error:
+        logger.error("The images could not be read (%s).", error)
         message = "The images could not be read: try again. The server's log may say why."
         raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, message) from None
+    finally:
+        _readers.release()
+    pairs = zip(query.indices, pngs, strict=True)
+    return Images(items=[Image(index=index, png=png) for index, png in pairs])

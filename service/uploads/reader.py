@@ -1,38 +1,39 @@
-"""Reads an upload in a process of its own, so that no parser can bloat or crash the server."""
+"""Reads an upload in a helper process, so that no parser can bloat or crash the server."""
 
-import asyncio
-import errno
-import os
-import sys
+import logging
 from pathlib import Path
+
+import psutil
 
 from bnode.data.arrays import DataError
 from bnode.data.uploads.description import Submission
-from bnode.service.settings import environment_without_token
-from bnode.service.uploads import child_main
+from bnode.data.uploads.limits import LimitError
+from bnode.service.processes.helper import HelperError, HelperProcess
+from bnode.service.uploads.refusals import is_disk_full
+
+CONVERT = "bnode.data.convert:convert"
+
+logger = logging.getLogger(__name__)
 
 
 async def read_upload(submission: Submission, scratch: Path) -> Path:
-    """The finished folder, made from the files that a Form left in `scratch`."""
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", child_main.__name__, scratch),
-        stdin=asyncio.subprocess.PIPE,
-        env=environment_without_token(),
-    )
-    try:
-        await child.communicate(submission.model_dump_json().encode())
-    finally:
-        if child.returncode is None:
-            child.kill()
-            await child.wait()
-    if child.returncode in child_main.REFUSALS:
-        message = (scratch / child_main.REFUSAL_FILE).read_text("utf-8")
-        raise child_main.REFUSALS[child.returncode](message)
-    if child.returncode == child_main.DISK_FULL:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    if child.returncode != 0:
-        raise DataError(
-            f"The reader crashed on {submission.files[0].name} (status {child.returncode}). The "
-            "file may be damaged: save it again. The server's log may say more."
-        )
-    return scratch / child_main.RESULT_FOLDER
+    """Converts the files that a Form left in `scratch`, and returns the data set's folder."""
+    paths = [scratch / str(number) for number in range(len(submission.files))]
+    unpacked, result = scratch / "unpacked", scratch / "dataset"
+    unpacked.mkdir()
+    result.mkdir()
+    with HelperProcess(CONVERT, memory_limit_bytes=psutil.virtual_memory().total) as reader:
+        try:
+            await reader.call_async(
+                submission, paths, unpacked, result, errors=[LimitError, DataError, OSError]
+            )
+        except (HelperError, OSError) as error:
+            if is_disk_full(error):
+                raise
+            logger.error("The reader of an upload failed (%s).", error)
+            cause = error if isinstance(error, HelperError) else type(error).__name__
+            raise DataError(
+                f"The reader crashed on {submission.files[0].name} ({cause}). The file may be "
+                "damaged: save it again. The server's log may say more."
+            ) from None
+    return result

@@ -24,7 +24,11 @@ def explaining_refusals() -> Iterator[None]:
     except ClientDisconnect:
         raise HTTPException(HTTPStatus.BAD_REQUEST, "The upload broke off.") from None
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_disk_full(error):
             raise
         message = "The server's disk is full: make room there, and send the upload again."
         raise HTTPException(HTTPStatus.INSUFFICIENT_STORAGE, message) from None
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

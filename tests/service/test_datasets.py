@@ -115,7 +115,7 @@ def test_a_reader_that_dies_does_not_take_the_server_with_it(server):
     def readers():
         children = psutil.Process(server.process.pid).children()
         living = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
-        return [child for child in living if "child_main" in "".join(child.cmdline())]
+        return [child for child in living if "data.convert" in "".join(child.cmdline())]
 
     with ThreadPoolExecutor() as pool:
         pending = pool.submit(post, server, TABLE + b"1,2,x\n" * 10**6, name="fatal")

@@ -2,11 +2,13 @@ import base64
 import io
 
 import numpy as np
+import pytest
 from PIL import Image
 
+from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
-from bnode.service.thumbnails import answer, as_png
+from bnode.service.thumbnails import as_png, draw_thumbnails
 from bnode.spec.dataset import Data
 
 
@@ -26,10 +28,15 @@ def test_the_images_are_the_examples_that_the_report_means(server, finished_job,
     assert np.array_equal([pixels(base64.b64decode(item["png"])) for item in items], inputs[:, 0])
 
 
-def test_an_index_beyond_the_split_and_a_replaced_data_set_are_named(finished_job):
-    request = {"spec": finished_job["spec"], "split": "test", "indices": [360], "sha256": None}
-    assert "has 360 examples" in answer(request)["refusal"]
-    assert "no longer the one" in answer(request | {"sha256": "another"})["refusal"]
+def test_an_index_beyond_the_split_and_a_replaced_data_set_are_named(
+    server, finished_job, tmp_path
+):
+    query = {"split": "test", "indices": [360]}
+    refusal = server.http.get(f"/v1/jobs/{finished_job['id']}/images", params=query)
+    assert (refusal.status_code, "has 360 examples" in refusal.json()["detail"]) == (409, True)
+    catalog, spec = Catalog(tmp_path, tmp_path), finished_job["spec"]
+    with pytest.raises(DataError, match="no longer the one"):
+        draw_thumbnails(catalog, spec, "another", (0, 1), **query)
 
 
 def test_a_large_colour_image_is_shrunk_and_scaled_to_the_training_range():

@@ -20,7 +20,7 @@ ONE_IMAGE = {"inputs": [[[255] * 28] * 28]}
 
 def predictors(pid=None):
     children = psutil.Process(pid).children()
-    return [c for c in children if is_alive(c) and predictor.ENTRY_POINT in c.cmdline()]
+    return [c for c in children if is_alive(c) and predictor.ANSWER in c.cmdline()]
 
 
 def is_alive(process):
