@@ -1,15 +1,13 @@
-"""The entry point of the process that lays out a NetCDF file, and writes none of its values.
+"""Lays out a NetCDF file, and writes none of its values. The server runs this in a helper process.
 
-Standard input has the plan: the file's `attributes` and `groups`, and each group's `attributes`,
-`dimensions` and `variables`. Standard output gets the file as a list of parts, each either `bytes`
-in base64 or the `group` and `variable` whose values belong there. Both are JSON.
+The plan has the file's `attributes` and `groups`, and each group's `attributes`, `dimensions` and
+`variables`. The result is the file as a sequence of parts, each either `bytes` in base64 or the
+`group` and `variable` whose values belong there.
 """
 
 import base64
 import io
-import json
 import os
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -93,7 +91,3 @@ def _holes(plan: Document, storage: SparseFile) -> Iterator[tuple[int, int, str,
             for variable in planned["variables"]:
                 if (dataset := file[group][variable]).size:
                     yield dataset.id.get_offset(), dataset.nbytes, group, variable
-
-
-if __name__ == "__main__":
-    json.dump(list(lay_out(json.load(sys.stdin))), sys.stdout)

@@ -13,8 +13,7 @@ from bnode.posterior.export.selection import DrawSelection, Selection
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import Job
-from bnode.service.downloads import skeleton
-from bnode.service.downloads.readings import KeptReadings
+from bnode.service.netcdf_download import DrawMetrics, lay_out
 from bnode.service.routes.context import CommaSeparated, Service, TheJob, TheService
 from bnode.service.routes.draws import DrawsQuery, select_draws
 from bnode.service.routes.problems import InvalidRequestError
@@ -81,8 +80,8 @@ def download_netcdf(
     """For ArviZ: the arrays in `posterior`, and their steps and metrics in `sample_stats`."""
 
     def layout(excerpt: DrawSelection, metadata: Metadata) -> list[Piece]:
-        readings = KeptReadings(service.database, job.id, excerpt.steps[-1])
-        return as_netcdf(excerpt, metadata, readings, skeleton.lay_out)
+        readings = DrawMetrics(service.database, job.id, excerpt.steps[-1])
+        return as_netcdf(excerpt, metadata, readings, lay_out)
 
     return ranged_response(request, _export(service, job, query, layout), f"{job.id}.nc")
 

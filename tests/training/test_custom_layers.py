@@ -15,7 +15,7 @@ from bnode.posterior.export.export import Export
 from bnode.posterior.export.netcdf import as_netcdf
 from bnode.posterior.export.npz import as_npz
 from bnode.posterior.export.selection import Selection
-from bnode.service.downloads import skeleton
+from bnode.service.netcdf_download import lay_out
 from bnode.tasks.network.report import evaluate
 from tests.custom_layers import Projection, RunningCentre, batch_norm, spec_with
 from tests.devices import ON_EACH_DEVICE
@@ -105,7 +105,7 @@ def test_npz_and_netcdf_hold_the_buffers_of_each_chain_and_draw(tmp_path, monkey
         export = Export(job.stored, selection, {}, [], layout)
         return io.BytesIO(b"".join(export.read(0, export.size_bytes)))
 
-    netcdf = exported(partial(as_netcdf, readings=NoReadings(), lay_out=skeleton.lay_out))
+    netcdf = exported(partial(as_netcdf, readings=NoReadings(), lay_out=lay_out))
     with xarray.open_dataset(netcdf, group="posterior") as variables:
         for arrays in (variables, np.load(exported(as_npz))):
             np.testing.assert_array_equal(arrays["layers.2.running_mean"], means)

@@ -1,1 +1,0 @@
-"""What a NetCDF download needs beside the draws: its skeleton, and the metrics."""
