@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import quote
 
+from bnode.client.display.progress import ByteBar, StepBar, progress_console
 from bnode.client.documents import (
     ACTIVE_STATES,
     Dataset,
@@ -23,11 +24,9 @@ from bnode.client.documents import (
 )
 from bnode.client.download import Download, format_suffix
 from bnode.client.errors import ClientError
-from bnode.client.file_parts import AnyPath, file_parts
 from bnode.client.partial_file import partial_file
-from bnode.client.progress import byte_bar, progress_screen, step_bar
-from bnode.client.spec_file import read_spec
-from bnode.client.transport import PATIENT_TIMEOUT, Transport
+from bnode.client.request_bodies import AnyPath, files_body, json_body, prediction_body
+from bnode.client.transport import NO_READ_TIMEOUT, Transport
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,9 +40,10 @@ POLL_SECONDS = 0.25
 
 
 class Client:
-    """`url` defaults to BNODE_URL or the local server, and `token` to BNODE_TOKEN.
+    """A connection to a bnode server. A refusal raises ApiError, and other failures ClientError.
 
-    No token is needed for a server that runs on this machine from the home in BNODE_HOME.
+    `url` defaults to BNODE_URL or the local server, and `token` to BNODE_TOKEN. No token is needed
+    for a server that runs on this machine from the home in BNODE_HOME.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
@@ -59,7 +59,7 @@ class Client:
         self._transport.close()
 
     def submit(self, spec: Spec, *, idempotency_key: str | None = None) -> Job:
-        """`spec` is the document itself, the path of a file that holds it, or a preset's name."""
+        """Queues a job. `spec` is a document, the path of a file with one, or a preset's name."""
         headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
         return cast(Job, self._post_spec("/v1/jobs", spec, headers))
 
@@ -68,7 +68,7 @@ class Client:
         return cast(Validation, self._post_spec("/v1/jobs/validate", spec, {}))
 
     def jobs(self, *, state: str | None = None) -> Iterator[Job]:
-        """Newest first, fetched a page at a time."""
+        """The server's jobs, newest first, fetched a page at a time."""
         cursor = None
         while True:
             query = _query(state=state, cursor=cursor)
@@ -83,7 +83,7 @@ class Client:
     def wait(self, job_id: str, *, timeout: float | None = None, progress: bool = False) -> Job:
         """The job once it has succeeded, failed or been cancelled. Look at its `state`."""
         started = time.monotonic()
-        with step_bar(progress_screen(progress)) as bar:
+        with StepBar(progress_console(progress)) as bar:
             while True:
                 job = self.job(job_id)
                 bar.show(job["state"], job["step"], job["total_steps"], f"{job['draws']} draws")
@@ -114,7 +114,7 @@ class Client:
         self._transport.text("DELETE", _path(job_id))
 
     def events(self, job_id: str, *, after: int = 0) -> Iterator[Event]:
-        """Those that follow event `after`, as they happen, until the job or the server ends."""
+        """The job's events after id `after`, as they happen, until the job or the server ends."""
         headers = {"Last-Event-ID": str(after)}
         with self._transport.stream("GET", _path(job_id, "/events"), headers=headers) as response:
             fields: dict[str, str] = {}
@@ -135,7 +135,7 @@ class Client:
         points: int | None = None,
         chain: int | None = None,
     ) -> Metrics:
-        """Those of one chain, by default the first."""
+        """One chain's metrics, by default the first's, from step `start` to before `stop`."""
         query = _query(names=names, start=start, stop=stop, points=points, chain=chain)
         return cast(Metrics, self._transport.json("GET", _path(job_id, "/metrics"), params=query))
 
@@ -163,7 +163,7 @@ class Client:
         start: int | None = None,
         stop: int | None = None,
     ) -> Iterator[bytes]:
-        """The same table as CSV, in chunks as they arrive."""
+        """The table of `metrics_frame` as CSV, in chunks as they arrive."""
         route = _path(job_id, "/metrics.csv")
         query = _query(names=names, chain=chains, start=start, stop=stop)
         with self._transport.stream("GET", route, params=query) as response:
@@ -196,18 +196,13 @@ class Client:
         `inputs` is an array, a data frame, records, or the paths of files and folders. Or name a
         `dataset` in its place.
         """
-        # These import NumPy, which would slow the start of every command.
-        from bnode.client.prediction_request import prediction_body
+        # This imports NumPy, which would slow the start of every command.
         from bnode.posterior.predict.predictions import from_document
 
-        route = _path(job_id, "/predict")
         query = _query(chain=chains, start=start, stop=stop, thin=thin)
         query |= _query(level=level, per_draw=per_draw, device=device)
         with prediction_body(inputs, dataset, split, options) as body:
-            answer = self._transport.json(
-                "POST", route, params=query, timeout=PATIENT_TIMEOUT, **body
-            )
-        return from_document(answer)
+            return from_document(self._post_slow(_path(job_id, "/predict"), params=query, **body))
 
     def forecast(
         self,
@@ -227,7 +222,6 @@ class Client:
         thin: int | None = None,
     ) -> "SeriesPrediction":
         """What `bnode.posterior.SeriesPosterior.predict` gives, from a dynamics job's draws."""
-        from bnode.client.prediction_request import json_body
         from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
         from bnode.posterior.predict.dynamics.question import as_document
 
@@ -235,15 +229,13 @@ class Client:
         body = json_body(as_document(asked | {"points": points, "quantiles": quantiles}))
         query = _query(chain=chains, start=start, stop=stop, thin=thin)
         query |= _query(level=level, per_draw=per_draw)
-        answer = self._transport.json(
-            "POST", _path(job_id, "/predict"), params=query, timeout=PATIENT_TIMEOUT, **body
-        )
+        answer = self._post_slow(_path(job_id, "/predict"), params=query, **body)
         return SeriesPrediction.from_document(answer)
 
     def download(
         self,
         job_id: str,
-        path: str | os.PathLike[str] | None = None,
+        path: AnyPath | None = None,
         *,
         chains: Sequence[int] | None = None,
         start: int | None = None,
@@ -260,14 +252,14 @@ class Client:
         file of that name is an error, never replaced.
         """
         query = _query(chain=chains, start=start, stop=stop, thin=thin, parameters=parameters)
-        route = _path(job_id)
-        target = Path(f"{self.job(job_id)['id']}.safetensors" if path is None else path)
-        suffix = format_suffix(target)
+        suffix = format_suffix(Path(path or ""))
+        job = self.job(job_id)  # Not retried, so that a wrong address or id is reported at once.
+        target = Path(f"{job['id']}.safetensors" if path is None else path)
         with (
             partial_file(target, replace=path is not None) as partial,
-            byte_bar(progress_screen(progress)) as show,
+            ByteBar(progress_console(progress)) as bar,
         ):
-            return Download(self._transport, route, suffix, query, partial, show).run()
+            return Download(self._transport, _path(job_id), suffix, query, partial, bar).run()
 
     def upload(
         self,
@@ -278,14 +270,11 @@ class Client:
     ) -> Dataset:
         """Sends a file, a folder or several of them as one data set. Look at its `guesses`."""
         fields = _query(name=name, options=json.dumps(dict(options)) if options else None)
-        with file_parts(path) as files:
-            dataset = self._transport.json(
-                "POST", "/v1/datasets", data=fields, files=files, timeout=PATIENT_TIMEOUT
-            )
-        return cast(Dataset, dataset)
+        with files_body(path, fields) as body:
+            return cast(Dataset, self._post_slow("/v1/datasets", **body))
 
     def datasets(self) -> list[Dataset]:
-        """The built-in ones, then the uploads."""
+        """The built-in data sets, then the uploads."""
         return list(self._transport.json("GET", "/v1/datasets")["items"])
 
     def dataset(self, name: str) -> Dataset:
@@ -295,7 +284,7 @@ class Client:
         self._transport.text("DELETE", _dataset_path(name))
 
     def create_token(self, name: str, *, read_only: bool = False) -> NewToken:
-        """Keep its `token`, which is never shown again. Only the owner's token manages tokens."""
+        """Makes a token, which is shown only this once. Only the owner's token may ask."""
         request = json.dumps({"name": name, "read_only": read_only})
         return cast(NewToken, self._transport.json("POST", "/v1/tokens", content=request))
 
@@ -311,10 +300,17 @@ class Client:
             return f"{response.url.join('../')}{json.loads(response.read())['fragment']}"
 
     def _post_spec(self, path: str, spec: Spec, headers: dict[str, str]) -> Document:
-        document = dict(spec) if isinstance(spec, Mapping) else read_spec(os.fspath(spec))
-        # Unlike httpx, json.dumps lets NaN through, for the server to say which field holds it.
-        body, headers = json.dumps(document), headers | {"Content-Type": "application/json"}
-        return self._transport.json("POST", path, content=body, headers=headers)
+        if not isinstance(spec, Mapping):
+            from bnode.client.spec_file import read_spec  # Slow to import.
+
+            spec = read_spec(os.fspath(spec))
+        body = json_body(dict(spec))
+        body["headers"] |= headers
+        return self._transport.json("POST", path, **body)
+
+    def _post_slow(self, path: str, **arguments: Any) -> Document:
+        """Posts a request whose answer may take any time."""
+        return self._transport.json("POST", path, timeout=NO_READ_TIMEOUT, **arguments)
 
 
 def _path(job_id: str, suffix: str = "") -> str:

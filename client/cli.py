@@ -3,24 +3,12 @@
 import io
 import sys
 import warnings
-from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from bnode.client import display
-from bnode.client.commands import (
-    checks,
-    datasets,
-    downloads,
-    forecast,
-    jobs,
-    prediction,
-    recovery,
-    report,
-    serving,
-    tokens,
-)
+from bnode.client.commands import datasets, jobs, prediction, results, server, watching
+from bnode.client.display.console import console, show_warnings
 from bnode.client.errors import ClientError
 from bnode.service.redaction import filter_stderr, redact
 from bnode.service.settings import StartupError
@@ -31,8 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-ABOUT_JOBS = (serving, jobs, report, prediction, forecast, downloads)
-for commands in (*ABOUT_JOBS, datasets, checks, tokens, recovery):
+for commands in (watching, jobs, results, prediction, datasets, server):
     app.add_typer(commands.app)
 
 
@@ -41,6 +28,8 @@ def _options(
     version: Annotated[bool, typer.Option("--version", help="Print bnode's version.")] = False,
 ) -> None:
     if version:
+        from importlib import metadata
+
         print(f"bnode {metadata.version('bnode')}")
         raise typer.Exit
 
@@ -53,9 +42,9 @@ def main() -> None:
     try:
         app()
     except (ClientError, StartupError) as error:
-        display.console(stderr=True).print(f"Error: {error}", style="red")
+        console(stderr=True).print(f"Error: {error}", style="red")
         raise SystemExit(1) from None
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    display.show_warnings(display.console(stderr=True), [str(message)])
+    show_warnings([str(message)], console(stderr=True))

@@ -6,24 +6,23 @@ import json
 import re
 import time
 import warnings
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from http import HTTPStatus
 from pathlib import Path
 
 import httpx
 
+from bnode.client.display.progress import ByteBar
 from bnode.client.documents import Document
-from bnode.client.errors import ApiError, ClientError, DisconnectedError
+from bnode.client.errors import ClientError
 from bnode.client.partial_file import PartialFile
-from bnode.client.transport import PATIENT_TIMEOUT, Transport
+from bnode.client.transport import NO_READ_TIMEOUT, Transport
 
 SUFFIXES = (".safetensors", ".npz", ".nc")
 NOTE_VERSION = 1
-# Before each further try. A try that gains any bytes starts the list again.
+# The pause before each further try. A try that gains any bytes starts the list again.
 PAUSES_SECONDS = (0, 0.5, 1, 2, 4, 8)
 FRESH_STARTS = 2
-PASSING = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 SHA256 = re.compile(r"sha-256=:([A-Za-z0-9+/]{43}=):")
 
 
@@ -46,7 +45,7 @@ class Snapshot:
     """The file that a request stood for at one moment."""
 
     stop: int
-    """Given as the query's, it keeps the file the same while the job stores more draws."""
+    """The draw to stop before, which keeps the file the same while the job stores more draws."""
     etag: str
     size_bytes: int
     sha256: str
@@ -54,20 +53,22 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Download:
+    """Saves the draws that `query` selects into `partial`, in the format of `suffix`."""
+
     transport: Transport
     job_path: str
     suffix: str
     query: Document
     partial: PartialFile
-    show: Callable[[str, int, int | None], None]
+    bar: ByteBar
 
     def run(self) -> Path:
-        draws = self._draws()  # Not retried, so that a wrong address or id is reported at once.
+        """Gives the file's path once it is whole and checked. Outages are waited out."""
         fresh_starts = failures = 0
         while True:
             before = self.partial.size
             try:
-                snapshot = self._noted() or self._begin(self._draws() if fresh_starts else draws)
+                snapshot = self._saved_snapshot() or self._take_snapshot()
                 if saved := self.partial.already_saved(snapshot.sha256):
                     return saved
                 before = self.partial.size
@@ -79,11 +80,9 @@ class Download:
                 if (fresh_starts := fresh_starts + 1) > FRESH_STARTS:
                     raise ClientError(f"{error}, once more: try again later.") from None
                 warnings.warn(f"{error}, so the download starts again.", stacklevel=3)
-            except ApiError as error:
-                if error.status not in PASSING:
+            except ClientError as error:
+                if not error.is_outage:
                     raise
-                failures = self._pause(failures, error)
-            except DisconnectedError as error:
                 failures = self._pause(0 if self.partial.size > before else failures, error)
 
     @property
@@ -94,30 +93,26 @@ class Download:
     def _request(self) -> str:
         return f"{NOTE_VERSION} {self._route} {httpx.QueryParams(self.query)}"
 
-    def _draws(self) -> int:
-        return int(self.transport.json("GET", self.job_path)["draws"])
-
-    def _noted(self) -> Snapshot | None:
+    def _saved_snapshot(self) -> Snapshot | None:
         try:
             note = json.loads(self.partial.note())
             return Snapshot(**note["snapshot"]) if note["request"] == self._request else None
         except (ValueError, LookupError, TypeError):
             return None
 
-    def _begin(self, draws: int) -> Snapshot:
-        self.show("waiting for the server's checksum", 0, None)
+    def _take_snapshot(self) -> Snapshot:
+        self.bar.show("waiting for the server's checksum")
+        draws = int(self.transport.json("GET", self.job_path)["draws"])
         stop = min(int(self.query.get("stop", draws)), draws)
         # One byte and not HEAD, whose refusals have no body to say why.
         headers = {"Range": "bytes=0-0", "Want-Repr-Digest": "sha-256=10"}
         query = self.query | {"stop": stop}
         with self.transport.stream(
-            "GET", self._route, params=query, headers=headers, timeout=PATIENT_TIMEOUT
+            "GET", self._route, params=query, headers=headers, timeout=NO_READ_TIMEOUT
         ) as response:
             answer = response.headers
         if not ((digest := SHA256.search(answer.get("Repr-Digest", ""))) and "ETag" in answer):
-            raise ClientError(
-                "The server sent no checksum: upgrade it, or check the proxy before it."
-            )
+            raise ClientError("The server's checksum did not arrive: check the proxy before it.")
         size = answer.get("Content-Range", "").partition("/")[2] or answer["Content-Length"]
         snapshot = Snapshot(stop, answer["ETag"], int(size), base64.b64decode(digest[1]).hex())
         self.partial.begin(json.dumps({"request": self._request, "snapshot": asdict(snapshot)}))
@@ -138,10 +133,10 @@ class Download:
             for chunk in response.iter_bytes():
                 done += self.partial.file.write(chunk)
                 self.partial.file.flush()
-                self.show("downloading", done, snapshot.size_bytes)
+                self.bar.show("downloading", done, snapshot.size_bytes)
 
     def _verify(self, snapshot: Snapshot) -> None:
-        self.show("verifying", snapshot.size_bytes, snapshot.size_bytes)
+        self.bar.show("verifying", snapshot.size_bytes, snapshot.size_bytes)
         with self.partial.path.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != snapshot.sha256:
                 raise UnusableBytesError(f"{self.partial.path} does not match the server's SHA-256")

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from bnode.client.documents import Document
 from bnode.client.errors import ClientError
-from bnode.client.prediction_request import check_sources
+from bnode.client.request_bodies import check_sources
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.files import link_files

@@ -36,6 +36,7 @@ class PartialFile:
             self._note_path.write_text(note, "utf-8")
 
     def finish(self) -> Path:
+        """Gives the file the target's name, once its bytes are on the disk."""
         self.file.flush()
         os.fsync(self.file.fileno())
         if not self._replace and os.path.lexists(self._target):
@@ -44,7 +45,7 @@ class PartialFile:
         return self.path.replace(self._target)
 
     def already_saved(self, sha256: str) -> Path | None:
-        """For a target that must not be replaced: the target, if it has these very bytes."""
+        """The target, if it may not be replaced and has this digest. Other bytes are an error."""
         if self._replace or not os.path.lexists(self._target):
             return None
         with self._target.open("rb") as file:
@@ -59,6 +60,7 @@ class PartialFile:
         )
 
     def drop_if_useless(self) -> None:
+        """Deletes an unfinished file that has no bytes, or no note to go on from."""
         if _is_at(self.file, self.path) and not (self.path.stat().st_size and self.note()):
             self._note_path.unlink(missing_ok=True)
             self.path.unlink()
@@ -66,7 +68,7 @@ class PartialFile:
 
 @contextmanager
 def partial_file(target: Path, *, replace: bool = True) -> Iterator[PartialFile]:
-    """Waits for any other process that is saving to `target`."""
+    """Opens the partial file of `target`, once no other process is saving to that name."""
     name = os.fsencode(target.name)[:NAME_BYTES].decode(errors="ignore")
     path = target.parent / f"{name}.bnode-partial"
     try:

@@ -1,26 +1,34 @@
-"""The commands that act on a running server's jobs."""
+"""The commands that check, queue, list and control jobs."""
 
-import json
 from itertools import islice
 from typing import Annotated
 
 import typer
 
-from bnode.client import display
 from bnode.client.api import Client
-from bnode.client.commands.arguments import JobId, Overrides, Spec
-from bnode.client.spec_file import read_spec
-from bnode.client.watching import follow
+from bnode.client.commands.arguments import AsJson, Home, JobId, Overrides, Spec, connect, load_spec
+from bnode.client.display.console import console, show_json, show_warnings
+from bnode.client.display.jobs import show_jobs, show_validation
 
 app = typer.Typer()
+
+
+@app.command()
+def check(
+    spec: Spec, overrides: Overrides = None, home: Home = None, as_json: AsJson = False
+) -> None:
+    """Show a job's shapes, parameters and needs, without running it."""
+    document = load_spec(spec, overrides)
+    with connect(home) as client:
+        (show_json if as_json else show_validation)(client.validate(document))
 
 
 @app.command()
 def submit(spec: Spec, overrides: Overrides = None) -> None:
     """Queue a job on the server, and print its id."""
     with Client() as client:
-        job = client.submit(read_spec(spec, overrides or ()))
-    display.show_warnings(display.console(stderr=True), job["warnings"])
+        job = client.submit(load_spec(spec, overrides))
+    show_warnings(job["warnings"], console(stderr=True))
     print(job["id"])
 
 
@@ -28,27 +36,11 @@ def submit(spec: Spec, overrides: Overrides = None) -> None:
 def jobs(
     state: Annotated[str | None, typer.Option(help="Only those in this state.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9)] = 50,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the jobs as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """List the server's jobs, newest first."""
     with Client() as client:
-        found = list(islice(client.jobs(state=state), limit))
-    if as_json:
-        print(json.dumps(found, indent=2))
-    else:
-        display.show_jobs(found)
-
-
-@app.command()
-def watch(
-    job_id: JobId,
-    reconnect_seconds: Annotated[
-        int, typer.Option(min=0, max=10**9, help="How long to wait for a server that has gone.")
-    ] = 600,
-) -> None:
-    """Show a job live, then its scores and verdict. Interrupting leaves the job running."""
-    with Client() as client:
-        display.conclude(client, follow(client, job_id, reconnect_seconds))
+        (show_json if as_json else show_jobs)(list(islice(client.jobs(state=state), limit)))
 
 
 @app.command()

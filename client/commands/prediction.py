@@ -1,23 +1,33 @@
-"""The command that predicts."""
+"""The commands that predict, from a job on the server or from a downloaded posterior."""
 
 import json
+import math
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from bnode.client import display, prediction_display
 from bnode.client.api import Client
+from bnode.client.commands import arguments
 from bnode.client.commands.arguments import AsJson, Chains, FirstDraw, StopDraw, Thin
-from bnode.client.commands.datasets import parse_options
+from bnode.client.display.console import console, show_warnings
+from bnode.client.display.predictions import show_bands, show_prediction
 from bnode.client.errors import ClientError
+from bnode.service.redaction import printable
+
+DATE_RANGE = re.compile(r"\d{4}-\d\d-\d\d.*:\d{4}-\d\d-\d\d")
+
+Source = Annotated[str, typer.Argument(help="A job's id, or a downloaded safetensors file.")]
+AsCsv = Annotated[bool, typer.Option("--csv", help="Print the table as CSV.")]
+Assignments = list[str] | None
 
 app = typer.Typer()
 
 
 @app.command()
 def predict(
-    source: Annotated[str, typer.Argument(help="A job's id, or a downloaded safetensors file.")],
+    source: Source,
     files: Annotated[
         list[Path] | None, typer.Argument(help="Images, folders of them, tables or an array.")
     ] = None,
@@ -31,12 +41,10 @@ def predict(
     start: FirstDraw = None,
     stop: StopDraw = None,
     thin: Thin = None,
-    option: Annotated[
-        list[str] | None, typer.Option(help="Settle a guess, as in --option decimal=,")
-    ] = None,
+    option: arguments.Options = None,
     device: Annotated[str, typer.Option(help="Such as cuda or cuda:1.")] = "cpu",
     as_json: AsJson = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print a row an example as CSV.")] = False,
+    as_csv: AsCsv = False,
 ) -> None:
     """Predict with uncertainty: from a job, also while it runs, or from a file with no server."""
     if (as_json and as_csv) or (per_draw and not as_json):
@@ -44,21 +52,101 @@ def predict(
     if not 0 < level < 1:
         raise ClientError(f"--level is a probability between 0 and 1, such as 0.95, not {level:g}.")
     asked: dict[str, Any] = {"dataset": dataset, "split": split, "device": device}
-    asked |= {"level": level, "per_draw": per_draw, "options": parse_options(option or [])}
+    asked |= {"level": level, "per_draw": per_draw, "options": arguments.parse_options(option)}
     asked |= {"chains": chain, "start": start, "stop": stop, "thin": thin}
-    with display.console(stderr=True).status("Predicting"):
-        if Path(source).is_file() or "." in source or "/" in source:
-            # Slow to import, and no other command needs it.
+    with console(stderr=True).status("Predicting"):
+        if _is_file(source):
             from bnode.client.local_prediction import predict_from_download
 
             prediction = predict_from_download(Path(source), files or None, **asked).document()
         else:
             with Client() as client:
                 prediction = client.predict(source, files or None, **asked).document()
-    prediction_display.show_notes(prediction)
+    for guess in prediction["guesses"]:
+        console(stderr=True).print(f"Guess: {printable(guess)}", style="dim")
+    show_warnings(map(printable, prediction["warnings"]), console(stderr=True))
     if as_json:
         print(json.dumps(prediction))
-    elif as_csv:
-        prediction_display.write_csv(prediction)
     else:
-        prediction_display.show_table(prediction)
+        show_prediction(prediction, as_csv=as_csv)
+
+
+@app.command()
+def forecast(
+    source: Source,
+    times: Annotated[
+        list[str], typer.Argument(help="Numbers, dates, or for numbers only FIRST:LAST:STEP.")
+    ],
+    series: Annotated[str | None, typer.Option(help="Which, if the job has several.")] = None,
+    initial: Annotated[Assignments, typer.Option(help="As in --initial hare=30")] = None,
+    inputs: Annotated[Assignments, typer.Option("--input", help="As in --input dose=2")] = None,
+    level: Annotated[float, typer.Option(help="The probability within each band.")] = 0.95,
+    chain: Chains = None,
+    start: FirstDraw = None,
+    stop: StopDraw = None,
+    thin: Thin = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
+) -> None:
+    """Give a dynamics job's bands at any times: also while it runs, or from a file."""
+    if as_json and as_csv:
+        raise ClientError("Choose one of --json and --csv.")
+    question: dict[str, Any] = {
+        "times": [time for text in times for time in parse_times(text)],
+        "series": series,
+        "initial": _parse_assignments(initial, "--initial"),
+        "inputs": _parse_assignments(inputs, "--input"),
+    }
+    choice: dict[str, Any] = {"chains": chain, "start": start, "stop": stop, "thin": thin}
+    with console(stderr=True).status("Predicting"):
+        if _is_file(source):
+            from bnode.client.local_prediction import forecast_from_download
+
+            answer = forecast_from_download(Path(source), question, level, **choice)
+        else:
+            with Client() as client:
+                answer = client.forecast(source, **question, level=level, **choice).document()
+    show_warnings(answer["warnings"], console(stderr=True))
+    if as_json:
+        print(json.dumps(answer))
+    else:
+        show_bands(answer, as_csv=as_csv)
+
+
+def parse_times(text: str) -> list[float | str]:
+    """The times of a number or FIRST:LAST:STEP. Other text is kept, to be read as a date."""
+    if DATE_RANGE.match(text):
+        raise ClientError(
+            f"FIRST:LAST:STEP is for numbers only, unlike {text!r}: list each date, as in "
+            "2024-03-04 2024-03-04T12:00."
+        )
+    try:
+        first, *rest = map(float, text.split(":"))
+    except ValueError:
+        return [text]
+    if not rest:
+        return [first]
+    last, step = rest if len(rest) == 2 else (first, 0)
+    if not (0 < step < math.inf and first <= last and math.isfinite(last - first)):
+        raise ClientError(f"Write the range {text!r} as FIRST:LAST:STEP, as in 0:10:0.5.")
+    from bnode.posterior.predict.dynamics.question import MAX_TIMES
+
+    if (steps := (last - first) / step + 1e-9) >= MAX_TIMES:
+        raise ClientError(
+            f"The range {text!r} is over the limit of {MAX_TIMES:,} times in a forecast: take a "
+            "longer step, or ask for it in parts."
+        )
+    return [float(f"{first + k * step:.15g}") for k in range(math.floor(steps) + 1)]
+
+
+def _parse_assignments(texts: Assignments, flag: str) -> dict[str, float]:
+    pairs = [text.partition("=") for text in texts or ()]
+    try:
+        return {name.strip(): float(value) for name, _, value in pairs}
+    except ValueError:
+        raise ClientError(f"Give {flag} a name and a number, as in {flag} x=1.5.") from None
+
+
+def _is_file(source: str) -> bool:
+    """Whether the source is meant as a file, even a missing one, and not as a job's id."""
+    return "." in source or "/" in source or Path(source).is_file()

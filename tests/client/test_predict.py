@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnode.client import ClientError, prediction_display
-from bnode.client.prediction_request import prediction_body
+from bnode.client import ClientError
+from bnode.client.display.predictions import show_prediction
+from bnode.client.request_bodies import prediction_body
 from bnode.posterior import Prediction, load
 from examples import uncertainty_plot
 from tests.data.uploading import picture
@@ -46,7 +47,7 @@ def test_a_download_and_a_table_give_csv_that_a_spreadsheet_does_not_run(server,
 
 def test_a_regressions_table_has_columns_for_each_target(tmp_path, capsys):
     prediction = load(MadeUp(tmp_path).path).predict([[1, 2, 3]])
-    prediction_display.show_table(prediction.document())
+    show_prediction(prediction.document())
     cells = dict(zip(*map(str.split, capsys.readouterr().out.splitlines()), strict=True))
     assert float(cells["upper_1"]) == pytest.approx(prediction.upper[0, 1])
 

@@ -1,6 +1,7 @@
 import json
 
-from bnode.client import Report, display, report_display
+from bnode.client import Report
+from bnode.client.display.report import show_report
 
 
 def test_the_report_is_shown_for_reading_or_as_json(server, finished_job):
@@ -17,5 +18,5 @@ def test_the_report_is_shown_for_reading_or_as_json(server, finished_job):
 
 def test_a_score_that_is_not_finite_is_shown_as_missing(capsys):
     report = {"scores": {"test": {"examples": 3, "accuracy": 0.5, "nll": None}}}
-    report_display.show_scores(display.console(), report, details=True)
+    show_report(report | {"verdict": None, "warnings": [], "divergences": []}, details=True)
     assert "accuracy 50.00%  NLL n/a" in capsys.readouterr().out

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from bnode.client import Client, ClientError
-from bnode.client.readings import in_a_line, sparkline
-from bnode.client.watching import follow
+from bnode.client.commands.watching import follow
+from bnode.client.display.metrics import metrics_line, sparkline
 from tests.recorded_job import RecordedJob
 from tests.serving import COMMAND, idle_server
 
@@ -69,10 +69,10 @@ def test_it_gives_up_on_a_server_that_stays_away(tmp_path, monkeypatch):
         answers, ask = [job], client.job
         monkeypatch.setattr(client, "job", lambda job_id: answers.pop() if answers else ask(job_id))
         with pytest.raises(ClientError, match="watch it when the server is back"):
-            follow(client, job["id"], patience_seconds=0.1)
+            follow(client, job["id"], reconnect_seconds=0.1)
 
 
 def test_what_is_flat_looks_flat_and_what_is_not_finite_is_left_out():
     assert sparkline([1000, 1001, None, 0]) == "▇▇ ▁"
     assert sparkline([0, 0]) == "▁▁"
-    assert in_a_line({"loss": None, "host_rss_bytes": 2e9}) == "RAM 2.0 GB"
+    assert metrics_line({"loss": None, "host_rss_bytes": 2e9}, {}) == "RAM 2.0 GB"

@@ -7,7 +7,7 @@ import pandas
 import pytest
 import torch
 
-from bnode.client.prediction_display import show_table
+from bnode.client.display.predictions import show_prediction
 from bnode.data.splits import load_splits
 from bnode.posterior import load
 from bnode.spec.dataset import Data
@@ -67,6 +67,6 @@ def test_a_line_far_from_the_origin_is_fitted_and_predicted(tmp_path, device, ca
     centred = np.hstack(means).T - EPOCH
     assert centred == pytest.approx(np.tile([10, 60], (6, 1)), abs=0.5)
 
-    show_table(posterior.predict(new).document())
+    show_prediction(posterior.predict(new).document())
     shown = [float(line.split()[1]) for line in capsys.readouterr().out.splitlines()[1:]]
     assert shown == pytest.approx(means[0][:, 0], rel=0, abs=0.1)

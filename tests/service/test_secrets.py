@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnode.client import Client, ClientError, display
+from bnode.client import Client, ClientError
+from bnode.client.display.console import show_warnings
+from bnode.client.display.jobs import show_jobs
 from bnode.service.redaction import printable, redact
 from tests.postgres import PASSWORD
 from tests.serving import COMMAND, SMALL_JOB, LiveServer, until
@@ -100,6 +102,6 @@ def test_printable_text_is_one_line_and_plain_text_is_unchanged(text):
 def test_the_terminal_is_shown_control_codes_and_does_not_get_them(capsys):
     name = "\x1b]0;title\x07\x9b2J\u202e"
     job = dict.fromkeys(("id", "state", "step", "total_steps", "draws", "device", "engine"), "1")
-    display.show_jobs([job | {"name": name, "waiting_for": None}])
-    display.show_warnings(display.console(), [name])
+    show_jobs([job | {"name": name, "waiting_for": None}])
+    show_warnings([name])
     assert capsys.readouterr().out.count(r"\x1b]0;title\x07\x9b2J\u202e") == 2

@@ -1,4 +1,4 @@
-"""A prediction with a row for each example: for the eye, or for a spreadsheet."""
+"""Predictions and forecasts as tables: for a terminal, or as CSV for a spreadsheet."""
 
 import csv
 import math
@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from bnode.client import display
+from bnode.client.display.console import console
 from bnode.client.documents import Document
 from bnode.service.redaction import printable
 
@@ -21,29 +21,23 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 LEAST_DIGITS, MOST_DIGITS = 7, 15
 
 
-def show_notes(prediction: Document) -> None:
-    screen = display.console(stderr=True)
-    for guess in prediction["guesses"]:
-        screen.print(f"Guess: {printable(guess)}", style="dim")
-    display.show_warnings(screen, map(printable, prediction["warnings"]))
-
-
-def show_table(prediction: Document) -> None:
-    _print_padded(_columns(prediction))
+def show_prediction(prediction: Document, *, as_csv: bool = False) -> None:
+    """Prints a network's prediction, with a row for each example."""
+    columns = _columns(prediction)
+    if as_csv:
+        for place, name in enumerate(prediction.get("classes", ())):
+            columns[f"p({name})"] = [row[place] for row in prediction["probabilities"]]
+        _print_csv(columns)
+        return
+    _print_padded(columns)
     footer = f"Averaged over {prediction['draws']:,} draws."
     if level := prediction.get("level"):
         footer += f" A new observation is between lower and upper with probability {level}."
-    display.console(stderr=True).print(footer)
-
-
-def write_csv(prediction: Document) -> None:
-    columns = _columns(prediction)
-    for place, name in enumerate(prediction.get("classes", ())):
-        columns[f"p({name})"] = [row[place] for row in prediction["probabilities"]]
-    _print_csv(columns)
+    console(stderr=True).print(footer)
 
 
 def show_bands(prediction: Document, *, as_csv: bool) -> None:
+    """Prints a forecast, with a row for each time of each state, observation and term."""
     rows = [
         {"time": time, "name": name, "band": band} | {key: each[key][i] for key in BAND_FIELDS}
         for band in ("state", "observation", "term")
@@ -51,17 +45,15 @@ def show_bands(prediction: Document, *, as_csv: bool) -> None:
         for i, time in enumerate(prediction["times"])
     ]
     (_print_csv if as_csv else _print_padded)({key: [r[key] for r in rows] for key in rows[0]})
-    footer = "From {draws:,} draws. Each band holds a probability of {level}.".format_map(
-        prediction
-    )
-    display.console(stderr=True).print(footer)
+    footer = "From {draws:,} draws. Each band holds a probability of {level}."
+    console(stderr=True).print(footer.format_map(prediction))
 
 
 def _print_padded(columns: Columns) -> None:
-    """By hand: rich takes a minute over a large data set, and cuts cells to fit."""
+    """Pads the cells itself, as rich takes a minute over a large data set, and cuts them."""
     padded, digits = [], _digits(columns)
     for title, values in columns.items():
-        cells = [title, *(_shown(title, value, digits) for value in values)]
+        cells = [title, *(_format_cell(title, value, digits) for value in values)]
         width, is_text = max(map(cell_len, cells)), title in TEXT_FIELDS
         gaps = (" " * (width - cell_len(cell)) for cell in cells)
         padded.append([c + gap if is_text else gap + c for c, gap in zip(cells, gaps, strict=True)])
@@ -71,8 +63,8 @@ def _print_padded(columns: Columns) -> None:
 
 def _print_csv(columns: Columns) -> None:
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
-    writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
+    writer.writerow(map(_escape_formula, columns))
+    writer.writerows(map(_escape_formula, row) for row in zip(*columns.values(), strict=True))
 
 
 def _columns(prediction: Document) -> Columns:
@@ -85,11 +77,10 @@ def _columns(prediction: Document) -> Columns:
         }
     else:
         targets = range(len(prediction["mean"][0]))
+        suffixes = [f"_{target}" for target in targets] if len(targets) > 1 else [""]
         columns = {
-            f"{field}_{target}" if len(targets) > 1 else field: [
-                r[target] for r in prediction[field]
-            ]
-            for target in targets
+            field + suffix: [row[target] for row in prediction[field]]
+            for target, suffix in enumerate(suffixes)
             for field in VALUE_FIELDS
         }
     count = len(next(iter(columns.values())))
@@ -111,7 +102,7 @@ def _digits(columns: Columns) -> int:
     return min(MOST_DIGITS, max(LEAST_DIGITS, needed))
 
 
-def _shown(title: str, value: Any, digits: int) -> str:
+def _format_cell(title: str, value: Any, digits: int) -> str:
     if title in TEXT_FIELDS:
         return printable(str(value))
     if value is None:
@@ -119,7 +110,7 @@ def _shown(title: str, value: Any, digits: int) -> str:
     return format(value, f".{digits}g" if title.startswith(VALUE_FIELDS + BAND_FIELDS) else ".3f")
 
 
-def _inert(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     text = printable(cell)

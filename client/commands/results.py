@@ -1,17 +1,43 @@
-"""The commands that save what a job has made."""
+"""The commands that show or save what a job has made: its report, draws and metrics."""
 
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.filesize import decimal
 
-from bnode.client import display
 from bnode.client.api import Client
-from bnode.client.commands.arguments import Chains, FirstDraw, JobId, Output, StopDraw, Thin
+from bnode.client.commands.arguments import AsJson, Chains, FirstDraw, JobId, Output, StopDraw, Thin
+from bnode.client.display.console import console, show_json
+from bnode.client.display.report import show_report
+from bnode.client.documents import ACTIVE_STATES
+from bnode.client.errors import ClientError
 from bnode.client.partial_file import partial_file
 
 app = typer.Typer()
+
+
+@app.command()
+def report(job_id: JobId, as_json: AsJson = False) -> None:
+    """Show a job's scores, its diagnostics and the verdict on it, also while it runs."""
+    with Client() as client:
+        found = client.report(job_id)
+    if as_json:
+        show_json(found)
+        return
+    if found.get("scores") is None and found["verdict"] is None:
+        raise ClientError(
+            "The job has no report yet: the first comes some seconds after its first draw."
+            if found["state"] in ACTIVE_STATES
+            else f"The job ended as {found['state']} before it had a report."
+        )
+    console().print(f"Job {found['id']} ({found['state']}): {found['name']}")
+    if scope := found.get("scope"):
+        console().print(scope["description"])
+        if found["final"] and found["state"] != "succeeded":
+            console().print("The job has been extended since, and this report leaves that out.")
+    show_report(found, details=True)
 
 
 @app.command()
@@ -38,7 +64,11 @@ def download(
             parameters=parameter,
             progress=True,
         )
-    display.announce_download(saved)
+    announce_download(saved)
+
+
+def announce_download(path: Path) -> None:
+    console().print(f"Saved the draws to {path} ({decimal(path.stat().st_size)}).")
 
 
 @app.command()
@@ -62,4 +92,4 @@ def metrics(
             partial.begin()
             partial.file.writelines(table)
             partial.finish()
-    display.console().print(f"Saved the metrics to {output}.")
+    console().print(f"Saved the metrics to {output}.")

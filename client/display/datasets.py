@@ -1,14 +1,13 @@
-"""How the command prints data sets."""
+"""Data sets, for a terminal."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich.filesize import decimal
-from rich.table import Column, Table
+from rich.table import Column
 
-from bnode.client.display import console
+from bnode.client.display.console import console, show_facts, show_table, split_sizes
 from bnode.client.documents import Dataset
-from bnode.service.redaction import printable
 
 MOST_LISTED = 30
 ROLES_HEADING = "For a classification or regression job only, not for `task: dynamics`:"
@@ -17,16 +16,12 @@ ROLE_GUESS = re.compile(r"[Ss]et (data\.(target|features|group)|`likelihood)|one
 
 
 def show_datasets(datasets: Iterable[Dataset]) -> None:
+    def cells(dataset: Dataset) -> list[str]:
+        identity = dataset["name"], "built in" if dataset["built_in"] else dataset["id"]
+        return [*identity, f"{sum(dataset['splits'].values()):,}", *_input_and_labels(dataset)]
+
     name = Column("name", overflow="fold")
-    table = Table(name, "id", "examples", "input", "labels", box=None, pad_edge=False)
-    for dataset in datasets:
-        table.add_row(
-            dataset["name"],
-            "built in" if dataset["built_in"] else dataset["id"],
-            f"{sum(dataset['splits'].values()):,}",
-            *_input_and_labels(dataset),
-        )
-    console().print(table, soft_wrap=False)
+    show_table([name, "id", "examples", "input", "labels"], map(cells, datasets))
 
 
 def _input_and_labels(dataset: Dataset) -> tuple[str, str]:
@@ -52,7 +47,7 @@ def show_dataset(dataset: Dataset) -> None:
         "id": dataset["id"],
         "read from": files and f"{_listed(files)}, as {dataset['format']}",
         "sha256": dataset["sha256"],
-        "examples": ", ".join(f"{count:,} {split}" for split, count in dataset["splits"].items()),
+        "examples": split_sizes(dataset["splits"]),
         "columns": _listed([f"{column['name']} ({column['type']})" for column in columns]),
         "missing": _listed(gaps),
     }
@@ -74,14 +69,11 @@ def show_dataset(dataset: Dataset) -> None:
 def _show_part(
     facts: Mapping[str, object], guesses: Sequence[str], problem: str | None, job: str = "A job"
 ) -> None:
-    screen = console()
-    for title, fact in facts.items():
-        if fact:
-            screen.print(f"{title:<10} {printable(str(fact))}")
+    show_facts(facts.items())
     for guess in guesses:
-        screen.print(f"Guess: {guess}", style="yellow")
+        console().print(f"Guess: {guess}", style="yellow")
     if problem:
-        screen.print(f"{job} will be refused as it stands: {problem}", style="red")
+        console().print(f"{job} will be refused as it stands: {problem}", style="red")
 
 
 def _classes(dataset: Dataset) -> str:
