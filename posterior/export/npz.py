@@ -36,7 +36,8 @@ def as_npz(selected: DrawSelection, metadata: Metadata) -> list[Piece]:
         npy.write_array_header_1_0(header := io.BytesIO(), described)
         files[name] = joined([literal(header.getvalue()), selected.array(name)])
 
-    pieces, members, offset = [], [], 0
+    pieces: list[Piece] = []
+    members, offset = [], 0
     for name, content in files.items():
         member = zipfile.ZipInfo(f"{name}.npy")
         member.flag_bits, member.header_offset = CHECKSUM_FOLLOWS_DATA, offset

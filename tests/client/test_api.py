@@ -62,4 +62,4 @@ def test_the_client_loads_neither_torch_nor_the_server():
     code = "import sys, bnode.client.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
     assert "httpx" in loaded
-    assert not {"torch", "fastapi", "sqlalchemy", "pandas"} & set(loaded)
+    assert not {"torch", "fastapi", "sqlalchemy", "pandas", "numpy", "pydantic"} & set(loaded)
