@@ -60,6 +60,13 @@ class Task(ABC, Generic[SpecT, JobT]):
         """Parses a spec that was resolved earlier, without looking at any data."""
         return self.spec_type.model_validate(stored)
 
+    def with_earlier_defaults(self, document: Document) -> Document:
+        """Fills in the defaults that have changed since the releases that wrote no `job.json`.
+
+        `bnode recover --spec` applies this to the spec that the user gives for such a job.
+        """
+        return document
+
     def dataset_names(self, stored: Document) -> list[str]:
         """The data sets that a stored spec uses, the one that it is fitted to first.
 

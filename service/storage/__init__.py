@@ -1,1 +1,1 @@
-"""Looks after the store: whose it is, how full, what is left over in it, and its outages."""
+"""Keeps the database and the files of its jobs in agreement: claims, sweeps and recovers them."""

@@ -12,13 +12,13 @@ from sqlalchemy.orm import Session
 from bnode.posterior.storage.shards import Shard
 from bnode.posterior.stores import Store
 from bnode.service.database.draws import shards_of
-from bnode.service.database.tables import Job
+from bnode.service.database.tables import Job, State
 
 JOB_FILE = "job.json"
 FORMAT, FORMAT_VERSION = "bnode-job", 1
 READ_AT_ONCE_BYTES = 1 << 20
 
-# The columns that tell what the job is, and those that a worker fills in as it runs.
+# The columns that are set when a job is submitted, while it runs, and when it ends.
 SUBMISSION = (
     *("name", "spec", "total_steps", "request_sha256", "submitted_at"),
     *("priority", "device_request", "estimate_bytes", "share_bytes"),
@@ -28,6 +28,7 @@ RESULTS = (
     *("started_at", "device", "engine", "engine_reason", "environment"),
 )
 ENDING = ("attempt", "state", "error", "finished_at")
+COLUMNS = (*SUBMISSION, *RESULTS, *ENDING)
 
 
 class RecoveryError(RuntimeError):
@@ -36,18 +37,19 @@ class RecoveryError(RuntimeError):
 
 @dataclass(frozen=True)
 class JobFile:
+    """A snapshot of a job, taken from the database or from the job's folder."""
+
     row: dict[str, Any]
-    """By column. The state is `running` unless the attempt had ended, and so wrote no more."""
+    """The job's columns. Its state is `running` if the attempt may have written more since."""
     shards: list[Shard]
 
     @classmethod
     def of(cls, session: Session, job: Job) -> "JobFile":
-        row = {name: getattr(job, name) for name in (*SUBMISSION, *RESULTS, *ENDING)}
-        return cls(row, shards_of(session, job))
+        return cls({name: getattr(job, name) for name in COLUMNS}, shards_of(session, job))
 
     @classmethod
     def read(cls, files: Store) -> "JobFile | None":
-        """None if the job's folder has no such file."""
+        """The `job.json` in a job's folder, if any. Raises a RecoveryError if it is unreadable."""
         content = bytearray()
         while part := files.read(JOB_FILE, len(content), len(content) + READ_AT_ONCE_BYTES):
             content += part
@@ -57,7 +59,7 @@ class JobFile:
             document = json.loads(content)
             if document["format_version"] > FORMAT_VERSION:
                 raise RecoveryError(f"A newer bnode wrote its {JOB_FILE}: upgrade bnode.")
-            row = {name: document["job"][name] for name in (*SUBMISSION, *RESULTS, *ENDING)}
+            row = {name: document["job"][name] for name in COLUMNS}
             return cls(row, [Shard(**shard) for shard in document["shards"]])
         except (ValueError, KeyError, TypeError):
             raise RecoveryError(f"Its {JOB_FILE} is damaged: restore or delete it.") from None
@@ -79,6 +81,11 @@ class JobFile:
         return int(self.row["checkpoint"]["step"]) if self.row["checkpoint"] else 0
 
     @property
+    def first_unlisted_attempt(self) -> int:
+        """The first attempt that may have committed more than this snapshot lists."""
+        return int(self.row["attempt"]) + (self.row["state"] != State.RUNNING)
+
+    @property
     def progress(self) -> tuple[int, int]:
-        """Of two accounts of one job, the later has the greater."""
+        """A key by which the snapshots of one job sort from earliest to latest."""
         return self.draws, self.checkpoint_step

@@ -18,32 +18,40 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import FINISHED, DeletedJob, Job, ShardRecord, State
 from bnode.service.settings import DRAWS, JOBS, Settings, job_files
-from bnode.service.storage.catching_up import adopt, adopt_ending, later_account
+from bnode.service.storage.catch_up import (
+    WORKER_FILE,
+    newer_snapshot,
+    restore_progress,
+    restore_state,
+)
 from bnode.service.storage.job_file import JOB_FILE, JobFile, RecoveryError
 from bnode.service.storage.ownership import is_owned, store_record
-from bnode.service.storage.unlisted_work import WRITTEN
 
 logger = logging.getLogger(__name__)
 
 
 def places(settings: Settings) -> list[Store]:
-    """Where a job has files. Its log is in the home, wherever its draws are."""
+    """The stores in which a job has files: the home for its log, and the one for its draws."""
     return list(dict.fromkeys([LocalStore(settings.home), settings.store]))
 
 
+def job_folders(store: Store) -> Iterator[tuple[str, list[str]]]:
+    """The id of each job that has a folder in the store, with the names of the files in it."""
+    paths = (entry.name.partition("/") for entry in store.within(JOBS).entries())
+    for job_id, paths_of_job in groupby(paths, lambda path: path[0]):
+        if jobs.ID.fullmatch(job_id):
+            yield job_id, [name for *_, name in paths_of_job if name]
+
+
 def sweep(settings: Settings, database: Database) -> Iterator[int]:
-    """Job by job, how many files it deleted."""
+    """Sweeps one job at a time, and yields the number of files that it deleted for each."""
     with database.reading() as session:
         record = store_record(session)
     for store in places(settings):
         if not is_owned(store, record):
             continue
-        paths = (entry.name.partition("/") for entry in store.within(JOBS).entries())
-        for job_id, paths_of_job in groupby(paths, lambda path: path[0]):
-            if not jobs.ID.fullmatch(job_id):
-                continue
+        for job_id, names in job_folders(store):
             files = store.within(job_files(job_id))
-            names = [name for *_, name in paths_of_job if name]
             with database.reading() as session:
                 deleted = session.get(DeletedJob, job_id)
             if deleted and names:
@@ -56,16 +64,17 @@ def sweep(settings: Settings, database: Database) -> Iterator[int]:
 
 
 def orphans(session: Session, job_id: str, names: Iterable[str], last_attempt: float) -> list[str]:
-    """Those of a job's files that the attempts up to that one wrote, and that no row lists."""
+    """Those of a job's file `names` that attempts up to `last_attempt` wrote and no row lists."""
     query = select(ShardRecord.first_draw, ShardRecord.attempt).filter_by(job_id=job_id)
     named = {f"{DRAWS}/{shard_name(*row)}" for row in session.execute(query)}
     if checkpoint := session.scalar(select(Job.checkpoint).filter_by(id=job_id)):
         named.add(checkpoint["name"])
-    matches = filter(None, (WRITTEN.fullmatch(name) for name in names if name not in named))
+    matches = filter(None, (WORKER_FILE.fullmatch(name) for name in names if name not in named))
     return [match[0] for match in matches if int(match["attempt"]) <= last_attempt]
 
 
 def _sweep_job(files: Store, database: Database, job_id: str, names: list[str]) -> int:
+    """Deletes a job's orphans and returns their number, unless they are work to catch up on."""
     with database.reading() as session:
         if not orphans(session, job_id, names, math.inf) or not (job := jobs.find(session, job_id)):
             return 0
@@ -75,34 +84,34 @@ def _sweep_job(files: Store, database: Database, job_id: str, names: list[str]) 
     if running and not left:
         return 0
     try:
-        account = later_account(files, listed)
+        snapshot = newer_snapshot(files, listed)
     except RecoveryError as error:
         logger.warning("Job %s keeps files that the database lacks. %s", job_id, error)
         return 0
-    if account is None:
+    if snapshot is None:
         files.delete(left)
         return len(left)
     if not running:  # A running job's worker catches up before its first step.
-        _catch_up(database, job_id, listed, account)
+        _catch_up(database, job_id, listed, snapshot)
     return 0
 
 
 def _save_job_file(files: Store, database: Database, job_id: str, names: list[str]) -> None:
-    """For a job whose worker left none, so that it too can be recovered from its folder."""
+    """Writes the `job.json` that a finished job's worker did not, so that it can be recovered."""
     with database.reading() as session:
         job = jobs.find(session, job_id)
         if job is None or job.state not in FINISHED or not (job.attempt and job.manifest):
             return
-        if orphans(session, job_id, names, math.inf):  # It would declare them abandoned.
+        if orphans(session, job_id, names, math.inf):  # The file would mark them as abandoned.
             return
         saved = JobFile.of(session, job)
     saved.write(files)
 
 
-def _catch_up(database: Database, job_id: str, listed: JobFile, account: JobFile) -> None:
+def _catch_up(database: Database, job_id: str, listed: JobFile, snapshot: JobFile) -> None:
     with database.writing() as session:
         job = jobs.find(session, job_id)
         if job and (job.state, job.attempt) == (listed.row["state"], listed.row["attempt"]):
-            adopt(session, job, account)
-            adopt_ending(session, job, account)
+            restore_progress(session, job, snapshot)
+            restore_state(session, job, snapshot)
             logger.warning("Job %s was behind its files, and now has %d draws.", job_id, job.draws)

@@ -33,7 +33,7 @@ def notice_lost_database(settings: Settings) -> None:
         return
     lost = f"The database {path} is missing or empty, but this home has had one"
     with suppress(StoreError):  # Claiming the store says what is wrong with it.
-        if _is_of_this_home(settings) and any(settings.store.within(JOBS).entries()):
+        if _has_homes_mark(settings) and any(settings.store.within(JOBS).entries()):
             raise StartupError(
                 f"{lost}, whose jobs are kept: put it or a backup back, or set BNODE_DATABASE_URL "
                 "as it was. If it is lost, `bnode recover` makes a new one from the jobs' files."
@@ -43,36 +43,41 @@ def notice_lost_database(settings: Settings) -> None:
 
 
 def claim_store(settings: Settings, database: Database, *, recovering: bool = False) -> None:
-    """Refuses a store that cannot be used, is another's, or lacks what the database lists.
+    """Marks the store as this database's, and records its URL.
 
-    `recovering` takes it over from the database that this home had before.
+    Raises a StartupError if the store cannot be used, belongs to another database, or lacks files
+    that the database lists. `recovering` takes it over from the database that this home had before.
     """
     try:
-        if recovering and _is_of_this_home(settings):
+        if recovering and _has_homes_mark(settings):
             _release_from_other_owner(settings, database)
         _claim(settings, database)
     except StoreError as error:
         setting = "BNODE_STORE_URL" if settings.store_url else "the home"
         raise StartupError(f"Cannot keep draws in {setting}. {error}") from None
-    # The home has the logs. One that is another database's is merely never swept.
+    # The home has the logs. If another database has marked it, they are just never swept.
     with suppress(StoreError), database.reading() as session:
         if not _mark_of(home := LocalStore(settings.home)):
             home.write(MARK_FILE, _mark(store_record(session)))
 
 
 def store_record(session: Session) -> StoreRecord:
+    """The database's one row about its store."""
     return session.scalars(select(StoreRecord)).one()
 
 
 def is_owned(store: Store, record: StoreRecord) -> bool:
+    """Whether the store is marked as belonging to the database that has this record."""
     return _mark_of(store) == _mark(record)
 
 
 def recorded_url(settings: Settings) -> str:
+    """The store's URL as the database records it. The home's is empty, so a home can be moved."""
     return "" if settings.store == LocalStore(settings.home) else settings.store.url
 
 
-def _is_of_this_home(settings: Settings) -> bool:
+def _has_homes_mark(settings: Settings) -> bool:
+    """Whether one database marked both the home and the store."""
     return bool(mark := _mark_of(LocalStore(settings.home))) and mark == _mark_of(settings.store)
 
 
@@ -129,7 +134,7 @@ def _check_nothing_is_lost(
 
 
 def _committed_files(session: Session) -> dict[tuple[str, int], str]:
-    """For each name and size, its job."""
+    """The job's id for each shard and checkpoint that the database lists, by name and size."""
     columns = (
         ShardRecord.job_id,
         ShardRecord.first_draw,

@@ -11,17 +11,17 @@ from bnode.tasks.registry import task_of
 
 
 class QuotaError(RuntimeError):
-    """The message names the cause and the mend."""
+    """Storing more would pass the quota. The message says how to make room."""
 
 
 def least_bytes(resolved: ResolvedJob[BaseSpec]) -> int:
-    """A job's draws, and the weights in its checkpoint."""
+    """The least that a finished job stores: its draws, and the positions in its checkpoint."""
     spec, draw_bytes = resolved.spec, task_of(resolved.spec).draw_bytes(resolved)
     return spec.sampler.chains * draw_bytes * (len(spec.kept_steps) + 1)
 
 
 def refuse_beyond(quota_bytes: int, resolved: ResolvedJob[BaseSpec]) -> None:
-    """Only a job that could never fit, as other jobs may be deleted before it runs."""
+    """Raises a SpecError for a job that would pass the quota even if all others were deleted."""
     if 0 < quota_bytes < (needed := least_bytes(resolved)):
         message = (
             f"The job would store at least {decimal(needed)}, and the quota for all jobs is "
@@ -36,7 +36,7 @@ def used_bytes(session: Session) -> int:
 
 
 def check_room(session: Session, quota_bytes: int, more_bytes: int) -> None:
-    """The session is the only writer, so jobs that commit together cannot pass the quota."""
+    """Raises a QuotaError. Pass a writing session, so that no other job can commit meanwhile."""
     if quota_bytes and more_bytes > 0 and (used := used_bytes(session)) + more_bytes > quota_bytes:
         raise QuotaError(
             f"The jobs hold {decimal(used)}, and another {decimal(more_bytes)} would pass their "

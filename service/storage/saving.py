@@ -7,7 +7,7 @@ from contextlib import suppress
 from bnode.posterior.stores import StoreError
 from bnode.service.database.tables import Job, State
 from bnode.service.settings import job_files
-from bnode.service.storage.catching_up import adopt, later_account
+from bnode.service.storage.catch_up import newer_snapshot, restore_progress
 from bnode.service.storage.job_file import JobFile
 from bnode.service.worker.recorder import Recorder
 from bnode.training.observer import Setup
@@ -16,19 +16,19 @@ logger = logging.getLogger(__name__)
 
 
 class SavingRecorder(Recorder):
-    """Takes over what a restored database lacks, and writes the job's `job.json`."""
+    """Adds to the job's row what a restored database lacks, and writes the job's `job.json`."""
 
     _has_started = False
 
     def catch_up(self) -> Job:
-        """The job, with any work that only its folder knew of. Call it before any other write."""
+        """Returns the job, after adding any work that only its folder has. Call it first."""
         with self.job() as (session, job):
             listed = JobFile.of(session, job)
         # A store that has failed fails every later request too, and the attempt explains that.
         with suppress(StoreError):
-            if account := later_account(self.store.within(job_files(job.id)), listed):
+            if snapshot := newer_snapshot(self.store.within(job_files(job.id)), listed):
                 with self.job() as (session, job):
-                    adopt(session, job, account)
+                    restore_progress(session, job, snapshot)
                 logger.info("The job was behind its files, and now has %d draws", job.draws)
         return job
 
@@ -40,8 +40,8 @@ class SavingRecorder(Recorder):
         self._has_started = True
 
     def save_ending(self, state: State, error: str | None = None) -> None:
-        """Waits for no store. If it fails, the last checkpoint tells how far the job had come."""
-        if not self._has_started or self.store.patience.failure:
+        """Records the ending in `job.json`, without retries: the checkpoint is enough to go on."""
+        if not self._has_started or self.store.policy.failure:
             return
         with self.job() as (session, job):
             saved = JobFile.of(session, job)

@@ -45,18 +45,18 @@ def run(job: Job, settings: Settings, recorder: Recorder) -> AnyEvaluation | Non
     """None if the job was stopped."""
     if recorder.should_stop():  # While torch was imported.
         return None
-    patience = recorder.store.patience
+    policy = recorder.store.policy
     try:
         _check_store(settings, recorder)
         _sweep(job, recorder, last_attempt=job.attempt - 1)
         evaluation = _sample_and_score(job, settings, recorder)
-        if patience.failure:  # A report passes over a check that it could not make.
-            raise patience.failure
+        if policy.failure:  # A report passes over a check that it could not make.
+            raise policy.failure
     except QuotaError:
         _sweep(job, recorder, last_attempt=job.attempt)
         raise
     except (JobError, StoreError):
-        if patience.failure and recorder.should_stop():
+        if policy.failure and recorder.should_stop():
             return None
         raise
     return evaluation

@@ -18,8 +18,8 @@ from bnode.service.database.connection import Database, now
 from bnode.service.database.progress import Progress
 from bnode.service.database.tables import Job
 from bnode.service.settings import Settings, job_files
-from bnode.service.storage.patience import PatientStore, RetryPolicy
 from bnode.service.storage.quota import check_room
+from bnode.service.storage.retry import RetryingStore, RetryPolicy
 from bnode.service.worker.checkpoint_files import delete_checkpoint, write_checkpoint
 from bnode.tasks.registry import task_of
 from bnode.training.observer import Columns, Divergence, Setup
@@ -41,8 +41,8 @@ class Recorder:
         self._job_id, self._attempt = job_id, attempt
         self._progress, self._stopping, self._asked_at = Progress(), False, time.monotonic()
         self._failure: DBAPIError | None = None
-        patience = RetryPolicy(settings.store_wait_seconds, self.should_stop, self.warn)
-        self.store = PatientStore(settings.store, patience)
+        policy = RetryPolicy(settings.store_wait_seconds, self.should_stop, self.warn)
+        self.store = RetryingStore(settings.store, policy)
 
     @contextmanager
     def job(self) -> Iterator[tuple[Session, Job]]:

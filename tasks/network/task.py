@@ -1,7 +1,7 @@
 """The `network` task: a neural network, fitted to labelled examples."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import NDArray
 
@@ -9,7 +9,7 @@ from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.splits import split_indices
 from bnode.posterior.storage.manifest import DrawLayout, Manifest
-from bnode.spec.document import Document
+from bnode.spec.document import Document, merge
 from bnode.spec.network.estimate import gpu_memory_bytes
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.resolve import Resolved, examine
@@ -26,6 +26,12 @@ class NetworkTask(Task[JobSpec, Resolved]):
 
     def resolve(self, document: object, catalog: Catalog) -> Resolved:
         return examine(document, catalog.describe)
+
+    def with_earlier_defaults(self, document: Document) -> Document:
+        """Those releases gave the prior no fan-in, and so a scale of 1. A preset sets its own."""
+        if "preset" in document:
+            return document
+        return cast(Document, merge({"prior": {"fan_in": False}}, document))
 
     def dataset_names(self, stored: Document) -> list[str]:
         data = stored["data"]

@@ -11,8 +11,8 @@ from safetensors.numpy import load
 from bnode.posterior.stores import StoreError, open_store
 from bnode.service.server import open_service
 from bnode.service.settings import job_files, shard_files
-from bnode.service.storage.patience import RetryPolicy
-from bnode.service.storage.reserve import Reserve
+from bnode.service.storage.housekeeping import DiskReserve
+from bnode.service.storage.retry import RetryPolicy
 from tests.buckets import KEY_ID, SECRET
 from tests.serving import SMALL_JOB, LiveServer, until
 from tests.written_job import WrittenJob
@@ -124,7 +124,7 @@ def test_the_reserve_is_given_up_on_a_full_disk_and_taken_again_when_there_is_ro
         return psutil.Process().num_fds() - before
 
     real, before = shutil.disk_usage(tmp_path), psutil.Process().num_fds()
-    with closing(Reserve(tmp_path)) as reserve:
+    with closing(DiskReserve(tmp_path)) as reserve:
         held = [descriptors_held_at(kib << 10) for kib in (5000, 600, 100, 600, 5000)]
         assert not list(tmp_path.iterdir())
     assert held == [1, 1, 0, 0, 1]
@@ -137,9 +137,9 @@ def test_a_wait_keeps_asking_whether_to_stop_and_none_follows_one_in_vain():
         tries.append(None)
         raise StoreError("It is full.")
 
-    patience = RetryPolicy(600, lambda: next(answers), warnings.append)
+    policy = RetryPolicy(600, lambda: next(answers), warnings.append)
     for _ in range(2):
         with pytest.raises(StoreError, match="It is full"):
-            patience.insist(request)
+            policy.call(request)
     assert warnings == ["It is full. The job waits up to 600 s for the store."]
     assert 1 < len(tries) < 7

@@ -4,7 +4,9 @@ import shutil
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from safetensors.numpy import load
 
 from bnode.client import ApiError
 from bnode.posterior.storage.shards import write_shard
@@ -18,7 +20,7 @@ from bnode.service.storage.ownership import MARK_FILE
 from bnode.service.storage.quota import QuotaError, used_bytes
 from bnode.service.worker.recorder import Recorder
 from tests.serving import SMALL_JOB, idle_server, until
-from tests.written_job import FLAT, MANIFEST, WrittenJob, written_job
+from tests.written_job import ARRAYS, FLAT, MANIFEST, WrittenJob, written_job
 
 
 def names(store):
@@ -60,9 +62,12 @@ def test_the_store_cannot_change_under_a_running_job(service, settings, enqueue)
 
 
 def test_a_home_may_be_moved(service, settings, tmp_path_factory):
-    WrittenJob(service).store(3)
+    (job := WrittenJob(service)).store(3)
     service.database.close()
-    start(settings, home=shutil.copytree(settings.home, tmp_path_factory.mktemp("moved") / "home"))
+    moved = shutil.move(settings.home, tmp_path_factory.mktemp("moved") / "home")
+    with idle_server(moved) as server:
+        draws = load(server.http.get(f"{job.path}/samples.safetensors").raise_for_status().content)
+    np.testing.assert_equal(draws, {name: array[:, :3] for name, array in ARRAYS.items()})
 
 
 def test_another_databases_store_is_refused(settings, store_url):

@@ -16,14 +16,18 @@ Result = TypeVar("Result")
 
 @dataclass
 class RetryPolicy:
+    """Repeats a failed request to a store, with pauses that double."""
+
     seconds: int
-    """For each outage."""
+    """How long to keep trying after a request first fails."""
     should_stop: Callable[[], bool]
+    """Ends a pause early. Calling it often is also how a worker shows that it has not hung."""
     warn: Callable[[str], None]
     failure: StoreError | None = None
-    """Once a wait has ended in vain, no other begins."""
+    """The error at which the policy gave up. Every later request fails with it at once."""
 
-    def insist(self, request: Callable[[], Result]) -> Result:
+    def call(self, request: Callable[[], Result]) -> Result:
+        """Returns the request's result, or raises a StoreError once time is up or the job stops."""
         deadline, pause = None, FIRST_PAUSE_SECONDS
         while self.failure is None:
             try:
@@ -34,13 +38,13 @@ class RetryPolicy:
                     self.warn(f"{error} The job waits up to {self.seconds} s for the store.")
                 if time.monotonic() >= deadline:
                     self.failure = StoreError(f"{error} The job waited {self.seconds} s for it.")
-                elif not self._rest(min(time.monotonic() + pause, deadline)):
+                elif not self._pause(min(time.monotonic() + pause, deadline)):
                     self.failure = error
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
         raise self.failure
 
-    def _rest(self, until: float) -> bool:
-        """False if the job is stopped. Asking so is also what shows that it has not hung."""
+    def _pause(self, until: float) -> bool:
+        """Sleeps until that monotonic time. Returns False if the job is stopped first."""
         while not self.should_stop():
             if time.monotonic() >= until:
                 return True
@@ -49,30 +53,30 @@ class RetryPolicy:
 
 
 @dataclass(frozen=True)
-class PatientStore:
-    """It does not wait to delete, as what is left over is swept."""
+class RetryingStore:
+    """A `Store` that retries reads and writes. A failed delete is left for the server's sweep."""
 
     store: Store
-    patience: RetryPolicy
+    policy: RetryPolicy
 
     @property
     def url(self) -> str:
         return self.store.url
 
-    def within(self, folder: str) -> "PatientStore":
+    def within(self, folder: str) -> "RetryingStore":
         return replace(self, store=self.store.within(folder))
 
     def write(self, name: str, content: bytes | memoryview) -> None:
-        self.patience.insist(partial(self.store.write, name, content))
+        self.policy.call(partial(self.store.write, name, content))
 
     def takes_at_once(self, size_bytes: int) -> bool:
         return self.store.takes_at_once(size_bytes)
 
     def read(self, name: str, start: int, stop: int) -> bytes:
-        return self.patience.insist(partial(self.store.read, name, start, stop))
+        return self.policy.call(partial(self.store.read, name, start, stop))
 
     def entries(self) -> Iterator[Entry]:
-        return iter(self.patience.insist(lambda: list(self.store.entries())))
+        return iter(self.policy.call(lambda: list(self.store.entries())))
 
     def delete(self, names: Sequence[str]) -> None:
         self.store.delete(names)
