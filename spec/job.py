@@ -26,7 +26,7 @@ class _Run(Section):
     evaluate_every: Count | None = None
     """Steps between scores of the present weights on the validation split."""
     priority: Priority = 0
-    """A higher one starts sooner."""
+    """A job with a higher priority starts sooner."""
     memory_limit_bytes: MemoryLimit | None = None
     """The most that the job may allocate on its device."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 10.0
@@ -61,6 +61,8 @@ class Run(_Run):
 
 
 class Named(Section):
+    """The part of a spec that names the job."""
+
     name: Annotated[str, Field(min_length=1, max_length=200)] = "unnamed"
 
     @field_validator("name")

@@ -94,7 +94,7 @@ def _check_room(timeline: Timeline) -> None:
 
 
 def _burn_in(request: RunRequest, timeline: Timeline, written: Container[str]) -> int:
-    """A preset's burn_in and thin give way in a run too short for them. `written` ones do not."""
+    """A preset's burn-in gives way in a run too short for it. The user's own does not."""
     burn_in, steps, warm_steps = request.burn_in, timeline.steps, timeline.warm_steps
     needed = request.thin if request.thin and "thin" in written else 1
     if burn_in is None or (

@@ -15,7 +15,7 @@ Rate = Annotated[float, Field(gt=0, le=1)]
 
 
 class WarmStart(Section):
-    """The run's first steps are Adam's."""
+    """Makes the run's first steps those of the Adam optimiser."""
 
     epochs: Count | None = None
     """Ignored if `steps` is given."""
@@ -26,13 +26,14 @@ class WarmStart(Section):
 class _Sampler(Section):
     chains: Annotated[int, Field(ge=1, le=MAX_CHAINS)] = 1
     step_size: StepSize | None = None
-    """Reads like an SGD learning rate on the mean loss. By default it is tuned during burn-in."""
+    """A number or a schedule, like SGD's rate on the mean loss. By default tuned in burn-in."""
     warm_start: WarmStart | None = None
     usual_step_size: ClassVar[float] = 0.1
-    """Where the search starts, for a job that adds no noise and so has none to tune against."""
+    """Where the search for a step size starts, in a job that adds no noise to tune against."""
 
     @property
     def lacks_step_size(self) -> bool:
+        """Whether the spec leaves the step size, or the start of its schedule, to be found."""
         size = self.step_size
         return (size.initial if isinstance(size, Cosine | Cyclical) else size) is None
 
@@ -43,6 +44,7 @@ class _Sampler(Section):
 
     @property
     def is_tuned(self) -> bool:
+        """Whether the step size is tuned during burn-in."""
         return self.samples_posterior and self.lacks_step_size
 
     @property
@@ -53,6 +55,7 @@ class _Sampler(Section):
         return "Lower sampler.step_size"
 
     def with_step_size(self, size: float) -> Self:
+        """The same sampler with that step size, or with its schedule starting there."""
         if isinstance(schedule := self.step_size, Cosine | Cyclical):
             return self.model_copy(
                 update={"step_size": schedule.model_copy(update={"initial": size})}
@@ -61,6 +64,7 @@ class _Sampler(Section):
 
     @property
     def explores_quietly(self) -> bool:
+        """Whether it adds no noise during the first part of each cycle."""
         return isinstance(self.step_size, Cyclical) and self.step_size.quiet
 
 
@@ -83,6 +87,7 @@ class _Langevin(_Sampler):
         return self.temperature > 0
 
     def caveats(self) -> list[str]:
+        """Warnings about how far the draws are from the posterior."""
         caveats = []
         if self.temperature != 1:
             caveats.append(
@@ -165,7 +170,7 @@ class SgldLegacy(_Sampler):
 
 
 class Optimiser(_Sampler):
-    """Minimises the loss, as a baseline."""
+    """An optimiser that minimises the loss, as a baseline for the samplers."""
 
     with_prior: bool = False
     """Follow the prior too, as a weight decay, and so find a mode of the posterior."""

@@ -1,4 +1,4 @@
-"""Step sizes. One that is left out is tuned during burn-in."""
+"""Schedules of the step size. A schedule with no `initial` step size is tuned during burn-in."""
 
 from typing import Annotated, Literal
 

@@ -29,10 +29,13 @@ class FieldError(ValueError):
         self.key = key
 
     def under(self, parent: str) -> "FieldError":
+        """The same error, with its key taken relative to the section that holds `parent`."""
         return FieldError(f"{parent}.{self.key}".rstrip("."), str(self))
 
 
 class Section(BaseModel):
+    """A part of a spec: immutable, strict about types, and refusing unknown keys."""
+
     model_config = ConfigDict(
         strict=True, frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
@@ -62,12 +65,14 @@ class Section(BaseModel):
 
 @dataclass(frozen=True)
 class Mistake:
+    """What is wrong with one field, which is named by its path."""
+
     field: str
     message: str
 
 
 class SpecError(ValueError):
-    """A spec that cannot run."""
+    """A spec that cannot run, with each of its mistakes."""
 
     def __init__(self, *mistakes: Mistake) -> None:
         super().__init__("\n".join(f"{m.field or 'spec'}: {m.message}" for m in mistakes))
@@ -75,6 +80,7 @@ class SpecError(ValueError):
 
     @classmethod
     def from_validation(cls, error: ValidationError, document: object) -> "SpecError":
+        """Rewords pydantic's errors, and names each by its path in `document`."""
         found = error.errors(include_url=False)[:MOST_MISTAKES_NAMED]
         return cls(*(_mistake(details, document) for details in found))
 
@@ -110,17 +116,18 @@ def parse_as(model: type[Model], document: object) -> Model:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence with a space before it, or nothing if no known name is close."""
+    """A suggestion to append to a message, or nothing if no known name is close."""
     close = get_close_matches(name, known, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def not_a_mapping(value: object, example: str) -> FieldError:
+    """The error for a `value` that should have been a mapping like `example`."""
     return FieldError("", f"{_MAPPING}, as in {example}; it is {value!r:.60}.")
 
 
 def _is_cut_short(value: object) -> bool:
-    """As YAML leaves an expression that it has split at a comma."""
+    """Whether it looks like an expression that YAML has split at a comma."""
     return isinstance(value, str) and value.count("(") > value.count(")")
 
 

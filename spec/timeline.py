@@ -15,9 +15,9 @@ DESCENT_SHARE = 0.75
 
 class Phase(Enum):
     WARM = auto()
-    """Adam's steps."""
+    """Steps of the Adam optimiser."""
     QUIET = auto()
-    """The sampler's, without noise."""
+    """Steps of the sampler with no noise added."""
     NOISY = auto()
 
 
@@ -35,13 +35,13 @@ class Timeline:
 
     @property
     def warm_steps(self) -> int:
-        """Those of the sampler's warm start. Without one, tuning begins with a descent."""
+        """The number of Adam's steps. With no warm start, tuning begins with such a descent."""
         warm = self.sampler.warm_start
         return (warm.steps or 0) if warm else int(DESCENT_SHARE * self.tuning_steps)
 
     @property
     def lead_steps(self) -> int:
-        """How many steps come before the schedule's."""
+        """The number of steps before the schedule of step sizes begins."""
         return max(self.warm_steps, self.tuning_steps)
 
     @property
@@ -62,10 +62,11 @@ class Timeline:
 
     @property
     def cycle_ends(self) -> range:
+        """The last step of each cycle."""
         return range(self.steps, self.lead_steps, -self.cycle_steps)[: self.cycles][::-1]
 
     def schedule_step(self, step: int) -> int:
-        """The step as the schedule counts it."""
+        """The step's number within the schedule, which begins after the lead steps."""
         return max(1, step - (self.steps - self.cycles * self.cycle_steps))
 
     def phase(self, step: int) -> tuple[Phase, int]:
@@ -81,6 +82,7 @@ class Timeline:
         return (Phase.QUIET, last_quiet) if step <= last_quiet else (Phase.NOISY, end)
 
     def kept_steps(self, burn_in: int, thin: int) -> Sequence[int]:
+        """The steps after which a draw is stored. With cycles, only those near a cycle's end."""
         if not isinstance(self.sampler.step_size, Cyclical):
             return range(burn_in + thin, self.steps + 1, thin)
         return _CycleDraws(self.cycle_ends, range(0, self.sampling_steps, thin)[::-1], burn_in)

@@ -9,8 +9,7 @@ import numpy as np
 from bnode.data.dynamics.dosing import DosingRecord
 from bnode.data.dynamics.roles import assign_roles
 from bnode.data.dynamics.table import Floats, Integers, Mask, SeriesTable, as_label, no_such
-from bnode.spec.dynamics.clock import SECONDS, Clock
-from bnode.spec.dynamics.dataset import HeldOut, Knots, SeriesData, SeriesInfo
+from bnode.spec.dynamics.dataset import SECONDS, Clock, HeldOut, Knots, SeriesData, SeriesInfo
 from bnode.spec.section import FieldError
 
 MAX_SERIES, MAX_INPUT_VALUES = 2000, 200_000

@@ -8,9 +8,8 @@ import numpy as np
 from bnode.data.catalog import Catalog
 from bnode.data.dynamics.observations import Measurements, Observations, read_series
 from bnode.data.dynamics.table import Floats, open_table
-from bnode.spec.dynamics.arithmetic import TIME
-from bnode.spec.dynamics.clock import Clock
-from bnode.spec.dynamics.dataset import Extremes, Magnitudes, SeriesData, SeriesSummary
+from bnode.spec.dynamics.dataset import Clock, Extremes, Magnitudes, SeriesData, SeriesSummary
+from bnode.spec.dynamics.expression import TIME
 from bnode.spec.section import FieldError
 
 SAMPLE_POINTS = 128
@@ -31,7 +30,7 @@ def summarise(measurements: Measurements) -> SeriesSummary:
     by_state = {name: fitted.take(fitted.states == place) for name, place in places.items()}
     return SeriesSummary(
         data=measurements.data,
-        courses=measurements.courses,
+        series=measurements.courses,
         magnitudes={name: _magnitudes(seen, fitted.times.max()) for name, seen in by_state.items()},
         extremes={
             name: _extremes(everything.take(everything.states == place), measurements)

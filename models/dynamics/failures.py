@@ -10,10 +10,8 @@ from bnode.models.dynamics.problem import Problem
 from bnode.solvers.dynamics.program import Floats, Op
 from bnode.solvers.dynamics.system import STAGES
 from bnode.solvers.errors import Status
-from bnode.spec.dynamics.clock import Clock
-from bnode.spec.dynamics.dataset import SeriesInfo
-from bnode.spec.dynamics.expression import Call, Number
-from bnode.spec.dynamics.notation import write
+from bnode.spec.dynamics.dataset import Clock, SeriesInfo
+from bnode.spec.dynamics.expression import Call, Number, write
 
 CAUSES = {
     Status.STEP_LIMIT: "it used all of model.solver.max_steps, as a stiff or very fast system does",

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from bnode.models.dynamics.layout import Layout
 from bnode.solvers.dynamics.program import Assembler, Op, Program
-from bnode.spec.dynamics.arithmetic import CONSTANTS, TIME
-from bnode.spec.dynamics.expression import Call, Name, Node, Number
+from bnode.spec.dynamics.expression import CONSTANTS, TIME, Call, Name, Node, Number
 from bnode.spec.dynamics.model import SeriesModel
 
 OPERATORS = {"+": Op.ADD, "-": Op.SUBTRACT, "*": Op.MULTIPLY, "/": Op.DIVIDE, "^": Op.POWER}

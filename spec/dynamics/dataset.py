@@ -1,7 +1,10 @@
-"""The roles that a job gives to a table's columns, and what its spec needs to know of the cells."""
+"""The `data` section of a dynamics job, and what its spec needs to know of the table's cells."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,8 +18,7 @@ from pydantic import (
 )
 
 from bnode.spec.dataset import Share
-from bnode.spec.dynamics.arithmetic import RESERVED
-from bnode.spec.dynamics.expression import NAME
+from bnode.spec.dynamics.expression import NAME, RESERVED
 from bnode.spec.dynamics.priors import MAPPING, NUMBER, TEXT, number_or_mapping
 from bnode.spec.section import Count, FieldError, Section
 
@@ -26,19 +28,25 @@ NumberOrText = Annotated[
     Discriminator(lambda value: TEXT if isinstance(value, str) else NUMBER),
 ]
 """A time is a number or an ISO 8601 date. A series goes by its cell in `data.series`."""
+SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Input(Section):
+    """A measured forcing, or a constant of each series."""
+
     column: str
     interpolation: Literal["linear", "previous"] = "linear"
     """`previous` keeps each value until the next, as for a switch or a rate of dosing."""
 
 
 class HeldOut(Section):
+    """Which observations are left out of the fit, to be scored."""
+
     after: NumberOrText | None = None
     """The last time that is fitted."""
     series: list[NumberOrText] = Field(default=[])
-    """Of these, only the observations at their first time are fitted."""
+    """Whole series to hold out. Only the observations at their first time are fitted."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -48,6 +56,8 @@ class HeldOut(Section):
 
 
 class SeriesData(Section):
+    """The roles of a table's columns."""
+
     dataset: str
     time: str | None = None
     """The column of times. By default the one of dates, or the one with a usual name."""
@@ -91,12 +101,13 @@ class SeriesData(Section):
 
 
 def name_for(column: str) -> str:
-    """As near to a column's name as an expression can spell."""
+    """The name nearest to a column's that an expression can spell."""
     name = re.sub(r"\W+", "_", column).strip("_")[:50]
     return name if NAME.fullmatch(name) and name not in RESERVED else f"_{name}"
 
 
 def named_after(columns: list[str]) -> dict[str, str]:
+    """Maps a name for each column to that column. Raises a FieldError if two would clash."""
     names = list(map(name_for, columns))
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         message = f"Two columns would be called {twice[0]!r}: name each, as in {{x: COLUMN}}."
@@ -127,14 +138,14 @@ class SeriesInfo(_Record):
 
 
 class Magnitudes(_Record):
-    """Of one state's fitted observations."""
+    """The usual sizes of one state's fitted observations."""
 
     deviation: float
     slope: float
-    """How fast they usually change."""
+    """How fast the observations usually change."""
     first_mean: float
     first_deviation: float
-    """These two are over the series' first observations."""
+    """With `first_mean`, the spread of the series' first observations."""
 
 
 class Extremes(_Record):
@@ -143,17 +154,19 @@ class Extremes(_Record):
     least: float
     least_place: str
     fraction: str | None
-    """One that is not a whole number."""
+    """An observation that is not a whole number, in words, if there is one."""
 
 
 class SeriesSummary(_Record):
+    """All that resolving a dynamics job needs to know of its table."""
+
     data: SeriesData
-    """With every role settled."""
-    courses: list[SeriesInfo]
+    """The job's `data` section, with every column's role filled in."""
+    series: list[SeriesInfo]
     magnitudes: dict[str, Magnitudes]
     extremes: dict[str, Extremes]
     at_start: dict[str, dict[int, float]]
-    """By state, and by the place of each series that has one: its greatest observation at t = 0."""
+    """The greatest observation at t = 0, by state and then by the index of the series."""
     most_times: int
     """The number of different times in the series that has the most."""
     sample: list[dict[str, float]]
@@ -162,3 +175,47 @@ class SeriesSummary(_Record):
     """The observations in `train`, and in `validation` if some are held out."""
     sha256: str | None
     notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Converts between times as users write them, which may be dates, and numbers."""
+
+    unit: TimeUnit | None
+    """The unit in which dates are counted from 1970, in UTC. None if the times are numbers."""
+
+    def read(self, time: float | str, key: str) -> float:
+        """A time as a number. Raises a FieldError at `key` if it is of the wrong kind."""
+        if self.unit is None:
+            if isinstance(time, str):
+                raise FieldError(key, f"The table's times are numbers, unlike {time!r:.60}.")
+            return float(time)
+        try:
+            moment = datetime.fromisoformat(time if isinstance(time, str) else "")
+        except ValueError:
+            message = f"The table's times are dates: write {time!r:.60} like '2024-03-31T12:00'."
+            raise FieldError(key, message) from None
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS[self.unit]
+
+    def write(self, time: float) -> float | str:
+        """A time as JSON holds it: a number, or an ISO 8601 date."""
+        if self.unit is None:
+            return float(time)
+        moment = EPOCH + timedelta(milliseconds=round(1000 * time * SECONDS[self.unit]))
+        return moment.isoformat().removesuffix("+00:00").removesuffix("T00:00:00")
+
+    def show(self, time: float) -> str:
+        """A time as a message shows it."""
+        return written if isinstance(written := self.write(time), str) else f"{written:.10g}"
+
+
+def describe_start(data: SeriesData, series: Sequence[SeriesInfo]) -> str:
+    """The time of the initial state, and why, in words that follow "at" in a sentence."""
+    starts, clock = sorted({each.start for each in series}), Clock(data.time_unit)
+    when = f"{data.time} = {clock.show(starts[0])}"
+    if data.start is not None:
+        return f"{when}, as data.start says"
+    if len(starts) > 1:
+        when += f" to {clock.show(starts[-1])}"
+    whose = "each series' first time" if len(series) > 1 else "the table's first time"
+    return f"{when}, {whose} (data.start sets another)"

@@ -33,7 +33,7 @@ TAPE_BYTES, TAPE_BYTES_A_VALUE = 256 << 20, 7 * 8
 
 
 def neural_ode(model: SeriesModel, data: SeriesData) -> SeriesModel:
-    """One network gives every rate, from all states and inputs."""
+    """The default model: one network gives every rate, from all states and inputs."""
     if len(data.observe) > MAX_STATES:
         raise FieldError("data.observe", f"A model may have {MAX_STATES} states: choose fewer.")
     name = FIELD
@@ -46,6 +46,7 @@ def neural_ode(model: SeriesModel, data: SeriesData) -> SeriesModel:
 
 
 def settle_states(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
+    """Fills in each state's noise, initial value and scale. Raises a FieldError."""
     states = {}
     for name, state in model.states.items():
         try:
@@ -59,7 +60,7 @@ def settle_states(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
 
 
 def step_budget(model: SeriesModel, times: int) -> int:
-    """The default `max_steps` for a series of that many times, once the networks are scaled."""
+    """The default `max_steps` for a series with `times` times. Scale the networks first."""
     sparse = min(times, SPARSE_TIMES)
     wanted = STEPS_A_SPARSE_TIME * sparse + STEPS_A_DENSE_TIME * (times - sparse)
     terms = {node for state in model.states.values() for node in walk(parse(state.rate))}
@@ -130,7 +131,7 @@ def _check_explains(noise: Noise, extremes: Extremes) -> None:
 
 
 def round_off(value: float, spread: float = math.inf) -> float:
-    """Six digits, for people to read, or as many more as it takes to be right within `spread`."""
+    """Rounds to six digits for people to read, or to more if `spread` needs them."""
     for digits in range(6, 17):
         if abs((rounded := float(f"{value:.{digits}g}")) - value) <= ROUNDING * spread:
             return rounded

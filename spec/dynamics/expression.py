@@ -7,8 +7,9 @@ atom    = number | name | name "(" sum ("," sum)* ")" ("[" digits "]")? | "(" su
 """
 
 import math
+import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -22,6 +23,32 @@ SPELLINGS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*"}
 # These keep every walk of a tree far from Python's limit on recursion.
 MAX_TOKENS, MAX_NESTING = 300, 30
 SHOWN_CHARACTERS = 30
+TIME = "t"
+CONSTANTS = {"pi": math.pi}
+OPERATORS: dict[str, Callable[..., float]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "^": math.pow,
+}
+FUNCTIONS: dict[str, Callable[..., float]] = {
+    "abs": abs,
+    "sqrt": math.sqrt,
+    "exp": math.exp,
+    "log": math.log,
+    "sin": math.sin,
+    "cos": math.cos,
+    "tanh": math.tanh,
+    "sigmoid": lambda x: (1 + math.tanh(x / 2)) / 2,
+    "softplus": lambda x: max(x, 0) + math.log1p(math.exp(-abs(x))),
+    "min": min,
+    "max": max,
+}
+RESERVED = (TIME, *CONSTANTS, *FUNCTIONS)
+# How tightly each kind of node binds.
+SUM, PRODUCT, SIGNED, POWER, ATOM = range(5)
+BINDING = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "^": POWER}
 
 
 @dataclass(frozen=True)
@@ -37,12 +64,12 @@ class Name:
 
 @dataclass(frozen=True)
 class Call:
-    """Of a function or a network. An operator is a call too."""
+    """A call of a function, a network or an operator. `at` and `end` are offsets in the text."""
 
     name: str
     arguments: tuple["Node", ...]
     output: int | None = None
-    """The number in square brackets after it."""
+    """The index in square brackets after a network's call."""
     at: int = field(default=0, compare=False)
     end: int = field(default=0, compare=False)
 
@@ -52,17 +79,19 @@ Node = Number | Name | Call
 
 @lru_cache(maxsize=1024)
 def parse(text: str) -> Node:
-    """Raises a FieldError that shows the mistake's place."""
+    """Parses an expression. Raises a FieldError that shows where a mistake is."""
     return _Parser(text).whole()
 
 
 def walk(node: Node) -> Iterator[Node]:
+    """Yields the node and every node below it."""
     yield node
     for argument in node.arguments if isinstance(node, Call) else ():
         yield from walk(argument)
 
 
 def mistake(text: str, at: int, problem: str) -> FieldError:
+    """An error that quotes `text` with a mark at the offset `at`."""
     before = text[max(0, at - SHOWN_CHARACTERS) : at]
     shown = f"{before}▶{text[at : at + SHOWN_CHARACTERS]}"
     return FieldError("", f"At character {at + 1}, {shown!r}: {problem}")
@@ -90,8 +119,8 @@ class _Parser:
 
     def _chain(self, operators: tuple[str, ...], operand: Callable[[], Node]) -> Node:
         node = operand()
-        while operator := self._take(*operators):
-            node = Call(operator, (node, operand()))
+        while symbol := self._take(*operators):
+            node = Call(symbol, (node, operand()))
         return node
 
     def _signed(self) -> Node:
@@ -134,7 +163,7 @@ class _Parser:
         return Call(name, tuple(arguments), output, at, self._tokens[self._next - 1][1] + 1)
 
     def _take(self, *wanted: str) -> str:
-        """The next token if it is one of those, or else nothing."""
+        """Consumes and returns the next token if it is one of `wanted`, and else nothing."""
         if (token := self._tokens[self._next][0]) not in wanted:
             return ""
         self._next += 1
@@ -152,3 +181,44 @@ class _Parser:
 
     def _mistake(self, problem: str) -> FieldError:
         return mistake(self._text, self._tokens[self._next][1], problem)
+
+
+def arity(function: str) -> int:
+    """The number of arguments that a built-in function takes."""
+    return 2 if function in ("min", "max") else 1
+
+
+def evaluate(node: Node, names: Mapping[str, float], network: Callable[[Call], float]) -> float:
+    """The expression's value, or NaN where undefined. `network` gives a network call's value."""
+    match node:
+        case Number(value):
+            return value
+        case Name(name):
+            return CONSTANTS[name] if name in CONSTANTS else names[name]
+    if (function := OPERATORS.get(node.name) or FUNCTIONS.get(node.name)) is None:
+        return network(node)
+    arguments = [evaluate(argument, names, network) for argument in node.arguments]
+    try:
+        return function(*arguments)
+    except (ArithmeticError, ValueError):
+        return math.nan
+
+
+def write(node: Node, at_least: int = SUM) -> str:
+    """Text that parses to `node`, in brackets if it binds less tightly than `at_least`."""
+    match node:
+        case Number(value):
+            text, binding = repr(value).removesuffix(".0"), ATOM
+        case Name(name):
+            text, binding = name, ATOM
+        case Call("*", (Number(-1.0), operand)):
+            text, binding = f"-{write(operand, SIGNED)}", SIGNED
+        case Call("^", (base, exponent)):
+            text, binding = f"{write(base, ATOM)}^{write(exponent, SIGNED)}", POWER
+        case Call(symbol, (left, right)) if symbol in BINDING:
+            binding = BINDING[symbol]
+            text = f"{write(left, binding)} {symbol} {write(right, binding + 1)}"
+        case Call(name, arguments, output):
+            chosen = "" if output is None else f"[{output}]"
+            text, binding = f"{name}({', '.join(map(write, arguments))}){chosen}", ATOM
+    return text if binding >= at_least else f"({text})"

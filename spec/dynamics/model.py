@@ -69,18 +69,21 @@ class Noise(Section):
 
     @property
     def counts(self) -> bool:
+        """Whether the observations are counts."""
         return self.type in ("poisson", "negative_binomial")
 
 
 class State(Section):
+    """One state variable of the system."""
+
     rate: Expression
-    """Its derivative, from the states, parameters, inputs, networks and `t`."""
+    """The state's derivative, from the states, parameters, inputs, networks and `t`."""
     initial: Initial | None = None
     """A number, an expression, or a prior. By default a prior about the first observations."""
     noise: Noise | None = None
     """For an observed state. By default normal, with an inferred scale."""
     scale: Positive | None = None
-    """Its usual size, of which `solver.atol` is a share. By default from the data."""
+    """The state's usual size, of which `solver.atol` is a share. By default from the data."""
 
     @model_validator(mode="before")
     @classmethod
@@ -101,17 +104,19 @@ class Network(Section):
     input_mean: list[float] = Field(default=[])
     input_scale: list[Positive] = Field(default=[])
     output_scale: list[Positive] = Field(default=[])
-    """Its outputs are multiplied by this. All three come from the data by default."""
+    """The factor on each output. By default it comes from the data, as the two before do."""
 
     def layers(self) -> list[tuple[int, int]]:
-        """Each one's inputs and units, once the scales are settled."""
+        """The number of inputs and of units in each layer, once the scales are filled in."""
         return list(pairwise([len(self.input_scale), *self.hidden, len(self.output_scale)]))
 
 
 class SeriesSolver(Section):
+    """The tolerances and the step limit of the ODE solver."""
+
     rtol: Annotated[float, Field(ge=0, le=0.1)] = 1e-6
     atol: Positive = 1e-8
-    """As a share of each state's `scale`."""
+    """The absolute tolerance, as a share of each state's `scale`."""
     max_steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] = USUAL_STEPS
     """The most steps that one series may try, beside those that its inputs force.
 
@@ -125,8 +130,10 @@ class SeriesSolver(Section):
 
 
 class SeriesModel(Section):
+    """The `model` section of a dynamics job."""
+
     states: Annotated[dict[str, State], Field(max_length=MAX_STATES)] = Field(default={})
-    """If there are none, a neural ODE over the observed columns."""
+    """The system's states. With none, the model is a neural ODE over the observed columns."""
     parameters: Annotated[dict[str, Quantity], Field(max_length=MAX_NAMED_PARAMETERS)] = Field(
         default={}
     )
@@ -135,7 +142,7 @@ class SeriesModel(Section):
 
     @property
     def noises(self) -> dict[str, Noise]:
-        """Of the observed states, once the defaults are filled in."""
+        """The noise of each observed state, once the defaults are filled in."""
         return {name: state.noise for name, state in self.states.items() if state.noise}
 
     def tolerance(self, state: str) -> float:
@@ -143,7 +150,7 @@ class SeriesModel(Section):
         return self.solver.atol * (self.states[state].scale or 1)
 
     def network_calls(self) -> Iterator[tuple[str, Call]]:
-        """Each with the state in whose rate it stands."""
+        """Yields each call of a network, after the name of the state whose rate holds it."""
         for name, state in self.states.items():
             for node in walk(parse(state.rate)):
                 if isinstance(node, Call) and node.name in self.networks:
@@ -162,6 +169,7 @@ class SeriesModel(Section):
         return found
 
     def parameter_count(self, series: int) -> int:
+        """The number of inferred values, weights included, for data with that many series."""
         layers = (layer for network in self.networks.values() for layer in network.layers())
         named = sum(series if shape else 1 for _, shape in self.unknowns(series).values())
         return named + sum((fan_in + 1) * units for fan_in, units in layers)

@@ -13,7 +13,7 @@ class _Bounded(Section):
     upper: float | None = None
 
     least: ClassVar[float] = -math.inf
-    """Where the distribution itself starts."""
+    """The lower end of the distribution's support, before any bound."""
 
     @model_validator(mode="after")
     def _check_bounds(self) -> Self:
@@ -24,12 +24,13 @@ class _Bounded(Section):
 
     @property
     def support(self) -> tuple[float, float]:
+        """The lower and the upper end of the truncated distribution."""
         low = self.least if self.lower is None else max(self.least, self.lower)
         return low, math.inf if self.upper is None else self.upper
 
     @property
     def bulk(self) -> tuple[float, float]:
-        """Its centre and its spread, were it not bounded."""
+        """The distribution's centre and spread, ignoring its bounds."""
         raise NotImplementedError
 
     @property
@@ -63,7 +64,7 @@ class StudentT(_Located):
 
 
 class LogNormal(_Bounded):
-    """Its logarithm is normal, with this `loc` and `scale`."""
+    """A distribution whose logarithm is normal, with this `loc` and `scale`."""
 
     type: Literal["lognormal"]
     loc: Annotated[float, Field(ge=-300, le=300)] = 0.0
@@ -106,12 +107,14 @@ TaggedPrior = Annotated[Annotated[Prior, Field(discriminator="type")], Tag(MAPPI
 
 
 def number_or_mapping(value: Any) -> str:
+    """The union tag of a value that may be a number or a mapping."""
     return MAPPING if isinstance(value, dict | Section) else NUMBER
 
 
 Quantity = Annotated[Annotated[float, Tag(NUMBER)] | TaggedPrior, Discriminator(number_or_mapping)]
-"""A number is known. With a prior, it is inferred."""
+"""A known number, or the prior of an inferred one."""
 
 
 def typical(quantity: float | Prior) -> float:
+    """A known number itself, or a plausible value under a prior."""
     return quantity.typical if isinstance(quantity, Prior) else quantity

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import TypeVar, cast
 
 from bnode.spec.document import Document, merge
+from bnode.spec.dynamics.checks import check_names, check_start
 from bnode.spec.dynamics.dataset import SeriesData, SeriesSummary
 from bnode.spec.dynamics.defaults import neural_ode, relative_tolerance, settle_states, step_budget
 from bnode.spec.dynamics.job import SeriesRequest, SeriesSampler, SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
-from bnode.spec.dynamics.names import check_names
 from bnode.spec.dynamics.scaling import scale_networks
-from bnode.spec.dynamics.start import check_start
 from bnode.spec.job import ResolvedJob, Run, RunRequest
 from bnode.spec.presets import apply_preset
 from bnode.spec.run_length import settle_run
@@ -21,7 +20,7 @@ from bnode.spec.section import FieldError, Section, blaming_field, naming_mistak
 from bnode.spec.timeline import Timeline
 
 Describe = Callable[[SeriesData, Sequence[str]], SeriesSummary]
-"""From the roles that were given, and the model's states. Raises a ValueError for a misfit."""
+"""Summarises a table, given its roles and the states' names. Raises a ValueError on a misfit."""
 AnySection = TypeVar("AnySection", bound=Section)
 
 MAX_PARAMETERS = 2_000_000
@@ -55,7 +54,7 @@ def examine_series(document: object, describe: Describe) -> ResolvedSeries:
         with blaming_field("data.dataset"):
             info = describe(request.data, list(request.model.states))
         model = _settle_model(request.model, info)
-        parameters = model.parameter_count(len(info.courses))
+        parameters = model.parameter_count(len(info.series))
         if request.sampler is None:
             usual = _usual_sampler(request, parameters, untyped or {})
             request = parse_as(SeriesRequest, merge(merged, {"sampler": usual}))
@@ -89,7 +88,7 @@ def _settle_model(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
     model = model if model.states else neural_ode(model, info.data)
     check_names(model, info.data)
     model = scale_networks(settle_states(model, info), info)
-    if not (count := model.parameter_count(len(info.courses))):
+    if not (count := model.parameter_count(len(info.series))):
         raise FieldError("model", "Nothing is left to infer: give a parameter a prior.")
     if count > MAX_PARAMETERS:
         message = f"There are {count:,} parameters, and may be {MAX_PARAMETERS:,}: narrow these."
@@ -101,12 +100,13 @@ def _settle_model(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
 
 
 def _by_default(section: AnySection, **defaults: object) -> AnySection:
+    """The section with these values for the keys that its document left out."""
     unset = defaults.keys() - section.model_fields_set
     return section.model_copy(update={key: defaults[key] for key in unset})
 
 
 def _untyped_sampler(document: object) -> Document | None:
-    """Its keys can be checked only once the model's size has settled the type."""
+    """The `sampler` section, if it has no `type`. The model's size then chooses the type."""
     sampler = document.get("sampler") if isinstance(document, dict) else None
     return sampler if isinstance(sampler, dict) and "type" not in sampler else None
 
@@ -123,11 +123,11 @@ def _usual_sampler(request: SeriesRequest, parameters: int, written: Document) -
 def _settle_sampler(
     request: SeriesRequest, model: SeriesModel, info: SeriesSummary
 ) -> SeriesSampler:
-    parameters = model.parameter_count(len(info.courses))
+    parameters = model.parameter_count(len(info.series))
     sampler, batch_size = request.sampler, request.data.batch_size
     assert sampler is not None
-    if batch_size and batch_size > len(info.courses):
-        message = f"A batch is of whole series, and there are {len(info.courses)}: lower this."
+    if batch_size and batch_size > len(info.series):
+        message = f"A batch is of whole series, and there are {len(info.series)}: lower this."
         raise FieldError("data.batch_size", message)
     if not isinstance(sampler, Nuts):
         if sampler.warm_start:

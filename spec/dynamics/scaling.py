@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from bnode.spec.dynamics.arithmetic import TIME, evaluate
 from bnode.spec.dynamics.dataset import SeriesSummary
 from bnode.spec.dynamics.defaults import round_off
-from bnode.spec.dynamics.expression import Call, Node, parse
+from bnode.spec.dynamics.expression import TIME, Call, Node, evaluate, parse
 from bnode.spec.dynamics.model import Network, SeriesModel
 from bnode.spec.dynamics.priors import typical
 from bnode.spec.section import FieldError
@@ -22,6 +21,7 @@ Point = Mapping[str, float]
 
 
 def scale_networks(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
+    """Fills in each network's `input_mean`, `input_scale` and `output_scale`."""
     calls = list(model.network_calls())
     evaluations = sum(2 + len(call.arguments) for _, call in calls) * len(info.sample)
     stride = min(1 + evaluations // MAX_EVALUATIONS, max(1, len(info.sample) // MIN_POINTS))
@@ -36,7 +36,7 @@ def scale_networks(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
 
 
 def _points(model: SeriesModel, sample: Sequence[Point]) -> list[Point]:
-    """What was not measured is taken to stay at its typical value."""
+    """Completes the sample of measurements with a typical value for every other name."""
     guesses = {name: typical(quantity) for name, quantity in model.parameters.items()}
     for name, state in model.states.items():
         guesses[name] = state.scale or 1.0
@@ -80,7 +80,7 @@ def _standardisation(nodes: Sequence[Node], points: Sequence[Point]) -> tuple[fl
 def _output_size(
     state: str, call: Call, model: SeriesModel, info: SeriesSummary, points: Sequence[Point]
 ) -> float:
-    """That at which it could supply the state's rate, or cancel the rest of it. 0 if unknown."""
+    """The output that could supply the state's rate, or cancel the rest of it. 0 if unknown."""
     rate = parse(model.states[state].rate)
     without = [evaluate(rate, point, lambda _: 0.0) for point in points]
     with_one = [evaluate(rate, point, lambda other: float(other == call)) for point in points]
@@ -94,7 +94,7 @@ def _output_size(
 
 
 def _finite(values: Iterable[float]) -> list[float]:
-    """With room to add them up."""
+    """The values that are small enough to be added up without overflow."""
     return [value for value in values if abs(value) < 1e300]
 
 

@@ -18,7 +18,7 @@ DEFAULT_PRIOR = {"scale": 2.0, "fan_in": True}
 
 
 class Prior(Section):
-    """Independent, and centred on zero, for every parameter."""
+    """The prior of every parameter: independent, and centred on zero."""
 
     type: Literal["normal", "laplace", "student_t"] = "normal"
     scale: Scale = 1.0
@@ -43,6 +43,8 @@ class Prior(Section):
 
 
 class Likelihood(Section):
+    """How the labels are distributed about the network's output."""
+
     type: Literal["categorical", "bernoulli", "gaussian"] = "categorical"
     noise: Scale | None = None
     """For `gaussian`: the noise's deviation, in the target's units. By default it is inferred."""
@@ -55,16 +57,21 @@ class Likelihood(Section):
 
     @property
     def target_kind(self) -> TargetKind:
+        """Whether the labels are read as classes or as values."""
         return "values" if self.type == "gaussian" else "classes"
 
     def parameter_count(self, dataset: DatasetInfo) -> int:
+        """The number of inferred noise deviations: one for each target, or none."""
         return dataset.target_size if self.type == "gaussian" and self.noise is None else 0
 
 
 class Architecture(Section):
+    """The `model` section of a network job."""
+
     layers: Layers
 
     def trace(self, input_shape: Shape) -> list[Placed]:
+        """Every layer in order with its shapes, each block before the layers within it."""
         return list(trace(self.layers, input_shape, "model.layers"))
 
     def without_folded_activation(self, likelihood: Likelihood) -> list[Layer]:
@@ -78,6 +85,7 @@ class Architecture(Section):
 
 
 def activation_of(layer: Layer) -> str:
+    """The name of the activation that a layer ends with, or `none`."""
     if isinstance(layer, Activation):
         return layer.type
     return layer.activation if isinstance(layer, Activated) else "none"

@@ -32,7 +32,7 @@ def _layer_count(node: object) -> int:
 
 
 def check_model(job: JobRequest, dataset: DatasetInfo) -> Likelihood:
-    """Returns the likelihood: the one asked for, or else the one that labels and head imply."""
+    """Checks the model against its data, and returns the likelihood, as asked or as implied."""
     layers = job.model.trace(dataset.input_shape)
     check_size(layers)
     outermost = [placed for placed in layers if not placed.inside]
@@ -70,7 +70,7 @@ def check_size(layers: Sequence[Placed]) -> None:
 
 
 def check_places(layers: list[Placed], head: Placed | None) -> None:
-    """`head` is the layer whose output goes to a likelihood."""
+    """Refuses a layer that cannot stand where it does. `head` is the one before a likelihood."""
     for placed in layers:
         place, layer = placed.place, placed.layer
         in_field = any(isinstance(block, Ode) for block in placed.inside)
@@ -94,17 +94,17 @@ def _check_width(head: Placed, likelihood: Likelihood, dataset: DatasetInfo) -> 
             message = f"bernoulli is for two classes, and there are {classes}: use categorical."
             raise FieldError("likelihood.type", message)
     if head.output_shape != (width,):
-        mend = f"end the model with {{type: dense, units: {width}}}"
+        advice = f"end the model with {{type: dense, units: {width}}}"
         if head.output_shape == (1,) and classes > 2:
-            mend += ", or set likelihood.type to gaussian if the labels are quantities"
+            advice += ", or set likelihood.type to gaussian if the labels are quantities"
         if dataset.target is not None:
-            mend += f". The labels are the column {dataset.target!r}: data.target names another"
-        message = f"The last layer returns {list(head.output_shape)}, but {need}: {mend}."
+            advice += f". The labels are the column {dataset.target!r}: data.target names another"
+        message = f"The last layer returns {list(head.output_shape)}, but {need}: {advice}."
         raise FieldError(head.place, message)
 
 
 def _check_activation(outermost: list[Placed], likelihood: Likelihood, scaled: bool) -> None:
-    """An activation after the last weights can train, badly, with no sign of why."""
+    """Refuses an activation after the last weights, which trains badly with no sign of why."""
     for placed in reversed(outermost):
         name = activation_of(placed.layer)
         folded = placed is outermost[-1] and name == FOLDED.get(likelihood.type)

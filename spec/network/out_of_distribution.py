@@ -12,13 +12,12 @@ KEY = "data.out_of_distribution"
 def check_out_of_distribution(
     data: Data, dataset: DatasetInfo, describe: Callable[[Data, TargetKind], DatasetInfo]
 ) -> tuple[Data, TargetKind] | None:
-    """How to read it so that its inputs fit the job's model. None if the job names none."""
+    """Checks that the second data set fits the model, and returns how to read it, or None."""
     if (name := data.out_of_distribution) is None:
         return None
     features = data.features
-    if (
-        dataset.group and not features
-    ):  # The other table may lack that column, or make it a feature.
+    if dataset.group and not features:
+        # The other table may lack the group's column, or make it a feature.
         features = list(dict.fromkeys(each.partition("=")[0] for each in dataset.input_names or ()))
     other = Data(dataset=name, target=dataset.target, features=features)
     try:
@@ -45,7 +44,7 @@ def check_out_of_distribution(
 def _describe_with_any_labels(
     data: Data, describe: Callable[[Data, TargetKind], DatasetInfo]
 ) -> tuple[DatasetInfo, TargetKind]:
-    """Its labels are not used. Taken as values they may even be all alike, as dummies are."""
+    """Tries values first: the labels are unused, and dummy ones may be all alike."""
     try:
         return describe(data, "values"), "values"
     except FieldError:

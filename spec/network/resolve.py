@@ -99,7 +99,7 @@ def _warnings(spec: JobSpec, dataset: DatasetInfo) -> Iterator[str]:
 
 
 def _check_task(document: object) -> None:
-    """Held to a network's keys, a dynamics job would get many errors, and none with the cause."""
+    """Names the missing `task` of a dynamics job, which would else get many other errors."""
     parts = document if isinstance(document, dict) else {}
     if isinstance(model := parts.get("model"), dict) and "layers" in model:
         return

@@ -15,8 +15,7 @@ from bnode.posterior.report.baseline import choose_rows
 from bnode.posterior.report.mixing import Traces
 from bnode.posterior.report.schema import ToleranceCheck
 from bnode.posterior.storage.shards import Draw
-from bnode.spec.dynamics.clock import Clock
-from bnode.spec.dynamics.dataset import SeriesInfo
+from bnode.spec.dynamics.dataset import Clock, SeriesInfo
 from bnode.tasks.dynamics.target import DynamicsModel
 
 PROBED_SERIES, PROBED_TIMES = 5, 20

@@ -19,8 +19,8 @@ from bnode.posterior.report.mixing import measure_mixing
 from bnode.posterior.report.schema import Diagnostics, Scope
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.posterior.storage.stored_draws import StoredDraws
+from bnode.spec.dynamics.dataset import describe_start
 from bnode.spec.dynamics.job import SeriesSpec
-from bnode.spec.dynamics.start import describe_start
 from bnode.tasks.dynamics import tallies
 from bnode.tasks.dynamics.probing import check_tolerance, trace
 from bnode.tasks.dynamics.sampling.chain import Chain

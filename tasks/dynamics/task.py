@@ -6,9 +6,9 @@ from pathlib import Path
 from bnode.data.catalog import Catalog
 from bnode.data.dynamics.summary import describe_series
 from bnode.spec.document import Document
+from bnode.spec.dynamics.dataset import describe_start
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
-from bnode.spec.dynamics.start import describe_start
 from bnode.tasks.dynamics import warning as warnings
 from bnode.tasks.prediction import PredictionRequest
 from bnode.tasks.task import Task
@@ -37,8 +37,8 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         ]
         return Outline(
             splits=dataset.splits,
-            series=len(dataset.courses),
-            start=describe_start(spec.data, dataset.courses),
+            series=len(dataset.series),
+            start=describe_start(spec.data, dataset.series),
             layers=layers,
         )
 

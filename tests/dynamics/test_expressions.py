@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 from bnode.models.dynamics.layout import Layout
 from bnode.models.dynamics.translation import Translator
 from bnode.solvers.dynamics.interpreter import tabulate
-from bnode.spec.dynamics.arithmetic import FUNCTIONS, arity, evaluate
-from bnode.spec.dynamics.expression import parse
+from bnode.spec.dynamics.expression import FUNCTIONS, arity, evaluate, parse, write
 from bnode.spec.dynamics.model import SeriesModel
-from bnode.spec.dynamics.notation import write
 from bnode.spec.section import FieldError
 
 NAMES = {"x": 0.7, "y": -1.3, "t": 2.0}

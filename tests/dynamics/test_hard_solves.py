@@ -5,7 +5,7 @@ import pytest
 
 from bnode.models.dynamics.priors import unconstrain
 from bnode.spec.document import merge
-from bnode.spec.dynamics.start import describe_start
+from bnode.spec.dynamics.dataset import describe_start
 from bnode.tasks.dynamics.target import DynamicsModel
 from bnode.training.failures import JobError
 from tests.dynamics.jobs import (
@@ -88,7 +88,7 @@ def test_series_that_start_at_different_times_are_described_by_their_range():
     table = csv(run="aabb", t=[0.25, 1, 0.5, 1], x=[3, 1, 4, 1])
     job, _ = prepare(table, DECAY | {"data": {"series": "run"}})
     spec, info = job.spec, job.dataset
-    described = describe_start(spec.data, info.courses)
+    described = describe_start(spec.data, info.series)
     assert described.startswith("t = 0.25 to 0.5, each series' first time")
 
 

@@ -15,8 +15,7 @@ from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
 from bnode.posterior.predict.dynamics.question import Question
 from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.storage.manifest import SeriesManifest
-from bnode.spec.dynamics.clock import Clock
-from bnode.spec.dynamics.dataset import SeriesInfo
+from bnode.spec.dynamics.dataset import Clock, SeriesInfo
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.model import MAX_STEPS
 from bnode.spec.section import FieldError

@@ -9,8 +9,7 @@ from pydantic import Discriminator, Field, Tag, ValidationError
 
 from bnode.data.dynamics.table import as_label, no_such
 from bnode.posterior.storage.manifest import SeriesManifest
-from bnode.spec.dynamics.clock import Clock
-from bnode.spec.dynamics.dataset import Knots, NumberOrText, SeriesInfo
+from bnode.spec.dynamics.dataset import Clock, Knots, NumberOrText, SeriesInfo
 from bnode.spec.dynamics.expression import Name, parse, walk
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel

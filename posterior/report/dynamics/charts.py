@@ -15,7 +15,7 @@ from bnode.posterior.report.mixing import MAX_PARAMETERS, summarise
 from bnode.posterior.report.schema import ParameterSummary
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.posterior.storage.shards import Draw
-from bnode.spec.dynamics.clock import Clock
+from bnode.spec.dynamics.dataset import Clock
 from bnode.spec.dynamics.defaults import round_off
 
 QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]

@@ -1,12 +1,27 @@
 """Layers, each of which knows the shape that it makes of one example."""
 
-from bnode.spec.network.layers.base import Activated, CustomLayer, Layer
+from bnode.spec.network.layers.base import (
+    Activated,
+    CustomLayer,
+    Layer,
+    Placed,
+    infer_shapes,
+    trace,
+)
 from bnode.spec.network.layers.blocks import Ode, Residual
 from bnode.spec.network.layers.images import Conv, GlobalMeanPool, Pool
-from bnode.spec.network.layers.pointwise import Activation, Dropout, GroupNorm, LayerNorm
 from bnode.spec.network.layers.registry import Layers
-from bnode.spec.network.layers.reshaping import Augment, Dense, Flatten, SliceNorm, Time
-from bnode.spec.network.layers.shapes import Placed, infer_shapes, trace
+from bnode.spec.network.layers.simple import (
+    Activation,
+    Augment,
+    Dense,
+    Dropout,
+    Flatten,
+    GroupNorm,
+    LayerNorm,
+    SliceNorm,
+    Time,
+)
 
 __all__ = [
     "Activated",

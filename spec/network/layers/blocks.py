@@ -6,9 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from bnode.spec.dataset import Shape
-from bnode.spec.network.layers.base import IMAGE, Activated, Layer
+from bnode.spec.network.layers.base import IMAGE, Activated, Layer, infer_shapes
 from bnode.spec.network.layers.registry import Layers, built_in
-from bnode.spec.network.layers.shapes import infer_shapes
 from bnode.spec.network.solver import Solver
 from bnode.spec.section import FieldError
 
@@ -68,13 +67,13 @@ class Ode(Layer):
         self._check_time_span()
         slope = infer_shapes(*self.branches(shape)["field"], "field")[-1]
         if slope != shape:
-            mend = f"give it {shape[0]} units"
+            advice = f"give it {shape[0]} units"
             if len(shape) > 1:
-                mend = f"give it {shape[0]} channels, and pad each conv layer to keep the size"
+                advice = f"give it {shape[0]} channels, and pad each conv layer to keep the size"
             raise FieldError(
                 f"field[{len(self.field) - 1}]",
                 f"A field must return its state's shape, {list(shape)}, but its last layer "
-                f"returns {list(slope)}: {mend}.",
+                f"returns {list(slope)}: {advice}.",
             )
         return shape
 

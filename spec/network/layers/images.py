@@ -27,6 +27,7 @@ Padding = Annotated[
 
 
 def pair(sides: int | list[int]) -> Pair:
+    """One size for both sides, or [height, width], as (height, width)."""
     return (sides, sides) if isinstance(sides, int) else (sides[0], sides[1])
 
 
@@ -49,6 +50,7 @@ class Conv(Activated):
 
     @property
     def margins(self) -> Pair:
+        """The zeros added on each side of the height and of the width."""
         return _margins(self.padding, self._reach)
 
     @property
@@ -78,13 +80,13 @@ class Pool(Layer):
     stride: Sides | None = None
     """By default the window's size."""
     padding: Padding = 0
-    """It counts towards neither the maximum nor the mean."""
+    """Padding on each side, which counts towards neither the maximum nor the mean."""
 
     examples = (({"size": 2}, IMAGE), ({"size": [3, 2], "stride": 1, "padding": 1}, IMAGE))
 
     @property
     def window(self) -> tuple[Pair, Pair, Pair]:
-        """Its size, stride and margins."""
+        """The window's size, stride and margins."""
         size = pair(self.size)
         return size, pair(self.stride or self.size), _margins(self.padding, size)
 
@@ -116,7 +118,7 @@ def _margins(padding: int | list[int] | str, reach: Pair) -> Pair:
 
 
 def _slide(name: str, key: str, shape: Shape, reach: Pair, stride: Pair, margins: Pair) -> Shape:
-    """The positions of a window along the height and the width."""
+    """The number of a window's positions along the height and along the width."""
     axes = zip(_image(name, shape)[1:], reach, stride, margins, strict=True)
     sides = tuple((side + 2 * margin - span) // step + 1 for side, span, step, margin in axes)
     if min(sides) < 1:

@@ -16,15 +16,18 @@ AnyLayer = TypeVar("AnyLayer", bound=Layer)
 
 
 def built_in(layer: type[AnyLayer]) -> type[AnyLayer]:
+    """Registers a layer's class under each value of its `type`."""
     BUILT_IN.update(dict.fromkeys(get_args(layer.model_fields["type"].annotation), layer))
     return layer
 
 
 def layer_types() -> list[str]:
+    """The names of the built-in layers, then those of the installed ones."""
     return [*BUILT_IN, *sorted(offered(ENTRY_POINT_GROUP).names - BUILT_IN.keys())]
 
 
 def layer_class(name: object) -> type[Layer]:
+    """The class of a layer's `type`. Raises a FieldError that lists the known types."""
     if isinstance(name, str):
         if name in BUILT_IN:
             return BUILT_IN[name]

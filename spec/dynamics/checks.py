@@ -1,11 +1,26 @@
-"""Whether a model's expressions and the names that it declares fit together."""
+"""Checks of a system of ODEs: that its names fit together, and that its start suits its data."""
 
+import math
 from collections.abc import Collection, Mapping
 
-from bnode.spec.dynamics.arithmetic import CONSTANTS, FUNCTIONS, OPERATORS, RESERVED, TIME, arity
-from bnode.spec.dynamics.dataset import SeriesData
-from bnode.spec.dynamics.expression import NAME, Call, Name, mistake, parse, walk
+from bnode.spec.dynamics.dataset import Clock, SeriesData, SeriesInfo, SeriesSummary
+from bnode.spec.dynamics.expression import (
+    CONSTANTS,
+    FUNCTIONS,
+    NAME,
+    OPERATORS,
+    RESERVED,
+    TIME,
+    Call,
+    Name,
+    arity,
+    evaluate,
+    mistake,
+    parse,
+    walk,
+)
 from bnode.spec.dynamics.model import MAX_STATES, SeriesModel
+from bnode.spec.dynamics.priors import Prior
 from bnode.spec.section import FieldError, did_you_mean
 
 MAX_NAME_CHARACTERS = 60
@@ -14,6 +29,7 @@ AXES = ("chain", "draw")
 
 
 def check_names(model: SeriesModel, data: SeriesData) -> None:
+    """Raises a FieldError for a name that is unknown, unused, misspelt or declared twice."""
     _check_declarations(
         {
             "model.states": model.states,
@@ -63,13 +79,13 @@ def _check_declarations(sections: Mapping[str, Collection[str]]) -> None:
 
 
 def _check_expression(text: str, known: set[str], model: SeriesModel, initial: bool) -> set[str]:
-    """Returns the names in it."""
+    """Checks that an expression uses only `known` names, and returns those that it uses."""
     nodes = [node for node in walk(parse(text)) if isinstance(node, Name | Call)]
     for node in nodes:
         if isinstance(node, Name):
             problem = None if node.name in known else _unknown_name(node.name, known, model)
         else:
-            problem = _fault_of_call(node, known, model, initial)
+            problem = _call_problem(node, known, model, initial)
         if problem:
             raise mistake(text, node.at, problem)
     return {node.name for node in nodes}
@@ -86,7 +102,7 @@ def _unknown_name(name: str, known: set[str], model: SeriesModel) -> str:
     )
 
 
-def _fault_of_call(call: Call, known: set[str], model: SeriesModel, initial: bool) -> str | None:
+def _call_problem(call: Call, known: set[str], model: SeriesModel, initial: bool) -> str | None:
     name = call.name
     if name in model.networks:
         if call.output is not None and call.output >= MAX_STATES:
@@ -119,3 +135,37 @@ def _check_calls_agree(model: SeriesModel) -> None:
             continue
         error = mistake(model.states[state].rate, call.at, problem)
         raise error.under(f"model.states.{state}.rate")
+
+
+def check_start(model: SeriesModel, info: SeriesSummary) -> None:
+    """Refuses a state that is fixed at 0 or less where its noise needs it to be above 0."""
+    for name, noise in model.noises.items():
+        if not (noise.counts or noise.type == "lognormal"):
+            continue
+        for place, seen in info.at_start[name].items():
+            series = info.series[place]
+            if seen > 0 and (value := _greatest_initial(name, model, info.data, series)) <= 0:
+                time = f"{info.data.time} = {Clock(info.data.time_unit).show(series.start)}"
+                where = f" in series {series.name!r}" if series.name else ""
+                raise FieldError(
+                    f"model.states.{name}.initial",
+                    f"{name} starts at {value:g}, and is observed as {seen:g} at {time}{where}. "
+                    f"With {noise.type} noise that takes a state above 0: empty that cell, give "
+                    "an earlier data.start or an initial value above 0, or use normal noise.",
+                )
+
+
+def _greatest_initial(name: str, model: SeriesModel, data: SeriesData, series: SeriesInfo) -> float:
+    """The greatest value at which a state can start. Infinite if that is inferred."""
+    initial = model.states[name].initial
+    if isinstance(initial, Prior):
+        return initial.support[1]
+    if not isinstance(initial, str):
+        return initial or 0.0
+    given = model.parameters | {key: state.initial for key, state in model.states.items()}
+    known = {key: value for key, value in given.items() if isinstance(value, float | int)}
+    known |= {TIME: 0.0, **CONSTANTS}
+    known |= {key: knots.values[0] for key, knots in series.inputs.items() if knots.times[0] >= 0}
+    if any(isinstance(node, Name) and node.name not in known for node in walk(parse(initial))):
+        return math.inf
+    return evaluate(parse(initial), known, lambda _: math.nan)
