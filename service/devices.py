@@ -17,11 +17,11 @@ CPU = "cpu"
 
 class Device(BaseModel):
     id: str
-    """What `run.device` calls it."""
+    """The device's name in a spec's `run.device`."""
     name: str
     memory_total_bytes: int | None
     memory_used_bytes: int | None
-    """By all programs. None where the device does not say."""
+    """The memory that all programs use together. None if the device does not report it."""
 
 
 class NoSuchDeviceError(ValueError):
@@ -30,6 +30,8 @@ class NoSuchDeviceError(ValueError):
 
 @dataclass(frozen=True)
 class Hardware:
+    """The GPUs of this machine."""
+
     gpus: dict[str, str]
     """The UUID of each of `cuda:0`, `cuda:1`, ... that the installed torch can use."""
     fault: str | None = None
@@ -81,8 +83,9 @@ class Hardware:
 
 
 def worker_device(placed_on: str, request: str, warn: Callable[[str], None]) -> str:
-    """`cpu` or `cuda`, for a worker, which sees only its own GPU.
+    """The torch device of a worker, which sees only its own GPU: `cpu` or `cuda`.
 
+    `placed_on` is the device that the scheduler chose, and `request` is the spec's `run.device`.
     A server checks its own GPUs before it places a job, but it cannot check a cluster's.
     """
     if placed_on == CPU:
@@ -96,6 +99,7 @@ def worker_device(placed_on: str, request: str, warn: Callable[[str], None]) -> 
 
 
 def matching(request: str, gpus: list[str]) -> list[str]:
+    """The devices, out of the CPU and these GPUs, that a spec's `run.device` allows."""
     if request == CPU or (request == "auto" and not gpus):
         return [CPU]
     return [gpu for gpu in gpus if request in ("auto", "cuda", gpu)]

@@ -53,7 +53,7 @@ def find_server(home: Path, host: str, port: int) -> LocalServer | None:
         parsed = ipaddress.ip_address(given)
         address = LOOPBACK[parsed.version] if parsed.is_unspecified else str(parsed)
         for bound in (address, EVERY_INTERFACE[parsed.version]):
-            if key := _living_key(_key_file(home, bound, port)):
+            if key := _key_of_running_server(_key_file(home, bound, port)):
                 return LocalServer(address, key)
     return None
 
@@ -70,7 +70,7 @@ def _remove_if_unreplaced(path: Path, written: os.stat_result) -> None:
             path.unlink()
 
 
-def _living_key(path: Path) -> str | None:
+def _key_of_running_server(path: Path) -> str | None:
     with suppress(OSError), path.open(encoding="ascii") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -29,7 +29,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def redact(text: str) -> str:
-    """Without the environment's secrets, any named token, or the password of any URL."""
+    """Replaces the environment's secrets, named tokens and passwords in URLs with `***`."""
     for secret in sorted(_environment_secrets(), key=len, reverse=True):
         if len(secret) >= SHORTEST_HIDDEN_ANYWHERE:
             text = text.replace(secret, HIDDEN)
@@ -39,21 +39,22 @@ def redact(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """On one line, with control codes spelt out, which a terminal would otherwise obey."""
+    """Spells out line breaks and other control codes, which a terminal would otherwise obey."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def printable_lines(text: str) -> str:
+    """Spells out control codes as `printable` does, but keeps line breaks."""
     return "\n".join(map(printable, text.split("\n")))
 
 
 def filter_stderr(*filters: Callable[[str], str]) -> None:
-    """Logging, warnings and the tracebacks of every thread all leave by this one stream."""
+    """Passes standard error through the filters, and with it all logs, warnings and tracebacks."""
     sys.stderr = _FilteredStream(sys.stderr, filters)
 
 
 def filter_output(*filters: Callable[[str], str]) -> None:
-    """For a process that runs custom layers, and whose standard output goes to a log as well."""
+    """Filters standard output as well as standard error, for a process that logs both."""
     filter_stderr(*filters)
     sys.stdout = _FilteredStream(sys.stdout, filters)
 

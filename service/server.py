@@ -6,12 +6,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
+from importlib import metadata
 
 import uvicorn
+from fastapi import Depends, FastAPI
 from sqlalchemy.exc import DatabaseError
 
 from bnode.posterior.stores import LocalStore
-from bnode.service.app import create_app
+from bnode.service.dashboard import files, session
+from bnode.service.dashboard.page_key import PageKeyFromQuery
 from bnode.service.dashboard.passes import OWNER
 from bnode.service.dashboard.session import issue_link
 from bnode.service.database import sqlite_checks
@@ -20,7 +23,26 @@ from bnode.service.database.migrations import upgrade
 from bnode.service.devices import Hardware
 from bnode.service.local_servers import announce
 from bnode.service.prediction.predictor import Predictors
+from bnode.service.routes import (
+    datasets,
+    images,
+    jobs,
+    metrics_csv,
+    monitoring,
+    prediction,
+    prometheus,
+    report,
+    resuming,
+    samples,
+    system,
+    tokens,
+)
+from bnode.service.routes.access import authorise
+from bnode.service.routes.capacity import hold_stream
 from bnode.service.routes.context import Service
+from bnode.service.routes.gate import Gate
+from bnode.service.routes.outages import handle_outages
+from bnode.service.routes.problems import handle_errors
 from bnode.service.scheduling.executor import Executor
 from bnode.service.scheduling.local import LocalExecutor
 from bnode.service.scheduling.ray.cluster import Cluster
@@ -32,6 +54,8 @@ from bnode.service.storage.housekeeping import housekeeping
 from bnode.service.storage.ownership import claim_store, notice_lost_database
 from bnode.spec.home import make_private
 
+ROUTES = (datasets, images, jobs, monitoring, prediction, report, resuming, system, tokens)
+DOWNLOADS = (metrics_csv, samples)
 # How long downloads in flight may take to finish at shutdown.
 SHUTDOWN_SECONDS = 5
 
@@ -40,7 +64,7 @@ class Server(uvicorn.Server):
     """Listens from the moment that it is made, and answers once it is run."""
 
     def __init__(self, settings: Settings, host: str, port: int, *, spare: bool = True) -> None:
-        """`spare` keeps a worker waiting for the first GPU, which only pays from the second job."""
+        """`spare` keeps a worker ready on the first GPU, so that the next job starts sooner."""
         self._service, self._spare = open_service(settings), spare
         self._listener = _listen(host, port)
         self.token = self._service.token
@@ -58,7 +82,7 @@ class Server(uvicorn.Server):
         return f"{url}/{issue_link(self._service, OWNER).fragment}"
 
     def run_until_stopped(self, *, scheduling: bool = True) -> None:
-        """Running jobs go on after it returns, and the next server finds them."""
+        """Serves until a signal. Running jobs go on afterwards, and the next server finds them."""
         service = self._service
         executor = executor_for(service, spare=self._spare)
         scheduler = Scheduler(service.settings, service.database, executor, service.hardware)
@@ -74,6 +98,7 @@ class Server(uvicorn.Server):
 
     @contextmanager
     def in_background(self, *, scheduling: bool = True) -> Iterator[None]:
+        """Serves in another thread for the length of a `with` block."""
         thread = threading.Thread(
             target=partial(self.run_until_stopped, scheduling=scheduling),
             name="server",
@@ -93,7 +118,10 @@ class Server(uvicorn.Server):
 
 
 def open_service(settings: Settings, *, recovering: bool = False) -> Service:
-    """`recovering` lets a new database take the place of one that is lost."""
+    """Prepares the home, the database and the store, or raises a StartupError.
+
+    `recovering` lets a new database take the place of one that is lost.
+    """
     if settings.ray_address and not settings.database_url:
         raise StartupError(
             "BNODE_RAY_ADDRESS needs BNODE_DATABASE_URL too, as machines cannot share SQLite."
@@ -110,7 +138,7 @@ def open_service(settings: Settings, *, recovering: bool = False) -> Service:
             token, database = settings.ensure_token(), Database(settings)
             upgrade(database)
             claim_store(settings, database, recovering=recovering)
-            _close_data(settings)
+            _make_data_private(settings)
     except OSError as error:
         raise StartupError(
             f"Cannot use {settings.home} as the home ({error}): choose another with --home."
@@ -122,14 +150,38 @@ def open_service(settings: Settings, *, recovering: bool = False) -> Service:
     return Service(settings, database, cluster or hardware, predictors, token)
 
 
+def create_app(service: Service, host: str) -> FastAPI:
+    """The routes and the dashboard, behind the checks of the host's name and of the token."""
+    app = FastAPI(title="bnode", version=metadata.version("bnode"), docs_url=None, redoc_url=None)
+    app.state.service = service
+    service.catalog.uploads.sweep()
+    handle_errors(app)
+    handle_outages(app)
+    app.add_middleware(PageKeyFromQuery)
+    app.add_middleware(Gate, listening_on=host, allowed_hosts=service.settings.allowed_hosts)
+    for routes in (*ROUTES, *DOWNLOADS):
+        checks = [Depends(authorise), *([Depends(hold_stream)] if routes in DOWNLOADS else [])]
+        app.include_router(routes.router, prefix="/v1", dependencies=checks)
+    app.include_router(prometheus.router, dependencies=[Depends(authorise)])
+    app.include_router(session.router)
+    app.include_router(files.router)
+
+    @app.get("/healthz", tags=["system"])
+    async def check_health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    return app
+
+
 def executor_for(service: Service, *, spare: bool = True) -> Executor:
+    """The executor that runs the service's jobs, on this machine or on a Ray cluster."""
     if isinstance(service.hardware, Hardware):
         first_gpu = next(iter(service.hardware.gpus), None)
         return LocalExecutor(service.settings, service.hardware, first_gpu if spare else None)
     return RayExecutor(service.settings, service.hardware)
 
 
-def _close_data(settings: Settings) -> None:
+def _make_data_private(settings: Settings) -> None:
     """Makes private what the home's mode does not cover: files that get moved, and a store."""
     for file in (settings.database_file, settings.token_file):
         with suppress(OSError):  # It may be absent, or mounted read-only.

@@ -3,89 +3,82 @@
 import os
 import re
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from bnode.posterior.stores import LocalStore, Store, open_store
 from bnode.spec.home import home_folder
 
 JOBS, DRAWS = "jobs", "draws"
 
-# The settings that are whole numbers, and the least that each may be.
-LEAST = {
-    "cpu_slots": 1,
-    "gpu_slots": 1,
-    "ray_cpus": 1,
-    "max_retries": 0,
-    "heartbeat_seconds": 2,
-    "stall_seconds": 1,
-    "max_queued_jobs": 1,
-    "max_streams": 1,
-    "quota_bytes": 0,
-    "store_wait_seconds": 0,
-    "sweep_seconds": 1,
-    "abandon_draws": 0,
-}
-
 
 class StartupError(RuntimeError):
-    """The service cannot start. The message names the cause and the mend."""
+    """The service cannot start. The message names the cause and the fix."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The server's settings. The variable BNODE_CPU_SLOTS sets `cpu_slots`, and so on."""
+
     home: Path
     data_folder: Path
-    cpu_slots: int = 1
+    """Where built-in data sets are kept. Its variable is BNODE_DATA_DIR."""
+    cpu_slots: int = field(default=1, metadata={"minimum": 1})
     """How many jobs may run on the CPU at once."""
-    gpu_slots: int = 4
-    """And on each GPU, if its memory holds them."""
+    gpu_slots: int = field(default=4, metadata={"minimum": 1})
+    """How many jobs may run on each GPU at once, if its memory holds them."""
     max_retries: int = 3
-    heartbeat_seconds: int = 60
+    """How often a job is started again after losing its worker, with no checkpoint in between."""
+    heartbeat_seconds: int = field(default=60, metadata={"minimum": 2})
     """A worker that has not written for this long is lost."""
-    stall_seconds: int = 1800
+    stall_seconds: int = field(default=1800, metadata={"minimum": 1})
     """A worker that has not advanced for this long has hung."""
-    max_queued_jobs: int = 1000
-    max_streams: int = 100
-    """Event streams and downloads that are open at once, on this server."""
+    max_queued_jobs: int = field(default=1000, metadata={"minimum": 1})
+    max_streams: int = field(default=100, metadata={"minimum": 1})
+    """How many event streams and downloads may be open at once on this server."""
     quota_bytes: int = 0
-    """For all jobs' shards and checkpoints together. 0 is no limit."""
+    """The most that all jobs' shards and checkpoints may take together. 0 is no limit."""
     store_wait_seconds: int = 600
     """How long a job waits for a store that is full or out of reach."""
-    sweep_seconds: int = 600
+    sweep_seconds: int = field(default=600, metadata={"minimum": 1})
+    """The time between two sweeps of the store."""
     abandon_draws: int = 0
-    """Unless it is 0, a store is accepted that lacks draws which the database lists."""
+    """If it is not 0, the server starts even on a store that lacks draws of its jobs."""
     store_url: str = field(default="", repr=False)
-    """Empty for the home."""
+    """Where draws and checkpoints are kept. If it is empty, they are kept in the home."""
     allowed_hosts: tuple[str, ...] = ()
     """The names under which the server is reached, each with its port if it has an unusual one."""
     database_url: str | None = field(default=None, repr=False)
-    """Of PostgreSQL. It may hold a password, so `environment` leaves it out."""
+    """The URL of a PostgreSQL database. Without one, the database is a SQLite file in the home."""
     ray_address: str | None = None
-    ray_cpus: int = 1
+    """The head of the Ray cluster that runs the jobs. Without one, they run on this machine."""
+    ray_cpus: int = field(default=1, metadata={"minimum": 1})
     """The cores that a job on the CPU asks of Ray."""
 
     @classmethod
     def from_environment(cls, home: Path | None = None) -> "Settings":
+        """Reads the BNODE_ variables, or raises a StartupError. `home` overrides BNODE_HOME."""
         home = home_folder(home)
         data_folder = Path(os.environ.get("BNODE_DATA_DIR") or home / "datasets")
-        numbers = {name: _number(name, least) for name, least in LEAST.items()}
-        given = {name: number for name, number in numbers.items() if number is not None}
+        numbers: dict[str, Any] = {
+            name: _number(name, minimum) for name, minimum in _MINIMUMS.items() if _text(name)
+        }
         return cls(
             home,
             data_folder.expanduser().resolve(),
-            store_url=os.environ.get("BNODE_STORE_URL", "").strip(),
+            store_url=_text("store_url"),
             allowed_hosts=_allowed_hosts(),
-            ray_address=os.environ.get("BNODE_RAY_ADDRESS", "").strip() or None,
-            database_url=os.environ.get("BNODE_DATABASE_URL", "").strip() or None,
-            **given,
+            ray_address=_text("ray_address") or None,
+            database_url=_text("database_url") or None,
+            **numbers,
         )
 
     def environment(self) -> dict[str, str]:
-        """The variables from which another process would get these settings."""
-        numbers = {_variable(name): str(getattr(self, name)) for name in LEAST}
-        folders = {"BNODE_HOME": str(self.home), "BNODE_DATA_DIR": str(self.data_folder)}
-        return numbers | folders | {"BNODE_STORE_URL": self.store_url}
+        """The variables that give a worker these settings, except the database's secret URL."""
+        names = "home", "store_url", *_MINIMUMS
+        variables = {_variable(name): str(getattr(self, name)) for name in names}
+        return variables | {"BNODE_DATA_DIR": str(self.data_folder)}
 
     @property
     def database_file(self) -> Path:
@@ -131,12 +124,18 @@ class Settings:
         return token
 
 
+_MINIMUMS = {
+    each.name: each.metadata.get("minimum", 0) for each in fields(Settings) if each.type is int
+}
+
+
 def job_files(job_id: str) -> str:
     """A job's folder in the store, for its checkpoint, and in the home, for its log."""
     return f"{JOBS}/{job_id}"
 
 
 def shard_files(job_id: str) -> str:
+    """The folder of a job's shards in the store."""
     return f"{job_files(job_id)}/{DRAWS}"
 
 
@@ -144,18 +143,20 @@ def _variable(setting: str) -> str:
     return f"BNODE_{setting.upper()}"
 
 
-def _number(setting: str, least: int) -> int | None:
-    if not (text := os.environ.get(_variable(setting), "").strip()):
-        return None
-    if not (text.isdecimal() and len(text) < 19 and int(text) >= least):
+def _text(setting: str) -> str:
+    return os.environ.get(_variable(setting), "").strip()
+
+
+def _number(setting: str, minimum: int) -> int:
+    if not ((text := _text(setting)).isdecimal() and len(text) < 19 and int(text) >= minimum):
         raise StartupError(
-            f"{_variable(setting)} is {text!r:.60}: make it a whole number of at least {least}."
+            f"{_variable(setting)} is {text!r:.60}: make it a whole number of at least {minimum}."
         )
     return int(text)
 
 
 def _allowed_hosts() -> tuple[str, ...]:
-    hosts = tuple(os.environ.get("BNODE_ALLOWED_HOSTS", "").replace(",", " ").split())
+    hosts = tuple(_text("allowed_hosts").replace(",", " ").split())
     if not all(re.fullmatch(r"([\w.-]+|\[[\w:.]+\])(:\d+)?", host, re.ASCII) for host in hosts):
         raise StartupError(
             "BNODE_ALLOWED_HOSTS holds ASCII names with no scheme, path or wildcard: write it like "
@@ -165,14 +166,15 @@ def _allowed_hosts() -> tuple[str, ...]:
 
 
 def token_from_environment() -> str | None:
-    return os.environ.get("BNODE_TOKEN", "").strip() or None
+    return _text("token") or None
 
 
 def environment_without_token() -> dict[str, str]:
-    """For a child process, which has no use for these and must not be able to leak them."""
+    """This process's environment without the secrets that no child process should inherit."""
     withheld = "BNODE_TOKEN", "BNODE_DATABASE_URL", "RAY_AUTH_TOKEN"
     return {name: value for name, value in os.environ.items() if name not in withheld}
 
 
 def is_sendable(token: str) -> bool:
+    """Whether a token can travel in an HTTP header."""
     return token.isascii() and token.isprintable()

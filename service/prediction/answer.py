@@ -10,12 +10,7 @@ import torch
 from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
 from bnode.spec.section import FieldError
-from bnode.tasks.prediction import (
-    ANSWER_FILE,
-    PredictionRequest,
-    Refusal,
-    RefusedError,
-)
+from bnode.tasks.prediction import ANSWER_FILE, PredictionRequest, Refusal, RefusedError
 from bnode.tasks.registry import task_of
 
 logger = logging.getLogger(__name__)

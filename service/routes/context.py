@@ -1,8 +1,9 @@
 """What every route is handed: the running service, and the job meant."""
 
+import asyncio
 import secrets
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -21,9 +22,37 @@ from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.scheduling.inventory import Inventory
 from bnode.service.settings import Settings
-from bnode.service.shared_reads import SharedReads
+
+# The least time between two shared reads of one thing, however many clients poll for it.
+PAUSE_SECONDS = 0.03
 
 Found = TypeVar("Found")
+
+
+class SharedReads:
+    """Lets callers who want the same thing at about the same time share one read of it.
+
+    It is no cache: a caller only gets a read that began after it asked, and so sees whatever it
+    had written before. Only the event loop may use it.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: dict[Hashable, asyncio.Task[bytes]] = {}
+        self._just_read: set[Hashable] = set()
+
+    async def get(self, key: Hashable, read: Callable[[], Awaitable[bytes]]) -> bytes:
+        if key not in self._waiting:
+            self._waiting[key] = asyncio.create_task(self._read(key, read))
+        return await asyncio.shield(self._waiting[key])
+
+    async def _read(self, key: Hashable, read: Callable[[], Awaitable[bytes]]) -> bytes:
+        if key in self._just_read:
+            await asyncio.sleep(PAUSE_SECONDS)
+        del self._waiting[key]
+        found = await read()
+        self._just_read.add(key)
+        asyncio.get_running_loop().call_later(PAUSE_SECONDS, self._just_read.discard, key)
+        return found
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,8 @@ from bnode.service.database import jobs
 from bnode.service.database.tables import State
 from bnode.service.routes.context import TheService
 from bnode.service.routes.dataset_views import Datasets, DatasetView
-from bnode.service.uploads.form import FILE_PARTS, Form
-from bnode.service.uploads.reader import read_upload
-from bnode.service.uploads.refusals import explaining_refusals
-from bnode.service.uploads.submission import read_submission
+from bnode.service.uploads.form import FILE_PARTS, Form, explaining_refusals
+from bnode.service.uploads.reader import read_submission, read_upload
 from bnode.tasks.registry import task_of
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
@@ -36,7 +34,7 @@ async def upload_dataset(service: TheService, request: Request, response: Respon
             await form.receive(request)
             submission = read_submission(form)
             if store.find(submission.name) is None:
-                made = await read_upload(submission, scratch)
+                made = await read_upload(submission, form.paths, scratch)
                 await run_in_threadpool(store.publish, made, submission.name)
     stored = await run_in_threadpool(show_dataset, service, submission.name)
     if stored.id != submission.id:

@@ -20,9 +20,7 @@ from bnode.service.routes.body import save_body
 from bnode.service.routes.context import TheJob, TheService
 from bnode.service.routes.draws import DrawsQuery, select_draws
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.uploads.form import FILE_PARTS, Form
-from bnode.service.uploads.refusals import explaining_refusals
-from bnode.service.uploads.submission import read_options
+from bnode.service.uploads.form import FILE_PARTS, Form, explaining_refusals
 from bnode.tasks import prediction as limits
 from bnode.tasks.prediction import (
     ARRAY_TYPE,
@@ -88,8 +86,8 @@ async def _receive(request: Request, folder: Path) -> Files | None:
         return None
     form = Form(folder, fields=("options",), limit=limits.FILE_BYTES)
     await form.receive(request)
-    entries = [Entry(file.name, folder / str(number)) for number, file in enumerate(form.files)]
-    return Files(entries=entries, options=read_options(form))
+    entries = [Entry(file.name, path) for file, path in zip(form.files, form.paths, strict=True)]
+    return Files(entries=entries, options=form.options())
 
 
 async def _while_connected(request: Request, work: Coroutine[Any, Any, Path]) -> Path:

@@ -1,1 +1,1 @@
-"""Taking in an upload: its body, and the process that reads it."""
+"""Receives uploaded files, and has a helper process read them."""

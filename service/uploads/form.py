@@ -3,48 +3,62 @@
 Starlette's own parser runs before the token is checked, and spools to a folder that may be memory.
 """
 
+import errno
 import hashlib
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import BinaryIO
 
 from fastapi import HTTPException, Request
+from pydantic import ValidationError
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
 
+from bnode.data.arrays import DataError
 from bnode.data.uploads.description import SourceFile
-from bnode.data.uploads.limits import UPLOAD_BYTES, UPLOAD_FILES, Limit
+from bnode.data.uploads.limits import UPLOAD_BYTES, UPLOAD_FILES, Limit, LimitError
+from bnode.data.uploads.options import Options
 from bnode.service.routes.problems import InvalidRequestError
+from bnode.spec.document import parse_json
+from bnode.spec.section import Mistake, SpecError
 
 FILE_PARTS = {
     "file": {"type": "array", "items": {"type": "string", "format": "binary"}},
     "options": {"type": "string", "description": "A JSON object that settles guesses."},
 }
-"""As OpenAPI describes them."""
+"""The OpenAPI schemas of the parts that every form takes."""
 MAX_FIELD_BYTES = 1 << 20
 HOW = "Send multipart/form-data, as `curl -F file=@data.csv` and `bnode upload` do."
 
 
 class Form:
-    """The nth file is saved in `folder` under the name n, from 0."""
+    """A form of `file` parts, which are saved in `folder`, and of small text fields.
+
+    `fields` names the text fields that it takes, and `limit` bounds the size of the whole body.
+    """
 
     def __init__(
         self, folder: Path, fields: Sequence[str] = ("name", "options"), limit: Limit = UPLOAD_BYTES
     ) -> None:
         self._allowed, self._limit = fields, limit
         self.files: list[SourceFile] = []
+        self.paths: list[Path] = []
+        """Where each of `files` is saved."""
         self.fields: dict[str, bytearray] = {}
         self._folder, self._ended = folder, False
         self._headers = bytearray()
         self._name, self._hash = "", hashlib.sha256()
-        """Of the field, or of the file, that is arriving."""
+        """The name of the field or file that is arriving, and the file's hash so far."""
         self._file: BinaryIO | None = None
 
     async def receive(self, request: Request) -> None:
+        """Reads the request's body. Call it within `explaining_refusals`."""
         kind, parameters = parse_options_header(request.headers.get("Content-Type"))
         if kind != b"multipart/form-data" or b"boundary" not in parameters:
             raise HTTPException(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"The body is no form. {HOW}")
@@ -64,6 +78,20 @@ class Form:
             raise HTTPException(HTTPStatus.BAD_REQUEST, "The form is cut short: send it again.")
         if not self.files:
             raise InvalidRequestError("file", f"This is required. {HOW}")
+
+    def options(self) -> Options:
+        """Parses and checks the field `options`, which may be absent."""
+        try:
+            document = parse_json(self.fields.get("options") or bytearray(b"{}"))
+        except (ValueError, RecursionError) as error:
+            message = f'This is not valid JSON ({error}): write it like {{"decimal": ","}}.'
+            raise InvalidRequestError("options", message) from None
+        try:
+            return Options.model_validate(document)
+        except ValidationError as error:
+            found = SpecError.from_validation(error, document).mistakes
+            mistakes = (Mistake(f"options.{m.field}".rstrip("."), m.message) for m in found)
+            raise SpecError(*mistakes) from None
 
     def _check_room(self, size_bytes: int) -> None:
         self._limit.check(size_bytes, "The upload")
@@ -98,8 +126,8 @@ class Form:
         if self._name == "file":
             UPLOAD_FILES.check(len(self.files) + 1, "The upload")
             self._name = parameters.get(b"filename", b"").decode(errors="replace") or "file"
-            self._file = (self._folder / str(len(self.files))).open("wb")
-            self._hash = hashlib.sha256()
+            self.paths.append(self._folder / str(len(self.files)))
+            self._file, self._hash = self.paths[-1].open("wb"), hashlib.sha256()
         elif self._name in self._allowed and self._name not in self.fields:
             self.fields[self._name] = bytearray()
         else:
@@ -125,3 +153,25 @@ class Form:
 
     def _end(self) -> None:
         self._ended = True
+
+
+@contextmanager
+def explaining_refusals() -> Iterator[None]:
+    """Turns whatever can go wrong in receiving and reading files into an HTTP error."""
+    try:
+        yield
+    except LimitError as error:
+        raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
+    except DataError as error:
+        raise InvalidRequestError("file", str(error)) from None
+    except ClientDisconnect:
+        raise HTTPException(HTTPStatus.BAD_REQUEST, "The upload broke off.") from None
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        message = "The server's disk is full: make room there, and send the upload again."
+        raise HTTPException(HTTPStatus.INSUFFICIENT_STORAGE, message) from None
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

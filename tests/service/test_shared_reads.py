@@ -1,6 +1,6 @@
 import asyncio
 
-from bnode.service.shared_reads import SharedReads
+from bnode.service.routes.context import SharedReads
 
 
 def test_callers_share_a_reading_but_never_one_that_began_before_they_asked():
