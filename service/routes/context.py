@@ -69,7 +69,7 @@ class Service:
     streams: set[Request] = field(default_factory=set)
     """The open event streams and downloads. Only the event loop touches it."""
     pages: SharedReads = field(default_factory=SharedReads)
-    """Of the list of jobs, whose first every client polls for."""
+    """Shares reads of the list of jobs, whose first page every client polls for."""
 
     @property
     def catalog(self) -> Catalog:
