@@ -223,7 +223,7 @@ class Client:
     ) -> "SeriesPrediction":
         """What `bnode.posterior.SeriesPosterior.predict` gives, from a dynamics job's draws."""
         from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
-        from bnode.posterior.predict.dynamics.question import as_document
+        from bnode.posterior.predict.dynamics.request import as_document
 
         asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
         body = json_body(as_document(asked | {"points": points, "quantiles": quantiles}))

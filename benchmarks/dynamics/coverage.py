@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.dynamics.fitting import fitted
 from bnode.data.dynamics.simulated import PREFIX, SYSTEMS, simulate
-from bnode.posterior.predict.dynamics.bands import predict
-from bnode.posterior.predict.dynamics.question import Question
+from bnode.posterior.predict.dynamics.forecast import predict
+from bnode.posterior.predict.dynamics.request import ForecastRequest
 from bnode.spec.dynamics.presets import DYNAMICS_PRESETS
 
 LEVEL, FRESH_TIMES, FRESH_REPLICATES = 0.9, 240, 50
@@ -25,7 +25,7 @@ def measure(name: str, seed: int) -> list[float]:
     times = np.linspace(0, system.end, FRESH_TIMES + 1)[1:]
     with fitted({"preset": name}, simulate(system, seed)) as (draws, report):
         seconds = time.process_time() - started
-        prediction = predict(draws, Question(times=times.tolist()), LEVEL, per_draw=False)
+        prediction = predict(draws, ForecastRequest(times=times.tolist()), LEVEL, per_draw=False)
     truth, inside = system.path(times), times <= data["validation"]["after"]
     noise = np.random.default_rng([seed, 1]).normal(size=(FRESH_REPLICATES, *truth.shape))
 

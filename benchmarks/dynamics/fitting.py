@@ -9,7 +9,7 @@ from typing import Any
 from bnode.data.dynamics.observations import Measurements, read_series
 from bnode.data.dynamics.summary import summarise
 from bnode.data.dynamics.table import Floats, SeriesTable
-from bnode.posterior.predict.dynamics.chosen import SeriesDraws
+from bnode.posterior.predict.dynamics.draws import SeriesDraws
 from bnode.posterior.predict.selected import Choice
 from bnode.posterior.report.dynamics.schema import SeriesEvaluation
 from bnode.posterior.stores import LocalStore

@@ -129,7 +129,7 @@ def parse_times(text: str) -> list[float | str]:
     last, step = rest if len(rest) == 2 else (first, 0)
     if not (0 < step < math.inf and first <= last and math.isfinite(last - first)):
         raise ClientError(f"Write the range {text!r} as FIRST:LAST:STEP, as in 0:10:0.5.")
-    from bnode.posterior.predict.dynamics.question import MAX_TIMES
+    from bnode.posterior.predict.dynamics.request import MAX_TIMES
 
     if (steps := (last - first) / step + 1e-9) >= MAX_TIMES:
         raise ClientError(

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bnode.models.dynamics.density import Problem
 from bnode.models.dynamics.equations import Equations
-from bnode.models.dynamics.likelihoods import Kind
-from bnode.models.dynamics.problem import Problem
+from bnode.models.dynamics.noise import Kind
 from bnode.solvers.dynamics.program import Floats, Op
 from bnode.solvers.dynamics.system import STAGES
 from bnode.solvers.errors import Status
@@ -20,20 +20,20 @@ CAUSES = {
 }
 
 
-def explain_failure(equations: Equations, problem: Problem, courses: Sequence[SeriesInfo]) -> str:
-    """Why the density that was last worked out for `problem` was 0."""
+def explain_failure(equations: Equations, problem: Problem, infos: Sequence[SeriesInfo]) -> str:
+    """Why the density that was last worked out for `problem` was 0. `infos` are of its series."""
     (tally,), (outcome,) = problem.tally, problem.tape.outcome
-    course, clock = courses[tally["series"]], Clock(equations.spec.data.time_unit)
-    where = f" of series {course.name!r}" if course.name else ""
+    series, clock = infos[tally["series"]], Clock(equations.spec.data.time_unit)
+    where = f" of series {series.name!r}" if series.name else ""
     if (status := Status(tally["status"])) is not Status.SOLVED:
         cause = explain_solve(equations, status, problem.tape.rows[outcome["row"] :])
-        return f"the solve{where} failed at {clock.show(course.start + outcome['time'])}: {cause}"
+        return f"the solve{where} failed at {clock.show(series.start + outcome['time'])}: {cause}"
     here, after = problem.offsets[tally["series"] : tally["series"] + 2]
     for seen in problem.observations[here["observations"] : after["observations"]]:
         value = problem.ys[seen["time"], seen["state"]]
         if value <= 0 < seen["value"] and seen["kind"] not in (Kind.NORMAL, Kind.STUDENT_T):
             name = list(equations.spec.model.states)[seen["state"]]
-            time = clock.show(course.start + problem.times[here["times"] + seen["time"]])
+            time = clock.show(series.start + problem.times[here["times"] + seen["time"]])
             return (
                 f"{name}{where} was {value:.3g} at {time}, and with "
                 f"{equations.spec.model.noises[name].type} noise only a state above 0 can be "
@@ -43,7 +43,7 @@ def explain_failure(equations: Equations, problem: Problem, courses: Sequence[Se
 
 
 def explain_solve(equations: Equations, status: Status, stages: Floats) -> str:
-    """`stages` start with the registers of the last step that the solve tried."""
+    """Why a solve failed. `stages` start with the registers of the last step that it tried."""
     undefined = status is Status.NON_FINITE and _undefined_term(equations, stages[:STAGES])
     return f"{CAUSES[status]}, as {undefined}" if undefined else CAUSES[status]
 
@@ -65,6 +65,6 @@ def _undefined_term(equations: Equations, stages: Floats) -> str | None:
                 return f"{argument} was below 0 in {whole}"
             if op in (Op.SQRT, Op.POWER) and row[left] < 0 and np.isnan(row[target]):
                 floored = Call("max", (term.arguments[0], Number(0.0)))
-                mended = Call(term.name, (floored, *term.arguments[1:]))
-                return f"{argument} was below 0 in {whole}. If it may be, write {write(mended)}"
+                fixed = Call(term.name, (floored, *term.arguments[1:]))
+                return f"{argument} was below 0 in {whole}. If it may be, write {write(fixed)}"
     return None

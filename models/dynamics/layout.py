@@ -15,17 +15,18 @@ from bnode.spec.dynamics.priors import Normal, Prior
 class Layout:
     def __init__(self, model: SeriesModel, series: int) -> None:
         self.places: dict[str, Integers] = {}
-        """Of each array that is exported, in its shape."""
+        """By the name of each array of a draw, the index of each of its elements, in its shape."""
         self.priors: list[tuple[Prior, Integers]] = []
+        """The prior and the indices of each of those arrays."""
         self.layer_starts: dict[tuple[str, int], int] = {}
-        """By network, and by the layer's number."""
+        """By network and layer number, the index at which that layer's weights start."""
         self.size = 0
         """How many values are inferred."""
         self._constants: dict[float, int] = {}
         for name, (prior, shape) in model.unknowns(series).items():
             self._add(name, prior, self.size + np.arange(math.prod(shape)).reshape(shape))
         self.named = list(self.places)
-        """Those that are not the weights of a network."""
+        """The names of the arrays that are not the weights of a network."""
         for name, network in model.networks.items():
             for number, (fan_in, units) in enumerate(network.layers()):
                 self.layer_starts[name, number] = self.size
@@ -35,20 +36,21 @@ class Layout:
                     self._add(f"{name}.{number}.{part}", prior, places)
 
     def place(self, name: str, quantity: float | Prior) -> Integers:
-        """Of the array with that name if it is inferred, or else of the number."""
+        """The indices of the array `name` if it has a prior, or else the index of the number."""
         return (
             self.places[name] if isinstance(quantity, Prior) else np.array(self.constant(quantity))
         )
 
     def constant(self, value: float) -> int:
+        """The index of a constant, which is added if it is new."""
         return self._constants.setdefault(value, self.size + len(self._constants))
 
     def blank_values(self) -> Floats:
-        """With the constants so far in place."""
+        """A vector of values that holds the constants added so far, and 0 for what is inferred."""
         return np.concatenate([np.zeros(self.size), list(self._constants)])
 
     def export_order(self) -> Integers:
-        """The places of a flat draw's values."""
+        """For each element of a flat draw, its index in the values."""
         return np.concatenate([places.ravel() for places in self.places.values()])
 
     def _add(self, name: str, prior: Prior, places: Integers) -> None:

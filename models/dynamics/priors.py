@@ -42,7 +42,7 @@ PRIOR = np.dtype(
 
 
 def tabulate_priors(layout: Layout) -> NDArray[np.void]:
-    """One record for each coordinate."""
+    """A `PRIOR` record for each coordinate of the position."""
     table = np.zeros(layout.size, PRIOR)
     for prior, places in layout.priors:
         table[places.ravel()] = (*_describe(prior), *prior.support)
@@ -50,7 +50,7 @@ def tabulate_priors(layout: Layout) -> NDArray[np.void]:
 
 
 def quantiles(prior: Prior, shares: Floats) -> Floats:
-    """Of the truncated prior. Its typical value, where the bounds leave too little to tell."""
+    """The truncated prior's quantiles, or its typical value where the bounds leave too little."""
     (family, loc, scale, shape), (low, high) = _describe(prior), prior.support
     distribution = DISTRIBUTIONS[family](loc, scale, shape)
     least, most = distribution.cdf([low, high])
@@ -59,6 +59,7 @@ def quantiles(prior: Prior, shares: Floats) -> Floats:
 
 
 def _describe(prior: Prior) -> tuple[Family, float, float, float]:
+    """The prior's family, location, scale and shape."""
     match prior:
         case Normal(loc=loc, scale=scale):
             return Family.NORMAL, loc, scale, 0
@@ -74,6 +75,7 @@ def _describe(prior: Prior) -> tuple[Family, float, float, float]:
 
 
 def unconstrain(priors: NDArray[np.void], values: Floats) -> Floats:
+    """The position of values on the natural scale. It is the inverse of `constrain`."""
     lower, upper = priors["lower"], priors["upper"]
     with np.errstate(all="ignore"):
         position: Floats = np.select(
@@ -92,34 +94,35 @@ def unconstrain(priors: NDArray[np.void], values: Floats) -> Floats:
 def constrain(
     priors: NDArray[np.void], position: Floats, values: Floats, slopes: Floats, gradient: Floats
 ) -> float:
-    """Writes the values, their slopes, and the gradient of the log prior, which it returns."""
+    """Returns the log prior at `position`, and fills in the other arrays, each [coordinate].
+
+    They get the values on the natural scale, each value's derivative by its coordinate, and the
+    gradient of the log prior.
+    """
     total = 0.0
     for i in range(len(priors)):
         prior, u = priors[i], position[i]
         lower, upper = prior["lower"], prior["upper"]
         if lower == -math.inf and upper == math.inf:
             value, slope = prior["loc"] + prior["scale"] * u, prior["scale"]
-            log_jacobian = to_jacobian = 0.0
+            log_jacobian = grad_jacobian = 0.0
         elif lower == -math.inf or upper == math.inf:
             slope = math.exp(u) if upper == math.inf else -math.exp(u)
-            value, log_jacobian, to_jacobian = (
-                (lower if upper == math.inf else upper) + slope,
-                u,
-                1.0,
-            )
+            value = (lower if upper == math.inf else upper) + slope
+            log_jacobian, grad_jacobian = u, 1.0
         else:
             share = sigmoid(u)
             value, slope = lower + (upper - lower) * share, (upper - lower) * share * (1 - share)
-            log_jacobian, to_jacobian = -softplus(u) - softplus(-u), 1 - 2 * share
-        log_density, to_value = _log_density(prior, value)
-        values[i], slopes[i], gradient[i] = value, slope, to_value * slope + to_jacobian
+            log_jacobian, grad_jacobian = -softplus(u) - softplus(-u), 1 - 2 * share
+        log_density, grad_value = _log_density(prior, value)
+        values[i], slopes[i], gradient[i] = value, slope, grad_value * slope + grad_jacobian
         total += log_density + log_jacobian
     return total
 
 
 @inner
 def _log_density(prior: np.void, value: float) -> tuple[float, float]:
-    """And its derivative."""
+    """The log density of one value under its prior, and its derivative by the value."""
     family, scale, shape = prior["family"], prior["scale"], prior["shape"]
     z = (value - prior["loc"]) / scale
     if family == Family.NORMAL:
@@ -128,9 +131,8 @@ def _log_density(prior: np.void, value: float) -> tuple[float, float]:
         z = (math.log(value) - prior["loc"]) / scale
         return -z * z / 2 - math.log(value), -(z / scale + 1) / value
     if family == Family.STUDENT_T:
-        return -(shape + 1) / 2 * math.log1p(z * z / shape), -(shape + 1) * z / (
-            shape + z * z
-        ) / scale
+        slope = -(shape + 1) * z / (shape + z * z) / scale
+        return -(shape + 1) / 2 * math.log1p(z * z / shape), slope
     if family == Family.GAMMA:
         return (shape - 1) * math.log(value) - z, (shape - 1) / value - 1 / scale
     return 0.0, 0.0

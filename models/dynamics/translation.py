@@ -1,4 +1,4 @@
-"""From a model's expressions to a program. What stands in several is worked out once."""
+"""Translates a model's expressions into a program. A term that recurs is worked out once."""
 
 from collections.abc import Iterable, Sequence
 
@@ -24,6 +24,7 @@ class Translator:
         self._outputs: dict[tuple[str, tuple[Node, ...]], range] = {}
 
     def program(self, outputs: Iterable[Node]) -> Program:
+        """The program whose outputs are the values of those expressions."""
         return self._assembler.finish(list(map(self._register, outputs)))
 
     def origin(self, register: int) -> Node | None:
@@ -53,20 +54,20 @@ class Translator:
                 unscaled = self._outputs[name, arguments][output or 0]
                 return assembler.apply(Op.MULTIPLY, unscaled, self._register(scale))
         op, (first, *others) = OPERATORS.get(node.name) or Op[node.name.upper()], node.arguments
-        first = self._emptied(first) if op in (Op.SQRT, Op.POWER) else first
+        first = self._floored(first) if op in (Op.SQRT, Op.POWER) else first
         return assembler.apply(op, *map(self._register, (first, *others)))
 
-    def _emptied(self, radicand: Node) -> Node:
-        """The same, but 0 where it is below 0 by no more than the solver's tolerance.
+    def _floored(self, radicand: Node) -> Node:
+        """The radicand, made 0 where it is below 0 by no more than the solver's tolerance.
 
         A tank that drains as sqrt(h) empties in finite time, and no step ends exactly on 0.
         Further below 0 the root is still NaN, since there the model is at fault.
         """
         match radicand:
             case Call("*", factors):
-                return Call("*", tuple(map(self._emptied, factors)))
+                return Call("*", tuple(map(self._floored, factors)))
             case Call("/", (numerator, denominator)):
-                return Call("/", (self._emptied(numerator), denominator))
+                return Call("/", (self._floored(numerator), denominator))
         if not (slack := self._tolerance(radicand)):
             return radicand
         shifted = Call("+", (radicand, Number(slack)))

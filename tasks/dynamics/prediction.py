@@ -6,10 +6,10 @@ from http import HTTPStatus
 from pathlib import Path
 
 from bnode.data.uploads.limits import LimitError
-from bnode.posterior.predict.dynamics.bands import HELD_VALUES, predict
-from bnode.posterior.predict.dynamics.chosen import SeriesDraws
+from bnode.posterior.predict.dynamics.draws import SeriesDraws
+from bnode.posterior.predict.dynamics.forecast import HELD_VALUES, predict
 from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
-from bnode.posterior.predict.dynamics.question import Question
+from bnode.posterior.predict.dynamics.request import ForecastRequest
 from bnode.spec.document import Document, parse_json
 from bnode.spec.section import FieldError
 from bnode.tasks import prediction as limits
@@ -33,7 +33,7 @@ def answer_series(
     task: PredictionRequest, draws: SeriesDraws, folder: Path, progress: Callable[[float], None]
 ) -> SeriesPrediction:
     try:
-        question = Question.read(_read_body(task, folder))
+        question = ForecastRequest.read(_read_body(task, folder))
         limit = limits.ANSWER_NUMBERS if task.per_draw else HELD_VALUES
         return predict(draws, question, task.level, task.per_draw, limit, progress, SOLVER_STEPS)
     except LimitError as error:

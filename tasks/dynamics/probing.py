@@ -8,7 +8,6 @@ from scipy.special import erf
 
 from bnode.data.dynamics.observations import Measurements, Observations
 from bnode.models.dynamics.priors import unconstrain
-from bnode.posterior.predict.dynamics.noise import deviation
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report.baseline import choose_rows
@@ -66,8 +65,8 @@ def check_tolerance(
     for probe in _probes(data, seen):
         check()
         before, after = usual.paths(*probe), tight.paths(*probe)
-        for name, noise in spec.model.noises.items():
-            spread = deviation(noise, before.states[name], before.noise[name])
+        for name, noise in system.equations.noises.items():
+            spread = noise.deviation(before.states[name], before.noise[name])
             changes.append(erf(abs(after.states[name] - before.states[name]) / (8**0.5 * spread)))
     if not np.isfinite(every := np.hstack(changes)).all():
         raise FloatingPointError("some draws cannot be solved at a tighter tolerance")

@@ -3,11 +3,15 @@
 import numpy as np
 
 from bnode.data.dynamics.observations import Measurements
-from bnode.models.dynamics.density import log_density
+from bnode.models.dynamics.density import (
+    Problem,
+    build_problem,
+    log_density,
+    pointwise_log_likelihood,
+)
 from bnode.models.dynamics.equations import Equations
 from bnode.models.dynamics.failures import explain_failure
 from bnode.models.dynamics.priors import constrain
-from bnode.models.dynamics.problem import Problem, pose
 from bnode.samplers.mcmc.doubling import advance, begin
 from bnode.samplers.mcmc.tree import GRADIENT, POSITION, Floats, Tree
 from bnode.solvers.runtime.jit import kernel
@@ -28,7 +32,7 @@ class DynamicsModel:
         self._equations, within = equations, fitted.times <= horizon
         share = fitted.times[within].max() / fitted.times.max()
         equations.system = equations.system._replace(max_steps=spec.model.solver.steps_for(share))
-        self.problem = pose(equations, forcings, fitted.take(within))
+        self.problem = build_problem(equations, forcings, fitted.take(within))
         self.observations = len(self.problem.observations)
 
     def __call__(self, position: Floats) -> tuple[float, Floats]:
@@ -44,6 +48,10 @@ class DynamicsModel:
         values, slopes, gradient = np.empty((3, len(position)))
         constrain(self.problem.priors, position, values, slopes, gradient)
         return np.take(values, self._order)
+
+    def pointwise_log_likelihood(self, draw: Floats) -> Floats:
+        """The log density of each fitted observation under a flat draw, shaped [observation]."""
+        return pointwise_log_likelihood(self._equations, self.problem, draw)
 
     def failure(self) -> str:
         """Why the latest density was 0."""

@@ -10,9 +10,9 @@ from bnode.client.spec_file import read_spec
 from bnode.data.dynamics.observations import read_series
 from bnode.data.dynamics.summary import describe_series
 from bnode.data.dynamics.table import open_table
-from bnode.posterior.predict.dynamics.bands import predict
-from bnode.posterior.predict.dynamics.chosen import SeriesDraws
-from bnode.posterior.predict.dynamics.question import Question, as_document
+from bnode.posterior.predict.dynamics.draws import SeriesDraws
+from bnode.posterior.predict.dynamics.forecast import predict
+from bnode.posterior.predict.dynamics.request import ForecastRequest, as_document
 from bnode.posterior.predict.selected import Choice
 from bnode.spec.document import merge
 from bnode.spec.dynamics.resolve import examine_series
@@ -91,7 +91,7 @@ class SeriesJob(Job):
     def predict(self, times=None, level=0.9, per_draw=False, **question):
         draws = SeriesDraws.of_job(self.stored, self.spec.model_dump(), self.warnings, Choice())
         return predict(
-            draws, Question.read(as_document({"times": times} | question)), level, per_draw
+            draws, ForecastRequest.read(as_document({"times": times} | question)), level, per_draw
         )
 
     @property

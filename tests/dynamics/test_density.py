@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from bnode.models.dynamics.likelihoods import Kind, log_likelihood
+from bnode.models.dynamics.noise import Kind, log_likelihood
 from bnode.models.dynamics.priors import unconstrain
 from bnode.solvers.dynamics.system import Forcing
 from bnode.tasks.dynamics.target import DynamicsModel

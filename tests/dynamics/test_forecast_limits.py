@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from bnode.client.commands.prediction import parse_times
 from bnode.client.errors import ClientError
-from bnode.posterior.predict.dynamics.banding import quantiles_of
-from bnode.posterior.predict.dynamics.bands import predict
-from bnode.posterior.predict.dynamics.chosen import SeriesDraws
-from bnode.posterior.predict.dynamics.question import Question
+from bnode.posterior.predict.dynamics.bands import quantiles_of
+from bnode.posterior.predict.dynamics.draws import SeriesDraws
+from bnode.posterior.predict.dynamics.forecast import predict
+from bnode.posterior.predict.dynamics.request import ForecastRequest
 from bnode.posterior.predict.selected import Choice
 from bnode.spec.section import FieldError
 from tests.dynamics.jobs import SeriesJob, csv, normal
@@ -48,9 +48,11 @@ def test_a_forecast_that_is_too_far_is_refused_within_its_first_draws(dosed, tim
     draws = SeriesDraws.of_job(dosed.stored, dosed.spec.model_dump(), [], Choice())
     shares = []
     with pytest.raises(FieldError, match="ask for earlier times"):
-        predict(draws, Question(times=[time]), 0.9, False, progress=shares.append, steps=steps)
+        predict(
+            draws, ForecastRequest(times=[time]), 0.9, False, progress=shares.append, steps=steps
+        )
     assert max(shares, default=0) < 0.1
-    near = predict(draws, Question(times=[1000]), 0.9, False, steps=steps)
+    near = predict(draws, ForecastRequest(times=[1000]), 0.9, False, steps=steps)
     assert near.states["x"].upper == pytest.approx([0], abs=1e-6)
 
 

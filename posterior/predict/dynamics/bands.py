@@ -1,131 +1,85 @@
-"""The answer to a question: the draws' paths, as bands."""
+"""From the draws' values to bands.
 
-import math
-from collections import Counter
-from collections.abc import Callable, Iterator
+A draw whose solve failed still counts, or the bands would be those of the tamest draws. It is
+infinite if its state blew up, and is otherwise NaN: unknown, and so beyond both ends of a band.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
-from bnode.data.uploads.limits import Limit
-from bnode.posterior.predict.dynamics.banding import Banding
-from bnode.posterior.predict.dynamics.chosen import SeriesDraws
-from bnode.posterior.predict.dynamics.effort import StepAllowance, TooFarError
-from bnode.posterior.predict.dynamics.paths import DrawnSystem, Paths
-from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
-from bnode.posterior.predict.dynamics.question import Question
+from bnode.models.dynamics.noise import noise_family, samples_per_draw
+from bnode.posterior.predict.dynamics.paths import Paths
+from bnode.posterior.predict.dynamics.prediction import Band
 from bnode.posterior.predict.predictions import Floats
-from bnode.posterior.storage.manifest import SeriesManifest
-from bnode.spec.dynamics.dataset import Clock, SeriesInfo
 from bnode.spec.dynamics.job import SeriesSpec
-from bnode.spec.dynamics.model import MAX_STEPS
-from bnode.spec.section import FieldError
 
-HELD_VALUES = Limit(40_000_000, "values", "ask for fewer times or points, or draws with thin")
-# A forecast within this many lengths of its series costs less than the fit, and has no limit.
-NEAR = 2
-# Beyond this many lengths of the record, float64 cannot tell the ends of a step apart.
-FARTHEST = 1e12
+Method = Literal["linear", "inverted_cdf"]
+
+# NumPy cannot interpolate towards infinity. The first stands for it, and what is drawn past the
+# second was interpolated towards the first.
+FAR, BEYOND = 1e300, 1e280
 
 
-def predict(
-    draws: SeriesDraws,
-    question: Question,
-    level: float,
-    per_draw: bool,
-    limit: Limit = HELD_VALUES,
-    progress: Callable[[float], None] = lambda _: None,
-    steps: float = math.inf,
-) -> SeriesPrediction:
-    """Raises a FieldError for the question's key that is at fault, or a LimitError.
+@dataclass(frozen=True)
+class BandBuilder:
+    """Makes bands that hold `level` of the mass, with any further `quantiles` and own paths."""
 
-    `steps` limits the solver over all draws together, and counts steps of a small system.
+    level: float
+    quantiles: Sequence[float] = ()
+    per_draw: bool = False
+
+    def of_draws(self, values: Floats) -> Band:
+        """The band of values shaped [draw, ...]."""
+        band = self._band(_mean(values), quantiles_of(values, self._shares, "linear"))
+        if not self.per_draw:
+            return band
+        return replace(band, draws=np.where(np.isfinite(values), values, np.nan))
+
+    def of_observations(self, spec: SeriesSpec, paths: Paths) -> dict[str, Band]:
+        """By observed state, the band of a new observation, noise included."""
+        bands = {}
+        for name, scales in paths.noise.items():
+            noise, states = spec.model.noises[name], paths.with_escapes(name)
+            family, columns, repeats = noise_family(noise), [], samples_per_draw(len(states))
+            for column, samples in zip(states.T, family.simulate(states, scales), strict=True):
+                failed = column[~np.isfinite(column)].repeat(repeats)
+                columns.append(
+                    quantiles_of(np.append(samples, failed), self._shares, "inverted_cdf")
+                )
+            found = np.transpose(columns)
+            mean = _mean(family.mean(states, scales))
+            bands[name] = self._band(mean, found.clip(min=0) if noise.counts else found)
+        return bands
+
+    @property
+    def _shares(self) -> Floats:
+        return np.array([0.5, (1 - self.level) / 2, (1 + self.level) / 2, *self.quantiles])
+
+    def _band(self, mean: Floats, found: Floats) -> Band:
+        return Band(mean, found[0], found[1], found[2], found[3:] if self.quantiles else None)
+
+
+def quantiles_of(values: Floats, shares: Floats, method: Method) -> Floats:
+    """Quantiles along the first axis. A NaN is below any lower quantile, and above any upper one.
+
+    For the median, half of the NaNs lie on either side. It is NaN if they are half of all.
     """
-    if not 0 < level < 1:
-        raise FieldError("level", f"level is a probability such as 0.95, not {level:g}.")
-    spec, clock = draws.spec, Clock(draws.spec.data.time_unit)
-    place, course = question.course(spec, draws.manifest)
-    times = _elapsed(question, clock, course, draws.manifest)
-    limit.check(len(draws) * _values_of_a_draw(spec, question), f"With {len(draws):,} draws, this")
-    system = DrawnSystem(spec, len(draws.manifest.series), draws)
-    banding, paths = Banding(level, question.quantiles, per_draw), Paths({}, {}, {}, [], {})
-    if len(times):
-        allowance = StepAllowance(system.equations.system, len(draws), steps)
-        try:
-            paths = system.paths(
-                place,
-                course,
-                times,
-                question.initial,
-                with_terms=True,
-                allowance=allowance if times.max() > NEAR * (course.end - course.start) else None,
-                after_draw=lambda done: progress(done / len(draws)),
-            )
-        except TooFarError:
-            raise _too_far(clock.show(course.start + times.max()), allowance, len(draws)) from None
-    return SeriesPrediction(
-        times=question.times,
-        level=level,
-        quantiles=question.quantiles,
-        draws=len(draws),
-        failed_draws=len(paths.failures),
-        states={name: banding.of_draws(paths.with_escapes(name)) for name in paths.states},
-        observations=banding.of_observations(spec, paths),
-        terms={text: banding.of_draws(values) for text, values in paths.terms.items()},
-        networks={
-            name: banding.of_draws(system.network(name, np.array(points, np.float64)))
-            for name, points in question.points.items()
-        },
-        warnings=[*draws.warnings, *_doubts(spec, course, times, paths, len(draws))],
-    )
+    if np.isfinite(values).all():
+        return np.quantile(values, shares, axis=0, method=method)
+    unknown, known = np.isnan(values), values.clip(-FAR, FAR)
+    alternating = np.where(unknown.cumsum(axis=0) % 2, FAR, -FAR)
+    found = np.empty((len(shares), *values.shape[1:]))
+    for side, filling in ((shares < 0.5, -FAR), (shares == 0.5, alternating), (shares > 0.5, FAR)):
+        filled = np.where(unknown, filling, known)
+        found[side] = np.quantile(filled, shares[side], axis=0, method=method)
+    found[shares == 0.5] = np.where(unknown.mean(axis=0) < 0.5, found[shares == 0.5], np.nan)
+    return np.where(abs(found) > BEYOND, np.copysign(np.inf, found), found)
 
 
-def _elapsed(
-    question: Question, clock: Clock, course: SeriesInfo, manifest: SeriesManifest
-) -> Floats:
-    """The question's times since the start of the series."""
-    times: Floats = np.array([clock.read(time, "times") - course.start for time in question.times])
-    if (times < 0).any():
-        message = f"The series starts at {clock.show(course.start)}: ask for no earlier time."
-        raise FieldError("times", message)
-    if (times > FARTHEST * max(each.end - each.start for each in manifest.series)).any():
-        raise FieldError("times", "No solve can go so far beyond the data: ask for earlier times.")
-    return times
-
-
-def _too_far(time: str, allowance: StepAllowance, draws: int) -> FieldError:
-    fewer = ", or select fewer draws with thin" if allowance.each < MAX_STEPS else ""
-    return FieldError(
-        "times",
-        f"To reach {time} the solver needs more than the {allowance.each:,} steps that each of "
-        f"{draws:,} draws may take: ask for earlier times{fewer}.",
-    )
-
-
-def _values_of_a_draw(spec: SeriesSpec, question: Question) -> int:
-    calls = {call for _, call in spec.model.network_calls()}
-    count = len(question.times) * (len(spec.model.states) + len(calls))
-    for name, points in question.points.items():
-        network = spec.model.networks[name]
-        if any(len(point) != len(network.input_scale) for point in points):
-            message = f"Each point is a list of the network's {len(network.input_scale)} arguments."
-            raise FieldError(f"points.{name}", message)
-        count += len(points) * len(network.output_scale)
-    return count
-
-
-def _doubts(
-    spec: SeriesSpec, course: SeriesInfo, times: Floats, paths: Paths, draws: int
-) -> Iterator[str]:
-    outcome = (
-        "From there on those draws count as beyond the bands, and the mean is not finite."
-        if len(paths.failures) < draws
-        else "No draw reached the last time, so the bands end where the last one failed: check "
-        "any initial values and inputs that you gave, or ask for earlier times."
-    )
-    for cause, count in Counter(paths.failures).items():
-        yield f"For {count} of {draws} draws the solve ended early: {cause}. {outcome}"
-    for name, knots in course.inputs.items():
-        follows = spec.data.inputs[name].interpolation == "linear" and len(knots.times) > 1
-        if follows and (times > knots.times[-1]).any():
-            last = Clock(spec.data.time_unit).show(course.start + knots.times[-1])
-            yield f"After {last} the input {name} keeps its last value: give later ones in inputs."
+def _mean(values: Floats) -> Floats:
+    with np.errstate(invalid="ignore", over="ignore"):
+        mean: Floats = values.mean(axis=0)
+    return mean

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from bnode.posterior.export.contents import Contents
-from bnode.posterior.predict.dynamics.chosen import SeriesDraws
+from bnode.posterior.predict.dynamics.draws import SeriesDraws
 from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
-from bnode.posterior.predict.dynamics.question import Question, as_document
+from bnode.posterior.predict.dynamics.request import ForecastRequest, as_document
 from bnode.posterior.predict.predictions import DEFAULT_LEVEL
 from bnode.posterior.predict.selected import Choice
 from bnode.posterior.storage.manifest import SeriesManifest
 
 
 class SeriesPosterior:
-    """Made by `load`."""
+    """The downloaded draws of a dynamics job, as `bnode.posterior.load` returns them."""
 
     def __init__(self, path: Path, contents: Contents, manifest: SeriesManifest) -> None:
         self._path, self._contents = path, contents
@@ -26,8 +26,8 @@ class SeriesPosterior:
         """The step at which each draw was kept."""
         self.warnings: list[str] = contents.warnings
         """What to know before trusting the draws."""
-        self.series: list[str] = [course.name for course in manifest.series if course.name]
-        """Their names, in the order of an initial state's last axis, if `data.series` gave any."""
+        self.series: list[str] = [series.name for series in manifest.series if series.name]
+        """The series' names, if `data.series` gave any, in the order of an initial state's axis."""
 
     def predict(
         self,
@@ -54,13 +54,15 @@ class SeriesPosterior:
             inputs: Other inputs, each a number or `{"times": ..., "values": ...}`.
             points: By network, rows of arguments at which to give its outputs.
             level: The probability between each band's `lower` and `upper`.
-            quantiles: Further ones to give.
+            quantiles: Further quantiles to give.
             per_draw: Keep each draw's own path too.
         """
-        from bnode.posterior.predict.dynamics.bands import predict  # Numba is slow to import.
+        from bnode.posterior.predict.dynamics.forecast import predict  # Numba is slow to import.
 
         asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
-        question = Question.read(as_document(asked | {"points": points, "quantiles": quantiles}))
+        request = ForecastRequest.read(
+            as_document(asked | {"points": points, "quantiles": quantiles})
+        )
         choice = Choice(chains, start, stop, thin)
         draws = SeriesDraws.of_download(self._path, self._contents, choice)
-        return predict(draws, question, level, per_draw)
+        return predict(draws, request, level, per_draw)

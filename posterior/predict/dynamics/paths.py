@@ -1,5 +1,6 @@
-"""A model's states and learned terms under one draw after another."""
+"""Solves a model under one draw after another, within a budget of solver steps."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -8,7 +9,6 @@ import numpy as np
 from bnode.models.dynamics.equations import Equations
 from bnode.models.dynamics.failures import explain_solve
 from bnode.models.dynamics.translation import Translator
-from bnode.posterior.predict.dynamics.effort import StepAllowance
 from bnode.posterior.storage.shards import Draw
 from bnode.solvers.dynamics.interpreter import tabulate
 from bnode.solvers.dynamics.program import Floats, Program
@@ -24,13 +24,50 @@ from bnode.spec.dynamics.model import MAX_STEPS
 # has grown to this size.
 SUDDEN, HUGE = 1e-9, 1e100
 UNLIMITED = 1 << 62
+# A step's cost is counted in steps of a small system, which has about this many instructions. A
+# multiplication by a network's weight costs this share of an instruction.
+SMALL_SYSTEM, WEIGHT_COST = 30, 0.1
+
+
+class TooFarError(Exception):
+    """A forecast's solves need more steps than they are allowed."""
+
+
+class StepBudget:
+    """The solver steps that a forecast may take, which its draws earn one after another and share.
+
+    A draw may run ahead of its share by a fixed amount. So one slow draw does no harm, while a
+    forecast whose every draw is too slow is found out in a second or so.
+    """
+
+    def __init__(self, system: System, draws: int, total: float = math.inf) -> None:
+        """`total` is the budget of all `draws` together, counted in steps of a small system."""
+        code = system.field.code
+        weights = int(code["count"] @ code["fan_in"])
+        cost = max(1, (len(code) + WEIGHT_COST * weights) / SMALL_SYSTEM)
+        self.each = math.ceil(min(total / cost / draws, MAX_STEPS))
+        """The steps that one draw earns."""
+        self._left, self._is_binding = self.each + math.ceil(MAX_STEPS / cost), False
+
+    def limit(self, system: System) -> System:
+        """The same system, with no more steps than the next draw may take."""
+        self._is_binding = self._left < system.max_steps
+        return system._replace(max_steps=self._left) if self._is_binding else system
+
+    def spend(self, outcome: np.void, status: Status) -> None:
+        """Pays for one draw's solve and earns the next draw's steps, or raises a TooFarError."""
+        if self._is_binding and status is Status.STEP_LIMIT:
+            raise TooFarError
+        steps = int(outcome["accepted"] + outcome["rejected"])
+        self._left = max(0, self._left - steps) + self.each
 
 
 class Paths(NamedTuple):
-    """Arrays are shaped [draw, time], and are NaN from where a draw's solve failed."""
+    """One series under each draw. Paths are shaped [draw, time], and NaN after a solve fails."""
 
     states: dict[str, Floats]
     terms: dict[str, Floats]
+    """The value of each call to a network, by its text in the rates."""
     noise: dict[str, Floats]
     """Each observed state's scale of noise, shaped [draw, 1]."""
     failures: list[str]
@@ -44,8 +81,10 @@ class Paths(NamedTuple):
 
 
 class DrawnSystem:
+    """A model of so many `series`, with the draws that its parameters take."""
+
     def __init__(self, spec: SeriesSpec, series: int, draws: Iterable[Draw]) -> None:
-        """`draws` is gone through once for each question."""
+        """`draws` is iterated anew at each call of a method, so it cannot be an iterator."""
         self.spec, self._draws, self.equations = spec, draws, Equations(spec, series)
         self._terms: dict[Call, str] = {}
         for state, call in spec.model.network_calls():
@@ -53,40 +92,50 @@ class DrawnSystem:
 
     def paths(
         self,
-        place: int,
-        course: SeriesInfo,
+        index: int,
+        series: SeriesInfo,
         times: Floats,
         initial: Mapping[str, float] = {},
         *,
         with_terms: bool = False,
-        allowance: StepAllowance | None = None,
+        budget: StepBudget | None = None,
         after_draw: Callable[[int], None] = lambda _: None,
     ) -> Paths:
-        """At `times` since the series' start, in any order. Raises a TooFarError."""
+        """Solves one series under each draw.
+
+        Args:
+            index: Which series' inferred initial states to take.
+            series: Its span and its inputs.
+            times: Since the series' start, in any order.
+            initial: Initial states that replace the series' own.
+            with_terms: Whether to follow the calls to networks too.
+            budget: A limit on the steps of all draws, beyond which a TooFarError is raised.
+            after_draw: Called with the number of draws that are done.
+        """
         equations, names = self.equations, list(self.spec.model.states)
         distinct, order = np.unique(times, return_inverse=True)
-        forcing, starter = equations.forcing(course.inputs), equations.starter
+        forcing, start = equations.forcing(series.inputs), equations.initial
         # A forecast may be far longer than the fit, and gets steps in proportion.
-        reach = 2 * max(1, distinct[-1] / (course.end - course.start or distinct[-1] or 1))
-        budget = min(reach * equations.system.max_steps, UNLIMITED if allowance else MAX_STEPS)
-        system = equations.system._replace(max_steps=int(budget))
+        reach = 2 * max(1, distinct[-1] / (series.end - series.start or distinct[-1] or 1))
+        most = min(reach * equations.system.max_steps, UNLIMITED if budget else MAX_STEPS)
+        system = equations.system._replace(max_steps=int(most))
         tape, count = Tape.for_solves(system, 0, adjoint=False), len(names)
         terms = equations.translator().program(self._terms if with_terms else [])
-        first = _rows(starter.program, count, np.zeros(1), forcing.at(np.zeros(1)))
+        first = _rows(start.program, count, np.zeros(1), forcing.at(np.zeros(1)))
         along = _rows(terms, count, distinct, forcing.at(distinct))
         replaced, given = np.array(list(map(names.index, initial)), int), list(initial.values())
         results, noise, failures, escapes = [], [], [], []
         for values in self.values():
-            first[0, :count] = values[starter.places[place]]
+            first[0, :count] = values[start.places[index]]
             first[0, replaced] = given
-            tabulate(starter.program, values, first)
-            tape.rows[0, :count] = first[0, starter.program.outputs]
+            tabulate(start.program, values, first)
+            tape.rows[0, :count] = first[0, start.program.outputs]
             tape.rows[0, replaced] = given
             ys = np.full((len(distinct), count), np.nan)
-            limited = allowance.limit(system) if allowance else system
+            limited = budget.limit(system) if budget else system
             status = Status(solve(limited, values, forcing, distinct, ys, tape))
-            if allowance:
-                allowance.spend(tape.outcome[0], status)
+            if budget:
+                budget.spend(tape.outcome[0], status)
             if status:
                 failures.append(explain_solve(equations, status, tape.rows))
             escapes.append(_escapes(system, tape) if status else np.full(count, np.nan))
@@ -105,7 +154,7 @@ class DrawnSystem:
         )
 
     def network(self, name: str, points: Floats) -> Floats:
-        """Its outputs, shaped [draw, point, output]."""
+        """A network's outputs at `points` shaped [point, argument], as [draw, point, output]."""
         names = [f"argument {index}" for index in range(points.shape[1])]
         translator = Translator(self.spec.model, self.equations.layout, names, inputs=[])
         arguments = tuple(map(Name, names))
@@ -119,7 +168,7 @@ class DrawnSystem:
         return np.array(results)
 
     def values(self) -> Iterator[Floats]:
-        """The same array each time, filled in anew."""
+        """Each draw as the values that programs read. One array is filled anew for each."""
         layout = self.equations.layout
         values, order = layout.blank_values(), layout.export_order()
         for draw in self._draws:
@@ -137,6 +186,7 @@ def _escapes(system: System, tape: Tape) -> Floats:
 
 
 def _rows(program: Program, states: int, times: Floats, inputs: Floats) -> Floats:
+    """A row of registers for each time, with the time and the inputs filled in."""
     rows = np.zeros((len(times), program.width))
     rows[:, states], rows[:, states + 1 : states + 1 + inputs.shape[1]] = times, inputs
     return rows

@@ -12,16 +12,16 @@ GROUPS = ("states", "observations", "terms", "networks")
 
 @dataclass(frozen=True)
 class Band:
-    """Each array has an entry for each time, or is shaped [point, output] for a network."""
+    """A summary over the draws. Each array is shaped [time], or for a network [point, output]."""
 
     mean: Floats
     median: Floats
     lower: Floats
     upper: Floats
     quantiles: Floats | None = None
-    """With a first axis for the quantiles that were asked for."""
+    """The quantiles that were asked for, along a further first axis."""
     draws: Floats | None = None
-    """With a first axis for the draws, if `per_draw` was set. Observations have none."""
+    """With `per_draw`, each draw's own values, along a further first axis. Not for observations."""
 
     def document(self) -> dict[str, Any]:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -39,13 +39,15 @@ class Band:
 
 @dataclass(frozen=True)
 class SeriesPrediction:
+    """A forecast: bands for a system's states, its observations and its learned terms."""
+
     times: list[float | str]
     level: float
     """The probability between each band's `lower` and `upper`."""
     quantiles: list[float]
     draws: int
     failed_draws: int
-    """Those whose solve did not reach the last time. From there on they are beyond the bands."""
+    """How many solves did not reach the last time. From there on they are beyond the bands."""
     states: dict[str, Band]
     """Where the system is."""
     observations: dict[str, Band]
@@ -57,7 +59,7 @@ class SeriesPrediction:
     warnings: list[str]
 
     def document(self) -> dict[str, Any]:
-        """As the REST API gives it."""
+        """The forecast as the REST API sends it, with None for what is not finite."""
         document = {field.name: getattr(self, field.name) for field in fields(self)}
         return document | {
             group: {name: band.document() for name, band in document[group].items()}

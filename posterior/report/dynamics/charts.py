@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bnode.data.dynamics.observations import Measurements
-from bnode.posterior.predict.dynamics.banding import Banding
+from bnode.posterior.predict.dynamics.bands import BandBuilder
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import DEFAULT_LEVEL, Floats
 from bnode.posterior.report.baseline import choose_rows
@@ -34,9 +34,9 @@ def summarise_parameters(
     """
     names = sorted(names, key=manifest.parameters.__getitem__)
     labels = [
-        f"{name}[{course.name}]" if manifest.parameters[name] else name
+        f"{name}[{series.name}]" if manifest.parameters[name] else name
         for name in names
-        for course in manifest.series[: math.prod(manifest.parameters[name])]
+        for series in manifest.series[: math.prod(manifest.parameters[name])]
     ][:MAX_PARAMETERS]
     if not labels:
         return {}
@@ -45,26 +45,26 @@ def summarise_parameters(
     return summarise(labels, values)
 
 
-def chart(system: DrawnSystem, measurements: Measurements, place: int) -> Trajectory:
+def chart(system: DrawnSystem, measurements: Measurements, index: int) -> Trajectory:
     """The fit and a short forecast of the series with that index."""
-    course, clock = measurements.courses[place], Clock(system.spec.data.time_unit)
-    times = np.linspace(0, (1 + FORECAST_SHARE) * (course.end - course.start), CHART_TIMES)
-    paths, banding = system.paths(place, course, times), Banding(DEFAULT_LEVEL, QUANTILES)
-    bands, seen = banding.of_observations(system.spec, paths), measurements.observations
+    series, clock = measurements.courses[index], Clock(system.spec.data.time_unit)
+    times = np.linspace(0, (1 + FORECAST_SHARE) * (series.end - series.start), CHART_TIMES)
+    paths, builder = system.paths(index, series, times), BandBuilder(DEFAULT_LEVEL, QUANTILES)
+    bands, seen = builder.of_observations(system.spec, paths), measurements.observations
     columns, fans = {name: c for c, name in enumerate(system.spec.data.observe)}, {}
     for name, values in list(paths.states.items())[:CHART_STATES]:
-        rows = np.flatnonzero((seen.series == place) & (seen.states == columns.get(name)))
+        rows = np.flatnonzero((seen.series == index) & (seen.states == columns.get(name)))
         rows = rows[choose_rows(len(rows), CHART_OBSERVATIONS)]
         fans[name] = Fan(
-            state=_short(banding.of_draws(paths.with_escapes(name)).quantiles),
+            state=_short(builder.of_draws(paths.with_escapes(name)).quantiles),
             observation=_short(bands[name].quantiles) if name in bands else None,
             draws=_short(values[:: math.ceil(len(values) / CHART_DRAWS)]),
-            observed_times=[clock.write(course.start + time) for time in seen.times[rows]],
+            observed_times=[clock.write(series.start + time) for time in seen.times[rows]],
             observed_values=seen.values[rows].tolist(),
             held_out=measurements.held_out[rows].tolist(),
         )
-    written = [clock.write(course.start + time) for time in times]
-    return Trajectory(series=course.name, times=written, quantiles=QUANTILES, states=fans)
+    written = [clock.write(series.start + time) for time in times]
+    return Trajectory(series=series.name, times=written, quantiles=QUANTILES, states=fans)
 
 
 def _short(rows: Floats | None) -> list[list[float | None]]:

@@ -8,13 +8,12 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bnode.data.dynamics.observations import Measurements, Observations
-from bnode.posterior.predict.dynamics.noise import deviation, expectation, log_density, simulate
+from bnode.models.dynamics.noise import NoiseFamily
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report.baseline import LEVELS, absurd_among, choose_rows, constant_scores
 from bnode.posterior.report.dynamics.schema import SeriesScores, StateScores
 from bnode.posterior.report.schema import AbsurdDraws, Interval
-from bnode.spec.dynamics.model import Noise
 
 HEADLINE_LEVEL = 0.9
 # Each draw is tried on this many series, to see whether it is absurd.
@@ -31,18 +30,14 @@ def score(
     names, fitted = list(system.spec.data.observe), measurements.fitted
     blind = np.bincount(fitted.states, fitted.values) / np.bincount(fitted.states)
     figures, draws, failed = np.empty((len(seen.times), FIGURES)), 0, 0
-    for place in np.unique(seen.series).tolist():
+    for index in np.unique(seen.series).tolist():
         check()
-        rows = np.flatnonzero(seen.series == place)
-        paths = system.paths(place, measurements.courses[place], seen.times[rows])
+        rows = np.flatnonzero(seen.series == index)
+        paths = system.paths(index, measurements.courses[index], seen.times[rows])
         draws, failed = len(paths.states[names[0]]), max(failed, len(paths.failures))
         for column in np.unique(seen.states[rows]):
             name, own = names[column], seen.states[rows] == column
-            predicted = (
-                system.spec.model.noises[name],
-                paths.states[name][:, own],
-                paths.noise[name],
-            )
+            predicted = system.equations.noises[name], paths.states[name][:, own], paths.noise[name]
             figures[rows[own]] = _figures(*predicted, seen.values[rows[own]], blind[column])
     states, blind_crps = {}, np.empty(len(figures))
     for column in np.unique(seen.states):
@@ -59,14 +54,17 @@ def crps(ordered: Floats, value: float) -> float:
     return float(np.abs(ordered - value).mean() - ranks @ ordered / len(ordered) ** 2)
 
 
-def _figures(noise: Noise, states: Floats, scales: Floats, seen: Floats, blind: float) -> Floats:
+def _figures(
+    noise: NoiseFamily, states: Floats, scales: Floats, seen: Floats, blind: float
+) -> Floats:
+    """The figures of each observation, shaped [observation, FIGURES]."""
     figures, solved = np.zeros((len(seen), FIGURES)), np.isfinite(states).sum(axis=0)
     with np.errstate(all="ignore"):
-        figures[:, 0] = (np.nansum(expectation(noise, states, scales), axis=0) / solved - seen) ** 2
+        figures[:, 0] = (np.nansum(noise.mean(states, scales), axis=0) / solved - seen) ** 2
         figures[:, 1] = (blind - seen) ** 2
-        figures[:, 2] = np.log(solved) - logsumexp(log_density(noise, states, scales, seen), axis=0)
+        figures[:, 2] = np.log(solved) - logsumexp(noise.log_density(states, scales, seen), axis=0)
     tails = (1 - np.array(LEVELS)) / 2
-    for row, value, samples in zip(figures, seen, simulate(noise, states, scales), strict=True):
+    for row, value, samples in zip(figures, seen, noise.simulate(states, scales), strict=True):
         if len(samples):
             inward = (tails * len(samples)).astype(int)
             row[3] = crps(samples, value)
@@ -98,23 +96,23 @@ def find_absurd_draws(
     steps: list[int],
 ) -> AbsurdDraws | None:
     """Tries each draw, from these `steps` of each chain, on a few series. None if all are sound."""
-    spec, series = system.spec, np.unique(seen.series)
+    spec, noises, series = system.spec, system.equations.noises, np.unique(seen.series)
     ratios = np.zeros(spec.sampler.chains * len(steps))
-    for place in series[choose_rows(len(series), TRIED_SERIES)].tolist():
+    for index in series[choose_rows(len(series), TRIED_SERIES)].tolist():
         check()
-        own = seen.take(seen.series == place)
-        paths = system.paths(place, data.courses[place], own.times)
+        own = seen.take(seen.series == index)
+        paths = system.paths(index, data.courses[index], own.times)
         for column, name in enumerate(spec.data.observe):
             every, here = seen.values[seen.states == column], own.states == column
             if here.any() and np.ptp(every):
-                drawn = spec.model.noises[name], paths.states[name][:, here], paths.noise[name]
+                drawn = noises[name], paths.states[name][:, here], paths.noise[name]
                 ratios = np.fmax(ratios, _error_ratios(*drawn, own.values[here], every))
     draws = product(range(spec.sampler.chains), steps)
     return absurd_among(dict(zip(draws, ratios.tolist(), strict=True)))
 
 
 def _error_ratios(
-    noise: Noise, states: Floats, scales: Floats, seen: Floats, every: Floats
+    noise: NoiseFamily, states: Floats, scales: Floats, seen: Floats, every: Floats
 ) -> Floats:
     """Each draw's RMSE, its noise included, over the deviation of `every` value of the state.
 
@@ -122,9 +120,8 @@ def _error_ratios(
     such a model may be several times too high.
     """
     with np.errstate(all="ignore"):
-        spread = deviation(noise, states, scales)
-        if noise.counts or noise.type == "lognormal":
-            shift = float(noise.counts)
+        spread = noise.deviation(states, scales)
+        if (shift := noise.log_shift) is not None:
             states, seen, every = (values.clip(min=0) + shift for values in (states, seen, every))
             spread, (states, seen, every) = spread / states, map(np.log, (states, seen, every))
         ratios: Floats = np.sqrt(((states - seen) ** 2 + spread**2).mean(axis=1)) / every.std()

@@ -19,62 +19,67 @@ from bnode.spec.section import FieldError, Section, SpecError
 MAX_TIMES = 10_000
 
 Times = Annotated[list[NumberOrText], Field(max_length=MAX_TIMES)]
+Share = Annotated[float, Field(gt=0, lt=1)]
 Points = Annotated[list[list[float]], Field(min_length=1, max_length=MAX_TIMES)]
 
 
 class Schedule(Section):
+    """An input that changes: its value at each of some rising times."""
+
     times: Annotated[Times, Field(min_length=1)]
     values: list[float]
 
 
-class Question(Section):
+Input = Annotated[
+    Annotated[float, Tag(NUMBER)] | Annotated[Schedule, Tag(MAPPING)],
+    Discriminator(number_or_mapping),
+]
+
+
+class ForecastRequest(Section):
+    """The body of a request for a forecast."""
+
     times: Times = Field(default=[])
     """In the table's own units, or as ISO 8601 dates. In any order, from the series' start on."""
     series: NumberOrText | None = None
     """Whose start, initial state and inputs to take, if the job has several."""
     initial: dict[str, float] = Field(default={})
-    inputs: dict[
-        str,
-        Annotated[
-            Annotated[float, Tag(NUMBER)] | Annotated[Schedule, Tag(MAPPING)],
-            Discriminator(number_or_mapping),
-        ],
-    ] = Field(default={})
-    """These two replace the series' own."""
-    quantiles: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(max_length=99)] = Field(
-        default=[]
-    )
-    """To give beside the median and the ends of the interval."""
+    """By state, initial values that replace the series' own."""
+    inputs: dict[str, Input] = Field(default={})
+    """By name, inputs that replace the series' own."""
+    quantiles: Annotated[list[Share], Field(max_length=99)] = Field(default=[])
+    """Quantiles to give beside the median and the ends of the interval."""
     points: dict[str, Points] = Field(default={})
     """By network: rows of arguments at which to give its outputs."""
 
     @classmethod
-    def read(cls, document: object) -> "Question":
+    def read(cls, document: object) -> "ForecastRequest":
+        """Validates parsed JSON. Raises a FieldError for the first mistake."""
         try:
-            question = cls.model_validate(document)
+            request = cls.model_validate(document)
         except ValidationError as error:
             first = SpecError.from_validation(error, document).mistakes[0]
             raise FieldError(first.field, first.message) from None
-        if not (question.times or question.points):
+        if not (request.times or request.points):
             raise FieldError("times", "A dynamics job predicts at times: list some.")
-        return question
+        return request
 
-    def course(self, spec: SeriesSpec, manifest: SeriesManifest) -> tuple[int, SeriesInfo]:
-        """The series' place, and the series with the inputs that are asked for."""
+    def choose_series(self, spec: SeriesSpec, manifest: SeriesManifest) -> tuple[int, SeriesInfo]:
+        """The index of the series to forecast, and that series with the requested inputs."""
         _check_known("state", self.initial, spec.model.states, "initial")
         _check_known("input", self.inputs, spec.data.inputs, "inputs")
         _check_known("network", self.points, spec.model.networks, "points")
-        place, clock = self._place(spec, manifest), Clock(spec.data.time_unit)
-        course = manifest.series[place]
+        index, clock = self._index(spec, manifest), Clock(spec.data.time_unit)
+        series = manifest.series[index]
         given = {
-            name: _knots(each, clock, course.start, f"inputs.{name}")
+            name: _knots(each, clock, series.start, f"inputs.{name}")
             for name, each in self.inputs.items()
         }
         _check_changes_are_read(given, spec.model)
-        return place, course.model_copy(update={"inputs": course.inputs | given})
+        return index, series.model_copy(update={"inputs": series.inputs | given})
 
-    def _place(self, spec: SeriesSpec, manifest: SeriesManifest) -> int:
-        names = [course.name for course in manifest.series]
+    def _index(self, spec: SeriesSpec, manifest: SeriesManifest) -> int:
+        names = [series.name for series in manifest.series]
         if self.series is not None:
             if spec.data.series is None:
                 raise FieldError("series", "The job has a single series: leave this out.")
@@ -82,7 +87,7 @@ class Question(Section):
             return names.index(as_label(self.series))
         inferred = {name for name in spec.model.states if f"{name}.initial" in manifest.parameters}
         lacking = inferred - self.initial.keys() or spec.data.inputs.keys() - self.inputs.keys()
-        starts = {course.start for course in manifest.series}
+        starts = {series.start for series in manifest.series}
         if self.times and len(names) > 1 and (lacking or len(starts) > 1):
             new = "" if len(starts) > 1 else " For a new one, give every initial state and input."
             raise FieldError("series", f"Name one of the job's series, such as {names[0]!r}.{new}")

@@ -15,12 +15,14 @@ from bnode.spec.dynamics.job import SeriesSpec
 
 @dataclass(frozen=True)
 class SeriesDraws:
+    """Iterates over the selected draws, chain after chain, reading them anew each time."""
+
     spec: SeriesSpec
     manifest: SeriesManifest
     warnings: Sequence[str]
     source: StoredDraws | Path
     chains: Sequence[int]
-    """Their positions in the source."""
+    """The positions of the selected chains in the source."""
     draws: range
 
     @classmethod

@@ -1,0 +1,137 @@
+"""Answers a forecast request: solves each draw, and turns the paths into bands."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from bnode.data.uploads.limits import Limit
+from bnode.posterior.predict.dynamics.bands import BandBuilder
+from bnode.posterior.predict.dynamics.draws import SeriesDraws
+from bnode.posterior.predict.dynamics.paths import DrawnSystem, Paths, StepBudget, TooFarError
+from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
+from bnode.posterior.predict.dynamics.request import ForecastRequest
+from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.storage.manifest import SeriesManifest
+from bnode.spec.dynamics.dataset import Clock, SeriesInfo
+from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.dynamics.model import MAX_STEPS
+from bnode.spec.section import FieldError
+
+HELD_VALUES = Limit(40_000_000, "values", "ask for fewer times or points, or draws with thin")
+# A forecast within this many lengths of its series costs less than the fit, and has no limit.
+NEAR = 2
+# Beyond this many lengths of the record, float64 cannot tell the ends of a step apart.
+FARTHEST = 1e12
+
+
+def predict(
+    draws: SeriesDraws,
+    request: ForecastRequest,
+    level: float,
+    per_draw: bool,
+    limit: Limit = HELD_VALUES,
+    progress: Callable[[float], None] = lambda _: None,
+    steps: float = math.inf,
+) -> SeriesPrediction:
+    """Forecasts from the draws. Raises a LimitError, or a FieldError for the key that is at fault.
+
+    Args:
+        draws: The draws to solve.
+        request: The times, the series, and any other initial states or inputs.
+        level: The probability between each band's ends.
+        per_draw: Whether to keep each draw's own path too.
+        limit: The most values that may be held, over all draws.
+        progress: Called with the share of the draws that are done.
+        steps: The solver's budget over all draws, in steps of a small system.
+    """
+    if not 0 < level < 1:
+        raise FieldError("level", f"level is a probability such as 0.95, not {level:g}.")
+    spec, clock = draws.spec, Clock(draws.spec.data.time_unit)
+    index, series = request.choose_series(spec, draws.manifest)
+    times = _elapsed(request, clock, series, draws.manifest)
+    limit.check(len(draws) * _values_of_a_draw(spec, request), f"With {len(draws):,} draws, this")
+    system = DrawnSystem(spec, len(draws.manifest.series), draws)
+    builder, paths = BandBuilder(level, request.quantiles, per_draw), Paths({}, {}, {}, [], {})
+    if len(times):
+        budget = StepBudget(system.equations.system, len(draws), steps)
+        try:
+            paths = system.paths(
+                index,
+                series,
+                times,
+                request.initial,
+                with_terms=True,
+                budget=budget if times.max() > NEAR * (series.end - series.start) else None,
+                after_draw=lambda done: progress(done / len(draws)),
+            )
+        except TooFarError:
+            raise _too_far(clock.show(series.start + times.max()), budget, len(draws)) from None
+    return SeriesPrediction(
+        times=request.times,
+        level=level,
+        quantiles=request.quantiles,
+        draws=len(draws),
+        failed_draws=len(paths.failures),
+        states={name: builder.of_draws(paths.with_escapes(name)) for name in paths.states},
+        observations=builder.of_observations(spec, paths),
+        terms={text: builder.of_draws(values) for text, values in paths.terms.items()},
+        networks={
+            name: builder.of_draws(system.network(name, np.array(points, np.float64)))
+            for name, points in request.points.items()
+        },
+        warnings=[*draws.warnings, *_warnings(spec, series, times, paths, len(draws))],
+    )
+
+
+def _elapsed(
+    request: ForecastRequest, clock: Clock, series: SeriesInfo, manifest: SeriesManifest
+) -> Floats:
+    """The request's times since the start of the series."""
+    times: Floats = np.array([clock.read(time, "times") - series.start for time in request.times])
+    if (times < 0).any():
+        message = f"The series starts at {clock.show(series.start)}: ask for no earlier time."
+        raise FieldError("times", message)
+    if (times > FARTHEST * max(each.end - each.start for each in manifest.series)).any():
+        raise FieldError("times", "No solve can go so far beyond the data: ask for earlier times.")
+    return times
+
+
+def _too_far(time: str, budget: StepBudget, draws: int) -> FieldError:
+    fewer = ", or select fewer draws with thin" if budget.each < MAX_STEPS else ""
+    return FieldError(
+        "times",
+        f"To reach {time} the solver needs more than the {budget.each:,} steps that each of "
+        f"{draws:,} draws may take: ask for earlier times{fewer}.",
+    )
+
+
+def _values_of_a_draw(spec: SeriesSpec, request: ForecastRequest) -> int:
+    calls = {call for _, call in spec.model.network_calls()}
+    count = len(request.times) * (len(spec.model.states) + len(calls))
+    for name, points in request.points.items():
+        network = spec.model.networks[name]
+        if any(len(point) != len(network.input_scale) for point in points):
+            message = f"Each point is a list of the network's {len(network.input_scale)} arguments."
+            raise FieldError(f"points.{name}", message)
+        count += len(points) * len(network.output_scale)
+    return count
+
+
+def _warnings(
+    spec: SeriesSpec, series: SeriesInfo, times: Floats, paths: Paths, draws: int
+) -> Iterator[str]:
+    outcome = (
+        "From there on those draws count as beyond the bands, and the mean is not finite."
+        if len(paths.failures) < draws
+        else "No draw reached the last time, so the bands end where the last one failed: check "
+        "any initial values and inputs that you gave, or ask for earlier times."
+    )
+    for cause, count in Counter(paths.failures).items():
+        yield f"For {count} of {draws} draws the solve ended early: {cause}. {outcome}"
+    for name, knots in series.inputs.items():
+        follows = spec.data.inputs[name].interpolation == "linear" and len(knots.times) > 1
+        if follows and (times > knots.times[-1]).any():
+            last = Clock(spec.data.time_unit).show(series.start + knots.times[-1])
+            yield f"After {last} the input {name} keeps its last value: give later ones in inputs."
