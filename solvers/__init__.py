@@ -2,8 +2,8 @@
 
 from bnode.solvers.dense import DenseField
 from bnode.solvers.errors import NonFiniteError, SolverError, StepLimitError, StepUnderflowError
-from bnode.solvers.solution import Solution
-from bnode.solvers.solving import solve
+from bnode.solvers.methods.tableau import Tableau
+from bnode.solvers.solving import Solution, solve
 
 __all__ = [
     "DenseField",
@@ -12,5 +12,6 @@ __all__ = [
     "SolverError",
     "StepLimitError",
     "StepUnderflowError",
+    "Tableau",
     "solve",
 ]

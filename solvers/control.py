@@ -9,13 +9,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from bnode.solvers.methods.tableau import TSIT5
 from bnode.solvers.span import Field
 
 SAFETY = 0.9
 MIN_FACTOR = 0.2
 MAX_FACTOR = 10.0
-ERROR_EXPONENT = 0.17
 MEMORY_EXPONENT = 0.04
 MIN_REMEMBERED_ERROR = 1e-4
 # A step that would stop this close to the end is stretched to it, to leave no sliver.
@@ -25,10 +23,14 @@ MIN_STEP_EPSILONS = 4.0
 
 
 class Controller(Protocol):
+    """Chooses step sizes. Times, sizes and errors are [batch], and states are [batch, ...]."""
+
     setup_calls: int
     """Field calls that `first_size` makes."""
 
-    def first_size(self, rate: Field, state: Tensor, slope: Tensor) -> Tensor: ...
+    def first_size(self, rate: Field, state: Tensor, slope: Tensor) -> Tensor:
+        """The size of the first step to try, given the initial state and its slope."""
+        ...
 
     def judge(self, start: Tensor, stop: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
         """Whether to accept the step from `start` to `stop`, and the size to try next."""
@@ -40,7 +42,7 @@ class AdaptiveController:
 
     setup_calls = 1
 
-    def __init__(self, length: float, rtol: float, atol: float, order: int = TSIT5.order) -> None:
+    def __init__(self, length: float, rtol: float, atol: float, order: int) -> None:
         self._length, self._rtol, self._atol, self._order = length, rtol, atol, order
         self._last_error: Tensor | float = 1.0
 
@@ -60,7 +62,7 @@ class AdaptiveController:
         accept = error <= 1
         factor = SAFETY * torch.where(
             accept,
-            error**-ERROR_EXPONENT * self._last_error**MEMORY_EXPONENT,
+            error ** -error_exponent(self._order) * self._last_error**MEMORY_EXPONENT,
             error ** (-1 / self._order),
         )
         factor = factor.nan_to_num(nan=MIN_FACTOR).clamp(MIN_FACTOR, MAX_FACTOR)
@@ -88,6 +90,11 @@ class FixedController:
         return accept, torch.where(accept, (self._taken + 1) * self._size - stop, 0.0)
 
 
+def error_exponent(order: float) -> float:
+    """The power of an accepted step's error by which the PI controller divides the step size."""
+    return 1 / order - 0.75 * MEMORY_EXPONENT
+
+
 @torch.no_grad()
 def error_norm(error: Tensor, before: Tensor, after: Tensor, rtol: float, atol: float) -> Tensor:
     """Each sample's error in units of its tolerance; NaN where the step is not finite."""
@@ -97,6 +104,7 @@ def error_norm(error: Tensor, before: Tensor, after: Tensor, rtol: float, atol: 
 
 
 def min_step(elapsed: Tensor, length: float) -> Tensor:
+    """The shortest step that is not an underflow, at that time in a span of that length."""
     epsilon = torch.finfo(elapsed.dtype).eps
     return MIN_STEP_EPSILONS * epsilon * elapsed.clamp(min=epsilon * length)
 

@@ -1,4 +1,4 @@
-"""Dense vector fields: the kind that the fused CUDA engine solves."""
+"""Dense vector fields: the kind that the fused CUDA engine and the Numba engine solve."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -73,6 +73,16 @@ class DenseField(nn.ModuleList):
         for layer in self:
             state = layer(state)
         return state
+
+    def unsupported_state_reason(self, state: Tensor) -> str | None:
+        """Why no compiled kernel can apply this field to `state`, or None if one can."""
+        if state.shape[1:] != self.widths[:1]:
+            return f"the state's shape is not [batch, {self.widths[0]}]"
+        if any(tensor.dtype != torch.float32 for tensor in (state, *self.parameters())):
+            return "the kernels compute in float32"
+        if any(parameter.device != state.device for parameter in self.parameters()):
+            return "the field and the state are on different devices"
+        return None
 
 
 def is_plain_dense(field: object) -> bool:

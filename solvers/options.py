@@ -4,15 +4,17 @@ import math
 from dataclasses import dataclass
 from numbers import Integral
 
-ADAPTIVE_TORCHDIFFEQ_METHODS = ("dopri5", "dopri8", "bosh3")
-METHODS = ("tsit5", *ADAPTIVE_TORCHDIFFEQ_METHODS, "rk4")
+from bnode.solvers.methods import TABLEAUS
+from bnode.solvers.methods.tableau import Tableau
+
+TORCHDIFFEQ_ORDERS = {"dopri5": 5, "dopri8": 8, "bosh3": 3, "rk4": 4}
 
 
 @dataclass(frozen=True)
 class Options:
     """The keyword arguments of `solve`, checked. They are described there."""
 
-    method: str = "tsit5"
+    method: str | Tableau = "tsit5"
     rtol: float = 1e-3
     atol: float = 1e-6
     max_steps: int = 4096
@@ -24,11 +26,12 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, allowed in (
-            ("method", METHODS),
+            ("method", (*TABLEAUS, *TORCHDIFFEQ_ORDERS)),
             ("adjoint", ("discrete", "backsolve")),
             ("engine", ("auto", "fused", "torch")),
         ):
-            if (value := getattr(self, name)) not in allowed:
+            value = getattr(self, name)
+            if value not in allowed and not (name == "method" and isinstance(value, Tableau)):
                 raise ValueError(f"Unknown {name} {value!r}: choose from {', '.join(allowed)}.")
         if not (0 <= self.rtol < math.inf and 0 < self.atol < math.inf):
             raise ValueError(
@@ -43,16 +46,35 @@ class Options:
                 raise ValueError(f"{name} must be above 0 in both directions, not {size}.")
         self._check_combination()
 
+    @property
+    def tableau(self) -> Tableau:
+        """The method's coefficients. Raises a KeyError for one of torchdiffeq's methods."""
+        return self.method if isinstance(self.method, Tableau) else TABLEAUS[self.method]
+
+    @property
+    def order(self) -> int:
+        if self.missing_tableau():
+            return TORCHDIFFEQ_ORDERS[str(self.method)]
+        return self.tableau.order
+
+    def missing_tableau(self) -> str | None:
+        """Why the method has no `tableau`, or None if it has one."""
+        if self.method in TORCHDIFFEQ_ORDERS:
+            return f"{self.method} is one of torchdiffeq's methods"
+        return None
+
     def _check_combination(self) -> None:
         if self.step_size is not None and self.max_step_size is not None:
             raise ValueError("max_step_size limits adaptive steps: leave it or step_size out.")
-        if self.method == "rk4" and self.step_size is None:
+        if not self.missing_tableau():
+            if self.adjoint == "backsolve":
+                raise ValueError(
+                    f"The backsolve adjoint is torchdiffeq's, which has no {self.tableau.name}: "
+                    "use dopri5."
+                )
+        elif self.method == "rk4" and self.step_size is None:
             raise ValueError("rk4 has no error estimate: give it a step_size.")
-        if self.method in ADAPTIVE_TORCHDIFFEQ_METHODS and self.step_size is not None:
+        elif self.method != "rk4" and self.step_size is not None:
             raise ValueError(f"{self.method} is adaptive: for a step_size use tsit5 or rk4.")
-        if self.method == "tsit5" and self.adjoint == "backsolve":
-            raise ValueError(
-                "The backsolve adjoint is torchdiffeq's, which has no tsit5: use dopri5."
-            )
-        if self.method != "tsit5" and (self.checkpoint or self.engine != "auto"):
+        elif self.checkpoint or self.engine != "auto":
             raise ValueError(f"checkpoint and engine apply to tsit5 only, not to {self.method}.")

@@ -1,23 +1,24 @@
-"""A solve that is cut into legs at its stops: the times at which the field may jump.
+"""A solve that is cut into segments at its stops: the times at which the field may jump.
 
-Each leg is a solve of its own, from the state that the last one reached. So every engine and every
-adjoint can stop, and no step carries a slope or a step size across a jump.
+Each segment is a solve of its own, from the state that the last one reached. So every engine
+and every adjoint can stop, and no step carries a slope or a step size across a jump.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bnode.solvers.engines import Engine
 from bnode.solvers.errors import slope_failure
 from bnode.solvers.probes.time_use import TimeUse
+from bnode.solvers.problem import Outcome, Problem
 from bnode.solvers.runtime.cuda import is_capturing
-from bnode.solvers.solution import Outcome
 from bnode.solvers.span import Field, Span, slope_at
 
-# A margin shifts the time of a leg's first and last calls. It may use this much of the tolerance.
+# The share of the tolerance that may go to shifting a segment's first and last calls by a margin.
 MARGIN_TOLERANCE = 0.1
 
 
@@ -33,69 +34,64 @@ def stops_within(span: Span, stops: Sequence[float] | Tensor) -> set[float]:
 
 
 def cut(span: Span, stops: set[float]) -> list[Span]:
-    """The legs in the order of travel. Each has its two ends, and the outputs between them."""
+    """The segments in the order of travel, each with its two ends and the outputs between them."""
     first, *later = sorted({*span.times, *stops}, reverse=span.direction < 0)
     # Stops that only rounding tells apart count as one, as no step could go between them.
     shortest = torch.finfo(torch.float64).eps * span.length
-    legs, times = [], [first]
+    segments, times = [], [first]
     for time in later:
         times.append(time)
         has_room = min(abs(time - times[0]), abs(span.end - time)) >= shortest
         if (time in stops and has_room) or time == span.end:
-            legs.append(replace(span, times=tuple(times)))
+            segments.append(replace(span, times=tuple(times)))
             times = [time]
-    return legs
+    return segments
 
 
-def with_margins(leg: Span, state: Tensor, rtol: float, *, float32_times: bool) -> Span:
-    """`leg` with margins that keep the field's calls on its own side of a jump at either end.
+def with_margins(segment: Span, state: Tensor, rtol: float, *, float32_times: bool) -> Span:
+    """`segment` with margins that keep the field's calls on its own side of a jump at either end.
 
     `float32_times` says that a stop, or the field's test for it, may have been rounded to float32.
     """
 
     def margin(time: float) -> float:
-        rounding = 2 * torch.finfo(leg.time_type(state)).eps * leg.magnitude
-        if (
-            float32_times
-            and (doubt := _float32_doubt(time)) <= MARGIN_TOLERANCE * rtol * leg.length
-        ):
-            rounding += doubt
-        return min(rounding, leg.length / 2)
+        rounding = 2 * torch.finfo(segment.time_type(state)).eps * segment.magnitude
+        shift = _float32_shift(time) if float32_times else 0.0
+        if shift <= MARGIN_TOLERANCE * rtol * segment.length:
+            rounding += shift
+        return min(rounding, segment.length / 2)
 
-    return replace(leg, margins=(margin(leg.start), margin(leg.end)))
+    return replace(segment, margins=(margin(segment.start), margin(segment.end)))
 
 
-def _float32_doubt(time: float) -> float:
-    """The distance between 1.05 and 1.04999995, its float32, given either of the two."""
+def _float32_shift(time: float) -> float:
+    """How far float32 moves a decimal time, such as 1.05 to 1.04999995, given either of them."""
     with np.errstate(over="ignore"):
         rounded = np.float32(time)
     return abs(float(rounded) - time) or abs(float(str(rounded)) - time)
 
 
-def solve_legs(
-    solve_leg: Callable[[Tensor, Span], Outcome],
-    field: Field,
-    y0: Tensor,
-    legs: Iterable[Span],
-    use: TimeUse,
-    outputs: Sequence[float],
+def solve_segments(
+    engine: Engine, problem: Problem, segments: Iterable[Span], use: TimeUse
 ) -> Outcome:
-    """Solves each leg in turn, and keeps the states at the times of `outputs`."""
+    """Solves `problem` one segment after another, and keeps the states at its own output times."""
+    y0, outputs = problem.y0, problem.span.times
     states: dict[float, Tensor] = {outputs[0]: y0}
     outcomes, calls = [], use.calls
-    for leg in legs:
-        outcomes.append(solve_leg(states[leg.start], leg))
-        states |= zip(leg.times, outcomes[-1].ys, strict=True)
+    for segment in segments:
+        outcomes.append(engine.solve(replace(problem, y0=states[segment.start], span=segment)))
+        states |= zip(segment.times[1:], outcomes[-1].ys, strict=True)
         if use.may_jump and not is_capturing(y0):
-            _check_for_pole(field, states[leg.end], leg)
+            _check_for_pole(problem.field, states[segment.end], segment)
             calls += 1
     _, *counts = zip(*outcomes, strict=True)
     nfe, accepted, rejected = (torch.stack(each).sum(dim=0, dtype=torch.int32) for each in counts)
-    return Outcome(torch.stack([states[time] for time in outputs]), nfe + calls, accepted, rejected)
+    ys = torch.stack([states[time] for time in outputs[1:]])
+    return Outcome(ys, nfe + calls, accepted, rejected)
 
 
-def _check_for_pole(field: Field, state: Tensor, leg: Span) -> None:
-    """The margin would hide a field that is infinite at the very end of a leg, as 1 / (t - 1)."""
-    time = state.new_full((len(state),), leg.end, dtype=leg.time_type(state))
+def _check_for_pole(field: Field, state: Tensor, segment: Span) -> None:
+    """Raises for a field that is infinite at the very end, which the margin would hide."""
+    time = state.new_full((len(state),), segment.end, dtype=segment.time_type(state))
     if (infinite := slope_at(field, time, state).isinf()).any():
-        raise slope_failure(field, state, infinite, leg.end)
+        raise slope_failure(field, state, infinite, segment.end)

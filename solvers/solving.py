@@ -1,22 +1,22 @@
-"""`solve`: checks a problem, decides where to stop, and hands the legs to an engine."""
+"""`solve`: checks a problem, decides where to stop, and hands the segments to an engine."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bnode.solvers.dense import is_plain_dense
-from bnode.solvers.engines.choice import ENGINES, check_state, choose_engine
+from bnode.solvers.engines import choose_engine
+from bnode.solvers.methods.tableau import Tableau
 from bnode.solvers.options import Options
 from bnode.solvers.probes.mixing import mixes_samples
 from bnode.solvers.probes.resting import TOLERANCE_SHARE, probe_if_needed
 from bnode.solvers.probes.time_use import find_time_use
+from bnode.solvers.problem import Problem
 from bnode.solvers.runtime.cuda import is_capturing
-from bnode.solvers.segments import cut, solve_legs, stops_within, with_margins
-from bnode.solvers.solution import Solution
+from bnode.solvers.segments import cut, solve_segments, stops_within, with_margins
 from bnode.solvers.span import Field, Span, equal_steps
 
 MIXING = (
@@ -27,12 +27,30 @@ MIXING = (
 )
 
 
+@dataclass(frozen=True)
+class Solution:
+    """What `solve` returns."""
+
+    ys: Tensor
+    """The state at each requested time, shaped [time, batch, ...]."""
+    nfe: Tensor
+    """Field calls that each sample needed, shaped [batch]."""
+    accepted_steps: Tensor
+    """Accepted steps of each sample, shaped [batch]."""
+    rejected_steps: Tensor
+    """Rejected steps of each sample, shaped [batch]."""
+    engine: str
+    """What ran the solve: `fused`, `torch` or `torchdiffeq`."""
+    engine_reason: str
+    """Why that engine was chosen."""
+
+
 def solve(
     field: Field,
     y0: Tensor,
     times: Sequence[float] | Tensor,
     *,
-    method: str = Options.method,
+    method: str | Tableau = Options.method,
     rtol: float = Options.rtol,
     atol: float = Options.atol,
     max_steps: int = Options.max_steps,
@@ -52,7 +70,8 @@ def solve(
         y0: The initial state, float32 or float64.
         times: Strictly rising or strictly falling. The solve lands exactly on the last.
         method: `tsit5`, which controls each sample's steps on its own and is the right choice
-            for most non-stiff fields; or torchdiffeq's `dopri5`, `dopri8`, `bosh3` or `rk4`.
+            for most non-stiff fields; a `Tableau`, which is run in the same way; or torchdiffeq's
+            `dopri5`, `dopri8`, `bosh3` or `rk4`.
         rtol: Relative tolerance for the error of each step.
         atol: Absolute tolerance for the error of each step.
         max_steps: The most steps a sample may try between two stops, rejected ones included.
@@ -73,38 +92,38 @@ def solve(
     options = Options(
         method, rtol, atol, max_steps, step_size, adjoint, checkpoint, engine, max_step_size
     )
-    span = Span.through(times)
-    check_state(y0, span)
-    name, reason = choose_engine(field, y0, options)
-    stop_times = stops_within(span, stops)
-    use = find_time_use(field, y0, span)
-    span = replace(span, exact=use.exact)
-    if not is_plain_dense(field) and mixes_samples(field, y0, span, options):
+    problem = Problem(field, y0, Span.through(times), options)
+    problem.check()
+    chosen, reason = choose_engine(problem)
+    stop_times = stops_within(problem.span, stops)
+    use = find_time_use(field, y0, problem.span)
+    problem = replace(problem, span=replace(problem.span, exact=use.exact))
+    if not is_plain_dense(field) and mixes_samples(problem):
         raise ValueError(MIXING)
     if use.may_pulse and step_size is None and not smooth:
-        stop_times.update(span.times[1:-1])
-    legs = cut(span, stop_times)
-    _check_step_count(max(leg.length for leg in legs), options)
+        stop_times.update(problem.span.times[1:-1])
+    segments = cut(problem.span, stop_times)
+    _check_step_count(max(segment.length for segment in segments), options)
     if use.may_jump:
         rounded = any(map(_is_float32, (y0, times, stops)))
-        legs = [with_margins(leg, y0, rtol, float32_times=rounded) for leg in legs]
+        segments = [with_margins(each, y0, rtol, float32_times=rounded) for each in segments]
 
-    solve_leg = partial(ENGINES[name], field, options=options)
-    if is_plain_dense(field) and len(legs) == 1:
-        outcome = solve_leg(y0, span)
+    if is_plain_dense(field) and len(segments) == 1:
+        later, *counts = chosen.solve(problem)
     else:
-        outcome = solve_legs(solve_leg, field, y0, legs, use, span.times)
+        later, *counts = solve_segments(chosen, problem, segments, use)
+    ys = torch.cat([y0[None], later])
 
-    if _may_repeat(outcome.ys, options) and (
-        probed := probe_if_needed(field, outcome.ys, legs, options)
-    ):
-        if name == "fused":
-            name, reason = "torch", "the gradient of a state at rest needs steps of its own"
+    if _may_repeat(ys, options) and (probed := probe_if_needed(field, ys, segments, options)):
         tighter = replace(options, rtol=TOLERANCE_SHARE * rtol, atol=TOLERANCE_SHARE * atol)
-        solve_leg = partial(ENGINES[name], probed, options=tighter)
-        outcome = solve_legs(solve_leg, probed, probed.pair(y0), legs, use, span.times)
-        outcome = outcome._replace(ys=outcome.ys[:, :, 0])
-    return Solution(*outcome, engine=name, engine_reason=reason)
+        problem = Problem(probed, probed.pair(y0), problem.span, tighter)
+        if chosen.unsupported_reason(problem):
+            chosen, _ = choose_engine(problem)
+            reason = "the gradient of a state at rest needs steps of its own"
+        later, *counts = solve_segments(chosen, problem, segments, use)
+        ys = torch.cat([y0[None], later[:, :, 0]])
+    nfe, accepted, rejected = counts
+    return Solution(ys, nfe, accepted, rejected, chosen.name, reason)
 
 
 def _may_repeat(ys: Tensor, options: Options) -> bool:

@@ -17,6 +17,8 @@ Field = Callable[[Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Span:
+    """The output times of a solve, from its start to its end, rising or falling."""
+
     times: tuple[float, ...]
     exact: bool = False
     """Whether time is kept, and given to the field, in float64 whatever the state's type."""
@@ -25,6 +27,7 @@ class Span:
 
     @classmethod
     def through(cls, times: Sequence[float] | Tensor) -> "Span":
+        """The span of a caller's `times`. Raises a ValueError if they cannot be solved for."""
         if isinstance(times, Tensor):
             if times.ndim != 1:
                 raise ValueError(f"times must be one-dimensional, not {list(times.shape)}.")

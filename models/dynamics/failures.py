@@ -8,8 +8,8 @@ from bnode.models.dynamics.density import Problem
 from bnode.models.dynamics.equations import Equations
 from bnode.models.dynamics.noise import Kind
 from bnode.solvers.dynamics.program import Floats, Op
-from bnode.solvers.dynamics.system import STAGES
 from bnode.solvers.errors import Status
+from bnode.solvers.methods.tsit5 import TSIT5
 from bnode.spec.dynamics.dataset import Clock, SeriesInfo
 from bnode.spec.dynamics.expression import Call, Number, write
 
@@ -44,7 +44,7 @@ def explain_failure(equations: Equations, problem: Problem, infos: Sequence[Seri
 
 def explain_solve(equations: Equations, status: Status, stages: Floats) -> str:
     """Why a solve failed. `stages` start with the registers of the last step that it tried."""
-    undefined = status is Status.NON_FINITE and _undefined_term(equations, stages[:STAGES])
+    undefined = status is Status.NON_FINITE and _undefined_term(equations, stages[: TSIT5.stages])
     return f"{CAUSES[status]}, as {undefined}" if undefined else CAUSES[status]
 
 

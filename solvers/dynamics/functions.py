@@ -1,4 +1,8 @@
-"""The functions of one argument that a program may apply, and their derivatives."""
+"""The functions of one argument and the dense layer that a program may apply, with derivatives.
+
+No loop of the dense layer both stores and sums. One that did would choose its order of summing by
+the arrays' addresses, and a resumed job would not repeat the last bit.
+"""
 
 import math
 
@@ -8,13 +12,13 @@ from bnode.solvers.runtime.jit import inner, vectorised
 # Beyond this, tanh is 1 to the last bit.
 SATURATION = 20.0
 DOUBLINGS = 6
-# Those of expm1's Taylor series, from the highest. They suffice up to 2 SATURATION / 2^DOUBLINGS.
+# The Taylor series of expm1, highest power first. It suffices up to 2 SATURATION / 2^DOUBLINGS.
 COEFFICIENTS = tuple(1 / math.factorial(power) for power in range(13, 0, -1))
 
 
 @vectorised
 def tanh_of_each(arguments: Floats, results: Floats) -> None:
-    """Within a few ulps. It has no calls, so it vectorises, which the C library's cannot.
+    """tanh to within a few ulps. It has no calls, so unlike the C library's it vectorises.
 
     tanh |x| = −e / (e + 2) with e = expm1(−2|x|), and expm1(2z) = expm1(z) (expm1(z) + 2).
     """
@@ -90,6 +94,7 @@ def derivative_of(op: int, x: float, value: float) -> float:
 
 @vectorised
 def dense(weights: Floats, inputs: Floats, outputs: Floats) -> None:
+    """Applies a dense layer whose weights and biases lie as `dense_places` says."""
     fan_in, units = len(inputs), len(outputs)
     biases = weights[fan_in * units :]
     for unit in range(units):
@@ -104,7 +109,7 @@ def dense(weights: Floats, inputs: Floats, outputs: Floats) -> None:
 def dense_backward(
     weights: Floats, inputs: Floats, grad_outputs: Floats, grad_weights: Floats, grad_inputs: Floats
 ) -> None:
-    """Each `grad_` is the gradient with respect to that. The last two are added to."""
+    """From the gradient of the outputs, adds to those of the weights and of the inputs."""
     fan_in, units = len(inputs), len(grad_outputs)
     grad_biases = grad_weights[fan_in * units :]
     for unit in range(units):

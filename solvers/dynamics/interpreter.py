@@ -18,7 +18,7 @@ from bnode.solvers.runtime.jit import inner, kernel
 
 @inner
 def run(code: NDArray[np.void], values: Floats, row: Floats) -> None:
-    """Fills in a row that holds the states, the time and the inputs."""
+    """Fills in the other registers of a row that holds the states, the time and the inputs."""
     for index in range(len(code)):
         line = code[index]
         op, target, left, right = line["op"], line["target"], line["left"], line["right"]
@@ -50,7 +50,7 @@ def run(code: NDArray[np.void], values: Floats, row: Floats) -> None:
 def run_backward(
     code: NDArray[np.void], values: Floats, row: Floats, grad_row: Floats, grad_values: Floats
 ) -> None:
-    """From the gradient with respect to the outputs' registers, to all others and the values."""
+    """From the outputs' gradients in `grad_row`, adds up those of all registers and values."""
     for index in range(len(code) - 1, -1, -1):
         line = code[index]
         op, target, left, right = line["op"], line["target"], line["left"], line["right"]
@@ -97,5 +97,6 @@ def _chosen(op: int, row: Floats, left: int, right: int) -> int:
 
 @kernel
 def tabulate(program: Program, values: Floats, rows: Floats) -> None:
+    """Runs `program` on each of `rows`, which are shaped [point, register]."""
     for index in range(len(rows)):
         run(program.code, values, rows[index])

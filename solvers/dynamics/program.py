@@ -54,15 +54,17 @@ INSTRUCTION = np.dtype(
 
 
 class Program(NamedTuple):
+    """A function as INSTRUCTION records, which an `Assembler` writes."""
+
     code: NDArray[np.void]
     outputs: Integers
     """The registers that hold its results. A field has one for each state."""
     width: int
-    """Of a row of registers."""
+    """The number of registers in a row."""
 
 
 class Assembler:
-    """Each method adds instructions, and returns the registers that they write."""
+    """Builds a `Program`. Each method adds instructions, and returns the registers they write."""
 
     def __init__(self, states: int, inputs: int) -> None:
         self.states, self.time = range(states), states
@@ -80,7 +82,7 @@ class Assembler:
         return self._add(op, len(registers), registers.start)
 
     def gather(self, registers: Sequence[int]) -> range:
-        """The same values in a run."""
+        """Consecutive registers with the same values, which are copied if need be."""
         run = range(registers[0], registers[0] + len(registers))
         if list(registers) == list(run):
             return run
@@ -88,7 +90,7 @@ class Assembler:
         return range(copies[0], copies[-1] + 1)
 
     def dense(self, registers: range, units: int, place: int) -> range:
-        """Its weights and biases lie in the values from `place` on, as `dense_places` says."""
+        """A dense layer, whose weights and biases start at `place` in the values."""
         return self._add(Op.DENSE, units, registers.start, place, len(registers))
 
     def finish(self, outputs: Sequence[int]) -> Program:
@@ -101,7 +103,7 @@ class Assembler:
 
 
 def dense_places(fan_in: int, units: int, place: int) -> tuple[Integers, Integers]:
-    """Of a layer's weights, shaped [unit, input], and of its biases.
+    """The places in the values of a layer's weights, shaped [unit, input], and of its biases.
 
     The longer axis is the contiguous one, as that is the one worth vectorising.
     """

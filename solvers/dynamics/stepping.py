@@ -1,26 +1,25 @@
-"""One step of Tsit5, and the control of its size. The rules are those of `solvers.control`."""
+"""One Runge-Kutta step, and the control of its size by the rules of `solvers.control`.
+
+`rows` are the registers at each stage of the step, and `rates` say which of them are the slopes.
+`tableau` is the record in `Tape.tableau`.
+"""
 
 import math
 
-from bnode.solvers.control import (
-    ERROR_EXPONENT,
-    MAX_FACTOR,
-    MEMORY_EXPONENT,
-    MIN_FACTOR,
-    SAFETY,
-)
+import numpy as np
+
+from bnode.solvers.control import MAX_FACTOR, MEMORY_EXPONENT, MIN_FACTOR, SAFETY, error_exponent
 from bnode.solvers.dynamics.interpreter import run
 from bnode.solvers.dynamics.program import Floats, Integers, Program
-from bnode.solvers.dynamics.system import COUPLING, DENSE, ERROR, NODES, STAGES, System
-from bnode.solvers.methods.tableau import TSIT5
+from bnode.solvers.dynamics.system import System
 from bnode.solvers.runtime.jit import inner
 
-ORDER = TSIT5.order
+_error_exponent = inner(error_exponent)
 
 
 @inner
 def set_time(row: Floats, states: int, time: float, since: float, lines: Floats) -> None:
-    """And the inputs, which have followed `lines` since that time."""
+    """Writes the time into `row`, and the inputs, which have followed `lines` from `since` on."""
     row[states] = time
     for i in range(len(lines)):
         row[states + 1 + i] = lines[i, 0] + (time - since) * lines[i, 1]
@@ -28,68 +27,82 @@ def set_time(row: Floats, states: int, time: float, since: float, lines: Floats)
 
 @inner
 def take_step(
-    field: Program, values: Floats, rows: Floats, stop: float, since: float, lines: Floats
+    tableau: np.void,
+    field: Program,
+    values: Floats,
+    rows: Floats,
+    stop: float,
+    since: float,
+    lines: Floats,
 ) -> None:
-    """From the first of `rows`, which is complete, fills in the next six."""
+    """From the first of `rows`, which is complete, fills in those of the later stages."""
     rates, states = field.outputs, len(field.outputs)
-    start = rows[0, states]
-    for stage in range(1, STAGES):
+    start, nodes, coupling = rows[0, states], tableau["nodes"], tableau["coupling"]
+    for stage in range(1, len(nodes)):
         for state in range(states):
             slope = 0.0
             for earlier in range(stage):
-                slope += COUPLING[stage, earlier] * rows[earlier, rates[state]]
+                slope += coupling[stage, earlier] * rows[earlier, rates[state]]
             rows[stage, state] = rows[0, state] + (stop - start) * slope
-        time = stop if NODES[stage] == 1 else start + NODES[stage] * (stop - start)
+        time = stop if nodes[stage] == 1 else start + nodes[stage] * (stop - start)
         set_time(rows[stage], states, time, since, lines)
         run(field.code, values, rows[stage])
 
 
 @inner
-def dense_weight(stage: int, share: float) -> float:
-    """Of that stage's slope, in the state at that share of the step."""
-    weight = 0.0
-    for power in range(DENSE.shape[1] - 1, -1, -1):
-        weight = (weight + DENSE[stage, power]) * share
+def dense_weight(tableau: np.void, stage: int, share: float) -> float:
+    """The weight of a stage's slope in the dense output, at that share of the step."""
+    weight, dense = 0.0, tableau["dense"]
+    for power in range(dense.shape[1] - 1, -1, -1):
+        weight = (weight + dense[stage, power]) * share
     return weight
 
 
 @inner
-def interpolate(rates: Integers, rows: Floats, size: float, share: float, result: Floats) -> None:
+def interpolate(
+    tableau: np.void, rates: Integers, rows: Floats, size: float, share: float, result: Floats
+) -> None:
+    """Writes the state at that share of the step into `result`."""
     for state in range(len(rates)):
         result[state] = rows[0, state]
-    for stage in range(STAGES):
-        weight = size * dense_weight(stage, share)
+    for stage in range(len(tableau["nodes"])):
+        weight = size * dense_weight(tableau, stage, share)
         for state in range(len(rates)):
             result[state] += weight * rows[stage, rates[state]]
 
 
 @inner
-def error_norm(rates: Integers, rows: Floats, size: float, rtol: float, atol: Floats) -> float:
-    """In units of the tolerance. NaN if the step is not finite."""
-    total = 0.0
+def error_norm(
+    tableau: np.void, rates: Integers, rows: Floats, size: float, rtol: float, atol: Floats
+) -> float:
+    """The step's error in units of the tolerance, or NaN if the step is not finite."""
+    total, weights = 0.0, tableau["error"]
     for state in range(len(rates)):
-        error, after = 0.0, rows[STAGES - 1, state]
-        for stage in range(STAGES):
-            error += size * ERROR[stage] * rows[stage, rates[state]]
+        error, after = 0.0, rows[len(weights) - 1, state]
+        for stage in range(len(weights)):
+            error += size * weights[stage] * rows[stage, rates[state]]
         scale = atol[state] + rtol * max(abs(rows[0, state]), abs(after))
         total += (error / scale + 0 * (after + error)) ** 2
     return math.sqrt(total / len(rates))
 
 
 @inner
-def size_factor(error: float, last_error: float) -> float:
+def size_factor(order: float, error: float, last_error: float) -> float:
+    """The ratio of the next step's size to that of a step with this error."""
     if math.isnan(error):
         return MIN_FACTOR
     if error <= 1:
-        factor: float = SAFETY * error**-ERROR_EXPONENT * last_error**MEMORY_EXPONENT
+        factor: float = SAFETY * error ** -_error_exponent(order) * last_error**MEMORY_EXPONENT
     else:
-        factor = SAFETY * error ** (-1 / ORDER)
+        factor = SAFETY * error ** (-1 / order)
     return min(max(factor, MIN_FACTOR), MAX_FACTOR)
 
 
 @inner
-def first_size(system: System, values: Floats, rows: Floats, length: float, lines: Floats) -> float:
-    """It calls the field once, on the second of `rows`."""
+def first_size(
+    order: float, system: System, values: Floats, rows: Floats, length: float, lines: Floats
+) -> float:
+    """The size of the first step to try. It calls the field once, on the second of `rows`."""
     rates, states = system.field.outputs, len(system.field.outputs)
     magnitude = speed = change = 0.0
     for state in range(states):
@@ -106,5 +119,5 @@ def first_size(system: System, values: Floats, rows: Floats, length: float, line
         scale = system.atol[state] + system.rtol * abs(rows[0, state])
         change += ((rows[1, rates[state]] - rows[0, rates[state]]) / scale) ** 2 / states
     curvature = math.sqrt(change) / trial
-    size: float = (0.01 / max(curvature if curvature > speed else speed, 1e-15)) ** (1 / ORDER)
+    size: float = (0.01 / max(curvature if curvature > speed else speed, 1e-15)) ** (1 / order)
     return min(100 * trial, size)

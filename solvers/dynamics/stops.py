@@ -10,13 +10,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 
 from bnode.solvers.dynamics.interpreter import run
 from bnode.solvers.dynamics.program import Floats, Program
 from bnode.solvers.dynamics.stepping import set_time
-from bnode.solvers.dynamics.system import DISTINCT_STAGES, NODES, Lookout
+from bnode.solvers.dynamics.system import CELLS, WatchBuffers
 from bnode.solvers.dynamics.watches import NO_REGISTER, Feature
 from bnode.solvers.runtime.jit import inner
 
@@ -31,29 +30,24 @@ GAP = 1e-12
 # An argument under this share of its greatest size so far is rounding error, and has no sign.
 ROUNDING = 1e-13
 MAX_ROOT_ITERATIONS = 150
-# From an argument's values at the stages to its polynomial's slope at the edges of equal cells.
-CELLS = 8
-SLOPES = polynomial.polyval(
-    np.linspace(0, 1, CELLS + 1),
-    polynomial.polyder(np.linalg.inv(np.vander(NODES[:DISTINCT_STAGES], increasing=True))),
-).T.copy()
 
 
 class Trial(NamedTuple):
     """A step that has been taken but not yet accepted, and all that it takes to call its field."""
 
+    tableau: np.void
     field: Program
     values: Floats
     since: float
     lines: Floats
     stages: Floats
-    lookout: Lookout
+    buffers: WatchBuffers
 
 
 @inner
 def inspect_step(watches: NDArray[np.void], trial: Trial) -> tuple[float, float]:
-    """The time of a kink within the step, or infinity; and its length over the longest allowed."""
-    kink, excess, peaks = math.inf, 0.0, trial.lookout.peaks
+    """The time of a kink in the step, or ∞; and the step's size over the longest allowed."""
+    kink, excess, peaks = math.inf, 0.0, trial.buffers.peaks
     for index in range(len(watches)):
         watch = watches[index]
         low, high = _extremes(watch, trial)
@@ -85,8 +79,8 @@ def _argument(watch: np.void, row: Floats) -> float:
 
 @inner
 def _argument_at(watch: np.void, trial: Trial, time: float) -> float:
-    """The row's states are left as they are, since no watched argument depends on them."""
-    row = trial.lookout.row
+    """A watched argument at any time. It depends on no state, so the row's are not updated."""
+    row = trial.buffers.row
     set_time(row, len(trial.field.outputs), time, trial.since, trial.lines)
     run(trial.field.code, trial.values, row)
     return _argument(watch, row)
@@ -95,18 +89,20 @@ def _argument_at(watch: np.void, trial: Trial, time: float) -> float:
 @inner
 def _extremes(watch: np.void, trial: Trial) -> tuple[tuple[float, float], tuple[float, float]]:
     """The time and the value of the argument's least, and of its greatest, over the step."""
-    times, seen = trial.stages[:, len(trial.field.outputs)], trial.lookout.arguments
-    start, size = times[0], times[DISTINCT_STAGES - 1] - times[0]
+    times, seen = trial.stages[:, len(trial.field.outputs)], trial.buffers.arguments
+    cell_slopes = trial.tableau["cell_slopes"]
+    stages = cell_slopes.shape[1]
+    start, size = times[0], times[stages - 1] - times[0]
     low, high = (start, math.inf), (start, -math.inf)
-    for stage in range(DISTINCT_STAGES):
+    for stage in range(stages):
         seen[stage] = value = _argument(watch, trial.stages[stage])
         low = (times[stage], value) if value < low[1] else low
         high = (times[stage], value) if value > high[1] else high
     before = 0.0
     for edge in range(CELLS + 1):
         slope = 0.0
-        for stage in range(1, DISTINCT_STAGES):
-            slope += SLOPES[edge, stage] * (seen[stage] - seen[0])
+        for stage in range(1, stages):
+            slope += cell_slopes[edge, stage] * (seen[stage] - seen[0])
         if before != 0 and before * slope <= 0:
             time = start + size * (edge - slope / (slope - before)) / CELLS
             value = _argument_at(watch, trial, time)

@@ -51,7 +51,10 @@ Watch = tuple[Feature, int, int]
 
 
 def find_watches(field: Program, inputs: int) -> NDArray[np.void]:
-    """Inputs count as functions of time, and parameters as constants. Networks are not watched."""
+    """The WATCH records of a field with that many inputs.
+
+    Inputs count as functions of time, and parameters as constants. Networks are not watched.
+    """
     states = len(field.outputs)
     timed, opaque = set(range(states, states + 1 + inputs)), set(range(states))
     watches: list[Watch] = []
@@ -70,7 +73,10 @@ def find_watches(field: Program, inputs: int) -> NDArray[np.void]:
 def _watches_of(
     op: Op, left: int, right: int, timed: set[int], opaque: set[int]
 ) -> Iterator[Watch]:
-    """`timed` registers depend on time, and `opaque` ones on a state or a network."""
+    """The watches of one instruction.
+
+    `timed` registers depend on time, and `opaque` ones on a state or a network.
+    """
     if op in FEATURES and left not in opaque:
         yield FEATURES[op], left, NO_REGISTER
     if op in (Op.MIN, Op.MAX) and opaque.isdisjoint((left, right)):

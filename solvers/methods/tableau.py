@@ -1,7 +1,12 @@
-"""The coefficients of Tsit5, shared by the PyTorch engine and the CUDA kernels."""
+"""The coefficients of an explicit Runge-Kutta method, which check themselves."""
 
-import math
 from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+# How far a sum of coefficients that are given in double precision may be from its exact value.
+ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -10,77 +15,72 @@ class Tableau:
 
     With slopes k, stage i is k[i] = f(t + nodes[i] h, y + h Σⱼ coupling[i][j] k[j]). The last
     stage's input is the new state, h Σᵢ error[i] k[i] estimates its error, and
-    y(t + θh) = y + h Σᵢ k[i] Σₚ dense[i][p] θ^(p+1).
+    y(t + θh) = y + h Σᵢ k[i] Σₚ dense[i][p] θ^(p+1). Any other explicit pair takes this form when
+    its weights are appended to `coupling` as one more stage.
+
+    Raises:
+        ValueError: The coefficients have the wrong shapes, or contradict each other or `order`.
     """
 
+    name: str
     order: int
+    """The order of the new state. The error is estimated against a solution of one order less."""
     nodes: tuple[float, ...]
     coupling: tuple[tuple[float, ...], ...]
     error: tuple[float, ...]
     dense: tuple[tuple[float, ...], ...]
 
     def __post_init__(self) -> None:
-        residuals = [
-            sum(self.error),
-            *(sum(row) - node for row, node in zip(self.coupling, self.nodes, strict=True)),
-            *(sum(row) - weight for row, weight in zip(self.dense, self.weights, strict=True)),
-        ]
-        if not all(math.isclose(residual, 0, abs_tol=1e-13) for residual in residuals):
-            raise ValueError("The tableau's rows do not add up: check its coefficients.")
+        # Tuples of Python floats can be hashed, and print as CUDA literals.
+        for name in ("nodes", "error"):
+            object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
+        for name in ("coupling", "dense"):
+            rows = tuple(tuple(map(float, row)) for row in getattr(self, name))
+            object.__setattr__(self, name, rows)
+        self._check_shapes()
+        self._check_sums()
 
     @property
-    def weights(self) -> tuple[float, ...]:
-        """The weights that advance the solution."""
-        return (*self.coupling[-1], 0.0)
+    def stages(self) -> int:
+        return len(self.nodes)
 
     @property
     def calls_per_step(self) -> int:
-        return len(self.nodes) - 1
+        return self.stages - 1
 
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """The weight of each stage's slope in the new state."""
+        return (*self.coupling[-1], 0.0)
 
-# Tsitouras (2011), Computers & Mathematics with Applications 62(2), 770-775. The paper's table
-# has errata; these are the figures on which OrdinaryDiffEq.jl and diffrax agree.
-TSIT5 = Tableau(
-    order=5,
-    nodes=(0.0, 0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0),
-    coupling=(
-        (),
-        (0.161,),
-        (-0.008480655492356989, 0.335480655492357),
-        (2.8971530571054935, -6.359448489975075, 4.3622954328695815),
-        (5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525),
-        (
-            5.86145544294642,
-            -12.92096931784711,
-            8.159367898576159,
-            -0.071584973281401,
-            -0.028269050394068383,
-        ),
-        (
-            0.09646076681806523,
-            0.01,
-            0.4798896504144996,
-            1.379008574103742,
-            -3.290069515436081,
-            2.324710524099774,
-        ),
-    ),
-    error=(
-        -0.001780011052225777,
-        -0.0008164344596567469,
-        0.007880878010261995,
-        -0.1447110071732629,
-        0.5823571654525552,
-        -0.45808210592918697,
-        0.015151515151515152,
-    ),
-    dense=(
-        (1.0, -2.763706197274826, 2.9132554618219126, -1.0530884977290216),
-        (0.0, 0.13169999999999998, -0.2234, 0.1017),
-        (0.0, 3.9302962368947516, -5.941033872131505, 2.490627285651253),
-        (0.0, -12.411077166933676, 30.33818863028232, -16.548102889244902),
-        (0.0, 37.50931341651104, -88.1789048947664, 47.37952196281928),
-        (0.0, -27.896526289197286, 65.09189467479366, -34.87065786149661),
-        (0.0, 1.5, -4.0, 2.5),
-    ),
-)
+    def as_record(self, dtype: DTypeLike, **extra: ArrayLike) -> NDArray[np.void]:
+        """The coefficients and `extra` as an array of one record, for a Numba kernel.
+
+        The record's type holds their shapes, so loops over the stages unroll when it is compiled.
+        """
+        square = [row + (0.0,) * (self.stages - len(row)) for row in self.coupling]
+        parts = {name: getattr(self, name) for name in ("order", "nodes", "error", "dense")}
+        parts |= {"coupling": square, **extra}
+        layout = np.dtype([(name, dtype, np.shape(part)) for name, part in parts.items()], True)
+        return np.array([tuple(parts.values())], layout)
+
+    def _check_shapes(self) -> None:
+        if list(map(len, self.coupling)) != list(range(self.stages)) or self.nodes[-1:] != (1,):
+            raise ValueError(f"In {self.name}, row i must couple i stages, and the last node be 1.")
+        widths = set(map(len, self.dense))
+        if not len(self.error) == len(self.dense) == self.stages or len(widths) > 1:
+            raise ValueError(f"{self.name} needs one error weight and one dense row a stage.")
+
+    def _check_sums(self) -> None:
+        residuals = [
+            *(sum(row) - node for row, node in zip(self.coupling, self.nodes, strict=True)),
+            *(sum(row) - weight for row, weight in zip(self.dense, self.weights, strict=True)),
+        ]
+        if not np.allclose(residuals, 0, atol=ROUNDING):
+            raise ValueError(f"The rows of {self.name} do not add up: check its coefficients.")
+        # A method of order p integrates the powers of t below p exactly.
+        powers = np.vander(self.nodes, self.order, increasing=True).T
+        integrals = powers @ self.weights * np.arange(1, self.order + 1)
+        residuals = [*(integrals - 1), *(powers[:-1] @ self.error)]
+        if self.order < 2 or not np.allclose(residuals, 0, atol=ROUNDING):
+            raise ValueError(f"{self.name} is not a pair of orders {self.order} and one less.")

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from bnode.solvers.control import per_sample
-from bnode.solvers.options import Options
+from bnode.solvers.problem import Problem
 from bnode.solvers.runtime.cuda import is_capturing
 from bnode.solvers.span import Field, Span
 
@@ -27,13 +27,14 @@ NUDGE = 0.25
 _solves: WeakKeyDictionary[nn.Module, Counter[object]] = WeakKeyDictionary()
 
 
-def mixes_samples(field: Field, y0: Tensor, span: Span, options: Options) -> bool:
-    """Whether this solve would step samples apart although `field` was seen to mix them.
+def mixes_samples(problem: Problem) -> bool:
+    """Whether the solve would give each sample its own steps, although the field mixes them.
 
     A module is tried at its 1st, 2nd, 4th, 8th, ... solve. That costs a training loop next to
     nothing, and still finds mixing that weights of zero hid at first.
     """
-    steps_apart = options.method == "tsit5" and options.step_size is None and len(y0) > 1
+    field, y0, span, options = problem.field, problem.y0, problem.span, problem.options
+    steps_apart = not options.missing_tableau() and options.step_size is None and len(y0) > 1
     if not steps_apart or is_capturing(y0):
         return False
     if not isinstance(field, nn.Module):

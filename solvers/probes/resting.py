@@ -13,8 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from bnode.solvers.control import per_sample, rms
-from bnode.solvers.engines.diffeq import ORDERS
-from bnode.solvers.methods.tableau import TSIT5
 from bnode.solvers.options import Options
 from bnode.solvers.span import Field, Span, slope_at
 
@@ -22,7 +20,7 @@ from bnode.solvers.span import Field, Span, slope_at
 LEAST_MOVEMENT = 30
 # A step is accurate while its length times the field's rate is under this times rtol^(1 / order).
 SAFE_REACH = 3
-# Where in each leg the field's rate is measured, as shares of the leg.
+# Where in each segment the field's rate is measured, as shares of the segment.
 MEASURED_AT = (0.1, 0.5, 0.9)
 # A probe of zeros doubles the components in the mean square of the error, and adds nothing to it.
 TOLERANCE_SHARE = math.sqrt(0.5)
@@ -40,7 +38,7 @@ class ProbedField(nn.Module):
         self.field, self._resting = field, resting
 
     def pair(self, state: Tensor) -> Tensor:
-        """`state` with a first probe. That is random, so as to have a part in every direction."""
+        """`state` beside a first probe, which is random so as to have a part in every direction."""
         probe = 1 + torch.rand(state.shape[1:], generator=torch.Generator().manual_seed(0))
         return torch.stack([state, probe.to(state) * self._resting], dim=1)
 
@@ -62,26 +60,27 @@ class ProbedField(nn.Module):
 
 @torch.no_grad()
 def probe_if_needed(
-    field: Field, ys: Tensor, legs: Sequence[Span], options: Options
+    field: Field, ys: Tensor, segments: Sequence[Span], options: Options
 ) -> ProbedField | None:
     """The field to solve with instead, if the steps that gave `ys` may not suit their gradient."""
     if not (resting := _resting_components(ys, options)).any():
         return None
-    probed, order = ProbedField(field, resting), ORDERS.get(options.method, TSIT5.order)
-    reach = SAFE_REACH * max(options.rtol, options.atol) ** (1 / order)
-    start, end = legs[0].start, legs[-1].end
-    for leg in legs:
-        longest_step = min(leg.length, options.max_step_size or math.inf)
-        for elapsed in (share * leg.length for share in MEASURED_AT):
-            pair = probed.pair(ys[0].lerp(ys[-1], (leg.time_at(elapsed) - start) / (end - start)))
-            times = pair.new_full((len(pair),), elapsed, dtype=leg.time_type(pair))
-            change = longest_step * leg.in_elapsed_time(probed)(times, pair)
+    probed = ProbedField(field, resting)
+    reach = SAFE_REACH * max(options.rtol, options.atol) ** (1 / options.order)
+    start, end = segments[0].start, segments[-1].end
+    for segment in segments:
+        longest_step = min(segment.length, options.max_step_size or math.inf)
+        for elapsed in (part * segment.length for part in MEASURED_AT):
+            share = (segment.time_at(elapsed) - start) / (end - start)
+            pair = probed.pair(ys[0].lerp(ys[-1], share))
+            times = pair.new_full((len(pair),), elapsed, dtype=segment.time_type(pair))
+            change = longest_step * segment.in_elapsed_time(probed)(times, pair)
             if (rms(change[:, 1]) > reach * rms(pair[:, 1])).any():
                 return probed
     return None
 
 
 def _resting_components(ys: Tensor, options: Options) -> Tensor:
-    """All of a sample that hardly moved, and of any other those that did not move at all."""
+    """A mask of the components that did not move at all, or whose sample hardly moved."""
     movement = (ys - ys[0]).abs().amax(dim=0) / (options.atol + options.rtol * ys[0].abs())
     return (movement == 0) | per_sample(rms(movement) < LEAST_MOVEMENT, movement)

@@ -25,6 +25,8 @@ _time_weights: WeakKeyDictionary[Field, float] = WeakKeyDictionary()
 
 
 class TimeUse(NamedTuple):
+    """What a field does with its argument `t`."""
+
     may_pulse: bool = False
     """Whether a step could pass over something brief in the field that an output would show."""
     may_jump: bool = False
@@ -61,6 +63,7 @@ def find_time_use(field: Field, y0: Tensor, span: Span) -> TimeUse:
 
 
 def _is_sharp(field: DenseField, span: Span) -> bool:
+    """Whether a dense field can change with time quickly enough to make a pulse."""
     if not field.time_input:
         return False
     first_weight = next(field.parameters()).detach()
@@ -90,7 +93,7 @@ def _watched_call(
 
 
 class _WatchedTime(Tensor):
-    """Notes that an operation was given it. Unlike a gradient, this sees comparisons too."""
+    """A time that notes when it is used. Unlike a gradient, this sees comparisons too."""
 
     was_read = False
 

@@ -1,7 +1,8 @@
-"""Loads compiled kernels and launches them on torch's current stream."""
+"""Loads compiled CUDA kernels, and launches them on torch's streams."""
 
 import ctypes
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bnode.solvers.runtime.headers import SUM_WARPS, WARP, ceil_div
 from bnode.solvers.runtime.nvrtc import (
     MIN_ARCHITECTURE,
     Program,
@@ -17,6 +19,49 @@ from bnode.solvers.runtime.nvrtc import (
 )
 
 Argument = Tensor | tuple[Tensor, ...] | int | float | None
+
+# The loads that a thread of the sum_rows kernel has in flight.
+ROWS_AT_ONCE = 16
+
+
+def is_capturing(state: Tensor) -> bool:
+    """Whether work on `state` goes into a CUDA graph, so that nothing can be read back."""
+    return state.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+class SideStream:
+    """A second stream, for kernels of a backward pass whose results are read only after it.
+
+    They fill the multiprocessors that the current stream leaves idle. Autograd does not know of
+    this stream, so it suits only the gradient of a weight that is used once.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream: torch.cuda.Stream | None = None
+        self._is_open = False
+        self._in_use: list[object] = []
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        """Lets the stream take kernels within this block. Later work waits for them."""
+        self._is_open = self._device.type == "cuda"
+        try:
+            yield
+        finally:
+            if self._stream and self._in_use:
+                torch.cuda.current_stream(self._device).wait_stream(self._stream)
+            self._is_open, self._in_use = False, []
+
+    def stream_for(self, arguments: object) -> torch.cuda.Stream:
+        """The stream for a kernel with those arguments, which starts after all earlier work."""
+        current = torch.cuda.current_stream(self._device)
+        if not self._is_open:
+            return current
+        self._stream = self._stream or torch.cuda.Stream(self._device)
+        self._stream.wait_stream(current)
+        self._in_use.append(arguments)  # Or the allocator would give their memory to another.
+        return self._stream
 
 
 class Kernels:
@@ -46,24 +91,36 @@ class Kernels:
         threads: int,
         *arguments: Argument,
         shared: int = 0,
-        side_stream: "SideStream | None" = None,
+        side_stream: SideStream | None = None,
     ) -> None:
-        """`shared` is the bytes of dynamic shared memory, the same at every launch of a kernel.
+        """Launches the kernel `name` on a `grid` of blocks, each of that many `threads`.
 
         Tensors and None are passed as pointers, a tuple as a struct of pointers, and numbers as
-        32-bit `int` and `float`.
+        32-bit `int` and `float`. `shared` is the bytes of dynamic shared memory, which must be the
+        same at every launch of a kernel.
         """
         values = [_c_value(argument) for argument in arguments]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        stream = (
-            side_stream.stream_for(arguments)
-            if side_stream
-            else torch.cuda.current_stream(self._device)
-        )
+        if side_stream:
+            stream = side_stream.stream_for(arguments)
+        else:
+            stream = torch.cuda.current_stream(self._device)
         with self._current():
             shape = (*grid, 1, threads, 1, 1, shared)
             function, given = self._function(name, shared), ctypes.addressof(pointers)
             _call("cuLaunchKernel", function, *shape, stream.cuda_stream, given, 0)
+
+    def sum_rows(
+        self, table: Tensor, shapes: Sequence[Sequence[int]], side_stream: SideStream | None
+    ) -> list[Tensor]:
+        """The sum of the table's rows, taken in a fixed order and cut into those shapes."""
+        flat = table.new_empty(table.shape[1])
+        team_warps = min(SUM_WARPS, 1 << ((len(table) - 1) // ROWS_AT_ONCE).bit_length())
+        grid = ceil_div(len(flat) * team_warps, SUM_WARPS * WARP), 1
+        arguments = table, *table.shape, team_warps, flat
+        self.launch("sum_rows", grid, SUM_WARPS * WARP, *arguments, side_stream=side_stream)
+        parts = flat.split([math.prod(shape) for shape in shapes])
+        return [part.view(*shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def _function(self, name: str, shared: int) -> object:
         from cuda.bindings.driver import CUfunction_attribute  # Installed on Linux only.
@@ -88,6 +145,7 @@ class Kernels:
 
 @cache
 def load_kernels(program: Program, device: torch.device) -> Kernels:
+    """The kernels of `program`, compiled and loaded once for each device."""
     return Kernels(program, device)
 
 
@@ -102,6 +160,7 @@ def device_unsupported_reason(device: torch.device) -> str | None:
 
 
 def architecture(device: torch.device) -> int:
+    """The GPU's compute capability as one number, such as 90 for 9.0."""
     major, minor = torch.cuda.get_device_capability(device)
     return 10 * major + minor
 
@@ -133,41 +192,3 @@ def _call(name: str, *arguments: object) -> list[Any]:
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"The CUDA driver's {name} failed with {status.name}.")
     return list(results)
-
-
-class SideStream:
-    """Its kernels fill the multiprocessors that those of the current stream leave idle.
-
-    Autograd does not know of it, so it suits only the gradient of a weight that is used once.
-    """
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._stream: torch.cuda.Stream | None = None
-        self._is_open = False
-        self._in_use: list[object] = []
-
-    @contextmanager
-    def open(self) -> Iterator[None]:
-        """Only within this does it take kernels. What follows waits for them."""
-        self._is_open = self._device.type == "cuda"
-        try:
-            yield
-        finally:
-            if self._stream and self._in_use:
-                torch.cuda.current_stream(self._device).wait_stream(self._stream)
-            self._is_open, self._in_use = False, []
-
-    def stream_for(self, arguments: object) -> torch.cuda.Stream:
-        """For a kernel that follows all launched so far."""
-        current = torch.cuda.current_stream(self._device)
-        if not self._is_open:
-            return current
-        self._stream = self._stream or torch.cuda.Stream(self._device)
-        self._stream.wait_stream(current)
-        self._in_use.append(arguments)  # Or the allocator would give their memory to another.
-        return self._stream
-
-
-def is_capturing(state: Tensor) -> bool:
-    return state.is_cuda and torch.cuda.is_current_stream_capturing()

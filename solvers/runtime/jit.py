@@ -1,4 +1,4 @@
-"""How kernels are compiled, and where they are kept.
+"""The decorators that compile functions for the CPU with Numba, and their cache on disk.
 
 No kernel allocates, so all run without Numba's reference counts, over which threads would contend.
 """
@@ -25,12 +25,12 @@ IMPORT = re.compile(r"^from (bnode[\w.]*) import", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
-    """For Python to call. It releases the interpreter's lock, and is cached on disk."""
+    """Compiles a function that Python calls. It releases the GIL, and is cached on disk."""
     return _cached(function, nogil=True)
 
 
 def parallel_kernel(function: Function) -> Function:
-    """Like `kernel`, with a `prange`. It keeps the lock, as two at once can end the process."""
+    """Compiles a `kernel` with a `prange`. It keeps the GIL: two at once can end the process."""
     return _cached(function, parallel=True)
 
 
@@ -48,18 +48,18 @@ def _cached(function: Function, **options: Any) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """For kernels to call."""
+    """Compiles a function that kernels call."""
     return register_jitable(**OPTIONS)(function)
 
 
 def vectorised(function: Function) -> Function:
-    """For kernels to call. Its sums may be reordered, but NaN and infinity keep their meaning."""
+    """Compiles an `inner` function whose sums may be reordered. NaN and ∞ keep their meaning."""
     return register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)(function)
 
 
 @cache
 def _fingerprint(module: str) -> str:
-    """Of its source, and of all that it imports from this package."""
+    """A hash of the module's source, and of every module of this package that it imports."""
     sources, pending = dict[str, str](), [module]
     while pending:
         if (name := pending.pop()) not in sources and name in sys.modules:

@@ -131,25 +131,25 @@ _told_numba = threading.local()
 
 
 def whole_lanes(width: int) -> int:
+    """`width` rounded up to a multiple of LANES."""
     return -(-width // LANES) * LANES
 
 
 def widen(values: Tensor) -> Tensor:
-    """With zeros along the last axis, to whole lanes."""
+    """`values` padded with zeros along the last axis, to a multiple of LANES."""
     return functional.pad(values.detach(), [0, whole_lanes(values.shape[-1]) - values.shape[-1]])
 
 
 def in_lanes(matrix: Tensor) -> Tensor:
-    """Flat, as [group of columns, row, lane]."""
+    """`matrix` in the order that `add_products` reads: [group of columns, row, lane], flat."""
     return widen(matrix).reshape(len(matrix), -1, LANES).transpose(0, 1).flatten()
 
 
 def run(kernel: Callable[..., None], *arguments: object) -> None:
+    """Calls a kernel on as many threads as torch uses, with tensors passed as arrays."""
     if (threads := torch.get_num_threads()) != getattr(_told_numba, "threads", None):
         numba.set_num_threads(min(threads, vars(numba.config)["NUMBA_NUM_THREADS"]))
-        if (
-            torch.get_num_threads() != threads
-        ):  # They share OpenMP's setting, which Numba has reset.
+        if torch.get_num_threads() != threads:  # Numba has reset OpenMP's shared setting.
             torch.set_num_threads(threads)
         _told_numba.threads = threads
     kernel(*(each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments))

@@ -14,6 +14,8 @@ MIN_ARCHITECTURE = 75
 
 
 class Program(Protocol):
+    """CUDA kernels with their constants. Equal programs share one compiled image."""
+
     def __hash__(self) -> int: ...
 
     def sources(self) -> dict[str, str]:
@@ -43,7 +45,7 @@ def nvrtc_version() -> str:
 
 
 def kernel_image(program: Program, architecture: int) -> bytes:
-    """`program` for a GPU of, say, `architecture` 90, from the disk cache if it is there."""
+    """`program` compiled for an `architecture` such as 90, from the disk cache if it is there."""
     files = program.sources()
     key = repr((files, architecture, nvrtc_version()))
     path = cache_folder() / hashlib.sha256(key.encode()).hexdigest()
@@ -101,4 +103,5 @@ def _call(name: str, *arguments: object) -> list[Any]:
 
 
 def cache_folder() -> Path:
+    """Where compiled kernels are kept, for the GPU and for the CPU."""
     return home_folder() / "kernels"

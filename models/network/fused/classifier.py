@@ -19,12 +19,14 @@ MAX_WEIGHTS = 1 << 15
 
 @dataclass(frozen=True)
 class ClassifierProgram:
+    """The kernels for one size of last layer."""
+
     features: int
     classes: int
 
     @classmethod
     def of(cls, layer: Dense) -> Self | None:
-        """None if the kernels do not cover this layer."""
+        """The program for `layer`, or None if the kernels do not cover it."""
         small = layer.out_features <= headers.WARP and layer.weight.numel() <= MAX_WEIGHTS
         covered = small and layer.activation == "none"
         return cls(layer.in_features, layer.out_features) if covered else None
@@ -35,7 +37,7 @@ class ClassifierProgram:
 
     def sources(self) -> dict[str, str]:
         sizes = {"FEATURES": self.features, "CLASSES": self.classes}
-        constants = headers.declare(sizes | {"WEIGHT_BLOCKS": self.weight_blocks}, {})
+        constants = headers.declare(sizes | {"WEIGHT_BLOCKS": self.weight_blocks})
         return headers.sources_around(SOURCE, constants)
 
     def mean_loss(self, layer: Dense, features: Tensor, labels: Tensor) -> Tensor:
@@ -65,10 +67,6 @@ class _MeanLoss(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         features, weight, _ = saved = ctx.saved_tensors
         blocks = ctx.program.weight_blocks + len(features)
-        results = (
-            torch.empty_like(features),
-            torch.empty_like(weight),
-            weight.new_empty(len(weight)),
-        )
+        results = *map(torch.empty_like, (features, weight)), weight.new_empty(len(weight))
         ctx.program.launch("classifier_backward", blocks, *saved, gradient, len(features), *results)
         return None, *results, None

@@ -10,7 +10,7 @@ from bnode.spec.dataset import Shape
 
 # A larger filter's patch does not fit in a thread's registers.
 MAX_SIDE = 5
-# For one example. Past this, the libraries' own kernels make up for their passes over the memory.
+# Products for one example, past which torch's kernels make up for their passes over the memory.
 MAX_PRODUCTS = 4 << 20
 
 
@@ -27,6 +27,7 @@ class ConvPool:
 
     @classmethod
     def of(cls, conv: Conv, pool: nn.MaxPool2d, shape: Shape) -> Self | None:
+        """The sizes of that pair on images of `shape`, or None if no kernel covers it."""
         side, padding = conv.kernel_size[0], int(conv.padding[0])
         window = conv.kernel_size, conv.padding, conv.stride, conv.dilation, conv.groups
         covered = (
@@ -36,11 +37,12 @@ class ConvPool:
             and padding < side <= MAX_SIDE
             and conv.weight.numel() * shape[1] * shape[2] <= MAX_PRODUCTS
         )
-        return (
-            cls(shape[0], shape[1], shape[2], conv.out_channels, side, padding) if covered else None
-        )
+        if not covered:
+            return None
+        return cls(shape[0], shape[1], shape[2], conv.out_channels, side, padding)
 
     @property
     def windows(self) -> tuple[int, int]:
+        """The height and the width of the pooled image."""
         growth = 2 * self.padding - self.side + 1
         return (self.height + growth) // 2, (self.width + growth) // 2

@@ -11,7 +11,6 @@ from torch.autograd.function import once_differentiable
 
 from bnode.models.network.fused.conv_pool import ConvPool
 from bnode.models.network.layers.simple import Conv
-from bnode.solvers.engines.fused.launches import sum_rows
 from bnode.solvers.runtime import headers
 from bnode.solvers.runtime.cuda import SideStream, load_kernels
 
@@ -24,11 +23,13 @@ FLOAT_BYTES = 4
 
 @dataclass(frozen=True)
 class ConvPoolProgram(ConvPool):
+    """The kernels for one size of convolution and one activation."""
+
     activation: str
 
     @cached_property
     def shared_bytes(self) -> int:
-        """Room for the largest of the kernels' three layouts, with all their rounding up."""
+        """The shared memory for the largest of the kernels' three layouts, rounding included."""
         inputs, outputs, side = self.inputs, self.outputs, self.side
         filters = (inputs + 4) * (outputs + 4) * side**2
         image = inputs * ((self.height + 2 * self.padding) * (self.width + 2 * self.padding) + 1)
@@ -44,7 +45,7 @@ class ConvPoolProgram(ConvPool):
             "WINDOW_LANES": min(headers.WARP, 1 << (spare_threads.bit_length() - 1)),
             "SHARED_BYTES": self.shared_bytes,
         }
-        return headers.sources_around(SOURCE, headers.declare(integers, {}))
+        return headers.sources_around(SOURCE, headers.declare(integers))
 
     def apply(self, conv: Conv, side_stream: SideStream, images: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
@@ -86,9 +87,9 @@ class _ConvPool(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         images, weight, _ = saved = ctx.saved_tensors
         sums = images.new_empty(min(len(images), MAX_BLOCKS), weight.numel() + len(weight))
-        images_gradient = torch.empty_like(images) if ctx.needs_input_grad[2] else None
-        passes = 1 if images_gradient is None else 2
+        grad_images = torch.empty_like(images) if ctx.needs_input_grad[2] else None
+        passes = 1 if grad_images is None else 2
         given = *saved, gradient.contiguous(), len(images)
-        ctx.program.launch("conv_pool_backward", passes, *given, sums, images_gradient)
+        ctx.program.launch("conv_pool_backward", passes, *given, sums, grad_images)
         kernels, shapes = load_kernels(ctx.program, images.device), [weight.shape, weight.shape[:1]]
-        return None, None, images_gradient, *sum_rows(kernels, sums, shapes, ctx.side_stream)
+        return None, None, grad_images, *kernels.sum_rows(sums, shapes, ctx.side_stream)

@@ -1,4 +1,4 @@
-"""A network with some of its layers run together."""
+"""A network whose layers run as compiled kernels wherever those cover them."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
@@ -15,8 +15,7 @@ from bnode.models.network.layers.simple import Conv
 from bnode.models.network.likelihoods import Categorical
 from bnode.models.network.network import Network
 from bnode.solvers.dense import Dense
-from bnode.solvers.engines.cpu.coverage import LEAKS, covers
-from bnode.solvers.engines.fused.engine import solve_onward, start_solve
+from bnode.solvers.engines.cpu import NEGATIVE_SLOPES
 from bnode.solvers.runtime.cuda import SideStream, device_unsupported_reason, max_shared_bytes
 from bnode.spec.dataset import Scaling, Shape
 from bnode.spec.network import layers as spec
@@ -31,12 +30,12 @@ class FusedNetwork:
     """
 
     def __init__(self, network: Network, statuses: list[Tensor] | None = None) -> None:
-        """Given `statuses`, fused solves add theirs to it, and neither wait nor raise."""
+        """Given a list of `statuses`, fused solves add theirs to it, and neither wait nor raise."""
         self._network, self.device, self._statuses = network, network.gain.device, statuses
         self.side_stream = SideStream(self.device)
         """Open it around a backward pass to let the weights' gradients run beside the rest."""
         self.stages: dict[int, Stage] = {}
-        """By the number of their first layer."""
+        """What runs for each layer or fused pair of layers, by the number of its first layer."""
         layers, index = list(network.layers), 0
         while index < len(layers):
             pair = self._pair(layers[index : index + 2], network.shapes[index])
@@ -45,9 +44,11 @@ class FusedNetwork:
         self._head_loss = self._fuse_head(layers[-1])
 
     def outputs(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
+        """The outputs for a batch of raw inputs. Dropout acts only if there is a generator."""
         return self._through(self.stages.values(), inputs, generator)
 
     def mean_loss(self, inputs: Tensor, labels: Tensor, generator: Generator | None) -> Tensor:
+        """The negative log likelihood of `labels`, averaged over the batch."""
         if self._head_loss is None:
             return self._network.likelihood.mean_loss(self.outputs(inputs, generator), labels)
         *body, _ = self.stages.values()
@@ -69,27 +70,21 @@ class FusedNetwork:
         return None
 
     def _conv_pool(self, sizes: ConvPool, conv: Conv) -> Stage | None:
-        if self.device.type == "cpu" and conv.activation in LEAKS:
+        if self.device.type == "cpu" and conv.activation in NEGATIVE_SLOPES:
             from bnode.models.network.fused import cpu_conv_pool
 
             return partial(cpu_conv_pool.apply, sizes, conv)
         program = ConvPoolProgram(**asdict(sizes), activation=conv.activation)
-        if device_unsupported_reason(self.device) or program.shared_bytes > max_shared_bytes(
-            self.device
-        ):
+        if device_unsupported_reason(self.device):
             return None
-        return partial(program.apply, conv, self.side_stream)
+        fits = program.shared_bytes <= max_shared_bytes(self.device)
+        return partial(program.apply, conv, self.side_stream) if fits else None
 
     def _single(self, layer: nn.Module) -> Stage:
-        if isinstance(layer, OdeBlock) and layer.can_be_fused():
-            if self._statuses is not None:
-                return partial(layer, shortcut=partial(start_solve, statuses=self._statuses))
-            return partial(layer, shortcut=partial(solve_onward, side_stream=self.side_stream))
-        on_cpu = self.device.type == "cpu"
-        if isinstance(layer, OdeBlock) and on_cpu and covers(layer.field, layer.options):
-            from bnode.solvers.engines.cpu import engine
-
-            return partial(layer, shortcut=engine.solve_onward)
+        if isinstance(layer, OdeBlock) and (engine := layer.compiled_engine()):
+            return partial(
+                layer, engine=engine, side_stream=self.side_stream, statuses=self._statuses
+            )
         return layer
 
     def _fuse_head(self, head: nn.Module) -> Callable[[Tensor, Tensor], Tensor] | None:
@@ -101,7 +96,7 @@ class FusedNetwork:
 
 
 def load_cpu_kernels() -> None:
-    """Compiles them or reads them from the cache, which otherwise happens at their first use."""
+    """Compiles Numba's kernels or reads them from the cache, ahead of their first use."""
     layers = [
         spec.Conv(type="conv", channels=1, kernel=1),
         spec.Pool(type="max_pool", size=2),

@@ -22,6 +22,7 @@ from bnode.spec.network import layers as spec
 
 
 def build_stack(layers: Sequence[spec.Layer], shape: Shape) -> Stack:
+    """The modules of a spec's `layers`, for examples of `shape`."""
     shapes = spec.infer_shapes(layers, shape, "layers")[:-1]
     return Stack(map(_build, layers, shapes))
 

@@ -8,6 +8,8 @@ from bnode.solvers.dense import ACTIVATIONS, append_time
 
 
 class Time(nn.Module):
+    """Appends the time as one more channel or feature."""
+
     def forward(self, values: Tensor, time: Tensor) -> Tensor:
         return append_time(time, values)
 
@@ -18,6 +20,8 @@ class Stack(nn.ModuleList):
 
 
 class Field(nn.ModuleList):
+    """Layers as the field of an ODE, which takes t as [batch] and the state as [batch, ...]."""
+
     def __init__(self, layers: Iterable[nn.Module], time_input: bool) -> None:
         super().__init__(layers)
         self.time_input = time_input

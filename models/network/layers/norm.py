@@ -29,7 +29,7 @@ MAX_GROUP_CHANNELS = 16
 
 
 class Norm(nn.Module):
-    """It stores its gain less 1, since every prior is centred on zero."""
+    """Group norm and an activation. It stores its gain less 1, as priors are centred on zero."""
 
     def __init__(self, layer: spec.GroupNorm | spec.LayerNorm, shape: Shape) -> None:
         super().__init__()
@@ -40,15 +40,11 @@ class Norm(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         channels, pixels = len(self.bias) // self.groups, math.prod(values.shape[2:])
         small = channels <= MAX_GROUP_CHANNELS and channels * pixels <= MAX_GROUP_VALUES
-        if (
-            small
-            and values.dtype == torch.float32
-            and device_unsupported_reason(values.device) is None
-        ):
+        covered = small and values.dtype == torch.float32
+        if covered and not device_unsupported_reason(values.device):
             program = NormProgram(self.groups, channels, pixels, self.activation)
-            fused: Tensor = _FusedNorm.apply(
-                program, values.contiguous(), self.extra_gain, self.bias
-            )
+            given = values.contiguous(), self.extra_gain, self.bias
+            fused: Tensor = _FusedNorm.apply(program, *given)
             return fused
         plain = functional.group_norm(values, self.groups, 1 + self.extra_gain, self.bias, EPSILON)
         return ACTIVATIONS[self.activation](plain)
@@ -56,6 +52,8 @@ class Norm(nn.Module):
 
 @dataclass(frozen=True)
 class NormProgram:
+    """The kernels for one size of norm and one activation."""
+
     groups: int
     group_channels: int
     pixels: int
@@ -79,10 +77,8 @@ class NormProgram:
 class _FusedNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, program: NormProgram, values: Tensor, *weights: Tensor) -> Tensor:
-        outputs, moments = (
-            torch.empty_like(values),
-            values.new_empty(len(values), program.groups, 2),
-        )
+        outputs = torch.empty_like(values)
+        moments = values.new_empty(len(values), program.groups, 2)
         program.launch("norm_forward", values, *weights, len(values), outputs, moments)
         ctx.program = program
         ctx.save_for_backward(values, *weights, moments)

@@ -1,18 +1,18 @@
 """A layer that solves an ODE."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from bnode.solvers import SolverError
-from bnode.solvers.engines.choice import ENGINES, check_state, choose_engine
-from bnode.solvers.engines.fused.engine import forget_tape, obstacle
+from bnode.solvers.engines import Engine, choose_engine
+from bnode.solvers.engines.fused.engine import forget_tape
 from bnode.solvers.options import Options
 from bnode.solvers.probes.mixing import mixes_samples
-from bnode.solvers.runtime.cuda import is_capturing
-from bnode.solvers.solution import Outcome
+from bnode.solvers.problem import Outcome, Problem
+from bnode.solvers.runtime.cuda import SideStream, is_capturing
 from bnode.solvers.span import Span
 from bnode.spec.dataset import Shape
 from bnode.spec.network.layers import CustomLayer, Ode, trace
@@ -20,6 +20,8 @@ from bnode.spec.section import FieldError
 
 
 class OdeBlock(nn.Module):
+    """Carries a batch of states [batch, ...] along dy/dt = field(t, y), over its time span."""
+
     most_attempts: Tensor
     """The most steps that a sample has tried in a sampling step, since this was last zeroed."""
 
@@ -33,7 +35,7 @@ class OdeBlock(nn.Module):
         # No built-in layer mixes examples.
         self._may_mix = any(isinstance(part.layer, CustomLayer) for part in parts)
         self.place: str | None = None
-        """Where it stands in the spec, for errors to name."""
+        """Where the block stands in the spec, for errors to name."""
         self.unrolled_steps: int | None = None
         """The steps that the torch engine is to take inside a CUDA graph."""
         # Only the counts are kept: a whole Solution would keep its autograd graph alive.
@@ -41,52 +43,65 @@ class OdeBlock(nn.Module):
         """Each sample's field calls and rejected steps in the latest solve."""
         self.register_buffer("most_attempts", torch.zeros((), dtype=torch.int32), persistent=False)
 
-    def forward(self, state: Tensor, shortcut: Callable[..., Outcome] | None = None) -> Tensor:
-        """`shortcut` is an engine's `solve_onward`, which the caller knows to cover this block."""
+    def forward(
+        self,
+        state: Tensor,
+        engine: Engine | None = None,
+        side_stream: SideStream | None = None,
+        statuses: list[Tensor] | None = None,
+    ) -> Tensor:
+        """The state at the end of the span.
+
+        `engine` is this block's `compiled_engine`; without it one is chosen at each call.
+        `side_stream` and `statuses` are as in a `Problem`.
+        """
+        problem = Problem(self.field, state, self._span, self.options, side_stream, statuses)
         try:
-            if shortcut:
-                outcome = shortcut(self.field, state, self._span, self.options)
-                end = outcome.ys.squeeze(0)  # Unlike an index, this costs backward nothing.
-            else:
-                outcome = self._solve(state)
-                end = outcome.ys[-1]
+            outcome = engine.solve(problem) if engine else self._choose_and_solve(problem)
         except SolverError as error:
             error.layer = self.place
             raise
         self.last_counts = outcome.nfe, outcome.rejected_steps
-        return end
+        return outcome.ys.squeeze(0)  # Unlike an index, this costs backward nothing.
 
     def forget_solves(self) -> None:
-        """Gives up the room that earlier solves needed, which a diverging chain makes enormous."""
+        """Forgets how many steps earlier solves needed, which a diverging chain makes enormous."""
         self.most_attempts.zero_()
         forget_tape(self.field)
 
     def engine(self) -> tuple[str, str]:
-        """The engine that solves this block on its present device, and the reason."""
-        return choose_engine(self.field, self._example(), self.options)
+        """The name of the engine that solves this block in a `FusedNetwork`, and the reason.
 
-    def can_be_fused(self) -> bool:
-        wanted = self.options.method == "tsit5" and self.options.engine != "torch"
-        return wanted and obstacle(self.field, self._example(), self.options) is None
+        Raises a ValueError if the spec insists on an engine that cannot, on the present device.
+        """
+        engine, reason = self._fastest_engine()
+        return engine.name, reason
 
-    def _example(self) -> Tensor:
-        return torch.empty(1, *self._state_shape, device=self.most_attempts.device)
+    def compiled_engine(self) -> Engine | None:
+        """The engine whose kernels cover this block on its present device, if there is one."""
+        with suppress(ValueError):
+            if (engine := self._fastest_engine()[0]).is_compiled:
+                return engine
+        return None
 
-    def _solve(self, state: Tensor) -> Outcome:
-        options = self.options
-        if self.unrolled_steps and is_capturing(state):
-            options = replace(options, max_steps=self.unrolled_steps)
-        check_state(state, self._span)
-        if self._may_mix and mixes_samples(self.field, state, self._span, options):
+    def _fastest_engine(self) -> tuple[Engine, str]:
+        state = torch.empty(1, *self._state_shape, device=self.most_attempts.device)
+        return choose_engine(Problem(self.field, state, self._span, self.options), allow_numba=True)
+
+    def _choose_and_solve(self, problem: Problem) -> Outcome:
+        if self.unrolled_steps and is_capturing(problem.y0):
+            problem = replace(problem, options=replace(self.options, max_steps=self.unrolled_steps))
+        problem.check()
+        if self._may_mix and mixes_samples(problem):
             raise FieldError(
                 f"{self.place}.field",
                 f"A custom layer in {self.place}.field mixes the examples of a batch, as batch "
                 "norm does, but tsit5 steps each example on its own. Use a layer that keeps them "
                 "apart, such as group_norm, or set solver.method to dopri5.",
             )
-        engine, _ = choose_engine(self.field, state, options)
-        outcome = ENGINES[engine](self.field, state, self._span, options)
-        if engine == "torch" and torch.is_grad_enabled():
+        engine, _ = choose_engine(problem)
+        outcome = engine.solve(problem)
+        if engine.name == "torch" and torch.is_grad_enabled():
             attempts = outcome.accepted_steps + outcome.rejected_steps
             self.most_attempts.clamp_(min=attempts.max())
         return outcome

@@ -1,4 +1,4 @@
-"""Layers that are a function of their input and their weights alone."""
+"""Layers that hold no other layers, and need no kernels of their own."""
 
 import torch
 from torch import Generator, Tensor, nn
@@ -23,7 +23,7 @@ class Conv(nn.Conv2d):
             outputs = functional.conv2d(
                 images, self.weight, None, self.stride, self.padding, self.dilation, self.groups
             )
-            # Expanded, its gradient is summed over the batch and then the pixels. Summing over both
+            # The expanded bias has its gradient summed over the batch and then the pixels. Both
             # at once leaves most of a GPU idle, and takes longer than the convolution.
             outputs += self.bias[:, None, None].expand(outputs.shape[1:])
         else:
@@ -46,6 +46,8 @@ class GlobalMeanPool(nn.Module):
 
 
 class Augment(nn.Module):
+    """Appends `size` channels or features of zeros."""
+
     def __init__(self, size: int) -> None:
         super().__init__()
         self.size = size
@@ -55,7 +57,7 @@ class Augment(nn.Module):
 
 
 class SliceNorm(nn.Module):
-    """`vector_norm` takes the subgradient 0 at zero, where √(Σx²) would give NaN."""
+    """The norm along one axis. Its gradient at zero is 0, where that of √(Σx²) would be NaN."""
 
     def __init__(self, layer: spec.SliceNorm, shape: Shape) -> None:
         super().__init__()
@@ -67,7 +69,7 @@ class SliceNorm(nn.Module):
 
 
 class Dropout(nn.Module):
-    """Applies one mask until the next is drawn.
+    """Dropout whose randomness is passed in. It applies one mask until the next is drawn.
 
     So a field is the same function throughout a solve and its backward pass. A mask drawn at each
     call would look like a huge error to the solver, and explode its step count.
@@ -79,7 +81,7 @@ class Dropout(nn.Module):
         self.mask: Tensor | None = None
 
     def redraw(self, batch: Tensor, generator: Generator | None) -> None:
-        """A mask for the examples of `batch`, or none without a generator."""
+        """Draws a mask for the examples of `batch`, or drops nothing without a generator."""
         self.mask = None
         if generator is not None:
             mask = batch.new_empty(len(batch), *self._shape)

@@ -1,9 +1,10 @@
-"""One Tsit5 step of a dense field and its adjoint, for samples that have a step to take.
+"""One Runge-Kutta step of a dense field and its adjoint, for samples that have a step to take.
 
-The tape is [stage, sample, value]. A row holds the stage's state and then each layer's
-output, the last of which is its slope. `edges` are where those begin, and where the row ends. The
-deltas have the same layout. The `front` has such a row for every sample of the batch, with its
-state and slope between steps. A thread takes BLOCK samples through the whole step.
+The tape is [stage, sample, value]. A row holds the stage's state and then each layer's output, the
+last of which is its slope. `edges` are where those parts begin, and where the row ends. `deltas`
+holds their gradients in the same layout. `current` has such a row for every sample of the batch,
+with its state and slope between steps. `leaks` are the activations' slopes below zero. A thread
+takes BLOCK samples through the whole step.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +13,6 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
-from bnode.solvers.methods.tableau import TSIT5
 from bnode.solvers.runtime.jit import inner, kernel, parallel_kernel, vectorised
 from bnode.solvers.runtime.lanes import (
     LANES,
@@ -27,13 +27,12 @@ from bnode.solvers.runtime.lanes import (
 )
 
 Flags = NDArray[np.bool_]
+Record = NDArray[np.void]
+"""A tableau, as `Tableau.as_record` gives it in float32."""
 Tolerance = tuple[int, float, float]
 """The width of the state, rtol and atol."""
 
 BLOCK = 16
-STAGES = len(TSIT5.nodes)
-COUPLING = np.array([[*row, *[0] * (STAGES - len(row))] for row in TSIT5.coupling], np.float32)
-ERROR = np.array(TSIT5.error, np.float32)
 
 
 class Block(NamedTuple):
@@ -52,7 +51,7 @@ def _block(number: int, sizes: Floats, edges: Integers) -> Block:
 
 
 @inner
-def _mix(rows: Floats, at: int, stride: int, weights: Floats, stages: range) -> Any:
+def _weighted_sum(rows: Floats, at: int, stride: int, weights: Floats, stages: range) -> Any:
     total = full(0)
     for stage in stages:
         total = add_scaled(total, weights[stage], load(rows, at + stage * stride))
@@ -63,7 +62,7 @@ def _mix(rows: Floats, at: int, stride: int, weights: Floats, stages: range) -> 
 def _multiply(
     rows: Floats, block: Block, source: Integers, target: Integers, weights: Floats, at: int
 ) -> int:
-    """From one part of each row into another. Gives where the next layer's weights are."""
+    """Applies a layer from one part of each row into another. Gives the next weights' place."""
     width, first, count = block.width, source[0], source[1] - source[0]
     last = (block.stop - 1) * width
     for column in range(target[0], target[1], LANES):
@@ -86,6 +85,7 @@ def _multiply(
 
 @inner
 def _gate(rows: Floats, gates: Floats, block: Block, part: Integers, slope: float) -> None:
+    """Multiplies that part of each row by the derivative of the activation at `gates`."""
     for row in range(block.first * block.width, block.stop * block.width, block.width):
         for at in range(row + part[0], row + part[1], LANES):
             store(rows, at, leak(load(gates, at), load(rows, at), slope))
@@ -93,13 +93,22 @@ def _gate(rows: Floats, gates: Floats, block: Block, part: Integers, slope: floa
 
 @inner
 def _forward(
-    block: Block, tape: Floats, sizes: Floats, edges: Integers, weights: Floats, leaks: Floats
+    block: Block,
+    tape: Floats,
+    sizes: Floats,
+    tableau: Record,
+    edges: Integers,
+    weights: Floats,
+    leaks: Floats,
 ) -> None:
-    for stage in range(1, STAGES):
+    coupling = tableau[0]["coupling"]
+    for stage in range(1, len(coupling)):
         rows, weights_at = tape[stage], 0
         for sample in range(block.first, block.stop):
             for at in range(sample * block.width, sample * block.width + edges[1], LANES):
-                mix = _mix(tape, at + edges[-2], block.stride, COUPLING[stage], range(stage))
+                mix = _weighted_sum(
+                    tape, at + edges[-2], block.stride, coupling[stage], range(stage)
+                )
                 store(rows, at, add_scaled(load(tape, at), sizes[sample], mix))
         for layer in range(len(leaks)):
             inputs, outputs = edges[layer:], edges[layer + 1 :]
@@ -108,28 +117,34 @@ def _forward(
 
 
 @vectorised
-def _error_norm(tape: Floats, sample: int, size: float, slope_at: int, tolerance: Tolerance) -> Any:
-    """As `control.error_norm`."""
+def _error_norm(
+    tape: Floats, sample: int, size: float, slope_at: int, tableau: Record, tolerance: Tolerance
+) -> Any:
+    """One sample's error in units of its tolerance, as in `control.error_norm`."""
+    weights = tableau[0]["error"]
     width, rtol, atol = tolerance[0], np.float32(tolerance[1]), np.float32(tolerance[2])
     total = zero = np.float32(0)
     for column in range(width):
         mix = zero
-        for stage in range(STAGES):
-            mix += ERROR[stage] * tape[stage, sample, np.uintp(slope_at + column)]
-        before, after = tape[0, sample, column], tape[STAGES - 1, sample, column]
+        for stage in range(len(weights)):
+            mix += weights[stage] * tape[stage, sample, np.uintp(slope_at + column)]
+        before, after = tape[0, sample, column], tape[len(weights) - 1, sample, column]
         ratio = size * mix / (atol + rtol * max(abs(before), abs(after)))
         total += ratio * ratio + zero * (after + size * mix)
     return np.sqrt(total / np.float32(width))
 
 
 @inner
-def _gather_slope(block: Block, deltas: Floats, sizes: Floats, edges: Integers, stage: int) -> None:
-    """A slope's gradient, from the later stages that it went into."""
-    later, slope_at = range(stage + 1, STAGES), edges[-2]
+def _gather_slope(
+    block: Block, deltas: Floats, sizes: Floats, tableau: Record, edges: Integers, stage: int
+) -> None:
+    """Works out the gradient of a stage's slope, from the later stages that used it."""
+    coupling = tableau[0]["coupling"]
+    later, slope_at = range(stage + 1, len(coupling)), edges[-2]
     for sample in range(block.first, block.stop):
         for at in range(sample * block.width, sample * block.width + edges[1], LANES):
-            mix = _mix(deltas, at, block.stride, COUPLING[:, stage], later)
-            given = load(deltas, at + slope_at) if stage == STAGES - 1 else full(0)
+            mix = _weighted_sum(deltas, at, block.stride, coupling[:, stage], later)
+            given = load(deltas, at + slope_at) if stage == len(deltas) - 1 else full(0)
             store(deltas[stage], at + slope_at, add_scaled(given, sizes[sample], mix))
 
 
@@ -143,6 +158,7 @@ def _pull_back(
     leaks: Floats,
     stage: int,
 ) -> None:
+    """Takes the gradient of a stage's slope back through the layers, to the stage's state."""
     rows, weights_at = deltas[stage], 0
     for layer in range(len(leaks) - 1, -1, -1):
         inputs, outputs = edges[layer:], edges[layer + 1 :]
@@ -152,13 +168,14 @@ def _pull_back(
         for at in range(sample * block.width, sample * block.width + edges[1], LANES):
             total = add_scaled(load(deltas, at), 1, load(rows, at))
             store(deltas, at, total)
-            if stage == STAGES - 1:  # Its input is the new state.
+            if stage == len(deltas) - 1:  # Its input is the new state.
                 store(rows, at, total)
 
 
 @inner
-def _add_up(block: Block, deltas: Floats, edges: Integers, sums: Floats) -> None:
-    for stage in range(1, STAGES):
+def _sum_deltas(block: Block, deltas: Floats, edges: Integers, sums: Floats) -> None:
+    """Adds the block's deltas to `sums`, which become the gradients of the biases."""
+    for stage in range(1, len(deltas)):
         for sample in range(block.first, block.stop):
             row = stage * block.stride + sample * block.width
             for at in range(edges[1], block.width, LANES):
@@ -166,8 +183,8 @@ def _add_up(block: Block, deltas: Floats, edges: Integers, sums: Floats) -> None
 
 
 @inner
-def _carry(source: Floats, target: Floats, edges: Integers, wanted: bool) -> None:
-    """The state and the slope of one row into another, or else zeros."""
+def _copy_state_and_slope(source: Floats, target: Floats, edges: Integers, wanted: bool) -> None:
+    """Copies the state and the slope of one row into another, or zeros if they are not wanted."""
     for first in 0, edges[-2]:
         for at in range(first, first + edges[1], LANES):
             store(target, at, load(source, at) if wanted else full(0))
@@ -175,10 +192,11 @@ def _carry(source: Floats, target: Floats, edges: Integers, wanted: bool) -> Non
 
 @parallel_kernel
 def step_forward(
-    front: Floats,
+    current: Floats,
     samples: Integers,
     sizes: Floats,
     tape: Floats,
+    tableau: Record,
     edges: Integers,
     weights: Floats,
     leaks: Floats,
@@ -189,35 +207,37 @@ def step_forward(
     for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
         block = _block(number, sizes, edges)
         for row in range(block.first, block.stop):
-            _carry(front[samples[row]], tape[0, row], edges, True)
-        _forward(block, tape, sizes, edges, weights, leaks)
+            _copy_state_and_slope(current[samples[row]], tape[0, row], edges, True)
+        _forward(block, tape, sizes, tableau, edges, weights, leaks)
         for row in range(block.first, block.stop):
-            errors[samples[row]] = _error_norm(tape, row, sizes[row], edges[-2], tolerance)
+            errors[samples[row]] = _error_norm(tape, row, sizes[row], edges[-2], tableau, tolerance)
 
 
 @kernel
 def advance(
-    front: Floats, samples: Integers, accepted: Flags, rows: Floats, edges: Integers
+    current: Floats, samples: Integers, accepted: Flags, rows: Floats, edges: Integers
 ) -> None:
+    """Moves each sample whose step was accepted on to the state and the slope in its row."""
     for row in range(len(samples)):
         if accepted[row]:
-            _carry(rows[row], front[samples[row]], edges, True)
+            _copy_state_and_slope(rows[row], current[samples[row]], edges, True)
 
 
 @parallel_kernel
 def step_backward(
-    front: Floats,
+    current: Floats,
     samples: Integers,
     sizes: Floats,
     accepted: Flags,
     tape: Floats,
+    tableau: Record,
     edges: Integers,
     weights: Floats,
     leaks: Floats,
     deltas: Floats,
     sums: Floats,
 ) -> None:
-    """Takes the gradients in `front` from the step's end to its start.
+    """Takes the gradients in `current` from the step's end to its start.
 
     `weights` are transposed, with biases of zero, and the last layer's come first. Each block adds
     its deltas to its row of `sums`, for the biases.
@@ -225,12 +245,12 @@ def step_backward(
     for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
         block = _block(number, sizes, edges)
         for row in range(block.first, block.stop):
-            _carry(front[samples[row]], deltas[0, row], edges, accepted[row])
-        for stage in range(STAGES - 1, -1, -1):
-            _gather_slope(block, deltas, sizes, edges, stage)
+            _copy_state_and_slope(current[samples[row]], deltas[0, row], edges, accepted[row])
+        for stage in range(len(tape) - 1, -1, -1):
+            _gather_slope(block, deltas, sizes, tableau, edges, stage)
             if stage:
                 _pull_back(block, deltas, tape, edges, weights, leaks, stage)
-        _add_up(block, deltas, edges, sums[number])
+        _sum_deltas(block, deltas, edges, sums[number])
         for row in range(block.first, block.stop):
             if accepted[row]:
-                _carry(deltas[0, row], front[samples[row]], edges, True)
+                _copy_state_and_slope(deltas[0, row], current[samples[row]], edges, True)

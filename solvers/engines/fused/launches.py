@@ -1,7 +1,5 @@
 """The buffers and launches of one fused solve and its adjoint. The kernels say what they hold."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -10,16 +8,13 @@ import torch
 from torch import Tensor
 
 from bnode.solvers.engines.fused.plan import GRADIENT_THREADS, Plan
-from bnode.solvers.methods.tableau import TSIT5
 from bnode.solvers.options import Options
 from bnode.solvers.runtime.cuda import Kernels, SideStream, load_kernels
-from bnode.solvers.runtime.headers import SUM_WARPS, WARP, ceil_div
+from bnode.solvers.runtime.headers import ceil_div
 from bnode.solvers.span import Span, equal_steps
 
 # Enough blocks to hide the tape's latency on a large GPU, few enough that their sums add cheaply.
 GRADIENT_BLOCKS = 384
-# The loads that a thread of sum_rows has in flight.
-ROWS_AT_ONCE = 16
 
 
 class Record(NamedTuple):
@@ -32,22 +27,27 @@ class Record(NamedTuple):
     mesh: Tensor
     """[batch, tape_steps + 1]: the elapsed time at the ends of the accepted steps."""
     tape: Tensor
+    """[batch, field call, value]: each layer's inputs and derivatives, as tape.cuh describes."""
     packed: Tensor
+    """[quad, 4]: the weights in the order in which the threads read them."""
     interior: Tensor
+    """The elapsed time at each output between the first and the last."""
 
 
 @dataclass(frozen=True)
-class Problem:
+class Launcher:
+    """Launches the kernels of one solve. All tensors are contiguous, and on one GPU."""
+
     plan: Plan
     span: Span
     options: Options
     tape_steps: int
     """Accepted steps that the tape holds for each sample; 0 where no gradient is wanted."""
     side_stream: SideStream | None = None
-    """For the parameters' gradients."""
+    """The stream on which the parameters' gradients may be computed."""
 
-    def forward(self, y0: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor, Record]:
-        """Gives the state at each time after the first."""
+    def forward(self, y0: Tensor, *parameters: Tensor) -> tuple[Tensor, Record]:
+        """From `y0` as [batch, width], the states at the later times and what backward needs."""
         plan, span, options, batch = self.plan, self.span, self.options, len(y0)
         kernels = load_kernels(plan, y0.device)
         ys = y0.new_empty(len(span.times) - 1, *y0.shape)
@@ -76,23 +76,23 @@ class Problem:
         )
         return ys, record
 
-    def backward(self, record: Record, ys_gradient: Tensor) -> tuple[Tensor, ...]:
+    def backward(self, record: Record, grad_ys: Tensor) -> tuple[Tensor, ...]:
         """The gradients of the initial state and of each parameter."""
-        plan, batch = self.plan, ys_gradient.shape[1]
-        kernels = load_kernels(plan, ys_gradient.device)
-        y0_gradient = torch.empty_like(ys_gradient[0])
-        deltas = ys_gradient.new_empty(batch, self._tape_rows, plan.output_width)
+        plan, batch = self.plan, grad_ys.shape[1]
+        kernels = load_kernels(plan, grad_ys.device)
+        grad_y0 = torch.empty_like(grad_ys[0])
+        deltas = grad_ys.new_empty(batch, self._tape_rows, plan.output_width)
         kernels.launch(
             "solve_backward",
             (min(batch, _solver_blocks(plan, kernels)), 1),
             plan.threads,
-            *(record.packed, ys_gradient, batch, self.span.direction),
+            *(record.packed, grad_ys, batch, self.span.direction),
             *(record.interior, len(record.interior)),
-            *(record.counts, record.mesh, record.tape, self.tape_steps, deltas, y0_gradient),
+            *(record.counts, record.mesh, record.tape, self.tape_steps, deltas, grad_y0),
             shared=plan.shared_bytes,
         )
         groups = min(batch, ceil_div(GRADIENT_BLOCKS, plan.tiles))
-        partial_sums = ys_gradient.new_empty(groups, plan.parameter_count)
+        partial_sums = grad_ys.new_empty(groups, plan.parameter_count)
         kernels.launch(
             "weight_gradients",
             (plan.tiles, groups),
@@ -100,34 +100,12 @@ class Problem:
             *(record.counts, record.tape, deltas, self.tape_steps, batch, partial_sums),
             side_stream=self.side_stream,
         )
-        return y0_gradient, *sum_rows(
-            kernels, partial_sums, plan.parameter_shapes, self.side_stream
-        )
+        gradients = kernels.sum_rows(partial_sums, plan.parameter_shapes, self.side_stream)
+        return grad_y0, *gradients
 
     @property
     def _tape_rows(self) -> int:
-        return 1 + TSIT5.calls_per_step * self.tape_steps if self.tape_steps else 0
-
-
-def sum_rows(
-    kernels: Kernels, table: Tensor, shapes: Sequence[Sequence[int]], side_stream: SideStream | None
-) -> list[Tensor]:
-    """The sum of the table's rows, cut into tensors of those shapes."""
-    flat = table.new_empty(table.shape[1])
-    team_warps = min(SUM_WARPS, 1 << ((len(table) - 1) // ROWS_AT_ONCE).bit_length())
-    grid = ceil_div(len(flat) * team_warps, SUM_WARPS * WARP), 1
-    kernels.launch(
-        "sum_rows",
-        grid,
-        SUM_WARPS * WARP,
-        table,
-        *table.shape,
-        team_warps,
-        flat,
-        side_stream=side_stream,
-    )
-    parts = flat.split([math.prod(shape) for shape in shapes])
-    return [part.view(*shape) for part, shape in zip(parts, shapes, strict=True)]
+        return 1 + self.plan.tableau.calls_per_step * self.tape_steps if self.tape_steps else 0
 
 
 @cache

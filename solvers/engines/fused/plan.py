@@ -5,12 +5,23 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from functools import cache
 from itertools import accumulate
+from pathlib import Path
 
+from bnode.solvers import control
+from bnode.solvers.errors import Status
+from bnode.solvers.methods.tableau import Tableau
+from bnode.solvers.methods.tsit5 import TSIT5
 from bnode.solvers.runtime import headers
 from bnode.solvers.runtime.headers import ACTIVATION_CODES, WARP, ceil_div
 
+SOURCE_FOLDER = Path(__file__).parent / "kernels"
+ADJOINT_FILES = ("backward.cu", "weight_gradients.cu", "sums.cu")
+
 MAX_LAYERS = 4
 MAX_WIDTH = 512
+MAX_STAGES = 7
+# The degree of the polynomial that dense_weight in tape.cuh evaluates.
+DENSE_DEGREE = 4
 
 MIN_THREADS = 128
 MAX_SHARED_ROWS = 4
@@ -19,14 +30,14 @@ GRADIENT_THREADS = 256
 # A multiprocessor's registers come in four equal files, and a warp lives in one of them.
 REGISTERS_PER_FILE = 16384
 MAX_REGISTERS_PER_THREAD = 255
-# What a thread needs beside weights: seven slopes, the controller's state, addresses.
+# What a thread needs beside weights: MAX_STAGES slopes, the controller's state, addresses.
 WORKING_REGISTERS = 56
-# Of those, what it takes to address the tape.
+# The working registers that it takes to address the tape.
 TAPE_REGISTERS = 8
 QUAD_BYTES = 16
 # Every GPU from compute capability 7.5 has this much shared memory for a block.
 LEAST_SHARED_BYTES = 64 << 10
-# What of it the vectors and the controller's sums can take.
+# The part of shared memory that the vectors and the controller's sums can take.
 VECTOR_BYTES = 9 << 10
 
 
@@ -62,6 +73,9 @@ class LayerPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """The program for one shape of dense field and one tableau. `plan_field` makes it."""
+
+    tableau: Tableau
     layers: tuple[LayerPlan, ...]
     time_input: bool
     taped: bool
@@ -79,7 +93,7 @@ class Plan:
 
     @property
     def shared_bytes(self) -> int:
-        """For the weights, in whichever kernel keeps more of them there."""
+        """The shared memory for weights, in whichever kernel keeps more of them there."""
         last = self.layers[-1].forward, self.layers[-1].transposed
         return QUAD_BYTES * self.threads * max(each.nearby_at + each.nearby_quads for each in last)
 
@@ -95,12 +109,51 @@ class Plan:
             "GRADIENT_TILE": GRADIENT_TILE,
             "GRADIENT_THREADS": GRADIENT_THREADS,
         }
-        layers = (
-            f"constexpr LayerPlan PLAN[] = {headers.literal(tuple(map(astuple, self.layers)))};"
+        layers = headers.literal(tuple(map(astuple, self.layers)))
+        constants = (
+            *_method_constants(self.tableau),
+            headers.declare(integers),
+            f"constexpr LayerPlan PLAN[] = {layers};",
         )
-        return headers.solver_sources(
-            f"{headers.declare(integers, {})}\n{layers}", taped=self.taped
-        )
+        paths = [*SOURCE_FOLDER.glob("*.cu*"), *headers.SHARED_FILES]
+        used = (path for path in paths if self.taped or path.name not in ADJOINT_FILES)
+        return headers.read_sources(sorted(used, key=lambda path: path.name), "\n".join(constants))
+
+
+def unsupported_reason(tableau: Tableau) -> str | None:
+    """Why the kernels cannot run `tableau`, or None if they can."""
+    name, stages, degree = tableau.name, tableau.stages, len(tableau.dense[0])
+    if stages > MAX_STAGES:
+        return f"{name} has {stages} stages and the fused kernels have registers for {MAX_STAGES}"
+    if degree > DENSE_DEGREE:
+        return f"{name} interpolates with degree {degree} and the fused kernels with {DENSE_DEGREE}"
+    return None
+
+
+def _method_constants(tableau: Tableau) -> list[str]:
+    """C++ that declares the tableau, and the constants of step-size control for its order."""
+    integers = {"ORDER": tableau.order, "STAGES": tableau.stages, **headers.SHARED_CONSTANTS}
+    integers |= {status.name: status.value for status in Status}
+    floats = {
+        "SAFETY": control.SAFETY,
+        "MIN_FACTOR": control.MIN_FACTOR,
+        "MAX_FACTOR": control.MAX_FACTOR,
+        "ERROR_EXPONENT": control.error_exponent(tableau.order),
+        "MEMORY_EXPONENT": control.MEMORY_EXPONENT,
+        "MIN_REMEMBERED_ERROR": control.MIN_REMEMBERED_ERROR,
+        "STRETCH": control.STRETCH,
+        "MIN_STEP_EPSILONS": control.MIN_STEP_EPSILONS,
+    }
+    tables = {  # C++ fills short rows with zeros.
+        "NODES[STAGES]": tableau.nodes,
+        "COUPLING[STAGES][STAGES]": tableau.coupling,
+        "ERROR_WEIGHTS[STAGES]": tableau.error,
+        f"DENSE[STAGES][{DENSE_DEGREE}]": tableau.dense,
+    }
+    arrays = (
+        f"__device__ const float {name} = {headers.literal(rows)};" for name, rows in tables.items()
+    )
+    return [headers.declare(integers, floats), *arrays]
 
 
 @cache
@@ -110,8 +163,12 @@ def plan_field(
     time_input: bool,
     shared_bytes: int = LEAST_SHARED_BYTES,
     taped: bool = True,
+    tableau: Tableau = TSIT5,
 ) -> Plan:
-    """A plan that is not `taped` is for solves that need no gradient, and is faster."""
+    """The plan for a `DenseField` of that shape, on a GPU with that much shared memory a block.
+
+    A plan that is not `taped` is for solves that need no gradient, and is faster.
+    """
     threads = max(MIN_THREADS, WARP * ceil_div(max(widths), WARP))
     inputs, outputs = (widths[0] + time_input, *widths[1:-1]), widths[1:]
     sizes = list(zip(outputs, inputs, strict=True))
@@ -129,6 +186,7 @@ def plan_field(
     codes = [ACTIVATION_CODES[name.upper()] for name in activations]
     table = inputs, outputs, codes, weight_at, input_at, output_at, tile_at, forward, transposed
     return Plan(
+        tableau=tableau,
         layers=tuple(map(LayerPlan, *table)),
         time_input=time_input,
         taped=taped,
