@@ -13,6 +13,7 @@ from bnode.solvers.dynamics.adjoint import solve_backward
 from bnode.solvers.dynamics.program import Assembler, Op, dense_places
 from bnode.solvers.dynamics.solve import solve
 from bnode.solvers.dynamics.system import Forcing, System, Tape
+from bnode.solvers.dynamics.watches import find_watches
 from bnode.solvers.errors import Status, failure
 from bnode.solvers.options import Options
 from tests.solvers.fields import (
@@ -23,6 +24,7 @@ from tests.solvers.fields import (
     random_field,
     written_field,
 )
+from tests.solvers.tableaus import BS3, RK4
 from tests.solvers.test_contract import *  # noqa: F403
 from tests.solvers.test_contract_failures import (  # noqa: F401
     test_a_non_finite_initial_state_is_named,
@@ -77,7 +79,8 @@ class Interpreter:
         program, values = assemble(field, times[0], direction)
         limits = np.full(y0.shape[1], options.atol), options.max_steps, options.step_size or 0.0
         system = System(program, float(options.rtol), *limits[:2], float(limits[2]))
-        tapes, ys = [Tape.for_solves(system, 1, adjoint=True) for _ in y0], []
+        tapes = [Tape.for_solves(system, 1, adjoint=True, tableau=options.tableau) for _ in y0]
+        ys = []
         for sample, tape in enumerate(tapes):
 
             def fail(status, elapsed, sample=sample):
@@ -103,17 +106,42 @@ def per_sample_engine():
     return Interpreter()
 
 
+@pytest.mark.parametrize("method", ["tsit5", BS3], ids=["tsit5", "bs3"])
 @pytest.mark.parametrize("activation", ["tanh", "relu", "sigmoid", "softplus", "silu"])
-def test_it_takes_the_plain_engines_steps_and_has_its_gradients(engine, activation):
+def test_it_takes_the_plain_engines_steps_and_has_its_gradients(engine, activation, method):
     field = random_field((3, 21, 9, 3), (activation, activation, "none")).double()
     y0, times = noise(2, 3).double().requires_grad_(), [0, 0.3, 0.31, 1.2, 2]
     # About a kink, even a rounding error changes the steps that one engine chooses.
     options = {"step_size": 0.1} if activation == "relu" else {"rtol": 1e-5}
-    ours = engine(field, y0, times, **options)
-    plain = solve_plainly(field, y0, times, **options, engine="torch")
+    ours = engine(field, y0, times, method=method, **options)
+    plain = solve_plainly(field, y0, times, method=method, **options, engine="torch")
     assert torch.equal(ours.nfe, plain.nfe)
     assert_all_close([ours.ys], [plain.ys], 1e-8)
     assert_all_close(gradients(ours.ys, y0, field), gradients(plain.ys, y0, field), 1e-7)
+
+
+def test_it_has_the_order_of_the_tableau_that_it_is_given(engine):
+    y0 = torch.ones(1, 1).double()
+    ends = [engine(growth(1.0), y0, [0, 1], method=BS3, step_size=h).ys[-1] for h in (0.02, 0.01)]
+    coarse, fine = (abs(end.item() - np.e) for end in ends)
+    assert np.log2(coarse / fine) == pytest.approx(3, abs=0.05)
+
+
+def test_another_tableau_stops_at_the_kinks_of_a_term_of_time():
+    """The rate |t - 0.7| is a line on either side, where every step is exact."""
+    assembler = Assembler(1, inputs=0)
+    shifted = assembler.apply(Op.SUBTRACT, assembler.time, assembler.load(0))
+    field = assembler.finish([assembler.apply(Op.ABS, shifted)])
+    system = System(field, 0.1, np.full(1, 0.1), 100, watches=find_watches(field, 0))
+    tape, ys = Tape.for_solves(system, 1, adjoint=False, tableau=BS3), np.zeros((1, 1))
+    tape.rows[0, 0] = 0
+    assert not solve(system, np.array([0.7]), Forcing.through([]), np.array([2.0]), ys, tape)
+    assert ys.item() == pytest.approx((0.7**2 + 1.3**2) / 2, abs=1e-10)
+
+
+def test_a_tableau_with_two_stages_at_one_time_is_refused(engine):
+    with pytest.raises(ValueError, match="classical has two stages at one time"):
+        engine(growth(1.0), torch.ones(1, 1), [0, 1], method=RK4)
 
 
 @pytest.mark.parametrize("options", [{}, {"step_size": 0.1}], ids=["adaptive", "fixed"])

@@ -147,6 +147,30 @@ def test_the_compiled_step_is_the_plain_engines(block, batch):
     assert fused.stages[1] is not network.layers[1]
 
 
+@pytest.mark.parametrize(
+    ("block", "name", "reason"),
+    [
+        (ode((5, "relu")), "numba", "NVIDIA GPU"),
+        (ode((5, "relu"), engine="torch"), "torch", "it was asked for"),
+        (ode((5, "tanh")), "torch", "NVIDIA GPU, and the Numba kernels have no tanh"),
+        (ode((5, "relu")) | {"time_input": True}, "torch", "no time_input"),
+        (ode((5, "relu"), checkpoint=True), "torch", "checkpointing"),
+        (ode((5, "relu"), method="dopri5"), "torchdiffeq", "dopri5 is one of"),
+    ],
+)
+def test_a_block_names_the_engine_that_runs_it_on_a_cpu(block, name, reason):
+    network = build([block], (5,))
+    found, why = network.layers[0].engine()
+    assert (found, reason in why) == (name, True)
+    assert (FusedNetwork(network).stages[0] is network.layers[0]) == (name != "numba")
+
+
+def test_the_plain_network_keeps_its_second_derivatives():
+    network, inputs = build([ode((5, "leaky_relu"))], (5,)), noise(2, 5).requires_grad_()
+    (slope,) = torch.autograd.grad(network(inputs).square().sum(), inputs, create_graph=True)
+    assert torch.autograd.grad(slope.sum(), inputs)[0].all()
+
+
 def test_samples_that_arrive_early_leave_the_compiled_step_with_their_results_intact():
     """The field is linear, as a kink would make its gradient depend on where the steps fall."""
     layers = [ode((16, "none"), (5, "none"), span=(0, 4), rtol=1e-5, atol=1e-5), *head()]

@@ -5,8 +5,9 @@ import copy
 import torch
 
 from bnode.solvers.control import AdaptiveController
-from bnode.solvers.engines import plain
+from bnode.solvers.engines.plain import PlainEngine
 from bnode.solvers.options import Options
+from bnode.solvers.problem import Problem
 from bnode.solvers.span import Span
 from tests.solvers.fields import gradients
 
@@ -38,11 +39,17 @@ class ScriptedController:
         return torch.ones_like(start, dtype=torch.bool), next(self._sizes)
 
 
+def solve_with(controller, field, y0, span, options):
+    """The plain engine's outcome, with the initial state among its outputs."""
+    outcome = PlainEngine().solve(Problem(field, y0, span, options), controller)
+    return outcome._replace(ys=torch.cat([y0[None], outcome.ys]))
+
+
 def record(field, y0, times, **settings):
     """The plain engine's outcome, and each sample's step ends from 0 on."""
     span, options = Span.through(times), Options(**settings)
-    controller = RecordingController(span.length, options.rtol, options.atol)
-    return plain.solve(field, y0, span, options, controller), controller.meshes
+    controller = RecordingController(span.length, options.rtol, options.atol, options.order)
+    return solve_with(controller, field, y0, span, options), controller.meshes
 
 
 def replay(field, y0, times, meshes):
@@ -52,6 +59,6 @@ def replay(field, y0, times, meshes):
     rows = [mesh[:-1] + [span.length] * (points - len(mesh) + 1) for mesh in meshes]
     field = copy.deepcopy(field).to("cpu", torch.float64)
     y0 = y0.detach().to("cpu", torch.float64).requires_grad_()
-    outcome = plain.solve(field, y0, span, Options(), ScriptedController(y0.new_tensor(rows)))
+    outcome = solve_with(ScriptedController(y0.new_tensor(rows)), field, y0, span, Options())
     assert outcome.accepted_steps.tolist() == [len(mesh) - 1 for mesh in meshes]
     return outcome.ys, *gradients(outcome.ys, y0, field)

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from bnode.solvers.dense import ACTIVATIONS
+from bnode.solvers.engines.fused import plan
 from bnode.solvers.engines.fused.plan import plan_field
-from bnode.solvers.runtime import headers, nvrtc
+from bnode.solvers.runtime import nvrtc
 from tests.solvers.fields import SHAPES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
@@ -24,8 +25,8 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def sources(tmp_path, monkeypatch):
-    folder = shutil.copytree(headers.SOURCE_FOLDER, tmp_path / "sources")
-    monkeypatch.setattr(headers, "SOURCE_FOLDER", folder)
+    folder = shutil.copytree(plan.SOURCE_FOLDER, tmp_path / "sources")
+    monkeypatch.setattr(plan, "SOURCE_FOLDER", folder)
     return folder
 
 

@@ -5,8 +5,9 @@ import torch
 
 from bnode.solvers import solve
 from bnode.solvers.engines.fused import engine
-from bnode.solvers.engines.fused.launches import Problem
+from bnode.solvers.engines.fused.launches import Launcher
 from bnode.solvers.options import Options
+from bnode.solvers.problem import Problem
 from bnode.solvers.runtime.cuda import load_kernels
 from bnode.solvers.span import Span
 from tests.solvers.fields import (
@@ -29,14 +30,14 @@ ROUNDING = 2e-5
 DENSE_ROUNDING = 1e-4
 
 
-def plan_of(field):
-    return engine.plan_for(field, torch.zeros(1, device=GPU).device)
+def launcher_of(field, times=(0, 1), **settings):
+    y0 = torch.zeros(1, field.widths[0], device=GPU)
+    return engine.launcher_for(Problem(field, y0, Span.through(times), Options(**settings)), 40)
 
 
 def fused_meshes(field, y0, times, **settings):
     """The ends of each sample's accepted steps. The kernel takes the same ones at every run."""
-    problem = Problem(plan_of(field), Span.through(times), Options(**settings), tape_steps=40)
-    _, taped = problem.forward(y0.detach(), tuple(field.parameters()))
+    _, taped = launcher_of(field, times, **settings).forward(y0.detach(), *field.parameters())
     steps = taped.counts[1].tolist()
     return [mesh[: count + 1].tolist() for mesh, count in zip(taped.mesh, steps, strict=True)]
 
@@ -92,9 +93,9 @@ def test_the_kernels_controller_is_the_plain_engines():
 @pytest.mark.parametrize("shape", ["scalar", "one-layer", "ragged"])
 def test_any_batch_size_works(shape, crowded):
     field = random_field(*SHAPES[shape])
-    kernels = load_kernels(plan_of(field), torch.zeros(1, device=GPU).device)
-    room = plan_of(field).threads, plan_of(field).shared_bytes
-    resident = kernels.resident_blocks("solve_forward", *room)
+    plan = launcher_of(field).plan
+    kernels = load_kernels(plan, torch.zeros(1, device=GPU).device)
+    resident = kernels.resident_blocks("solve_forward", plan.threads, plan.shared_bytes)
     y0 = noise(resident + 3 if crowded else 1, field.widths[0]).requires_grad_()
     times = [0, 0.2, 0.5]
     expected = results(field.double(), y0.double(), times, step_size=0.5, engine="torch")
@@ -103,17 +104,17 @@ def test_any_batch_size_works(shape, crowded):
 
 
 def test_a_solve_that_outgrows_its_tape_is_redone_once(monkeypatch):
-    tapes, forward = [], Problem.forward
+    tapes, forward = [], Launcher.forward
 
-    def spy(problem, *arguments):
-        tapes.append(problem.tape_steps)
-        return forward(problem, *arguments)
+    def spy(launcher, *arguments):
+        tapes.append(launcher.tape_steps)
+        return forward(launcher, *arguments)
 
     field, times = rotation(6.0).to(GPU), [0, 1, 2]
     y0 = torch.tensor([[1e-8, 0.0], [1.0, 0.5]], device=GPU, requires_grad=True)
     meshes = fused_meshes(field, y0, times)
     assert len(meshes[0]) - 1 <= engine.FIRST_TAPE_STEPS < len(meshes[1]) - 1
-    monkeypatch.setattr(Problem, "forward", spy)
+    monkeypatch.setattr(Launcher, "forward", spy)
     for _ in range(2):
         actual = results(field, y0, times, engine="fused")
         assert_all_close(actual, replay(field, y0, times, meshes), DENSE_ROUNDING)

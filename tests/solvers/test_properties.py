@@ -59,7 +59,7 @@ def test_equal_steps_are_the_fewest_that_are_short_enough(length, step_size):
 
 @given(st.lists(st.floats(min_value=0, width=32) | st.just(math.nan), min_size=1, max_size=5))
 def test_the_controller_shrinks_after_a_rejection_and_stays_in_bounds(errors):
-    controller = control.AdaptiveController(1.0, 1e-3, 1e-6)
+    controller = control.AdaptiveController(1.0, 1e-3, 1e-6, order=5)
     for error in errors:
         accept, size = controller.judge(torch.zeros(1), torch.ones(1), torch.tensor([error]))
         assert accept.item() == (error <= 1)

@@ -9,7 +9,7 @@ import torch
 
 from bnode.solvers import solve
 from bnode.solvers.engines.plain import take_step
-from bnode.solvers.methods.tableau import TSIT5
+from bnode.solvers.methods.tsit5 import TSIT5
 
 COUPLING = np.array([[*row, *[0.0] * (7 - len(row))] for row in TSIT5.coupling])
 WEIGHTS = np.array(TSIT5.weights)
@@ -81,9 +81,21 @@ def test_the_dense_output_has_order_four(fraction):
     assert max(residuals(weights, range(1, 5), fraction)) < 1e-13
 
 
-def test_a_mistyped_coefficient_is_refused():
-    with pytest.raises(ValueError, match="do not add up"):
-        dataclasses.replace(TSIT5, nodes=(0.0, 0.1611, *TSIT5.nodes[2:]))
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"nodes": (0.0, 0.1611, *TSIT5.nodes[2:])}, "do not add up"),
+        ({"dense": TSIT5.dense[::-1]}, "do not add up"),
+        ({"error": (0.1, *TSIT5.error[1:])}, "not a pair of orders 5"),
+        ({"order": 6}, "not a pair of orders 6"),
+        ({"coupling": ((0.0,), *TSIT5.coupling[1:])}, "row i must couple i stages"),
+        ({"nodes": (*TSIT5.nodes[:-1], 0.5)}, "last node be 1"),
+        ({"error": TSIT5.error[1:]}, "one error weight"),
+    ],
+)
+def test_a_mistyped_coefficient_is_refused(mistake, message):
+    with pytest.raises(ValueError, match=message):
+        dataclasses.replace(TSIT5, **mistake)
 
 
 def test_the_observed_order_is_above_4_7():
@@ -94,8 +106,8 @@ def test_the_observed_order_is_above_4_7():
 def test_the_worked_example_is_reproduced():
     """The figures were computed from the coefficients in OrdinaryDiffEq.jl and diffrax."""
     start, state = torch.zeros(1).double(), torch.ones(1, 1).double()
-    step = take_step(cosine_growth, start, start + 0.5, state, cosine_growth(start, state))
-    halfway = step.interpolate(torch.tensor([0]), start + 0.25)
+    step = take_step(TSIT5, cosine_growth, start, start + 0.5, state, cosine_growth(start, state))
+    halfway = step.interpolate(TSIT5, torch.tensor([0]), start + 0.25)
     assert step.after.item() == pytest.approx(1.6151476047756148, abs=1e-14)
     assert step.error.item() == pytest.approx(6.137258685560629e-06, abs=1e-15)
     assert halfway.item() == pytest.approx(1.2807033511126422, abs=1e-14)
