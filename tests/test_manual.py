@@ -1,0 +1,112 @@
+"""The manual: its links lead somewhere, and its tutorials do what they show."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.serving import COMMAND
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+NUMBER = re.compile(r"-?\d[\d,]*(\.\d+)?(e-?\d+)?")
+
+
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text())
+
+
+def anchors(page):
+    """The fragments that GitHub gives a page's headings."""
+    parsed = tokens(page)
+    titles = (parsed[i + 1].content for i, it in enumerate(parsed) if it.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def local_links(page):
+    for token in tokens(page):
+        for child in token.children or ():
+            link = child.attrs.get("href") or child.attrs.get("src")
+            if link and "://" not in link:
+                path, _, fragment = link.partition("#")
+                yield (page.parent / path).resolve() if path else page.resolve(), fragment
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = [
+        f"{page.name}: {target.name}#{fragment}"
+        for page in PAGES
+        for target, fragment in local_links(page)
+        if not target.exists() or (fragment and fragment not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    listed = {target for target, _ in local_links(index)} | {index.resolve()}
+    assert {page.resolve() for page in ROOT.glob("docs/**/*.md")} <= listed
+
+
+def without_numbers(text):
+    return " ".join(NUMBER.sub("#", text).split())
+
+
+def follow(name, server, folder):
+    """Does what a tutorial says, checks the output that it shows, and returns its job's id."""
+    script, shown = [f'bnode() {{ {shlex.join(COMMAND)} "$@"; }}'], []
+    for block in tokens(ROOT / "docs" / name):
+        if block.type != "fence" or block.content == "bnode serve\n":
+            continue
+        if title := re.search(r'title="(.+)"', block.info):
+            (folder / title[1]).write_text(block.content)
+        elif block.info == "text":
+            shown += [line for line in block.content.splitlines() if line != "..."]
+        elif block.info == "python":
+            script.append(shlex.join([sys.executable, "-c", block.content]))
+        else:
+            assert block.info == "sh"
+            script.append(block.content)
+    done = subprocess.run(
+        ["bash", "-ec", "\n".join([*script, "echo $id"])],
+        env=os.environ | {"BNODE_URL": server.url, "BNODE_HOME": str(server.home)},
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr
+    output = without_numbers(done.stdout)
+    assert [line for line in shown if without_numbers(line) not in output] == []
+    return done.stdout.split()[-1]
+
+
+@pytest.fixture
+def tidy_server(server):
+    """The shared server, which loses the test's uploads afterwards."""
+    before = {dataset["name"] for dataset in server.client.datasets()}
+    yield server
+    for name in {dataset["name"] for dataset in server.client.datasets()} - before:
+        server.http.delete(f"/v1/datasets/{name}")
+
+
+def test_the_network_tutorial_ends_in_intervals_that_hold_the_true_scores(tidy_server, tmp_path):
+    job_id = follow("tutorial-network.md", tidy_server, tmp_path)
+    scores = tidy_server.client.report(job_id)["scores"]["validation"]
+    assert scores["rmse"] == pytest.approx(50, abs=3)
+    prediction = tidy_server.client.predict(job_id, [tmp_path / "new-patients.csv"], level=0.9)
+    assert (prediction.lower[:, 0] < [132, 220, 57]).all()
+    assert (prediction.upper[:, 0] > [132, 220, 57]).all()
+    assert (prediction.model_deviation < prediction.deviation / 2).all()
+
+
+def test_the_time_series_tutorial_finds_the_values_that_made_its_data(tidy_server, tmp_path):
+    job_id = follow("tutorial-time-series.md", tidy_server, tmp_path)
+    found = tidy_server.client.report(job_id)["parameters"]
+    for name, true in {"r": 0.45, "K": 1.2, "x.initial": 0.02, "x.noise": 0.08}.items():
+        assert found[name]["q05"] < true < found[name]["q95"]
