@@ -15,34 +15,37 @@ BLOCK_STEPS = 1 << 16
 
 Numbers = list[int | float | None]
 Read = Callable[[str, range], Column]
-"""A metric's values at those steps."""
+"""Reads a metric's values at a range of steps."""
 
 
-class Series(BaseModel):
+class Curves(BaseModel):
+    """Metrics by name, each with a value for every entry of `step`."""
+
     step: list[int]
-    """When thinned, the last step of each bucket."""
+    """The steps. When thinned, the last step of each bucket."""
     values: dict[str, Numbers]
-    """When thinned, the mean of each bucket."""
+    """The values. When thinned, the mean of each bucket."""
     low: dict[str, Numbers] | None = None
     """When thinned, the least value in each bucket."""
     high: dict[str, Numbers] | None = None
     """When thinned, the greatest value in each bucket, so that no spike is lost."""
 
 
-def to_series(steps: range, names: Sequence[str], read: Read, points: int | None) -> Series:
+def build_curves(steps: range, names: Sequence[str], read: Read, points: int | None) -> Curves:
+    """Reads the named metrics at `steps`, thinned to at most `points` buckets if given."""
     if points is None or points >= len(steps):
         values = {name: json_numbers(name, read(name, steps)) for name in names}
-        return Series(step=list(steps), values=values)
+        return Curves(step=list(steps), values=values)
     edges = np.arange(points + 1) * len(steps) // points
     values, low, high = {}, {}, {}
     for name in names:
         thinned = _thin(steps, partial(read, name), edges)
         values[name], low[name], high[name] = (json_numbers(name, part) for part in thinned)
-    return Series(step=(steps.start + edges[1:] - 1).tolist(), values=values, low=low, high=high)
+    return Curves(step=(steps.start + edges[1:] - 1).tolist(), values=values, low=low, high=high)
 
 
 def count_numbers(steps: range, names: Sequence[str], points: int | None) -> int:
-    """Of the values in the series that these would make."""
+    """The number of values that `build_curves` would return for these arguments."""
     return len(names) * (len(steps) if points is None or points >= len(steps) else 3 * points)
 
 
@@ -67,6 +70,6 @@ def _thin(
 
 
 def json_numbers(name: str, column: Column) -> Numbers:
-    """Byte counts as integers, and what is not finite as None."""
+    """A metric's values for JSON: byte counts as integers, and None if not finite."""
     convert = round if name.endswith("_bytes") else float
     return [convert(value) if math.isfinite(value) else None for value in column.tolist()]

@@ -14,8 +14,7 @@ from sqlalchemy.exc import DatabaseError
 
 from bnode.posterior.stores import LocalStore
 from bnode.service.dashboard import files, session
-from bnode.service.dashboard.page_key import PageKeyFromQuery
-from bnode.service.dashboard.passes import OWNER
+from bnode.service.dashboard.passes import OWNER, PageKeyFromQuery
 from bnode.service.dashboard.session import issue_link
 from bnode.service.database import sqlite_checks
 from bnode.service.database.connection import Database, explain_failure
@@ -27,21 +26,17 @@ from bnode.service.routes import (
     datasets,
     images,
     jobs,
-    metrics_csv,
+    metrics,
     monitoring,
     prediction,
-    prometheus,
-    report,
-    resuming,
     samples,
+    submission,
     system,
     tokens,
 )
 from bnode.service.routes.access import authorise
-from bnode.service.routes.capacity import hold_stream
 from bnode.service.routes.context import Service
 from bnode.service.routes.gate import Gate
-from bnode.service.routes.outages import handle_outages
 from bnode.service.routes.problems import handle_errors
 from bnode.service.scheduling.executor import Executor
 from bnode.service.scheduling.local import LocalExecutor
@@ -54,8 +49,18 @@ from bnode.service.storage.housekeeping import housekeeping
 from bnode.service.storage.ownership import claim_store, notice_lost_database
 from bnode.spec.home import make_private
 
-ROUTES = (datasets, images, jobs, monitoring, prediction, report, resuming, system, tokens)
-DOWNLOADS = (metrics_csv, samples)
+ROUTES = (
+    datasets,
+    images,
+    jobs,
+    metrics,
+    monitoring,
+    prediction,
+    samples,
+    submission,
+    system,
+    tokens,
+)
 # How long downloads in flight may take to finish at shutdown.
 SHUTDOWN_SECONDS = 5
 
@@ -156,13 +161,11 @@ def create_app(service: Service, host: str) -> FastAPI:
     app.state.service = service
     service.catalog.uploads.sweep()
     handle_errors(app)
-    handle_outages(app)
     app.add_middleware(PageKeyFromQuery)
     app.add_middleware(Gate, listening_on=host, allowed_hosts=service.settings.allowed_hosts)
-    for routes in (*ROUTES, *DOWNLOADS):
-        checks = [Depends(authorise), *([Depends(hold_stream)] if routes in DOWNLOADS else [])]
-        app.include_router(routes.router, prefix="/v1", dependencies=checks)
-    app.include_router(prometheus.router, dependencies=[Depends(authorise)])
+    for routes in ROUTES:
+        app.include_router(routes.router, prefix="/v1", dependencies=[Depends(authorise)])
+    app.include_router(system.prometheus_router, dependencies=[Depends(authorise)])
     app.include_router(session.router)
     app.include_router(files.router)
 

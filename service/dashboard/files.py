@@ -61,7 +61,7 @@ def _page(name: str, library: str) -> Response:
 
 
 def _edition(library: str) -> str:
-    """Part of each file's address. It changes with any of them, so a browser can keep them all."""
+    """A hash of all the files, which is in their addresses so that a browser can keep them."""
     digest = hashlib.sha256(str((_library_folder(library) / library).stat().st_size).encode())
     for file in sorted(STATIC.rglob("*.*")):
         digest.update(file.read_bytes())
@@ -69,7 +69,7 @@ def _edition(library: str) -> str:
 
 
 def _library_folder(library: str) -> Path:
-    """Found without importing the package, which the API process has no room for."""
+    """The folder of a library's file, found without importing its large package."""
     name, folder = LIBRARIES[library]
     package = importlib.util.find_spec(name)
     if package is None or package.origin is None:

@@ -3,14 +3,22 @@
 Each is a random secret that counts while the database has its digest, so it outlives a restart,
 and ending it holds at once on every server. The digest is keyed with the owner's token, so all
 passes end when that token changes.
+
+A cookie counts only together with a page key, which is a random text.
+A browser sends a cookie to every port of a host, and so to other users' servers on a shared
+machine. The dashboard therefore keeps a key in the browser's local storage, which belongs to one
+port, and sends it in a header. A link to a download can set no header, and has it in its query.
 """
 
 import hmac
+import re
 import secrets
 from dataclasses import dataclass, field
 
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bnode.service.database.connection import now
 from bnode.service.database.tables import PassRecord
@@ -19,6 +27,8 @@ OWNER = "owner"
 """The holder of a pass that stands for the owner's token. Any other is a named token's SHA-256."""
 LINK_SECONDS = 3600
 COOKIE_SECONDS = 30 * 24 * 3600
+PAGE_KEY_HEADER = "Bnode-Page-Key"
+_QUERY = re.compile(rb"page_key=([0-9a-f]+)")
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Passes:
 
     @classmethod
     def links(cls, owners_token: str) -> "Passes":
+        """The keys of sign-in links."""
         return cls(owners_token, "link", LINK_SECONDS)
 
     @classmethod
@@ -40,11 +51,11 @@ class Passes:
 
     @property
     def cookie_name(self) -> str:
-        """It differs by home and by page key, so servers on one host do not sign each other out."""
+        """A name that differs by home and page key, so servers on one host keep their sessions."""
         return f"bnode_{self._digest('name')[:8]}"
 
     def issue(self, session: Session, holder: str) -> str:
-        """Returns the new pass's secret."""
+        """Makes a pass for `holder`, and returns its secret."""
         secret, present = secrets.token_hex(16), now(session)
         session.execute(delete(PassRecord).where(PassRecord.expires_at <= present))
         expiry = present + self.seconds
@@ -52,12 +63,12 @@ class Passes:
         return secret
 
     def holder(self, session: Session, secret: str) -> str | None:
-        """None if no such pass was issued, or it has been ended or has expired."""
+        """The pass's holder. None if no such pass was issued, or it has ended or expired."""
         record = session.get(PassRecord, self._digest(secret))
         return record.holder if record and now(session) < record.expires_at else None
 
     def end(self, session: Session, secret: str) -> str | None:
-        """Returns the holder, if the pass counted until now."""
+        """Ends the pass. Returns its holder, if it was valid until now."""
         holder = self.holder(session, secret)
         session.execute(delete(PassRecord).where(PassRecord.digest == self._digest(secret)))
         return holder
@@ -65,3 +76,16 @@ class Passes:
     def _digest(self, secret: str) -> str:
         message = f"{self.purpose} {secret}".encode()
         return hmac.digest(self.owners_token.encode(), message, "sha256").hex()
+
+
+class PageKeyFromQuery:
+    """Moves a link's page key into the header, since routes refuse unknown query parameters."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if found := _QUERY.fullmatch(scope.get("query_string", b"")):
+            scope = {**scope, "query_string": b""}
+            MutableHeaders(scope=scope)[PAGE_KEY_HEADER] = found[1].decode()
+        await self._app(scope, receive, send)

@@ -31,6 +31,7 @@ class Link(BaseModel):
 
 
 def issue_link(service: Service, holder: str) -> Link:
+    """Makes a link that signs one browser in as `holder`."""
     with service.database.writing() as session:
         return Link(fragment=f"#/?key={Passes.links(service.token).issue(session, holder)}")
 

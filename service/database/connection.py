@@ -18,8 +18,10 @@ class LockedError(RuntimeError):
 
 
 class Database:
+    """The SQLite or PostgreSQL database that the settings name."""
+
     def __init__(self, settings: Settings, *, patient: bool = False) -> None:
-        """A patient one waits for a PostgreSQL that does not answer, and another fails at once."""
+        """With `patient`, it waits for a PostgreSQL that does not answer, rather than fail."""
         self._readers_turn: AbstractContextManager[object] = nullcontext()
         if settings.database_url is None:
             reader, writer, prompt_reader = sqlite.engines(settings.database_file)
@@ -52,7 +54,7 @@ class Database:
 
     @contextmanager
     def reading_at_once(self) -> Iterator[Session]:
-        """For a small read that must not wait for a commit. It raises a LockedError instead."""
+        """Opens a session for a small read. Raises a LockedError rather than wait for a commit."""
         try:
             with self._read_promptly() as session:
                 yield session
@@ -67,6 +69,7 @@ class Database:
 
 
 def explain_failure(settings: Settings, error: DBAPIError) -> str:
+    """A message for the operator about a database that cannot be opened."""
     cause = " ".join(str(error.orig).split())
     if settings.database_url:
         return (
@@ -80,7 +83,7 @@ def explain_failure(settings: Settings, error: DBAPIError) -> str:
 
 
 def now(session: Session) -> float:
-    """By the one clock that every server and worker shares. SQLite's is this machine's."""
+    """The time by the database's clock, which every server and worker shares."""
     if session.get_bind().dialect.name == "sqlite":
         return time.time()
     clock = session.connection().exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())")

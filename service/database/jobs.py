@@ -1,10 +1,11 @@
-"""A job's life: queued, running, finished, and perhaps queued again. Each is an event."""
+"""The table of jobs: finding and listing them, and each change of state, which is an event."""
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import CursorResult, Text, bindparam, cast, delete, func, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.connection import now
@@ -33,7 +34,7 @@ def find_by_key(session: Session, idempotency_key: str) -> Job | None:
 
 
 def in_state(session: Session, state: State) -> Sequence[Job]:
-    """Oldest first."""
+    """The jobs in that state, oldest first."""
     return session.scalars(select(Job).where(Job.state == state).order_by(Job.number)).all()
 
 
@@ -47,6 +48,7 @@ def events_after(session: Session, job_id: str, event_id: int) -> Sequence[Event
 
 
 def submit(session: Session, admission: Admission, request_sha256: str, key: str | None) -> Job:
+    """Adds a new job to the queue. `key` is the request's idempotency key."""
     job = Job(
         id=secrets.token_hex(6),
         state=State.QUEUED,
@@ -66,6 +68,7 @@ def submit(session: Session, admission: Admission, request_sha256: str, key: str
 
 
 def resume(session: Session, job: Job, admission: Admission) -> None:
+    """Queues a finished job again, with the spec that `admission` has."""
     for name, value in admission.columns.items():
         setattr(job, name, value)
     if job.evaluation and job.state == State.SUCCEEDED:
@@ -76,25 +79,22 @@ def resume(session: Session, job: Job, admission: Admission) -> None:
 
 
 def start(session: Session, job: Job, device: str, pool: str) -> None:
-    job.attempt, job.device, job.pool, job.heartbeat_at = (
-        job.attempt + 1,
-        device,
-        pool,
-        now(session),
-    )
+    """Records the start of a new attempt on that device."""
+    job.attempt += 1
+    job.device, job.pool, job.heartbeat_at = device, pool, now(session)
     job.started_at = job.started_at or job.heartbeat_at
     _enter(session, job, State.RUNNING)
 
 
 def cancel(session: Session, job: Job) -> None:
-    """A running job is only asked: it is cancelled once its worker has stored its checkpoint."""
+    """Cancels a queued job. A running one is asked to stop, and first stores its checkpoint."""
     job.cancel_requested_at = job.cancel_requested_at or now(session)
     if job.state == State.QUEUED:
         finish(session, job, State.CANCELLED)
 
 
 def requeue(session: Session, job: Job, reason: str) -> None:
-    """It keeps its place in the queue. One that was asked to stop is cancelled instead."""
+    """Puts a job back at its place in the queue, or cancels it if it was asked to stop."""
     if job.cancel_requested_at:
         finish(session, job, State.CANCELLED)
     else:
@@ -102,6 +102,7 @@ def requeue(session: Session, job: Job, reason: str) -> None:
 
 
 def lose_worker(session: Session, job: Job, ending: str, max_retries: int) -> None:
+    """Retries or fails a job whose worker is gone. `ending` says how it ended."""
     job.crashes += 1
     if job.cancel_requested_at:
         warn(
@@ -118,22 +119,25 @@ def lose_worker(session: Session, job: Job, ending: str, max_retries: int) -> No
 
 
 def finish(session: Session, job: Job, state: State, error: str | None = None) -> None:
+    """Ends the job in that state, unless it has already ended."""
     if job.state not in FINISHED:
         record_ending(session, job, state, error, now(session))
 
 
 def record_ending(session: Session, job: Job, state: State, error: str | None, at: float) -> None:
-    """Unlike `finish`, this also replaces an ending that a restored database is wrong about."""
+    """Ends the job at the time `at`, even if a restored database has another ending for it."""
     job.error, job.finished_at = error and redact(error), at
     _enter(session, job, state)
 
 
 def remove(session: Session, job: Job) -> None:
+    """Deletes the job, and records that its files may be swept."""
     session.add(DeletedJob(id=job.id))
     session.delete(job)
 
 
 def warn(session: Session, job: Job, message: str) -> None:
+    """Adds a warning to the job, cleared of secrets, unless it already has it."""
     if (message := redact(message)) not in job.warnings:
         job.warnings = [*job.warnings, message]
         session.add(Event(job_id=job.id, kind="warning", data={"message": message}))
@@ -152,3 +156,49 @@ def _enter(session: Session, job: Job, state: State, reason: str | None = None) 
         job.worker_host = job.worker_pid = None
     data = {"state": state, "error": job.error} | ({"reason": redact(reason)} if reason else {})
     session.add(Event(job_id=job.id, kind="state", data=data))
+
+
+class Listing:
+    """Reads jobs for listing and showing, which is most of what a server is asked for.
+
+    A job's report is ten times the size of the rest, and parsing its spec would take longer than
+    all else. So a row has only the named columns, `number`, `checkpoint_step`, and the spec as the
+    stored JSON text in `spec_json`.
+    """
+
+    def __init__(self, names: Iterable[str]) -> None:
+        columns = Job.__table__.c
+        self._all = select(
+            *(columns[name] for name in {"number", *names} if name in columns),
+            columns.checkpoint["step"].as_integer().label("checkpoint_step"),
+            cast(columns.spec, Text).label("spec_json"),
+        )
+        self._one = self._all.where(Job.id == bindparam("id"))
+
+    def find(self, session: Session, job_id: str) -> dict[str, Any] | None:
+        found = _as_dicts(session.connection().execute(self._one, {"id": job_id}))
+        return found[0] if found else None
+
+    def newest(
+        self,
+        session: Session,
+        state: State | None,
+        before: int | None,
+        limit: int,
+        search: str = "",
+    ) -> list[dict[str, Any]]:
+        """Up to `limit` jobs numbered below `before`, newest first, that match every word."""
+        query = self._all.order_by(Job.number.desc()).limit(limit)
+        if state is not None:
+            query = query.where(Job.state == state)
+        for word in search.split():
+            in_name = Job.name.icontains(word, autoescape=True)
+            query = query.where(in_name | Job.id.istartswith(word, autoescape=True))
+        if before is not None:
+            query = query.where(Job.number < before)
+        return _as_dicts(session.connection().execute(query))
+
+
+def _as_dicts(result: CursorResult[Any]) -> list[dict[str, Any]]:
+    names = list(result.keys())
+    return [dict(zip(names, row, strict=True)) for row in result.all()]

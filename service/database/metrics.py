@@ -38,10 +38,8 @@ def write(session: Session, job_id: str, first_step: int, columns: Mapping[str, 
         for chain, values in enumerate(rows):
             for start in range(_chunk_start(first_step), first_step + len(values), CHUNK_STEPS):
                 piece = values[max(start - first_step, 0) : start + CHUNK_STEPS - first_step]
-                data, at = (
-                    piece.astype(VALUE).tobytes(),
-                    max(first_step - start, 0) * VALUE.itemsize,
-                )
+                data = piece.astype(VALUE).tobytes()
+                at = max(first_step - start, 0) * VALUE.itemsize
                 if (chunk := chunks.get((chain, name, start))) is None:
                     key = {"job_id": job_id, "chain": chain, "name": name, "first_step": start}
                     session.add(chunk := MetricChunk(**key, data=b""))
@@ -50,12 +48,13 @@ def write(session: Session, job_id: str, first_step: int, columns: Mapping[str, 
 
 
 def names(session: Session, job_id: str) -> Sequence[str]:
+    """The names of the job's metrics, sorted."""
     query = select(MetricChunk.name).filter_by(job_id=job_id, chain=0).distinct()
     return session.scalars(query.order_by(MetricChunk.name)).all()
 
 
 def read(session: Session, job_id: str, chain: int, name: str, steps: range) -> Column:
-    """NaN for a step that has no value, as a recovered job's earlier steps have none."""
+    """One chain's values of a metric. NaN for a step with none, as in a recovered job."""
     start = _chunk_start(steps.start)
     wanted = {"job_id": job_id, "chain": chain, "name": name, "start": start, "stop": steps.stop}
     values = np.full(steps.start - start + len(steps) + CHUNK_STEPS, np.nan)
@@ -66,7 +65,7 @@ def read(session: Session, job_id: str, chain: int, name: str, steps: range) -> 
 
 
 def draw_bytes(session: Session, job_id: str) -> Callable[[range], Column]:
-    """Gives the stored size of the draws that were kept up to each step."""
+    """Makes a function from steps to the stored size of the draws kept up to each."""
     query = select(ShardRecord.steps, ShardRecord.size_bytes).filter_by(job_id=job_id)
     shards = session.execute(query.order_by(ShardRecord.first_draw)).all()
     kept = np.array([step for steps, _ in shards for step in steps], np.int64)

@@ -11,12 +11,13 @@ from bnode.tasks.registry import task_of
 
 
 def store_provisional(job: Job, evaluation: dict[str, Any]) -> None:
+    """Stores the report of a running job, unless the job has a final one."""
     if not (job.evaluation or {}).get("final"):
         job.evaluation = evaluation
 
 
 def store_final(session: Session, job: Job, evaluation: dict[str, Any]) -> None:
-    """Withdraws the warnings that came from the report before, unless this one repeats them."""
+    """Stores a final report, and withdraws the last one's warnings that it does not repeat."""
     withdrawn = _findings(job.evaluation or {}) - _findings(evaluation)
     task = task_of(job.spec)
     withdrawn |= {each for each in job.warnings if task.is_outdated(each, job.total_steps)}
@@ -28,6 +29,6 @@ def store_final(session: Session, job: Job, evaluation: dict[str, Any]) -> None:
 
 
 def _findings(evaluation: dict[str, Any]) -> set[str]:
-    """Each as a warning would word it. A report of the first format has none."""
+    """A report's findings, worded as warnings. A report of the first format has none."""
     findings = evaluation.get("verdict", {}).get("findings", ())
     return {redact(f"{finding['message']} {finding['advice']}") for finding in findings}

@@ -23,7 +23,7 @@ PRAGMAS = (
 
 
 def engines(path: Path) -> tuple[Engine, Engine, Engine]:
-    """One for reading, one for writing, and one for reading that never waits for a lock."""
+    """Three engines: for reading, for writing, and for reading with no wait for a lock."""
     if not path.exists():
         path.touch(mode=0o600)
     reader = _engine(path, LOCK_WAIT_SECONDS)
@@ -67,7 +67,7 @@ def _engine(path: Path, wait_seconds: float) -> Engine:
 
 
 def _check_in_place(path: Path, opened: os.stat_result) -> None:
-    """An open connection would go on reading a file that has been deleted or replaced."""
+    """Refuses a file that was deleted or replaced, which an open connection would still read."""
     try:
         if os.path.samestat(path.stat(), opened):
             return

@@ -14,7 +14,7 @@ DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 def is_missing(path: Path) -> bool:
-    """To SQLite, an empty file is a new database too."""
+    """Whether the file is absent or empty. SQLite takes either for a new database."""
     return not path.exists() or not path.stat().st_size
 
 

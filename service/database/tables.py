@@ -25,7 +25,7 @@ class Table(DeclarativeBase):
 
 
 class Job(Table):
-    """Times are seconds since the epoch, by the database's clock."""
+    """One job. Times are seconds since the epoch, by the database's clock."""
 
     __tablename__ = "jobs"
     __table_args__ = ({"sqlite_autoincrement": True},)
@@ -43,7 +43,7 @@ class Job(Table):
     total_steps: Mapped[int]
     draws: Mapped[int] = mapped_column(default=0)
     stored_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
-    """Of its shards and its checkpoint."""
+    """The size of its shards and its checkpoint."""
     error: Mapped[str | None]
     warnings: Mapped[list[str]] = mapped_column(JSON)
     divergences: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
@@ -63,7 +63,7 @@ class Job(Table):
     attempt: Mapped[int] = mapped_column(default=0)
     """How many workers it has had. Only the last may write."""
     crashes: Mapped[int] = mapped_column(default=0)
-    """The workers that were lost since its last checkpoint."""
+    """The number of workers that were lost since its last checkpoint."""
     checkpoint: Mapped[CheckpointRecord | None] = mapped_column(JSON)
     heartbeat_at: Mapped[float] = mapped_column(Double, default=0)
     pool: Mapped[str | None]
@@ -84,6 +84,10 @@ class Job(Table):
     finished_at: Mapped[float | None] = mapped_column(Double)
 
     @property
+    def chains(self) -> int:
+        return int(self.spec["sampler"]["chains"])
+
+    @property
     def checkpoint_step(self) -> int | None:
         return self.checkpoint["step"] if self.checkpoint else None
 
@@ -93,7 +97,7 @@ def _job_key() -> ForeignKey:
 
 
 class DeletedJob(Table):
-    """Only this record lets the sweep delete a job's folder."""
+    """The id of a deleted job. Only this record lets the sweep delete the job's folder."""
 
     __tablename__ = "deleted_jobs"
 

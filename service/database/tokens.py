@@ -19,7 +19,7 @@ _READ_ONLY = select(Token.read_only).where(Token.sha256 == bindparam("sha256"))
 
 
 def create(session: Session, name: str, *, read_only: bool) -> tuple[Token, str]:
-    """The row, and the secret that nothing can recover from it."""
+    """Adds a token. Returns its row, and the secret, which cannot be recovered from the row."""
     secret = TOKEN_PREFIX + secrets.token_hex(32)
     token = Token(name=name, sha256=hash_of(secret), read_only=read_only, created_at=now(session))
     session.add(token)
@@ -27,7 +27,7 @@ def create(session: Session, name: str, *, read_only: bool) -> tuple[Token, str]
 
 
 def is_read_only(session: Session, sha256: str) -> bool | None:
-    """None if there is no such token."""
+    """Whether the token with that hash is read-only. None if there is no such token."""
     return session.connection().scalar(_READ_ONLY, {"sha256": sha256})
 
 

@@ -9,8 +9,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from bnode.service.dashboard.page_key import PAGE_KEY_HEADER
-from bnode.service.dashboard.passes import OWNER, Passes
+from bnode.service.dashboard.passes import OWNER, PAGE_KEY_HEADER, Passes
 from bnode.service.database import tokens
 from bnode.service.routes.context import Service, TheService
 
@@ -20,6 +19,8 @@ OWNERS_TOKEN = "the server's BNODE_TOKEN, or the contents of the file 'token' in
 
 
 class Access(IntEnum):
+    """What a caller may do, from the least to the most."""
+
     NONE = 0
     READ = auto()
     FULL = auto()
@@ -29,8 +30,8 @@ class Access(IntEnum):
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-class Shown(NamedTuple):
-    """What a request shows. A cookie counts only where there is no token."""
+class Credentials(NamedTuple):
+    """The token and the cookie of a request. The cookie counts only if there is no token."""
 
     token: str
     cookie: str
@@ -38,34 +39,34 @@ class Shown(NamedTuple):
     """The sessions that the request's page key opens."""
 
 
-async def _credential(service: TheService, bearer: Bearer, request: Request) -> Shown:
+async def _credential(service: TheService, bearer: Bearer, request: Request) -> Credentials:
     cookies = Passes.cookies(service.token, request.headers.get(PAGE_KEY_HEADER, ""))
     # To SameSite, a page from another port of this host is the same site.
     is_own_page = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
     cookie = request.cookies.get(cookies.cookie_name, "") if is_own_page else ""
-    return Shown(bearer.credentials if bearer else "", cookie, cookies)
+    return Credentials(bearer.credentials if bearer else "", cookie, cookies)
 
 
-Credential = Annotated[Shown, Depends(_credential)]
+Credential = Annotated[Credentials, Depends(_credential)]
 
 
-async def access_of(service: Service, credential: Shown) -> Access:
-    """Never cached, so that a revocation or a sign-out holds at once on every server."""
+async def access_of(service: Service, credential: Credentials) -> Access:
+    """The caller's access. It is never cached, so a revocation or sign-out holds at once."""
     holder = await _holder(service, credential)
     access = await _access_of_holder(service, holder)
     return access if credential.token else min(access, Access.FULL)
 
 
-async def holder_of_token(service: Service, credential: Shown) -> str:
-    """Whose the request's token is. No cookie buys another pass, or it would never expire."""
+async def holder_of_token(service: Service, credential: Credentials) -> str:
+    """The holder of the request's token. A cookie does not count, or it would never expire."""
     holder = await _holder(service, credential) if credential.token else None
     if holder is None or not await _access_of_holder(service, holder):
         raise _unauthorised("The token is missing, wrong or revoked. Ask")
     return holder
 
 
-async def admit_browser(service: Service, credential: Shown) -> str:
-    """Whose the request's token is, or the link's key that stands in its place and is used up."""
+async def admit_browser(service: Service, credential: Credentials) -> str:
+    """The holder of the request's token, or of a sign-in link's key, which is then used up."""
     holder = await end_pass(service, Passes.links(service.token), credential.token)
     if holder is None and credential.token:
         holder = await _holder(service, credential)
@@ -78,7 +79,7 @@ async def admit_browser(service: Service, credential: Shown) -> str:
 
 
 async def end_pass(service: Service, passes: Passes, secret: str) -> str | None:
-    """Returns its holder. Of several requests that end one pass at once, only the first does."""
+    """Ends a pass and returns its holder. Of several requests at once, only the first gets it."""
 
     def end() -> str | None:
         with service.database.writing() as session:
@@ -89,7 +90,7 @@ async def end_pass(service: Service, passes: Passes, secret: str) -> str | None:
     return await run_in_threadpool(end) if is_known else None
 
 
-async def _holder(service: Service, credential: Shown) -> str | None:
+async def _holder(service: Service, credential: Credentials) -> str | None:
     token, cookie, cookies = credential
     if token:
         owners = service.token, service.local_key
@@ -115,6 +116,7 @@ def _unauthorised(opening: str) -> HTTPException:
 
 
 async def authorise(service: TheService, credential: Credential, request: Request) -> Access:
+    """A dependency that refuses an unknown caller, and any change by a read-only token."""
     if not (access := await access_of(service, credential)):
         raise _unauthorised(
             f"The token is {'wrong or revoked' if credential.token else 'missing'}. Send "
@@ -128,7 +130,7 @@ async def authorise(service: TheService, credential: Credential, request: Reques
 
 
 async def require_owner(access: Annotated[Access, Depends(authorise)]) -> None:
-    """A token that could make others would outlive its own revocation."""
+    """Refuses all but the owner: a token that could make others would outlive its revocation."""
     if access != Access.OWNER:
         message = f"Only the owner's token manages tokens: use {OWNERS_TOKEN}."
         raise HTTPException(HTTPStatus.FORBIDDEN, message)

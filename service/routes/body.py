@@ -25,7 +25,7 @@ JSON_BODY = {
 
 
 def json_body(model: type[BaseModel], *, required: bool) -> dict[str, Any]:
-    """For the OpenAPI document."""
+    """The OpenAPI description of a request's JSON body."""
     content = {"application/json": {"schema": model.model_json_schema()}}
     return {"requestBody": {"required": required, "content": content}}
 
@@ -73,7 +73,7 @@ OptionalDocument = Annotated[object, Depends(_optional_document)]
 
 
 async def save_body(request: Request, path: Path, limit: Limit) -> None:
-    """For a body that is data, which another process is to parse."""
+    """Writes the body to `path`, within `limit`, for another process to parse."""
     limit.check(int(request.headers.get("Content-Length", 0)), "The body")
     with path.open("wb") as file:
         async for chunk in request.stream():

@@ -1,32 +1,34 @@
-"""What every route is handed: the running service, and the job meant."""
+"""What the routes share: the running service, the job in the path, queries and limits."""
 
 import asyncio
 import secrets
 import threading
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Annotated, TypeVar
+from typing import Annotated, BinaryIO, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from sqlalchemy.orm import Session
 
 from bnode.data.catalog import Catalog
-from bnode.service.database import jobs, metrics
+from bnode.service.database import jobs
 from bnode.service.database.connection import Database, LockedError
-from bnode.service.database.tables import Job
+from bnode.service.database.tables import Job, State
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.scheduling.inventory import Inventory
+from bnode.service.scheduling.admission import Inventory
 from bnode.service.settings import Settings
 
 # The least time between two shared reads of one thing, however many clients poll for it.
 PAUSE_SECONDS = 0.03
 
 Found = TypeVar("Found")
+RETRY_SECONDS = 10
+CHUNK_BYTES = 1 << 16
 
 
 class SharedReads:
@@ -41,6 +43,7 @@ class SharedReads:
         self._just_read: set[Hashable] = set()
 
     async def get(self, key: Hashable, read: Callable[[], Awaitable[bytes]]) -> bytes:
+        """The result of `read`, shared with the other callers who gave the same key."""
         if key not in self._waiting:
             self._waiting[key] = asyncio.create_task(self._read(key, read))
         return await asyncio.shield(self._waiting[key])
@@ -57,6 +60,8 @@ class SharedReads:
 
 @dataclass(frozen=True)
 class Service:
+    """The state of one running server."""
+
     settings: Settings
     database: Database
     hardware: Inventory
@@ -76,7 +81,7 @@ class Service:
         return Catalog(self.settings.data_folder, self.settings.uploads_folder)
 
     async def look_up(self, query: Callable[[Session], Found]) -> Found:
-        """For the small, indexed reads that clients poll for.
+        """Runs one of the small, indexed reads that clients poll for.
 
         A reader of SQLite needs a thread only to wait for a commit. In threads, which hand over
         Python's lock at every row, the same reads cost several times as much under load.
@@ -106,6 +111,7 @@ def no_such_job(job_id: str) -> HTTPException:
 
 
 def existing_job(session: Session, job_id: str) -> Job:
+    """The job with that id, or a 404."""
     if (job := jobs.find(session, job_id)) is None:
         raise no_such_job(job_id)
     return job
@@ -119,25 +125,15 @@ def _job(service: TheService, job_id: str) -> Job:
 TheJob = Annotated[Job, Depends(_job)]
 
 
-def check_chains(job: Job, asked: Iterable[int]) -> None:
-    chains = job.spec["sampler"]["chains"]
-    if any(chain >= chains for chain in asked):
-        raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {chains - 1}.")
-
-
-def choose_metrics(session: Session, job: Job, asked: Sequence[str]) -> Sequence[str]:
-    """Those asked for, or else all. Before its first step a job has none."""
-    known = metrics.names(session, job.id)
-    if not known:  # The names asked for cannot be checked yet, so they stay out of the answer.
-        return []
-    if unknown := [name for name in asked if name not in known]:
-        message = f"This job has no metric {unknown[0]!r:.60}: choose from {', '.join(known)}."
-        raise InvalidRequestError("names", message)
-    return asked or known
+def choose_chains(job: Job, asked: Sequence[int]) -> Sequence[int]:
+    """The chains that were asked for, in order, or else all. Refuses one that the job lacks."""
+    if any(chain >= job.chains for chain in asked):
+        raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {job.chains - 1}.")
+    return sorted(set(asked)) or range(job.chains)
 
 
 class Parameters(BaseModel):
-    """A query. A misspelt parameter is refused, because ignoring it would give a wrong answer."""
+    """A route's query. An unknown parameter is refused, as ignoring it gives a wrong answer."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
@@ -148,3 +144,39 @@ def _split_commas(values: list[str]) -> list[str]:
 
 
 CommaSeparated = BeforeValidator(_split_commas)
+Names = Annotated[list[str], CommaSeparated]
+Indices = Annotated[list[Annotated[int, Field(ge=0)]], CommaSeparated]
+
+
+def check_queue(service: Service, session: Session) -> None:
+    """Refuses a job if the queue is full. Use a writing session, so that no two race."""
+    if jobs.count(session, State.QUEUED) >= (most := service.settings.max_queued_jobs):
+        raise _busy(
+            f"The queue is full, at {most:,} jobs: wait for one to start, cancel one, or raise "
+            "the server's BNODE_MAX_QUEUED_JOBS."
+        )
+
+
+async def hold_stream(service: TheService, request: Request) -> AsyncIterator[None]:
+    """A dependency that counts an answer as an open stream until it ends, or refuses it."""
+    if len(service.streams) >= (most := service.settings.max_streams):
+        raise _busy(
+            f"The server has {most:,} event streams and downloads open, which is its limit: close "
+            "one, try again later, or raise its BNODE_MAX_STREAMS."
+        )
+    service.streams.add(request)
+    try:
+        yield
+    finally:
+        service.streams.remove(request)
+
+
+def _busy(message: str) -> HTTPException:
+    return HTTPException(HTTPStatus.TOO_MANY_REQUESTS, message, {"Retry-After": str(RETRY_SECONDS)})
+
+
+def read_chunks(file: BinaryIO) -> Iterator[bytes]:
+    """Yields an open file's bytes for a streamed answer, and closes it."""
+    with file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk

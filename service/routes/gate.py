@@ -17,6 +17,8 @@ from bnode.service.routes.problems import problem
 
 
 class Gate:
+    """ASGI middleware that refuses a request with a foreign Host or Origin header."""
+
     def __init__(self, app: ASGIApp, listening_on: str, allowed_hosts: Iterable[str]) -> None:
         self._app, self._sites = app, {_site(host) for host in allowed_hosts}
         self._names = {_name(site) for site in self._sites} | {"localhost", _name(listening_on)}
@@ -52,13 +54,13 @@ class Gate:
         return None
 
     def _is_own(self, origin: str, host: str) -> bool:
-        """The port counts: another program on the same machine is another site."""
+        """Whether `origin` is this server. Another port of the same machine is another site."""
         scheme, _, authority = origin.partition("://")
         return scheme in ("http", "https") and _site(authority) in {_site(host), *self._sites}
 
 
 def _site(authority: str) -> str:
-    """Without a port that a browser would leave out."""
+    """A host and port, without the default ports that a browser would leave out."""
     return re.sub(r":(80|443)$", "", authority.lower())
 
 

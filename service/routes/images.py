@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from bnode.data.arrays import DataError
 from bnode.posterior.storage.manifest import DrawLayout
 from bnode.service.processes.helper import HelperError, HelperProcess
-from bnode.service.routes.context import CommaSeparated, Parameters, TheJob, TheService
+from bnode.service.routes.context import Indices, Parameters, TheJob, TheService
 from bnode.tasks.registry import task_of
 
 DRAW = "bnode.service.thumbnails:draw_thumbnails"
@@ -26,18 +26,14 @@ _readers = threading.BoundedSemaphore(MAX_READERS)
 
 class ImagesQuery(Parameters):
     split: Literal["validation", "test"]
-    indices: Annotated[
-        list[Annotated[int, Field(ge=0)]],
-        CommaSeparated,
-        Field(min_length=1, max_length=MAX_IMAGES),
-    ]
+    indices: Annotated[Indices, Field(min_length=1, max_length=MAX_IMAGES)]
     """Places in the split, from 0, as in the report's `least_certain`."""
 
 
 class Image(BaseModel):
     index: int
     png: str
-    """In base64."""
+    """A PNG file, in base64."""
 
 
 class Images(BaseModel):
@@ -46,7 +42,7 @@ class Images(BaseModel):
 
 @router.get("/images")
 def show_images(service: TheService, job: TheJob, query: Annotated[ImagesQuery, Query()]) -> Images:
-    """Each is at most 128 pixels a side. The data set must still be there."""
+    """Held-out examples as pictures of at most 128 pixels a side. It needs the job's data set."""
     if job.manifest is None:
         message = "The job's data is not loaded yet: try again later."
         raise HTTPException(HTTPStatus.CONFLICT, message)

@@ -1,28 +1,89 @@
-"""Submitting, listing, showing, cancelling and deleting jobs."""
+"""Listing, showing, cancelling and deleting jobs."""
 
-import hashlib
 import json
+from datetime import datetime
 from functools import partial
 from http import HTTPStatus
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, HTTPException, Query, Response
-from pydantic import Field
+from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 from sqlalchemy.orm import Session
 
 from bnode.posterior.stores import StoreError
 from bnode.service.database import jobs
 from bnode.service.database.tables import State
-from bnode.service.routes.body import JSON_BODY, Document
-from bnode.service.routes.capacity import check_queue
+from bnode.service.devices import CPU
 from bnode.service.routes.context import Parameters, TheService, existing_job, no_such_job
-from bnode.service.routes.job_views import LISTING, JobPage, JobView, view_json
-from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.routes.validation import Validation, examine_for, validate
 from bnode.service.settings import job_files
 from bnode.service.storage.orphans import places
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+class Worker(BaseModel):
+    """The process that runs a job."""
+
+    host: str
+    pid: int
+
+
+class _Status(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    id: str
+    name: str
+    state: State
+    waiting_for: str | None
+    attempt: int
+    step: int
+    total_steps: int
+    checkpoint_step: int | None
+    draws: int
+    device: str | None
+    engine: str | None
+    engine_reason: str | None
+    worker_host: str | None = Field(exclude=True)
+    worker_pid: int | None = Field(exclude=True)
+    share_bytes: int = Field(exclude=True)
+    shares_gpu: bool = Field(exclude=True)
+    error: str | None
+    warnings: list[str]
+    submitted_at: datetime
+    started_at: datetime | None
+    cancel_requested_at: datetime | None
+    finished_at: datetime | None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def worker(self) -> Worker | None:
+        return Worker(host=str(self.worker_host), pid=self.worker_pid) if self.worker_pid else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def gpu_share_bytes(self) -> int | None:
+        """The most that the job may take of a GPU that other jobs may use too."""
+        return self.share_bytes if self.shares_gpu and self.device not in (None, CPU) else None
+
+
+class JobView(_Status):
+    """A job as the API shows it."""
+
+    spec: dict[str, Any]
+
+
+class JobPage(BaseModel):
+    items: list[JobView]
+    next_cursor: int | None
+
+
+LISTING = jobs.Listing(_Status.model_fields)
+
+
+def _view_json(row: dict[str, Any]) -> str:
+    """The JSON of a `JobView`, from a row of `LISTING`, whose spec is JSON text already."""
+    status = _Status.model_validate(row).model_dump_json()
+    return f'{status.removesuffix("}")},"spec":{row["spec_json"]}}}'
 
 
 class PageQuery(Parameters):
@@ -34,37 +95,9 @@ class PageQuery(Parameters):
     """The `next_cursor` of the page before."""
 
 
-@router.post("", status_code=HTTPStatus.CREATED, openapi_extra=JSON_BODY)
-def submit_job(
-    service: TheService,
-    document: Document,
-    response: Response,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
-) -> JobView:
-    """Queues a job. Sent again with the same Idempotency-Key, it returns the same job."""
-    digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
-    with service.database.writing() as session:
-        job = jobs.find_by_key(session, idempotency_key) if idempotency_key else None
-        if job is None:
-            check_queue(service, session)
-            # As the only writer, so that its data set cannot be deleted before it is queued.
-            job = jobs.submit(session, examine_for(service, document), digest, idempotency_key)
-    if job.request_sha256 != digest:
-        message = f"Job {job.id} was submitted with this key and another spec: use a new key."
-        raise InvalidRequestError("Idempotency-Key", message)
-    response.headers["Location"] = f"/v1/jobs/{job.id}"
-    return JobView.of(job)
-
-
-@router.post("/validate", openapi_extra=JSON_BODY)
-def validate_job(service: TheService, document: Document) -> Validation:
-    """Refuses what submitting would refuse, or says what the job would need. Queues nothing."""
-    return validate(service, document)
-
-
 @router.get("", response_model=JobPage)
 async def list_jobs(service: TheService, query: Annotated[PageQuery, Query()]) -> Response:
-    """Newest first."""
+    """A page of jobs, newest first."""
     read = partial(service.look_up, partial(_page, query))
     return _json(await service.pages.get(query.model_dump_json(), read))
 
@@ -73,19 +106,19 @@ async def list_jobs(service: TheService, query: Annotated[PageQuery, Query()]) -
 async def show_job(service: TheService, job_id: str) -> Response:
     if (row := await service.look_up(lambda session: LISTING.find(session, job_id))) is None:
         raise no_such_job(job_id)
-    return _json(view_json(row))
+    return _json(_view_json(row))
 
 
 @router.post("/{job_id}/cancel")
 def cancel_job(service: TheService, job_id: str) -> JobView:
-    """A running job stays `running` for the moment that it takes to store its checkpoint."""
+    """Cancels a job. A running one stays `running` until it has stored its checkpoint."""
     with service.database.writing() as session:
         job = existing_job(session, job_id)
         if job.state in (State.SUCCEEDED, State.FAILED):
             message = f"The job has already {job.state}: there is nothing to cancel."
             raise HTTPException(HTTPStatus.CONFLICT, message)
         jobs.cancel(session, job)
-    return JobView.of(job)
+    return JobView.model_validate(job)
 
 
 @router.delete("/{job_id}", status_code=HTTPStatus.NO_CONTENT)
@@ -108,7 +141,7 @@ def _page(query: PageQuery, session: Session) -> bytes:
     found = LISTING.newest(session, query.state, query.cursor, query.limit + 1, query.search)
     page = found[: query.limit]
     cursor = page[-1]["number"] if len(found) > len(page) else None
-    items = ",".join(map(view_json, page))
+    items = ",".join(map(_view_json, page))
     return f'{{"items":[{items}],"next_cursor":{json.dumps(cursor)}}}'.encode()
 
 

@@ -1,9 +1,9 @@
 """Predictions from a job's draws. The API only passes files on: the predictor parses them."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
@@ -11,15 +11,14 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from starlette.requests import ClientDisconnect
 
-from bnode.data.arrays import CHUNK_BYTES
 from bnode.data.files import Entry
 from bnode.posterior.predict.predictions import DEFAULT_LEVEL
 from bnode.posterior.predict.selected import Choice
 from bnode.service.devices import CPU, NoSuchDeviceError
 from bnode.service.routes.body import save_body
-from bnode.service.routes.context import TheJob, TheService
-from bnode.service.routes.draws import DrawsQuery, select_draws
+from bnode.service.routes.context import TheJob, TheService, read_chunks
 from bnode.service.routes.problems import InvalidRequestError
+from bnode.service.routes.samples import DrawsQuery, select_draws
 from bnode.service.uploads.form import FILE_PARTS, Form, explaining_refusals
 from bnode.tasks import prediction as limits
 from bnode.tasks.prediction import (
@@ -63,7 +62,7 @@ async def predict(
     stored, draws = await run_in_threadpool(select_draws, service, job, query)
     with explaining_refusals():
         async with contextmanager_in_threadpool(service.catalog.uploads.scratch()) as folder:
-            task = PredictionRequest(
+            asked = PredictionRequest(
                 draws=JobDraws(stored=stored, spec=job.spec, warnings=job.warnings),
                 choice=Choice(query.chain, draws.start, draws.stop, draws.step),
                 files=await _receive(request, folder),
@@ -72,13 +71,14 @@ async def predict(
                 per_draw=query.per_draw,
                 seconds=limits.SECONDS,
             )
-            answer = await _while_connected(request, predictor.run(task, folder))
+            answer = await _while_connected(request, predictor.run(asked, folder))
             # Opened here, it can be read after its folder has gone.
             headers, file = {"Content-Length": str(answer.stat().st_size)}, answer.open("rb")
-    return StreamingResponse(_chunks(file), headers=headers, media_type="application/json")
+    return StreamingResponse(read_chunks(file), headers=headers, media_type="application/json")
 
 
 async def _receive(request: Request, folder: Path) -> Files | None:
+    """Saves the request's body into `folder`. Returns the files, if it was a form."""
     kind = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if kind != "multipart/form-data":
         limit = limits.FILE_BYTES if kind == ARRAY_TYPE else limits.JSON_BYTES
@@ -91,7 +91,7 @@ async def _receive(request: Request, folder: Path) -> Files | None:
 
 
 async def _while_connected(request: Request, work: Coroutine[Any, Any, Path]) -> Path:
-    """Work that nobody waits for any longer must not hold up the next request."""
+    """Awaits `work`, and cancels it if the client leaves, so that it holds nobody up."""
     working = asyncio.create_task(work)
     leaving = asyncio.ensure_future(request.receive())  # After the body, that is a disconnect.
     try:
@@ -107,9 +107,3 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, Path]) ->
         working.cancel()
         leaving.cancel()
         await asyncio.wait([working, leaving])
-
-
-def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while chunk := file.read(CHUNK_BYTES):
-            yield chunk

@@ -1,18 +1,22 @@
 """Every error leaves as an RFC 9457 problem document."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from sqlalchemy.exc import DatabaseError, OperationalError
 from starlette.exceptions import HTTPException
 
 from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
 from bnode.service.redaction import redact
 from bnode.spec.section import Mistake, SpecError
+
+logger = logging.getLogger(__name__)
 
 
 class InvalidRequestError(ValueError):
@@ -24,9 +28,11 @@ class InvalidRequestError(ValueError):
 
 
 def handle_errors(app: FastAPI) -> None:
+    """Makes the app answer every exception with a problem document."""
     kinds = HTTPException, RequestValidationError, SpecError, InvalidRequestError, DamagedShardError
     for kind in (*kinds, StoreError, Exception):
         app.add_exception_handler(kind, _respond)
+    app.add_exception_handler(DatabaseError, _respond_to_outage)
 
 
 def _respond(request: Request, error: Exception) -> Response:
@@ -51,6 +57,15 @@ def _respond(request: Request, error: Exception) -> Response:
     return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "The server failed: its log says why.")
 
 
+def _respond_to_outage(request: Request, error: Exception) -> Response:
+    # SQLite reports damage as a plain DatabaseError. The other kinds are faults of the program.
+    if not (isinstance(error, OperationalError) or type(error) is DatabaseError):
+        raise error
+    logger.error("The database failed a request: %s", error.orig)
+    message = "The server cannot use its database, and its log says why. Try again shortly."
+    return problem(HTTPStatus.SERVICE_UNAVAILABLE, message, headers={"Retry-After": "5"})
+
+
 def _mistake(details: Mapping[str, Sequence[object]]) -> Mistake:
     field = str(details["loc"][1])
     if details["type"] == "extra_forbidden":
@@ -68,6 +83,7 @@ def problem(
     mistakes: Sequence[Mistake] = (),
     headers: Mapping[str, str] | None = None,
 ) -> Response:
+    """A problem document. The detail of a server's fault is cleared of secrets."""
     document: dict[str, object] = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,

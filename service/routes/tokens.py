@@ -54,7 +54,7 @@ class Tokens(BaseModel):
     "", status_code=HTTPStatus.CREATED, openapi_extra=json_body(TokenRequest, required=True)
 )
 def create_token(service: TheService, document: Document, response: Response) -> NewToken:
-    """This answer is the only place where the token itself ever appears."""
+    """Makes a named token. This answer is the only place where the token itself appears."""
     request = parse_as(TokenRequest, document)
     with service.database.writing() as session:
         if session.get(Token, request.name):
@@ -73,7 +73,7 @@ def list_tokens(service: TheService) -> Tokens:
 
 @router.delete("/{name}", status_code=HTTPStatus.NO_CONTENT)
 def revoke_token(service: TheService, name: str) -> None:
-    """Its next request is refused, and its event streams end. Its jobs go on."""
+    """Revokes a token: its next request is refused, and its event streams end. Its jobs go on."""
     with service.database.writing() as session:
         if (token := session.get(Token, name)) is None:
             # The name is not repeated, since the token itself is easily given in its place.

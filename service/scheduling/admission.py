@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 from rich.filesize import decimal
 
-from bnode.service.devices import CPU, NoSuchDeviceError
-from bnode.service.scheduling.inventory import Inventory
+from bnode.service.devices import CPU, Hardware, NoSuchDeviceError
+from bnode.service.scheduling.ray.cluster import Cluster
 from bnode.spec.job import BaseSpec, ResolvedJob
 from bnode.spec.section import Mistake, SpecError
 from bnode.tasks.registry import task_of
 
 # A job's share of a GPU leaves room for solves that grow longer, and for the allocator's waste.
 SHARE_FACTOR, SHARE_MARGIN_BYTES = 2, 256 << 20
+
+Inventory = Hardware | Cluster
+"""The devices that jobs are admitted to: this machine's, or a cluster's."""
 
 
 class Admission(NamedTuple):

@@ -10,17 +10,20 @@ import os
 import signal
 import socket
 import subprocess
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from bnode.service.database.tables import Job
 from bnode.service.devices import CPU, Hardware
-from bnode.service.scheduling.executor import Ended, exit_words
-from bnode.service.scheduling.placement import Room
-from bnode.service.scheduling.spare import Spare, module_command
+from bnode.service.scheduling.executor import Ended, describe_exit
+from bnode.service.scheduling.placement import DeviceSlots
 from bnode.service.settings import Settings, environment_without_token
 
 
 class LocalExecutor:
+    """An `Executor` for this machine's devices."""
+
     def __init__(
         self, settings: Settings, hardware: Hardware, spare_for: str | None = None
     ) -> None:
@@ -28,11 +31,13 @@ class LocalExecutor:
         self._settings, self._hardware, self.pool = settings, hardware, socket.gethostname()
         self._children: dict[Path, subprocess.Popen[bytes]] = {}
         self._spare_for, self._spare_is_due = spare_for, True
-        self._spare: Spare | None = None
+        self._spare: SpareWorker | None = None
 
-    def rooms(self) -> list[Room]:
+    def device_slots(self) -> list[DeviceSlots]:
         return [
-            Room(device, self._settings.cpu_slots if device.id == CPU else self._settings.gpu_slots)
+            DeviceSlots(
+                device, self._settings.cpu_slots if device.id == CPU else self._settings.gpu_slots
+            )
             for device in self._hardware.describe()
         ]
 
@@ -53,7 +58,7 @@ class LocalExecutor:
             return None
         if path not in self._children:
             return Ended("ended while no server was watching")
-        return Ended(exit_words(self._children[path].wait()))
+        return Ended(describe_exit(self._children[path].wait()))
 
     def kill(self, job: Job) -> None:
         if self._is_here(job) and _is_locked(path := self._pid_file(job)):
@@ -76,7 +81,7 @@ class LocalExecutor:
             if self._spare and not self._spare.suits(environment):
                 self._spare.dismiss()
                 self._spare = None
-            self._spare = self._spare or Spare(environment)
+            self._spare = self._spare or SpareWorker(environment)
 
     def _launch(self, job: Job, log: int, lock: int) -> subprocess.Popen[bytes]:
         arguments, environment = [job.id, str(job.attempt)], self._environment(str(job.device))
@@ -101,7 +106,7 @@ class LocalExecutor:
         return self._settings.job_folder(job.id) / f"attempt-{job.attempt}.pid"
 
     def _environment(self, device: str) -> dict[str, str]:
-        """The worker sees its own GPU and no other. A CPU slot gets its share of the cores."""
+        """A worker's environment, which shows it only its own GPU or its share of the cores."""
         environment = environment_without_token() | self._settings.environment()
         environment["BNODE_DATABASE_URL"] = self._settings.database_url or ""
         environment["CUDA_VISIBLE_DEVICES"] = self._hardware.gpus.get(device, "")
@@ -120,3 +125,47 @@ def _is_locked(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def module_command(module: str) -> list[str]:
+    """The command line that runs a module in this interpreter."""
+    # -P: a folder in the working directory must not shadow a package.
+    return [sys.executable, "-P", "-u", "-m", module]
+
+
+class SpareWorker:
+    """A worker started ahead of need, as importing torch takes longer than a short job does.
+
+    It holds no GPU while it waits, and ends with its server unless it has a job by then.
+    """
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._environment = environment
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                module_command("bnode.service.worker.spare"),
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=environment,
+                start_new_session=True,
+            )
+
+    def suits(self, environment: dict[str, str]) -> bool:
+        """Whether it is alive, and was started with that environment."""
+        return environment == self._environment and self.process.poll() is None
+
+    def dismiss(self) -> None:
+        self._socket.close()
+        self.process.kill()
+        self.process.wait()
+
+    def hand_over(self, arguments: Sequence[str], log: int, lock: int) -> bool:
+        """Gives it a job's arguments, log and lock. Returns False if it has died."""
+        try:
+            socket.send_fds(self._socket, [" ".join(arguments).encode()], [log, lock])
+        except OSError:
+            return False
+        self._socket.close()
+        return True

@@ -17,6 +17,8 @@ CONTEXT_BYTES = 1 << 30
 
 
 class Decision(NamedTuple):
+    """The device on which a queued job starts now, or else what it waits for."""
+
     job: Job
     device: str | None
     waiting_for: str | None
@@ -24,18 +26,21 @@ class Decision(NamedTuple):
 
 
 @dataclass
-class Room:
+class DeviceSlots:
+    """A device, the number of jobs that it may run at once, and those that it runs."""
+
     device: Device
     slots: int
     jobs: list[Job] = field(default_factory=list)
     promised_to: Job | None = None
-    """A job that waits for it. Nothing behind that one may slip in, or it could wait for ever."""
+    """A job that waits for the device. No later job may take it first, lest that one starve."""
     whole_gpus: bool = False
-    """Each slot is a card of its own."""
+    """Whether each slot is a GPU of its own."""
     closed: str | None = None
-    """What every job has to wait for."""
+    """What every job has to wait for, if the device is out of use."""
 
-    def obstacle(self, job: Job) -> str | None:
+    def reason_to_wait(self, job: Job) -> str | None:
+        """What the job would have to wait for on this device. None if it can start."""
         name = self.device.id
         if self.closed:
             return self.closed
@@ -47,27 +52,27 @@ class Room:
             return None
         if self.jobs and not all(each.shares_gpu for each in (job, *self.jobs)):
             return f"{name} to be free, as one of the jobs needs it whole"
-        if self.jobs and self._spare_bytes() < _claim(job):
-            return f"{decimal(_claim(job))} of {name} that other jobs hold"
+        if self.jobs and self._spare_bytes() < _claimed_bytes(job):
+            return f"{decimal(_claimed_bytes(job))} of {name} that other jobs hold"
         if not self.could_hold(job):
-            return f"{decimal(_least(job))} of {name} that other programs hold"
+            return f"{decimal(_least_bytes(job))} of {name} that other programs hold"
         return None
 
     def is_too_small_for(self, job: Job) -> bool:
         return (self.device.memory_total_bytes or math.inf) < job.estimate_bytes
 
     def could_hold(self, job: Job) -> bool:
-        """Whether it would fit if our own jobs were gone."""
+        """Whether the job would fit if our own jobs were gone."""
         ours = sum(each.held_bytes + CONTEXT_BYTES for each in self.jobs)
         total = self.device.memory_total_bytes or math.inf
         # An idle GPU holds a little for its driver, which must not keep a job waiting for ever.
-        needed = min(_least(job), total - CONTEXT_BYTES)
+        needed = min(_least_bytes(job), total - CONTEXT_BYTES)
         return self.device.id == CPU or self._free_bytes() + ours >= needed
 
     def _spare_bytes(self) -> float:
-        """Free now, less what the running jobs may yet take."""
+        """The memory that is free now, less what the running jobs may yet take."""
         taken = (each.held_bytes + CONTEXT_BYTES * bool(each.held_bytes) for each in self.jobs)
-        return self._free_bytes() - sum(map(_claim, self.jobs)) + sum(taken)
+        return self._free_bytes() - sum(map(_claimed_bytes, self.jobs)) + sum(taken)
 
     def _free_bytes(self) -> float:
         total, used = self.device.memory_total_bytes, self.device.memory_used_bytes
@@ -75,31 +80,37 @@ class Room:
 
 
 def place(
-    queued: Sequence[Job], rooms: Sequence[Room], candidates: Callable[[str], list[str]]
+    queued: Sequence[Job], targets: Sequence[DeviceSlots], candidates: Callable[[str], list[str]]
 ) -> Iterator[Decision]:
-    """`candidates` gives the devices that satisfy a `run.device`. The emptiest is preferred."""
+    """Decides on each queued job in order of priority and age, preferring the emptiest device.
+
+    `candidates` gives the devices that satisfy a `run.device`. Each job that starts is added to the
+    `jobs` of its target.
+    """
     for job in sorted(queued, key=lambda job: job.queued_at - AGING_SECONDS * job.priority):
         try:
-            suitable = [room for room in rooms if room.device.id in candidates(job.device_request)]
+            suitable = [
+                target for target in targets if target.device.id in candidates(job.device_request)
+            ]
         except NoSuchDeviceError as error:
             yield Decision(job, None, f"a device. {error}")
             continue
-        suitable = [room for room in suitable if not room.is_too_small_for(job)] or suitable
-        suitable.sort(key=lambda room: len(room.jobs))
-        if chosen := next((room for room in suitable if not room.obstacle(job)), None):
+        suitable = [target for target in suitable if not target.is_too_small_for(job)] or suitable
+        suitable.sort(key=lambda target: len(target.jobs))
+        if chosen := next((target for target in suitable if not target.reason_to_wait(job)), None):
             chosen.jobs.append(job)
             yield Decision(job, chosen.device.id, None, chosen.whole_gpus)
             continue
-        obstacles = dict.fromkeys(str(room.obstacle(job)) for room in suitable)
-        yield Decision(job, None, ", or ".join(obstacles))
-        for room in suitable:
-            if room.could_hold(job):
-                room.promised_to = room.promised_to or job
+        reasons = dict.fromkeys(str(target.reason_to_wait(job)) for target in suitable)
+        yield Decision(job, None, ", or ".join(reasons))
+        for target in suitable:
+            if target.could_hold(job):
+                target.promised_to = target.promised_to or job
 
 
-def _claim(job: Job) -> int:
+def _claimed_bytes(job: Job) -> int:
     return job.share_bytes + CONTEXT_BYTES
 
 
-def _least(job: Job) -> int:
+def _least_bytes(job: Job) -> int:
     return job.estimate_bytes + CONTEXT_BYTES

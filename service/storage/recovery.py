@@ -20,7 +20,7 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import DeletedJob, Job, State
 from bnode.service.routes.context import Service
-from bnode.service.routes.validation import examine_for
+from bnode.service.routes.submission import examine_for
 from bnode.service.settings import DRAWS, Settings, job_files
 from bnode.service.storage.catch_up import (
     WORKER_FILE,

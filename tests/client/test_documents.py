@@ -42,7 +42,7 @@ def of_schema(schema, named):
 
 @pytest.mark.parametrize(
     ("document", "model"),
-    [(Job, "JobView"), (Validation, "Validation"), (Dataset, "DatasetView"), (Metrics, "Series")],
+    [(Job, "JobView"), (Validation, "Validation"), (Dataset, "DatasetView"), (Metrics, "Curves")],
 )
 def test_a_document_has_the_fields_and_types_of_its_model(server, document, model):
     named = server.http.get("/openapi.json").json()["components"]["schemas"]

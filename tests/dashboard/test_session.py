@@ -11,7 +11,7 @@ import pytest
 
 from bnode.client import Client
 from bnode.service.dashboard import files, passes
-from bnode.service.dashboard.page_key import PAGE_KEY_HEADER
+from bnode.service.dashboard.passes import PAGE_KEY_HEADER
 from tests.serving import COMMAND, SMALL_JOB, idle_server
 
 SESSION = "/dashboard/session"

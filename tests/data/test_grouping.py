@@ -5,7 +5,7 @@ import pytest
 
 from bnode.client.display.datasets import show_datasets
 from bnode.data.splits import load_splits
-from bnode.service.routes.dataset_views import DatasetView
+from bnode.service.routes.datasets import DatasetView
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.resolve import examine
 from bnode.spec.section import SpecError

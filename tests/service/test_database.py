@@ -20,7 +20,7 @@ from bnode.posterior.storage.shards import Shard
 from bnode.service.database import jobs, metrics
 from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import Event, Job, State, Table
-from bnode.service.routes.job_views import LISTING
+from bnode.service.routes.jobs import LISTING
 from bnode.service.worker.recorder import JobTakenError, Recorder
 
 REPEATED = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])

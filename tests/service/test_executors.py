@@ -48,7 +48,7 @@ class ExecutorContract:
         job(state=State.CANCELLED)
 
     def test_it_has_an_empty_room_for_each_device(self, service):
-        rooms = executor_for(service).rooms()
+        rooms = executor_for(service).device_slots()
         assert [room.device.id for room in rooms] == [d.id for d in service.hardware.describe()]
         assert all(room.slots and not room.jobs and not room.closed for room in rooms)
 

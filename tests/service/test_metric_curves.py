@@ -4,12 +4,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnode.service.metric_curves import to_series
+from bnode.service.metric_curves import build_curves
 
 
 def series_of(values, points):
     column, steps = np.array(values), range(1, len(values) + 1)
-    return to_series(steps, ["x"], lambda _, part: column[part.start - 1 : part.stop - 1], points)
+    return build_curves(
+        steps, ["x"], lambda _, part: column[part.start - 1 : part.stop - 1], points
+    )
 
 
 @given(st.lists(st.floats(-1e9, 1e9), min_size=2, max_size=60), st.data())

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from bnode.service.database.tables import Job
 from bnode.service.devices import Device, Hardware
 from bnode.service.scheduling.admission import admit
-from bnode.service.scheduling.placement import AGING_SECONDS, CONTEXT_BYTES, Room, place
+from bnode.service.scheduling.placement import AGING_SECONDS, CONTEXT_BYTES, DeviceSlots, place
 from bnode.spec.network.resolve import examine
 from bnode.spec.section import SpecError
 from tests.spec.documents import BUILT_IN, REFERENCE
@@ -26,7 +26,7 @@ def job(name, gib=1, device="cuda:0", **columns):
 
 def gpu(*running, used=0, name="cuda:0", slots=4):
     device = Device(id=name, name="", memory_total_bytes=16 * GIB, memory_used_bytes=used * GIB)
-    return Room(device, slots, list(running))
+    return DeviceSlots(device, slots, list(running))
 
 
 def outcome(queued, *rooms):
@@ -75,7 +75,9 @@ def test_a_job_waits_for_a_gpu_that_is_large_enough_rather_than_take_one_that_is
 
 
 def test_a_clusters_jobs_each_get_a_card_of_their_own():
-    two_cards = Room(gpu().device, 2, [job("running", gib=12, shares_gpu=False)], whole_gpus=True)
+    two_cards = DeviceSlots(
+        gpu().device, 2, [job("running", gib=12, shares_gpu=False)], whole_gpus=True
+    )
     placed, waiting = place([job("a", gib=12), job("b")], [two_cards], GPUS.candidates)
     assert (placed.device, placed.whole_gpu) == ("cuda:0", True)
     assert waiting.waiting_for == "a slot on cuda:0"

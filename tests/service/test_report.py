@@ -8,7 +8,7 @@ import pytest
 from bnode.client import ApiError
 from bnode.service.database import jobs
 from bnode.service.database.tables import State
-from bnode.service.routes.report import read_report
+from bnode.service.routes.monitoring import read_report
 from tests.serving import ENDLESS_JOB, SMALL_JOB, until
 
 TABLE_JOB = {

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load
 
-from bnode.service.routes.ranges import parse_range
+from bnode.service.routes.samples import parse_range
 
 
 @pytest.fixture

@@ -16,8 +16,10 @@ MEBIBYTE = 1 << 20
 
 
 class Resource(NamedTuple):
+    """One of the cluster's devices: all its cores, or all its GPUs of one model."""
+
     device: Device
-    """Its memory is what a job can count on, whichever node it gets."""
+    """The device. Its memory is what a job can count on, whichever node it gets."""
     counts: list[int]
     """The cards or cores of each living node."""
     model: str | None = None
@@ -59,7 +61,7 @@ class Cluster:
 
 
 def resources_of(nodes: list[dict[str, Any]]) -> dict[str, Resource]:
-    """A model whose nodes have died keeps its number, and its jobs wait rather than take a CPU."""
+    """The nodes' devices by name. A GPU model keeps its number when its nodes have died."""
     by_model = defaultdict(list)
     for node in sorted(nodes, key=lambda node: node["start_time_ms"]):
         if _count(node, "GPU"):

@@ -8,8 +8,8 @@ from typing import Any
 
 from bnode.service.database.tables import Job
 from bnode.service.devices import CPU
-from bnode.service.scheduling.executor import Ended, Waiting, exit_words
-from bnode.service.scheduling.placement import Room
+from bnode.service.scheduling.executor import Ended, Waiting, describe_exit
+from bnode.service.scheduling.placement import DeviceSlots
 from bnode.service.scheduling.ray.cluster import MODEL_LABEL, Cluster
 from bnode.service.scheduling.ray.head import RayError, last_line
 from bnode.service.settings import Settings
@@ -21,22 +21,24 @@ STOP_WAIT_SECONDS = 20
 
 
 class RayExecutor:
+    """An `Executor` for a Ray cluster."""
+
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self._settings, self._cluster, self._head = settings, cluster, cluster.head
         self.pool = self._head.address
         self._answers: dict[str, Waiting | Ended | None] = {}
         self._polled_at = time.monotonic()
 
-    def rooms(self) -> list[Room]:
-        outage, rooms = self._cluster.outage, []
+    def device_slots(self) -> list[DeviceSlots]:
+        outage, targets = self._cluster.outage, []
         for device, counts, _ in self._cluster.resources.values():
             each = self._settings.ray_cpus if device.id == CPU else 1
             slots = sum(count // each for count in counts)
             closed = None if slots else f"a node with {self._needs(device.id)} to join Ray"
             if outage:
                 closed = f"Ray, which {outage}"
-            rooms.append(Room(device, slots, whole_gpus=True, closed=closed))
-        return rooms
+            targets.append(DeviceSlots(device, slots, whole_gpus=True, closed=closed))
+        return targets
 
     def start(self, job: Job) -> None:
         # Whether or not Ray got it, `inspect` will find out, and offer it again.
@@ -58,7 +60,7 @@ class RayExecutor:
         return None if job.worker_pid and isinstance(answer, Waiting) else answer
 
     def kill(self, job: Job) -> None:
-        """On a node that is out of reach it runs on, until its next write is refused."""
+        """Stops the Ray job. On a node out of reach it runs on, until its next write is refused."""
         if job.pool == self.pool and not self._cluster.outage:
             with contextlib.suppress(RayError):
                 self._head.stop(_submission_id(job))
@@ -131,4 +133,4 @@ def _ending(record: dict[str, Any]) -> Ended:
         return Ended(f"failed in Ray ({said})")
     # Ray has only what was printed before the worker reached the job's own log.
     silent = not code or said.startswith("Running entrypoint")
-    return Ended(exit_words(code) if silent else f"{exit_words(code)} ({said})")
+    return Ended(describe_exit(code) if silent else f"{describe_exit(code)} ({said})")

@@ -18,10 +18,12 @@ ADDRESS = re.compile(r"(?a)https?://([\w.-]+|\[[0-9a-f:]+\])(:(?P<port>\d{1,5}))
 
 
 class RayError(ConnectionError):
-    """The message goes on from "Ray, which"."""
+    """A failed request to Ray. Its message continues "Ray, which" in a sentence."""
 
 
 class Head:
+    """A client of the head node's dashboard."""
+
     def __init__(self, address: str) -> None:
         if not (parts := ADDRESS.fullmatch(address)) or int(parts["port"] or 0) >= 1 << 16:
             raise StartupError(
@@ -39,7 +41,7 @@ class Head:
         )
 
     def nodes(self) -> list[dict[str, Any]]:
-        """The dead ones too. Each has its `readings` of memory, once it has reported them."""
+        """All nodes, dead ones too, each with the `readings` of memory that it has reported."""
         # The second list forgets what a node had when it dies.
         listed = self._ask("GET", f"/api/v0/nodes?detail=true&limit={MOST_NODES}")
         match listed, self._ask("GET", "/nodes?view=summary"):
@@ -52,7 +54,7 @@ class Head:
         return self._ask("GET", f"/api/jobs/{submission_id}")
 
     def submit(self, request: dict[str, Any]) -> None:
-        """Ray refuses a second with the same `submission_id`."""
+        """Submits a Ray job. Ray refuses a second with the same `submission_id`."""
         self._ask("POST", "/api/jobs/", request)
 
     def stop(self, submission_id: str) -> None:
@@ -79,12 +81,12 @@ class Head:
 
 
 def last_line(text: str) -> str:
-    """Ray's messages are tracebacks and logs, which end with their cause."""
+    """The last line of one of Ray's tracebacks or logs, which holds its cause."""
     return text.strip().rpartition("\n")[2][:300]
 
 
 def _token() -> str:
-    """From where Ray's own commands take it."""
+    """Ray's token, from where Ray's own commands take it. Empty if there is none."""
     if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
         return ""
     token, named = os.environ.get("RAY_AUTH_TOKEN", ""), os.environ.get("RAY_AUTH_TOKEN_PATH")

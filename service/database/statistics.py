@@ -15,7 +15,7 @@ PACE_STEPS = 200
 
 
 class Activity(NamedTuple):
-    """Of a running job. Its readings are 0 before its first step, and its pace after its last."""
+    """A running job's readings. All are 0 before its first step, and its pace after its last."""
 
     device: str
     steps_per_second: float
@@ -24,16 +24,18 @@ class Activity(NamedTuple):
     jobs: int = 1
 
 
-class Census(NamedTuple):
+class Statistics(NamedTuple):
+    """The number of jobs in each state, the longest wait in the queue, and what they use."""
+
     states: dict[str, int]
     longest_wait_seconds: float
     stored_bytes: int
     running: list[Activity]
 
 
-def take_census(session: Session) -> Census:
+def read_statistics(session: Session) -> Statistics:
     oldest = session.scalar(select(func.min(Job.queued_at)).where(Job.state == State.QUEUED))
-    return Census(
+    return Statistics(
         states={state.value: jobs.count(session, state) for state in State},
         longest_wait_seconds=max(0, now(session) - oldest) if oldest else 0,
         stored_bytes=int(session.scalar(select(func.sum(Job.stored_bytes))) or 0),
