@@ -1,4 +1,4 @@
-"""Examples, in memory or in a mapped file."""
+"""Examples, in memory or in a mapped file, and their statistics."""
 
 import mmap
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ Indices = NDArray[np.int64]
 
 
 class DataError(ValueError):
-    """Data that cannot be used. The message names the file or data set, and the mend."""
+    """Data that cannot be used. The message names the file or data set, and the fix."""
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,14 @@ class Loaded(NamedTuple):
 
     @classmethod
     def joining(cls, **parts: Examples) -> "Loaded":
+        """One data set from the examples of each split."""
         joined = Examples(*map(np.concatenate, zip(*parts.values(), strict=True)))
         sizes = {name: len(part.labels) for name, part in parts.items()}
         return cls(joined, consecutive_splits(sizes))
 
 
 def consecutive_splits(sizes: dict[str, int]) -> dict[str, Indices]:
+    """The indices of splits of these sizes, when they are stored one after another."""
     stops = np.cumsum(list(sizes.values()))
     return dict(zip(sizes, np.split(np.arange(stops[-1]), stops[:-1]), strict=True))
 

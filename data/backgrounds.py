@@ -19,7 +19,7 @@ END_SHARE = 1 / 3
 
 
 def usual_background(inputs: Inputs) -> Background | None:
-    """That of a data set. None for photographs, for a mix of both kinds, and for other data."""
+    """The background of most images. None for photographs, mixed kinds and other data."""
     if len(inputs.shape) != 4 or min(inputs.shape[2:]) < MIN_SIDE:
         return None
     count = min(len(inputs), SAMPLED_IMAGES, 1 + SAMPLED_BYTES // inputs[:1].nbytes)

@@ -18,7 +18,7 @@ from bnode.spec.section import FieldError, did_you_mean
 
 class BuiltIn(Protocol):
     def describe(self, root: Path) -> DatasetInfo:
-        """Quick, and without downloading."""
+        """Describes the data set under `root` quickly, and without downloading it."""
         ...
 
     def load(self, root: Path) -> Loaded: ...
@@ -35,6 +35,8 @@ BUILT_IN: dict[str, BuiltIn] = {
 
 @dataclass(frozen=True)
 class Catalog:
+    """The built-in data sets and the uploads of one home."""
+
     built_in_folder: Path
     uploads_folder: Path
 
@@ -43,7 +45,7 @@ class Catalog:
         return Store(self.uploads_folder)
 
     def describe(self, data: Data, kind: TargetKind = "auto") -> DatasetInfo:
-        """Raises a FieldError for the key of the job that is at fault, or else a DataError."""
+        """The job's data set. Raises a FieldError for a key at fault, or else a DataError."""
         if data.dataset in BUILT_IN:
             return _built_in(data, kind).describe(self.built_in_folder)
         return self._uploaded(data, kind).info

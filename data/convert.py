@@ -1,15 +1,19 @@
-"""Turns the files of an upload into a stored data set. Not for the API process: it is heavy."""
+"""Turns a user's files into a stored data set, or into inputs for a trained model.
+
+The parsers are slow to import and meet untrusted files, so the API process never imports this.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from bnode.data.arrays import DataError
-from bnode.data.files import Entry, Format, Reading, quoted
+from bnode.data.files import Entry, Reading, quoted
 from bnode.data.formats import FORMATS
 from bnode.data.formats.archives import Unpacker
+from bnode.data.formats.format import Format
 from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.description import Arrays, Description, Preview, Submission
 from bnode.data.uploads.options import Options
@@ -33,7 +37,7 @@ UNREADABLE = {
 
 
 def convert(submission: Submission, paths: Sequence[Path], scratch: Path, folder: Path) -> None:
-    """Fills `folder` from the submission's files, which lie at `paths` and are used up."""
+    """Fills `folder` from the submission's files, which lie at `paths`. Archives are deleted."""
     reading = Reading(Options.model_validate(submission.options), folder)
     files = [Entry(file.name, path) for file, path in zip(submission.files, paths, strict=True)]
     entries = Unpacker(scratch, reading).unpack(files)
@@ -41,13 +45,9 @@ def convert(submission: Submission, paths: Sequence[Path], scratch: Path, folder
         raise DataError(f"There are no data files in {files[0].name}: check what was packed.")
     if twice := [name for name, n in Counter(entry.name for entry in entries).items() if n > 1]:
         raise DataError(f"The upload holds {quoted(twice)} more than once: keep one of each name.")
-    chosen, entries = choose_format(entries, reading)
-    if idle := submission.options.keys() - {"format", *chosen.options}:
-        raise DataError(
-            f"The option `{min(idle)}` does not apply to {chosen.name} files: remove it. They "
-            f"take {', '.join(chosen.options)}."
-        )
-    contents = chosen.read(entries, reading)
+    chosen, entries = _choose_format(entries, reading)
+    _refuse_other_options(submission.options, chosen.options + chosen.upload_options, chosen.name)
+    contents = chosen.store(entries, reading)
     description = Description(
         submission=submission,
         uploaded_at=datetime.now(UTC),
@@ -58,7 +58,27 @@ def convert(submission: Submission, paths: Sequence[Path], scratch: Path, folder
     description.model_copy(update={"preview": _preview(folder, description)}).write(folder)
 
 
-def choose_format(entries: list[Entry], reading: Reading) -> tuple[Format, list[Entry]]:
+def read_files(files: Sequence[Entry], reading: Reading, wanted: ExpectedInputs) -> Unlabelled:
+    """Inputs for a model, in the order of the files, and by name within an archive.
+
+    Archives are deleted once they are unpacked.
+    """
+    entries = Unpacker(reading.folder, reading).unpack_in_order(files)
+    if not entries:
+        raise DataError("There are no data files among those given: check the folder or archive.")
+    chosen, ours = _choose_format(entries, reading)
+    # An archive may hold anything, but whoever names a file expects an answer for it.
+    unread = set(entries) - set(ours)
+    if stray := next((file for file in files if file in unread and "/" not in file.name), None):
+        raise DataError(
+            f"{stray.name} is damaged, or is not in the format of {ours[0].name}: send files of "
+            "one kind at a time."
+        )
+    _refuse_other_options(reading.options.given(), chosen.options, f"predicting from {chosen.name}")
+    return chosen.read_inputs(ours, reading, wanted)
+
+
+def _choose_format(entries: list[Entry], reading: Reading) -> tuple[Format, list[Entry]]:
     """The format that most of the bytes are in, and its files."""
     groups: dict[Format | None, list[Entry]] = {}
     for entry in entries:
@@ -110,36 +130,13 @@ def _preview(folder: Path, description: Description) -> Preview:
         # A job can still use a table, by giving its columns other roles.
         where = f"{error.key}: " if isinstance(error, FieldError) else ""
         return Preview(problem=f"{where}{error}")
-    counts = view.target.counts
+    counts = view.labels.counts
     return Preview(info=view.info, class_counts=tuple(counts.values()) if counts else None)
 
 
-# The model settles all that the other options of an upload do.
-ARRAY_OPTIONS = ("inputs", "axes", "shape")
-TABLE_OPTIONS = (
-    *("encoding", "separator", "sheet", "decimal"),
-    *("header", "skip", "comments", "missing"),
-)
-
-
-def read_files(files: Sequence[Entry], reading: Reading, wanted: ExpectedInputs) -> Unlabelled:
-    """In the order given, and by name within an archive. The archives are used up."""
-    entries = Unpacker(reading.folder, reading).unpack_in_order(files)
-    if not entries:
-        raise DataError("There are no data files among those given: check the folder or archive.")
-    chosen, ours = choose_format(entries, reading)
-    # An archive may hold anything, but whoever names a file expects an answer for it.
-    unread = set(entries) - set(ours)
-    if stray := next((file for file in files if file in unread and "/" not in file.name), None):
+def _refuse_other_options(given: Iterable[str], allowed: Sequence[str], subject: str) -> None:
+    if others := set(given) - {"format", *allowed}:
         raise DataError(
-            f"{stray.name} is damaged, or is not in the format of {ours[0].name}: send files of "
-            "one kind at a time."
+            f"The option `{min(others)}` does not apply to {subject} files: remove it. They take "
+            f"{', '.join(['format', *allowed])}."
         )
-    offered = ARRAY_OPTIONS if "inputs" in chosen.options else TABLE_OPTIONS
-    heeded = [option for option in offered if option in chosen.options]
-    if idle := reading.options.given().keys() - {"format", *heeded}:
-        raise DataError(
-            f"The option `{min(idle)}` does not apply to predicting from {chosen.name} files: "
-            f"remove it. They take {', '.join(['format', *heeded])}."
-        )
-    return chosen.read_unlabelled(ours, reading, wanted)

@@ -17,6 +17,6 @@ def opened(path: Path) -> Iterator[int]:
 
 
 def sync(path: Path) -> None:
-    """A rename is safe only once its folder has been synced too."""
+    """Writes a file or a folder to the disk. A rename is safe once its folder is synced."""
     with opened(path) as descriptor:
         os.fsync(descriptor)

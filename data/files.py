@@ -1,17 +1,15 @@
-"""What a file format is, and what its reader is handed."""
+"""A user's files as the readers get them, and the state of one reading."""
 
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from bnode.data.arrays import DataError
-from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
-from bnode.data.uploads.description import Arrays, Table
 from bnode.data.uploads.limits import UNPACKED_BYTES, Limit, LimitError
 from bnode.data.uploads.options import Options
 
@@ -35,9 +33,15 @@ class Entry(NamedTuple):
         with self.path.open("rb") as file:
             return file.read(HEAD_BYTES)
 
+    def as_folder(self) -> str:
+        """The prefix of what the file holds, where several files stand for folders."""
+        return f"{PurePosixPath(self.name).with_suffix('')}/"
+
 
 @dataclass(frozen=True)
 class Reading:
+    """One reading of files: the options that the user gave, and the guesses made so far."""
+
     options: Options
     folder: Path
     """Where the arrays are to be written."""
@@ -49,25 +53,13 @@ class Reading:
             self.guesses.append(message)
 
     def check_room(self, size_bytes: int, subject: str) -> None:
+        """Raises a LimitError if `subject` needs more bytes than the limit or the disk allows."""
         self.unpacked_bytes.check(size_bytes, subject)
         if size_bytes > (free := shutil.disk_usage(self.folder).free):
             raise LimitError(
                 f"{subject} needs {size_bytes:,} bytes, and the server's disk has {free:,} free: "
                 "make room there, or upload fewer or smaller examples."
             )
-
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    recognises: Callable[[bytes], bool]
-    """Given a file's first HEAD_BYTES."""
-    read: Callable[[Sequence[Entry], Reading], Arrays | Table]
-    """Given all the files that it recognised."""
-    read_unlabelled: Callable[[Sequence[Entry], Reading, ExpectedInputs], Unlabelled]
-    """The same files as inputs for a trained model."""
-    options: tuple[str, ...]
-    """The options that it heeds. Any other is refused."""
 
 
 def quoted(items: Iterable[object], most: int = 5) -> str:
@@ -79,7 +71,7 @@ def quoted(items: Iterable[object], most: int = 5) -> str:
 
 
 def as_paths(inputs: object) -> list[Path] | None:
-    """None unless `inputs` is a path, or a list of them."""
+    """`inputs` as a list of paths, or None if it is neither a path nor a list of them."""
     listed: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]
     if listed and all(isinstance(item, str | os.PathLike) for item in listed):
         return [Path(item).expanduser() for item in listed]
@@ -87,7 +79,7 @@ def as_paths(inputs: object) -> list[Path] | None:
 
 
 def link_files(paths: Sequence[Path], folder: Path) -> list[Entry]:
-    """Links in `folder` stand for the files, since a reader deletes an archive once it is read."""
+    """Local files and folders as entries: links in `folder`, since readers delete archives."""
     entries: list[Entry] = []
     for name, path in (found for given in paths for found in _files(given)):
         if not (path.is_file() and os.access(path, os.R_OK)):

@@ -14,10 +14,11 @@ from bnode.spec.dataset import Shape
 
 @dataclass(frozen=True)
 class Precedent:
-    """How the training data was read. It settles what a new file leaves open."""
+    """How a model's training data was read, which settles what a new file leaves open."""
 
     options: Annotated[Options, PlainSerializer(Options.given)] = field(default_factory=Options)
     whole_pixels: bool = False
+    """Whether pixels were stored as bytes, so that those of a resized image are rounded."""
 
     @classmethod
     def of_upload(cls, upload: Description) -> "Precedent":
@@ -31,6 +32,8 @@ class Precedent:
 
 @dataclass(frozen=True)
 class ExpectedInputs:
+    """The inputs that a trained model takes: their shape and, for a table, their names."""
+
     input_shape: Shape
     input_names: Sequence[str] | None = None
     precedent: Precedent = field(default_factory=Precedent)

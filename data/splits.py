@@ -22,6 +22,7 @@ class Splits:
 
 
 def load_splits(data: Data, catalog: Catalog, kind: TargetKind = "auto") -> Splits:
+    """Loads a job's data set, splits it as `data` says, and learns its scaling."""
     info, loaded = catalog.describe(data, kind), catalog.load(data, kind)
     examples, indices = loaded.examples, split_indices(data, info, loaded)
     train = examples.take(indices.pop("train"))

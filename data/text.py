@@ -3,7 +3,7 @@
 import chardet
 
 # Among all of chardet's encodings, one accented letter fits dozens equally well.
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252"
 DOS_END_OF_FILE = b"\x1a"
 
 
@@ -12,6 +12,6 @@ def detect_encoding(content: bytes) -> str | None:
     return chardet.detect(
         content.removesuffix(DOS_END_OF_FILE),
         max_bytes=len(content) + 1,
-        include_encodings=ENCODINGS,
+        include_encodings=ENCODINGS.split(),
         compat_names=False,
     )["encoding"]

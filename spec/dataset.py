@@ -21,10 +21,12 @@ TargetKind = Literal["auto", "classes", "values"]
 
 
 class DatasetInfo(BaseModel):
+    """The shapes, classes and split sizes of a data set, as one job takes it."""
+
     model_config = ConfigDict(frozen=True)
 
     input_shape: Shape
-    """Of one example: [channels, height, width] for an image, [features] for a row."""
+    """The shape of one example: [channels, height, width] for an image, [features] for a row."""
     input_dtype: InputType = "uint8"
     classes: tuple[Label, ...] | None
     """The user's own name for each class, in order. None if the labels are values."""
@@ -35,11 +37,11 @@ class DatasetInfo(BaseModel):
     target: str | None = None
     """The column of a table that holds the labels."""
     group: str | None = None
-    """The column of a table whose alike rows are held out together. `splits` then has all parts."""
+    """The column that groups a table's rows. With one, `splits` has the held-out parts too."""
     input_names: tuple[str, ...] | None = None
     """What each feature of a table is: a column, or `column=value` for one of text."""
     sha256: str | None = None
-    """Of the uploaded file."""
+    """The checksum of the uploaded file."""
     notes: tuple[str, ...] = ()
     """Guesses made in giving the data its roles. The job shows them as warnings."""
 
@@ -63,7 +65,7 @@ class Data(Section):
     dataset: str
     """A built-in data set, or the name or id of an uploaded one."""
     batch_size: Count = 128
-    """If it is left out and the training split is smaller, the whole split."""
+    """The examples in one batch. The default shrinks to a smaller training split."""
     validation: Share = 0.1
     """The share held out if the data set brings no such split. 0 trains on everything."""
     test: Share = 0.0

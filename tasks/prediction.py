@@ -21,7 +21,7 @@ from bnode.spec.document import Document
 _IN_PARTS = "send the examples in several requests"
 
 JSON_BYTES = Limit(64 << 20, "bytes", f"send an array as a .npy file, or {_IN_PARTS}")
-JSON_COMPOUNDS = Limit(8_000_000, "lists, objects and texts", JSON_BYTES.mend)
+JSON_COMPOUNDS = Limit(8_000_000, "lists, objects and texts", JSON_BYTES.fix)
 FORECAST_VALUES = Limit(500_000, "values", "ask for at most 10,000 times or points in one request")
 FILE_BYTES = Limit(512 << 20, "bytes", f"upload it as a data set, or {_IN_PARTS}")
 UNPACKED_BYTES = Limit(2 << 30, "unpacked bytes", _IN_PARTS)

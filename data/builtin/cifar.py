@@ -20,8 +20,7 @@ RECORD = np.dtype([("label", np.uint8), ("pixels", np.uint8, SHAPE)])
 FOLDER = "cifar-10-batches-bin"
 TRAIN_FILES = tuple(f"data_batch_{number}.bin" for number in range(1, 6))
 FILES = (*TRAIN_FILES, "test_batch.bin")
-PUBLISHED_RECORDS = 10_000
-"""In each file."""
+RECORDS_PER_FILE = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Cifar10:
 
     def describe(self, root: Path) -> DatasetInfo:
         paths = _find(root)
-        *train, test = map(_count, paths) if paths else [PUBLISHED_RECORDS] * len(FILES)
+        *train, test = map(_count, paths) if paths else [RECORDS_PER_FILE] * len(FILES)
         splits = {"train": sum(train), "test": test}
         return DatasetInfo(input_shape=SHAPE, classes=CLASSES, splits=splits)
 

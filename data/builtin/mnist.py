@@ -27,6 +27,9 @@ FILES = (
     "t10k-images-idx3-ubyte",
     "t10k-labels-idx1-ubyte",
 )
+GZIP_MAGIC = b"\x1f\x8b"
+UNSIGNED_BYTE_MAGIC = b"\x00\x00\x08"
+CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -103,11 +106,6 @@ def _read(images: Path, labels: Path) -> Examples:
     return Examples(read_idx(images)[:, None], values.astype(np.int64))
 
 
-GZIP_MAGIC = b"\x1f\x8b"
-UNSIGNED_BYTE_MAGIC = b"\x00\x00\x08"
-CHUNK_BYTES = 1 << 20
-
-
 def read_idx_shape(path: Path) -> tuple[int, ...]:
     with _opened(path) as file:
         return _read_header(file)
@@ -138,7 +136,7 @@ def _read_header(file: BufferedIOBase) -> tuple[int, ...]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[BufferedIOBase]:
-    """Compression is told by content: browsers often unpack a download and keep its name."""
+    """Opens a plain or gzipped file, told by content: browsers unpack a file and keep its name."""
     try:
         with path.open("rb") as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_MAGIC else file

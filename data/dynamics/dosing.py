@@ -25,14 +25,14 @@ COLUMNS = ("EVID", "MDV", "AMT", "II", *KIND_COLUMNS, *CENSORING_COLUMNS, *DOSE_
 # Values of EVID. Every other one is a dose of some kind.
 OBSERVATION, OTHER_EVENT = 0, 2
 
-MEND = (
+DOSE_FIX = (
     "A job takes one dose for each series, at its start, through an `initial` such as `amt / V`. "
     "Keep only such doses, or remove the dose rows and give a rate of dosing in data.inputs."
 )
 
 
 class DosingRecord:
-    """For a table that is no such record, no row is marked and no check fails."""
+    """Marks the doses of a table. If it is no dosing record, no row is marked or refused."""
 
     def __init__(self, table: SeriesTable) -> None:
         self._table, names = table, {name.upper(): name for name in table.columns}
@@ -104,14 +104,16 @@ class DosingRecord:
         doses, times = rows[self.doses[rows]], since_start[self.doses[rows]]
         for key, feature in DOSE_FEATURES.items():
             if self._features[key][doses].any():
-                message = f"{subject} has {feature}, by column {self.columns[key]!r}. {MEND}"
+                message = f"{subject} has {feature}, by column {self.columns[key]!r}. {DOSE_FIX}"
                 raise FieldError("data.dataset", message)
         if len(doses) > 1:
-            message = f"{subject} has {len(doses):,} doses or resets. {MEND} For several subjects,"
+            message = (
+                f"{subject} has {len(doses):,} doses or resets. {DOSE_FIX} For several subjects,"
+            )
             raise FieldError("data.dataset", f"{message} set data.series.")
         if times.any():
             when = f"{abs(times[0]):g} {'after' if times[0] > 0 else 'before'} its start"
-            raise FieldError("data.dataset", f"{subject} has a dose or reset {when}. {MEND}")
+            raise FieldError("data.dataset", f"{subject} has a dose or reset {when}. {DOSE_FIX}")
 
     def around_dose(self, series: Integers, times: Floats) -> tuple[Mask, Mask]:
         """The other rows at the time of their series' dose: those above it, and those below."""
@@ -122,11 +124,11 @@ class DosingRecord:
         return coincide & (rows < own), coincide & (rows > own)
 
     def _numbers(self, key: str) -> Floats:
-        """A column's cells, with 0 for those that are missing. All are, if it is not there."""
+        """A standard column's cells, with 0 for a missing cell or an absent column."""
         if key not in self.columns:
             return np.zeros(len(self._table))
         column = self._table.column(self.columns[key], "data.dataset")
         if column.type not in ("number", "boolean"):
-            message = f"Column {column.name!r} of a dosing record must hold numbers: mend it."
+            message = f"Column {column.name!r} of a dosing record must hold numbers: fix it."
             raise FieldError("data.dataset", message)
         return np.nan_to_num(self._table.cells[column.name])

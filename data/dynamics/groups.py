@@ -1,4 +1,4 @@
-"""Rows pass for one series, though a column with no role may tell separate runs apart."""
+"""Notices a column that tells separate runs apart, and that the job has given no role."""
 
 import re
 from collections.abc import Sequence
@@ -19,18 +19,20 @@ RUN_NAME = re.compile(
 )
 
 
-def mind_groups(table: SeriesTable, data: SeriesData) -> list[str]:
-    """Raises a FieldError that asks for such a column's role.
+def check_unnamed_groups(table: SeriesTable, data: SeriesData) -> list[str]:
+    """Raises a FieldError that asks for the role of a column that seems to tell runs apart.
 
     A job that writes the role's key as null has answered, and gets a note in place of the error.
     """
     taken = {data.time, data.series, data.variable, data.value, *data.observe.values()}
     taken |= {each.column for each in data.inputs.values()}
     unused = [each for each in table.columns.values() if each.name not in taken][:MAX_COLUMNS]
-    return _mind_shared_times(table, data, unused) or _mind_joined_runs(table, data, unused)
+    return _check_shared_times(table, data, unused) or _check_joined_runs(table, data, unused)
 
 
-def _mind_shared_times(table: SeriesTable, data: SeriesData, unused: Sequence[Column]) -> list[str]:
+def _check_shared_times(
+    table: SeriesTable, data: SeriesData, unused: Sequence[Column]
+) -> list[str]:
     """Rows of one time are taken for replicates only if the job says so."""
     keys = np.array([table.cells[name] for name in (data.time, data.series, data.variable) if name])
     rows = np.flatnonzero(~np.isnan(keys).any(axis=0))
@@ -54,28 +56,27 @@ def _mind_shared_times(table: SeriesTable, data: SeriesData, unused: Sequence[Co
 
 
 def _names_groups(column: Column, kinds: Floats, most_at_a_time: int) -> bool:
-    """A measurement takes more values than there are rows at one time, and a run's number not."""
+    """Whether a column labels runs. A measurement has more values than one time has rows."""
     numbers_runs = len(kinds) <= most_at_a_time and not np.isnan(kinds).any()
     return column.type == "text" or column.identifies or numbers_runs
 
 
-def _mind_joined_runs(table: SeriesTable, data: SeriesData, unused: Sequence[Column]) -> list[str]:
+def _check_joined_runs(table: SeriesTable, data: SeriesData, unused: Sequence[Column]) -> list[str]:
     if data.series is not None:
         return []
     for column in unused:
-        if (
-            count := _count_runs(column, table.cells[column.name], table.cells[str(data.time)])
-        ) > 1:
+        count = _count_runs(column, table.cells[column.name], table.cells[str(data.time)])
+        if count > 1:
             found = f"Column {column.name!r} looks like the label of {count:,} separate runs."
             if "series" not in data.model_fields_set:
-                mend = "Name it here, or give null to fit all rows as one series."
-                raise FieldError("data.series", f"{found} {mend}")
+                fix = "Name it here, or give null to fit all rows as one series."
+                raise FieldError("data.series", f"{found} {fix}")
             return [f"{found} They are joined into one series, with one initial state."]
     return []
 
 
 def _count_runs(column: Column, cells: Floats, times: Floats) -> int:
-    """0 unless it looks like a label. Remarks are sparse, and conditions come and go."""
+    """The runs that a column labels. 0 for sparse remarks, and conditions that come and go."""
     filled = ~np.isnan(cells)
     kinds, sizes = np.unique(cells[filled], return_counts=True)
     if filled.mean() <= 0.5 or np.median(sizes) < MIN_ROWS_OF_A_RUN:

@@ -8,7 +8,8 @@ import numpy as np
 
 from bnode.data.dynamics.dosing import DosingRecord
 from bnode.data.dynamics.roles import assign_roles
-from bnode.data.dynamics.table import Floats, Integers, Mask, SeriesTable, as_label, no_such
+from bnode.data.dynamics.table import Floats, Integers, Mask, SeriesTable, as_label
+from bnode.data.uploads.roles import no_such
 from bnode.spec.dynamics.dataset import SECONDS, Clock, HeldOut, Knots, SeriesData, SeriesInfo
 from bnode.spec.section import FieldError
 
@@ -16,13 +17,13 @@ MAX_SERIES, MAX_INPUT_VALUES = 2000, 200_000
 
 
 class Observations(NamedTuple):
-    """In the order of their series, and within one of their times."""
+    """Measured values, each array shaped [observation], in order of series and then of time."""
 
     series: Integers
     times: Floats
-    """Since their series' start."""
+    """The time of each since the start of its series."""
     states: Integers
-    """Places in `data.observe`."""
+    """What each observes, as a position in `data.observe`."""
     values: Floats
 
     def take(self, chosen: Mask | Integers) -> "Observations":
@@ -32,8 +33,10 @@ class Observations(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurements:
+    """A dynamics job's data: its series, their observations, and which of those are held out."""
+
     data: SeriesData
-    """With every role settled."""
+    """The job's `data` section, with a column named for every role."""
     courses: list[SeriesInfo]
     observations: Observations
     held_out: Mask
@@ -51,7 +54,10 @@ class Measurements:
 
 
 def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> Measurements:
-    """Raises a FieldError for the key of the job that is at fault."""
+    """Reads a table as `data` says, for a model with these `states`.
+
+    Raises a FieldError for the key of the job that is at fault.
+    """
     notes: list[str] = []
     record = DosingRecord(table)
     data, measured = assign_roles(table, data, states, record, notes)
@@ -88,7 +94,7 @@ def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> 
         parts.append((np.full(len(row), len(courses)), at - start, state, values))
         courses.append(SeriesInfo(name=name, start=start, end=at[-1], inputs=since))
     observations = Observations(*map(np.concatenate, zip(*parts, strict=True)))
-    held_out = hold_out(data, clock, courses, *observations[:3])
+    held_out = _hold_out(data, clock, courses, *observations[:3])
     return Measurements(data, courses, observations, held_out, table.sha256, tuple(notes[:20]))
 
 
@@ -139,7 +145,7 @@ def _subject(series: str) -> str:
     return f"Series {series!r}" if series else "The table"
 
 
-def hold_out(
+def _hold_out(
     data: SeriesData,
     clock: Clock,
     courses: Sequence[SeriesInfo],

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from bnode.data.dynamics.dosing import DosingRecord
-from bnode.data.dynamics.groups import mind_groups
-from bnode.data.dynamics.table import MAX_CELLS, Floats, SeriesTable, no_such
+from bnode.data.dynamics.groups import check_unnamed_groups
+from bnode.data.dynamics.table import MAX_CELLS, Floats, SeriesTable
+from bnode.data.files import quoted
 from bnode.data.uploads.description import Column
 from bnode.data.uploads.grouping import TIME_NAME
+from bnode.data.uploads.roles import no_such
 from bnode.spec.dynamics.dataset import SeriesData, name_for, named_after
 from bnode.spec.section import FieldError
 
@@ -29,7 +31,7 @@ def assign_roles(
     """
     time = table.column(data.time or _default_time(table).name, "data.time")
     if time.type not in ("number", "date"):
-        message = f"Column {time.name!r} holds neither numbers nor dates: name another, or mend it."
+        message = f"Column {time.name!r} holds neither numbers nor dates: name another, or fix it."
         raise FieldError("data.time", message)
     if data.time_unit and time.type != "date":
         raise FieldError("data.time_unit", f"This is for dates, and {time.name!r} holds numbers.")
@@ -40,14 +42,14 @@ def assign_roles(
     measured = {c.name: table.cells[c.name] for c in left if c.type in ("number", "boolean")}
     inputs = {each.column for each in data.inputs.values()}
     taken = inputs.union(record.columns.values())
-    usual = [name for name in measured if name not in taken and _is_usual(table, name)]
+    usual = [name for name in measured if name not in taken and _is_measurement(table, name)]
     if data.variable is not None:
         data = data.model_copy(update={"value": _value_column(table, data, usual)})
-        variables = _spread(table, data, record, notes)
+        variables = _pivot_variables(table, data, record, notes)
         measured, usual = measured | variables, [name for name in variables if name not in inputs]
     elif data.value is not None:
         raise FieldError("data.value", "This is for a long table: set data.variable too.")
-    notes += mind_groups(table.take(~record.without_value), data)
+    notes += check_unnamed_groups(table.take(~record.without_value), data)
     observe = data.observe or _default_observed(states, measured, usual, notes)
     for name, column in observe.items():
         _check_measured(table, measured, column, f"data.observe.{name}")
@@ -60,9 +62,7 @@ def _default_time(table: SeriesTable) -> Column:
     dates = [column for column in table.columns.values() if column.type == "date"]
     found = dates or [c for c in table.columns.values() if TIME_NAME.fullmatch(c.name)]
     if len(found) != 1:
-        listed = ", ".join(
-            repr(column.name) for column in [*(found or table.columns.values())][:30]
-        )
+        listed = quoted((column.name for column in found or table.columns.values()), 30)
         raise FieldError("data.time", f"Say which column holds the times: one of {listed}.")
     return found[0]
 
@@ -76,8 +76,8 @@ def _check_distinct(table: SeriesTable, data: SeriesData) -> None:
                 raise FieldError(f"data.{role}", f"{name!r} is data.{roles[name]}: name another.")
 
 
-def _is_usual(table: SeriesTable, name: str) -> bool:
-    """Whether it looks like a measurement: not empty, and not row names, which R leaves unnamed."""
+def _is_measurement(table: SeriesTable, name: str) -> bool:
+    """Whether a column is neither empty nor of row names, which R leaves unnamed."""
     unnamed = UNNAMED.fullmatch(name) and not all(map(UNNAMED.fullmatch, table.columns))
     empty = np.isnan(table.cells[name]).all() and not table.columns[name].problem
     return not (unnamed or table.columns[name].identifies or empty)
@@ -90,7 +90,7 @@ def _value_column(table: SeriesTable, data: SeriesData, usual: Sequence[str]) ->
     return found[0]
 
 
-def _spread(
+def _pivot_variables(
     table: SeriesTable, data: SeriesData, record: DosingRecord, notes: list[str]
 ) -> dict[str, Floats]:
     column, values = table.columns[str(data.variable)], table.cells[str(data.value)]
@@ -102,8 +102,8 @@ def _spread(
         message = f"Column {column.name!r} names {len(names):,} variables: upload fewer of them."
         raise FieldError("data.variable", message)
     counts = np.bincount(rows[rows >= 0])
-    if lone := [f"{name!r:.60}" for name, count in zip(names, counts, strict=True) if count == 1]:
-        notes.append(f"In {column.name!r}, {', '.join(lone[:10])} stands once: check its spelling.")
+    if lone := [name for name, count in zip(names, counts, strict=True) if count == 1]:
+        notes.append(f"In {column.name!r}, {quoted(lone, 10)} stands once: check its spelling.")
     return {name: np.where(rows == place, values, np.nan) for place, name in enumerate(names)}
 
 
@@ -124,14 +124,12 @@ def _default_observed(
         except FieldError as error:
             raise error.under("data.observe") from None
     if not observe:
-        listed = ", ".join(map(repr, list(measured)[:30])) or "none"
-        message = (
-            f"Say which column observes which state, as in {{x: COLUMN}}. There are: {listed}."
-        )
-        raise FieldError("data.observe", message)
-    if unused := [repr(column) for column in usual if column not in observe.values()]:
+        listed = quoted(measured, 30) or "none"
+        message = f"Say which column observes which state, as in {{x: COLUMN}}. There are: {listed}"
+        raise FieldError("data.observe", f"{message}.")
+    if unused := [column for column in usual if column not in observe.values()]:
         notes.append(
-            f"No state is named after {', '.join(unused[:30])}, which is left out. Set "
+            f"No state is named after {quoted(unused, 30)}, which is left out. Set "
             "data.observe to choose the columns yourself."
         )
     return observe

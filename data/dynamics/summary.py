@@ -60,7 +60,7 @@ def _magnitudes(seen: Observations, span: float) -> Magnitudes:
 
 
 def _changes(times: Floats, values: Floats) -> Floats:
-    """From each run's mean to the next's: of the values, and of the times."""
+    """The changes of value and of time between the means of runs of a series, shaped [2, run]."""
     distinct, places = np.unique(times, return_inverse=True)
     runs = places * min(SLOPE_RUNS, len(distinct)) // len(distinct)
     return np.diff([np.bincount(runs, each) / np.bincount(runs) for each in (values, times)])
@@ -68,9 +68,9 @@ def _changes(times: Floats, values: Floats) -> Floats:
 
 def _extremes(seen: Observations, measurements: Measurements) -> Extremes:
     def place(index: np.intp) -> str:
-        course = measurements.courses[seen.series[index]]
-        time = Clock(measurements.data.time_unit).show(course.start + seen.times[index])
-        return f"at {time}" + (f" in series {course.name!r}" if course.name else "")
+        series = measurements.courses[seen.series[index]]
+        time = Clock(measurements.data.time_unit).show(series.start + seen.times[index])
+        return f"at {time}" + (f" in series {series.name!r}" if series.name else "")
 
     least, odd = seen.values.argmin(), (seen.values % 1).argmax()
     fraction = f"{seen.values[odd]:g} {place(odd)}" if seen.values[odd] % 1 else None

@@ -9,8 +9,9 @@ from bnode.data.arrays import DataError
 from bnode.data.catalog import BUILT_IN, Catalog
 from bnode.data.dynamics.simulated import PREFIX, SYSTEMS, simulate
 from bnode.data.uploads.description import CELLS_FILE, Column, Description, Table
+from bnode.data.uploads.roles import no_such
 from bnode.data.uploads.view import stored_array
-from bnode.spec.section import FieldError, did_you_mean
+from bnode.spec.section import FieldError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -23,7 +24,7 @@ MAX_ROWS, MAX_CELLS = 200_000, 10_000_000
 class SeriesTable:
     columns: dict[str, Column]
     cells: dict[str, Floats]
-    """By column, as an upload stores them."""
+    """The cells of each column, as an upload stores them."""
     sha256: str | None = None
 
     @classmethod
@@ -37,7 +38,7 @@ class SeriesTable:
         return replace(self, cells={name: cells[rows] for name, cells in self.cells.items()})
 
     def column(self, name: str, key: str) -> Column:
-        """Raises a FieldError for `key`."""
+        """The column of this name. Raises a FieldError for `key` if it is absent or unreadable."""
         if name not in self.columns:
             raise no_such("column", name, list(self.columns), key)
         self.columns[name].check_readable(key)
@@ -58,16 +59,12 @@ class SeriesTable:
 
 
 def as_label(name: float | str) -> str:
+    """The name of a series or a variable as text, with 3.0 as "3"."""
     return name if isinstance(name, str) else f"{name:.15g}"
 
 
-def no_such(kind: str, name: str, known: list[str], key: str) -> FieldError:
-    listed = ", ".join(map(repr, known[:30])) + ", ..." * (len(known) > 30)
-    message = f"There is no {kind} {name!r:.60}.{did_you_mean(name, known)} There are: {listed}."
-    return FieldError(key, message)
-
-
 def open_table(catalog: Catalog, name: str) -> SeriesTable:
+    """The uploaded or simulated table of this name, read whole."""
     if name.startswith(PREFIX):
         if (system := SYSTEMS.get(name.removeprefix(PREFIX))) is None:
             raise no_such("data set", name, [PREFIX + each for each in SYSTEMS], "data.dataset")

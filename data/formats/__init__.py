@@ -1,18 +1,10 @@
-"""The file formats of uploads. A new one is a file here and a line in FORMATS."""
+"""The file formats of uploads. A new one is a `Format` in a file here, and an item of FORMATS."""
 
-from bnode.data.formats.delimited import DELIMITED
-from bnode.data.formats.hdf5 import HDF5
-from bnode.data.formats.idx import IDX
-from bnode.data.formats.images import IMAGES
-from bnode.data.formats.npy import NPY
-from bnode.data.formats.xlsx import XLSX
+from bnode.data.formats.delimited import Delimited
+from bnode.data.formats.hdf5 import Hdf5
+from bnode.data.formats.images import Images
+from bnode.data.formats.npy_and_idx import Idx, Npy
+from bnode.data.formats.xlsx import Xlsx
 
 # The first that recognises a file gets it. Text has no signature, so it comes last.
-FORMATS = (
-    HDF5,
-    NPY,
-    IDX,
-    IMAGES,
-    XLSX,
-    DELIMITED,
-)
+FORMATS = (Hdf5(), Npy(), Idx(), Images(), Xlsx(), Delimited())

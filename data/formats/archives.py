@@ -34,6 +34,8 @@ DAMAGE = (
 
 
 class Unpacker:
+    """Unpacks archives into `folder`, within the limits on entries and bytes."""
+
     def __init__(self, folder: Path, reading: Reading) -> None:
         self._folder, self._reading = folder, reading
         self._entries = self._bytes = 0
@@ -61,7 +63,7 @@ class Unpacker:
         head = file.head()
         decompress = next((f for m, f in COMPRESSIONS.items() if head.startswith(m)), None)
         # Several archives stand for folders, as with train.zip and test.zip.
-        folder = "" if alone else f"{PurePosixPath(file.name).with_suffix('')}/"
+        folder = "" if alone else file.as_folder()
         try:
             if decompress:
                 with decompress(file.path) as stream:

@@ -9,14 +9,11 @@ from functools import partial
 from itertools import dropwhile, islice
 
 from bnode.data.arrays import DataError
-from bnode.data.files import Entry, Format, Reading
+from bnode.data.files import Entry, Reading
+from bnode.data.formats.format import TableFormat
 from bnode.data.formats.tables.grid import SAMPLE_ROWS, Sheet
-from bnode.data.formats.tables.storing import TABLE_OPTIONS, store_table
-from bnode.data.formats.tables.unlabelled import read_rows
-from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled, usual_columns
+from bnode.data.prediction_inputs import usual_columns
 from bnode.data.text import detect_encoding
-from bnode.data.uploads.description import Table
-from bnode.data.uploads.limits import COLUMNS
 
 # In order of preference: commas may be decimal marks, and spaces part of any text.
 SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
@@ -25,38 +22,28 @@ MAX_LINE_CHARACTERS = 1 << 24
 ENCODING_SAMPLE_BYTES = 1 << 16
 
 
-def _recognises(head: bytes) -> bool:
-    return detect_encoding(head) is not None
+class Delimited(TableFormat):
+    name = "csv"
+    options = ("encoding", "separator", *TableFormat.options)
 
+    def recognises(self, head: bytes) -> bool:
+        return detect_encoding(head) is not None
 
-def _read(entries: Sequence[Entry], reading: Reading) -> Table:
-    return store_table([_sheet(entry, reading) for entry in entries], reading)
-
-
-def _read_unlabelled(
-    entries: Sequence[Entry], reading: Reading, wanted: ExpectedInputs
-) -> Unlabelled:
-    return read_rows([_sheet(e, reading, wanted.input_names) for e in entries], reading, wanted)
-
-
-def _sheet(entry: Entry, reading: Reading, features: Sequence[str] | None = None) -> Sheet:
-    encoding = _encoding(entry, reading)
-    separator: str | None = reading.options.separator
-    if separator is None and features and len(lone := usual_columns(features)) == 1:
-        # Below the name of one column alone, a comma or a space is part of a cell.
-        separator = "tab" if next(_lines(entry, encoding), "").strip() in lone else None
-    if separator is None:
-        separator = _guess_separator(_sample(_lines(entry, encoding)))
-        reading.guess(
-            f"The separator in {entry.name} is taken to be {separator!r}. The option `separator` "
-            "changes that."
-        )
-    character = SEPARATORS[separator]
-    return Sheet(
-        entry.name,
-        lambda: _narrow(_rows(_lines(entry, encoding), character, entry.name), entry.name),
-        hints_decimal_comma=character == ";",
-    )
+    def sheets(self, entry: Entry, reading: Reading, features: Sequence[str]) -> list[Sheet]:
+        lines = partial(_lines, entry, _encoding(entry, reading))
+        separator: str | None = reading.options.separator
+        if separator is None and len(lone := usual_columns(features)) == 1:
+            # Below the name of one column alone, a comma or a space is part of a cell.
+            separator = "tab" if next(lines(), "").strip() in lone else None
+        if separator is None:
+            separator = _guess_separator(_sample(lines()))
+            reading.guess(
+                f"The separator in {entry.name} is taken to be {separator!r}. The option "
+                "`separator` changes that."
+            )
+        character, name = SEPARATORS[separator], entry.name
+        hint = character == ";"
+        return [Sheet(name, lambda: _rows(lines(), character, name), hints_decimal_comma=hint)]
 
 
 def _encoding(entry: Entry, reading: Reading) -> str:
@@ -112,15 +99,8 @@ def _sample(lines: Iterable[str]) -> list[str]:
     return sample
 
 
-def _narrow(rows: Iterable[tuple[int, list[str]]], name: str) -> Iterator[tuple[int, list[str]]]:
-    """Refuses a row of too many cells before the next is read."""
-    for number, cells in rows:
-        COLUMNS.check(len(cells), name)
-        yield number, cells
-
-
 def _guess_separator(lines: list[str]) -> str:
-    """The one that cuts the most lines into the same number of cells."""
+    """The name of the separator that cuts the most lines into the same number of cells."""
     if lines and (hint := EXCEL_HINT.fullmatch(lines[0])):
         return next((name for name, c in SEPARATORS.items() if c == hint[1]), ",")
     lines = [line for line in lines if line.strip() and not line.startswith("# ")]
@@ -135,6 +115,7 @@ def _guess_separator(lines: list[str]) -> str:
 
 
 def _rows(lines: Iterable[str], separator: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    """The number of the line that each row starts in, and the row's cells."""
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     # Strict, since a stray quote would otherwise swallow the rows that follow it.
@@ -152,8 +133,3 @@ def _rows(lines: Iterable[str], separator: str, name: str) -> Iterator[tuple[int
             f"Row {number} of {name} has a quote that does not end with its cell ({error}): close "
             'it, and write a quote within a quoted cell as "".'
         ) from None
-
-
-DELIMITED = Format(
-    "csv", _recognises, _read, _read_unlabelled, ("encoding", "separator", *TABLE_OPTIONS)
-)

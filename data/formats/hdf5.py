@@ -1,20 +1,16 @@
 """HDF5, which includes MATLAB's -v7.3 files, NetCDF-4 and Julia's JLD2."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import PurePosixPath
 
 import h5py
 
 from bnode.data.arrays import DataError
-from bnode.data.files import Entry, Format, Reading
+from bnode.data.files import Entry
 from bnode.data.formats.arrays.keys import Array
-from bnode.data.formats.arrays.storing import ARRAY_OPTIONS, store_arrays
-from bnode.data.formats.arrays.unlabelled import read_examples
+from bnode.data.formats.format import ArrayFormat, Entries
 from bnode.data.formats.hdf5_conventions import interpret, is_bare_dimension
-from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
-from bnode.data.uploads.description import Arrays
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # A writer may put a block of its own first.
@@ -23,43 +19,31 @@ SIGNATURE_OFFSETS = (0, 512, 1024, 2048)
 COLUMN_MAJOR_WRITERS = (b"MATLAB", b"HDF5-based Julia Data Format", b"Julia data file (HDF5)")
 
 
-def _recognises(head: bytes) -> bool:
-    return any(head.startswith(SIGNATURE, offset) for offset in SIGNATURE_OFFSETS)
+class Hdf5(ArrayFormat):
+    name = "hdf5"
 
+    def recognises(self, head: bytes) -> bool:
+        return any(head.startswith(SIGNATURE, offset) for offset in SIGNATURE_OFFSETS)
 
-def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
-    with _arrays(entries) as arrays:
-        return store_arrays(arrays, reading, column_major=_is_column_major(entries[0]))
+    def is_column_major(self, entry: Entry) -> bool:
+        return entry.head().startswith(COLUMN_MAJOR_WRITERS)
 
-
-def _read_unlabelled(
-    entries: Sequence[Entry], reading: Reading, wanted: ExpectedInputs
-) -> Unlabelled:
-    with _arrays(entries) as arrays:
-        return read_examples(arrays, reading, wanted, column_major=_is_column_major(entries[0]))
-
-
-def _is_column_major(entry: Entry) -> bool:
-    return entry.head().startswith(COLUMN_MAJOR_WRITERS)
-
-
-@contextmanager
-def _arrays(entries: Sequence[Entry]) -> Iterator[dict[str, Array]]:
-    arrays: dict[str, Array] = {}
-    with ExitStack() as files:
-        for entry in entries:
-            folder = f"{PurePosixPath(entry.name).with_suffix('')}/" if len(entries) > 1 else ""
-            try:
-                found = _datasets(files.enter_context(_open(entry)), entry.name)
-                arrays |= {
-                    folder + key: interpret(folder + key, each) for key, each in found.items()
-                }
-            except (OSError, KeyError, RuntimeError, TypeError, UnicodeError) as error:
-                raise DataError(
-                    f"{entry.name} is damaged or cut short ({error}): close it in the program "
-                    "that writes it, and copy it again."
-                ) from None
-        yield arrays
+    @contextmanager
+    def open(self, entries: Entries) -> Iterator[dict[str, Array]]:
+        arrays: dict[str, Array] = {}
+        with ExitStack() as files:
+            for entry in entries:
+                folder = entry.as_folder() if len(entries) > 1 else ""
+                try:
+                    found = _datasets(files.enter_context(_open(entry)), entry.name)
+                    for key, dataset in found.items():
+                        arrays[folder + key] = interpret(folder + key, dataset)
+                except (OSError, KeyError, RuntimeError, TypeError, UnicodeError) as error:
+                    raise DataError(
+                        f"{entry.name} is damaged or cut short ({error}): close it in the "
+                        "program that writes it, and copy it again."
+                    ) from None
+            yield arrays
 
 
 def _open(entry: Entry) -> h5py.File:
@@ -89,6 +73,3 @@ def _reaches_outside(key: str, name: str) -> DataError:
     return DataError(
         f"{key!r} in {name} refers to another file, which is never followed: copy its values in."
     )
-
-
-HDF5 = Format("hdf5", _recognises, _read, _read_unlabelled, ARRAY_OPTIONS)

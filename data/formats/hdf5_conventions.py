@@ -20,11 +20,12 @@ LEAST_TELLING_FILL = 999
 
 
 def is_bare_dimension(dataset: h5py.Dataset) -> bool:
-    """NetCDF stores each dimension as a dataset, even if it has no values."""
+    """Whether the dataset is one that NetCDF stores for a dimension without values."""
     return _text_attribute(dataset, "NAME").startswith(BARE_DIMENSION)
 
 
 def interpret(key: str, dataset: h5py.Dataset) -> Array:
+    """The dataset as an array of the numbers or texts that its attributes say it holds."""
     matlab_class = _text_attribute(dataset, "MATLAB_class")
     shape: Shape = dataset.shape or ()
     if matlab_class == "char" and len(shape) == 2:
@@ -48,7 +49,7 @@ class _Plain:
 
 
 class _Numbers(_Plain):
-    """Unpacked by `scale_factor` and `add_offset`. Reading a missing value raises a DataError."""
+    """Numbers, unpacked by `scale_factor` and `add_offset`. A missing one raises a DataError."""
 
     def __init__(self, key: str, dataset: h5py.Dataset) -> None:
         super().__init__(dataset)
@@ -88,11 +89,11 @@ class _Numbers(_Plain):
         return found
 
     def _limits_stored_values(self, name: str) -> bool:
-        """Some writers give the range of packed whole numbers in unpacked units, as floats."""
+        """Whether a range is in stored units. Some writers give it unpacked, as floats."""
         return self._stored.kind == "f" or np.asarray(self._dataset.attrs[name]).dtype.kind != "f"
 
     def _as_stored(self, name: str) -> NDArray[Any]:
-        """In the type of the values, since a float32 does not equal the double that it rounds."""
+        """An attribute in the type of the values: a float32 differs from the double it rounds."""
         values = np.array(self._numbers(name))
         if self._stored.kind == "f" or self._stored != self._dataset.dtype:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -104,7 +105,7 @@ class _Numbers(_Plain):
         try:
             return list(values.tolist() if values.dtype.kind in "iuf" else map(float, values))
         except (TypeError, ValueError):
-            message = f"The attribute {name} of {self._key!r} is not a number: mend or remove it."
+            message = f"The attribute {name} of {self._key!r} is not a number: fix or remove it."
             raise DataError(message) from None
 
 

@@ -26,11 +26,13 @@ Image.MAX_IMAGE_PIXELS = None  # PIXELS takes its place, with a message that nam
 
 
 class Traits(NamedTuple):
+    """What is known of an image before it is decoded. Its size is that of the upright image."""
+
     height: int
     width: int
     grey: bool
     deep: bool
-    """Grey, of more than 8 bits."""
+    """Whether it is grey, with more than 8 bits to a pixel."""
     transparent: bool
     turned: bool
 
@@ -50,7 +52,7 @@ def inspect(entry: Entry) -> Traits:
 
 
 def decode(entry: Entry, shape: Shape) -> NDArray[np.float32] | NDArray[np.uint8]:
-    """Shaped [channels, height, width], from 0 to 255. A deep image keeps its fractions."""
+    """The pixels, resized to `shape`, from 0 to 255. A 16-bit image keeps its fractions."""
     channels, height, width = shape
     with _opened(entry) as stored:
         image = ImageOps.exif_transpose(stored)

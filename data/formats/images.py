@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bnode.data.arrays import DataError
-from bnode.data.files import Entry, Format, Reading, quoted
+from bnode.data.files import Entry, Reading, quoted
+from bnode.data.formats.format import Entries, Format
 from bnode.data.formats.image_pixels import Traits, decode, inspect
 from bnode.data.formats.split_names import SPLITS, split_named, split_of
 from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
@@ -29,57 +30,69 @@ SIGNATURE = re.compile(
 LONGEST_GUESSED_SIDE = 256
 
 
-def _read(entries: Sequence[Entry], reading: Reading) -> Arrays:
-    splits = label_by_folder(entries, reading)
-    examples = [example for split in splits.values() for example in split]
-    codes = {name: code for code, name in enumerate(sorted({e.label for e in examples}))}
-    CLASSES.check(len(codes), "The upload")
-    traits = Counter(inspect(example.entry) for example in examples)
-    shape = _choose_shape(traits, reading)
-    _list_conversions(traits, shape, reading)
-
-    all_deep = all(kind.deep for kind in traits)
-    dtype: Literal["uint8", "float32"] = "float32" if all_deep else "uint8"
-    size_bytes = len(examples) * math.prod(shape) * np.dtype(dtype).itemsize
-    reading.check_room(size_bytes, f"At {list(shape)} each (see the option `shape`), the upload")
-    with writing_npy(reading.folder / INPUTS_FILE, (len(examples), *shape), dtype) as writer:
-        for example in examples:
-            pixels = decode(example.entry, shape)
-            writer.append(pixels if all_deep else pixels.round())
-    with writing_npy(reading.folder / LABELS_FILE, (len(examples), 1), np.float64) as writer:
-        writer.append(np.array([codes[example.label] for example in examples]))
-    return Arrays(
-        splits={name: len(split) for name, split in splits.items()},
-        input_shape=shape,
-        input_dtype=dtype,
-        labels=Column(name="the folders' names", type="text", values=tuple(codes)),
-    )
+Folders = tuple[str, ...]
 
 
-def _read_unlabelled(
-    entries: Sequence[Entry], reading: Reading, wanted: ExpectedInputs
-) -> Unlabelled:
-    shape = wanted.input_shape
-    if len(shape) != 3 or shape[0] not in (1, 3):
-        raise DataError(
-            f"{entries[0].name} is an image, and the model takes examples shaped {list(shape)}: "
-            "send them in the form of its training data."
+class Labelled(NamedTuple):
+    entry: Entry
+    label: str
+
+
+class Images(Format):
+    name = "image"
+    options = ("shape",)
+
+    def recognises(self, head: bytes) -> bool:
+        return bool(SIGNATURE.match(head))
+
+    def store(self, entries: Entries, reading: Reading) -> Arrays:
+        splits = _label_by_folder(entries, reading)
+        examples = [example for split in splits.values() for example in split]
+        codes = {name: code for code, name in enumerate(sorted({e.label for e in examples}))}
+        CLASSES.check(len(codes), "The upload")
+        traits = Counter(inspect(example.entry) for example in examples)
+        shape = _choose_shape(traits, reading)
+        _list_conversions(traits, shape, reading)
+
+        all_deep = all(kind.deep for kind in traits)
+        dtype: Literal["uint8", "float32"] = "float32" if all_deep else "uint8"
+        size_bytes = len(examples) * math.prod(shape) * np.dtype(dtype).itemsize
+        subject = f"At {list(shape)} each (see the option `shape`), the upload"
+        reading.check_room(size_bytes, subject)
+        with writing_npy(reading.folder / INPUTS_FILE, (len(examples), *shape), dtype) as append:
+            for example in examples:
+                pixels = decode(example.entry, shape)
+                append(pixels if all_deep else pixels.round())
+        with writing_npy(reading.folder / LABELS_FILE, (len(examples), 1), np.float64) as append:
+            append(np.array([codes[example.label] for example in examples]))
+        return Arrays(
+            splits={name: len(split) for name, split in splits.items()},
+            input_shape=shape,
+            input_dtype=dtype,
+            labels=Column(name="the folders' names", type="text", values=tuple(codes)),
         )
-    wanted.check_count(len(entries))
-    traits = [inspect(entry) for entry in entries]
-    _list_conversions(Counter(traits), shape, reading)
-    changes = {
-        f"are stretched to height {shape[1]} and width {shape[2]}": sum(
-            (kind.height, kind.width) != shape[1:] for kind in traits
-        ),
-        "are colour, and are made grey": sum(shape[0] == 1 and not kind.grey for kind in traits),
-    }
-    _report(Counter(changes), len(traits), reading)
-    values = np.empty((len(entries), *shape), np.float32)
-    for index, entry in enumerate(entries):
-        pixels = decode(entry, shape)
-        values[index] = pixels.round() if wanted.precedent.whole_pixels else pixels
-    return Unlabelled(values, [entry.name for entry in entries])
+
+    def read_inputs(self, entries: Entries, reading: Reading, wanted: ExpectedInputs) -> Unlabelled:
+        shape = wanted.input_shape
+        if len(shape) != 3 or shape[0] not in (1, 3):
+            raise DataError(
+                f"{entries[0].name} is an image, and the model takes examples shaped "
+                f"{list(shape)}: send them in the form of its training data."
+            )
+        wanted.check_count(len(entries))
+        traits = [inspect(entry) for entry in entries]
+        _list_conversions(Counter(traits), shape, reading)
+        stretched = sum((kind.height, kind.width) != shape[1:] for kind in traits)
+        changes = {
+            f"are stretched to height {shape[1]} and width {shape[2]}": stretched,
+            "are colour, and are made grey": sum(shape[0] == 1 and not t.grey for t in traits),
+        }
+        _report(Counter(changes), len(traits), reading)
+        values = np.empty((len(entries), *shape), np.float32)
+        for index, entry in enumerate(entries):
+            pixels = decode(entry, shape)
+            values[index] = pixels.round() if wanted.precedent.whole_pixels else pixels
+        return Unlabelled(values, [entry.name for entry in entries])
 
 
 def _choose_shape(traits: Counter[Traits], reading: Reading) -> Shape:
@@ -119,21 +132,8 @@ def _report(changes: Counter[str], total: int, reading: Reading) -> None:
         reading.guess(f"{count:,} of the {total:,} images {change}.")
 
 
-IMAGES = Format(
-    "image", lambda head: bool(SIGNATURE.match(head)), _read, _read_unlabelled, ("shape",)
-)
-
-
-Folders = tuple[str, ...]
-
-
-class Labelled(NamedTuple):
-    entry: Entry
-    label: str
-
-
-def label_by_folder(entries: Sequence[Entry], reading: Reading) -> dict[str, list[Labelled]]:
-    """By split, with `train` first. Split folders may be above the class folders, or below."""
+def _label_by_folder(entries: Sequence[Entry], reading: Reading) -> dict[str, list[Labelled]]:
+    """Each split's images and their classes. Split folders may be above class folders, or below."""
     by_folders: dict[Folders, list[Entry]] = {}
     for entry in entries:
         by_folders.setdefault(tuple(entry.name.split("/")[:-1]), []).append(entry)

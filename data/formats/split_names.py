@@ -28,11 +28,12 @@ def split_named(word: str) -> str | None:
 
 
 def split_of(name: str) -> str | None:
+    """The split that a key, file or folder is named for, if any."""
     return next(filter(None, map(split_named, _words(name))), None)
 
 
 def role_of(name: str) -> Role | None:
-    """The innermost part of a path decides. Within it labels win, as in `image_labels`."""
+    """Whether a key names inputs or labels. Its last part decides, and labels win within it."""
     if any(word in SIDE_WORDS for word in _words(name.rpartition("/")[2])):
         return None
     for part in reversed(name.split("/")):
@@ -43,7 +44,7 @@ def role_of(name: str) -> Role | None:
 
 
 def _words(name: str) -> list[str]:
-    """Last first. `x_train`, `trainX`, `Xtrain` and `train/x` have the same two."""
+    """The words of a name, last first. `x_train`, `trainX` and `train/x` have the same two."""
     words: list[str] = []
     for word in re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()):
         glued = _GLUED.fullmatch(word)

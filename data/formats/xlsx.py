@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Excel workbooks. A formula counts as the value that was saved with it."""
 
 import re
 import warnings
@@ -14,38 +14,34 @@ import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
 
 from bnode.data.arrays import DataError
-from bnode.data.files import Entry, Format, Reading, quoted
+from bnode.data.files import Entry, Reading, quoted
+from bnode.data.formats.format import TableFormat
 from bnode.data.formats.split_names import split_of
 from bnode.data.formats.tables.grid import SAMPLE_ROWS, Sheet
 from bnode.data.formats.tables.notations import UNSAVED_FORMULA
-from bnode.data.formats.tables.storing import TABLE_OPTIONS, store_table
-from bnode.data.formats.tables.unlabelled import read_rows
-from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
-from bnode.data.uploads.description import Table
+
+DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, OSError, TypeError, ValueError)
+WORKBOOK_PART, WORKBOOK_PART_BYTES = "xl/workbook.xml", 1 << 24
 
 
-def _read(entries: Sequence[Entry], reading: Reading) -> Table:
-    return store_table(_sheets(entries, reading), reading)
+class Xlsx(TableFormat):
+    name = "xlsx"
+    options = ("sheet", *TableFormat.options)
 
+    def recognises(self, head: bytes) -> bool:
+        return head.startswith(b"PK\x03\x04")  # Every other zip has been unpacked by now.
 
-def _read_unlabelled(
-    entries: Sequence[Entry], reading: Reading, wanted: ExpectedInputs
-) -> Unlabelled:
-    return read_rows(_sheets(entries, reading), reading, wanted)
-
-
-def _sheets(entries: Sequence[Entry], reading: Reading) -> list[Sheet]:
-    sheets, decimal = [], reading.options.decimal or "."
-    for entry in entries:
-        titles = _choose_sheets(entry, reading)
-        for title in titles:
-            name = entry.name if len(titles) == 1 else f"{entry.name}, sheet {title}"
-            sheets.append(Sheet(name, partial(sheet_rows, entry, title, decimal), pads_rows=True))
-    return sheets
+    def sheets(self, entry: Entry, reading: Reading, features: Sequence[str]) -> list[Sheet]:
+        titles, decimal = _choose_sheets(entry, reading), reading.options.decimal or "."
+        names = [f"{entry.name}, sheet {title}" for title in titles] if titles[1:] else [entry.name]
+        return [
+            Sheet(name, partial(_rows, entry, title, decimal), pads_rows=True)
+            for name, title in zip(names, titles, strict=False)
+        ]
 
 
 def _choose_sheets(entry: Entry, reading: Reading) -> list[str]:
-    with opened(entry) as workbook:
+    with _opened(entry) as workbook:
         titles = [sheet.title for sheet in workbook.worksheets]
         visible = [sheet.title for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
     if (wanted := reading.options.sheet) is not None:
@@ -68,25 +64,11 @@ def _choose_sheets(entry: Entry, reading: Reading) -> list[str]:
 
 
 def _holds_table(entry: Entry, title: str) -> bool:
-    rows = islice(sheet_rows(entry, title), SAMPLE_ROWS)
+    rows = islice(_rows(entry, title), SAMPLE_ROWS)
     return sum(sum(map(bool, cells)) > 1 for _, cells in rows) > 1
 
 
-# Every zip that is not a document has been unpacked by now.
-XLSX = Format(
-    "xlsx",
-    lambda head: head.startswith(b"PK\x03\x04"),
-    _read,
-    _read_unlabelled,
-    ("sheet", *TABLE_OPTIONS),
-)
-
-
-DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, OSError, TypeError, ValueError)
-WORKBOOK_PART, WORKBOOK_PART_BYTES = "xl/workbook.xml", 1 << 24
-
-
-def sheet_rows(entry: Entry, title: str, decimal: str = ".") -> Iterator[tuple[int, list[str]]]:
+def _rows(entry: Entry, title: str, decimal: str = ".") -> Iterator[tuple[int, list[str]]]:
     """Each row's number, and its cells as text with this decimal mark."""
     # openpyxl gives either values or formulas. The second reading goes only as far as it must.
     formulas = enumerate(_cells(entry, title, formulas=True), start=1)
@@ -104,19 +86,19 @@ def sheet_rows(entry: Entry, title: str, decimal: str = ".") -> Iterator[tuple[i
 
 
 def _cells(entry: Entry, title: str, *, formulas: bool = False) -> Iterator[tuple[Any, ...]]:
-    with opened(entry, formulas=formulas) as workbook:
+    with _opened(entry, formulas=formulas) as workbook:
         sheet = workbook[title]
         sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the table.
         yield from sheet.iter_rows()
 
 
 def _may_be_unsaved(cell: Any, placeholders: tuple[int | None, ...]) -> bool:
-    """A formula that gave an empty text has no value either, but has the type of a text."""
+    """Whether the cell lacks a value. A formula that gave an empty text has the type of a text."""
     return isinstance(cell, ReadOnlyCell) and cell.data_type == "n" and cell.value in placeholders
 
 
 def _holds_zeros_for_formulas(entry: Entry, title: str) -> bool:
-    """XlsxWriter, and so pandas, saves 0 with every formula and asks Excel to recalculate them."""
+    """Whether formulas were saved with 0 for Excel to recalculate, as XlsxWriter saves them."""
     if not _asks_for_recalculation(entry):
         return False
     rows = zip(_cells(entry, title), _cells(entry, title, formulas=True), strict=True)
@@ -125,7 +107,7 @@ def _holds_zeros_for_formulas(entry: Entry, title: str) -> bool:
 
 
 def _asks_for_recalculation(entry: Entry) -> bool:
-    """openpyxl cannot tell, as it reports the request for a workbook that lacks it too."""
+    """Reads the request from the XML, as openpyxl reports it for workbooks that lack it too."""
     with suppress(*DAMAGE), zipfile.ZipFile(entry.path) as file, file.open(WORKBOOK_PART) as part:
         return bool(re.search(rb'fullCalcOnLoad="(1|true)"', part.read(WORKBOOK_PART_BYTES)))
     return False
@@ -134,14 +116,13 @@ def _asks_for_recalculation(entry: Entry) -> bool:
 def _text(value: object, decimal: str) -> str:
     if isinstance(value, float):
         # A fourth decimal keeps 1.234 from looking like a thousand with a separator.
-        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value).removesuffix(".0")).replace(
-            ".", decimal
-        )
+        text = re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value).removesuffix(".0"))
+        return text.replace(".", decimal)
     return "" if value is None else str(value)
 
 
 @contextmanager
-def opened(entry: Entry, *, formulas: bool = False) -> Iterator[Any]:
+def _opened(entry: Entry, *, formulas: bool = False) -> Iterator[Any]:
     # openpyxl warns of styles and extensions that it drops, none of which holds a value.
     warnings.filterwarnings("ignore", module="openpyxl")
     try:

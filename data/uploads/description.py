@@ -27,15 +27,15 @@ class Record(BaseModel):
 
 
 class Column(Record):
-    """Cells are stored as float64: a date as seconds since 1970, and a missing one as NaN."""
+    """A stored column of float64. A date is seconds since 1970, and a missing cell is NaN."""
 
     name: str
     type: ColumnType
     values: tuple[str, ...] | None = None
-    """A cell of text is stored as its index here. None if there are too many to keep."""
+    """The texts of the column, each stored as its index here. None if there are too many."""
     missing: int = 0
     first_missing: str | None = None
-    """Where, in the user's file."""
+    """The place of the first missing cell in the user's file."""
     identifies: bool = False
     """Whether it holds row names or ids."""
     problem: str | None = None
@@ -44,8 +44,8 @@ class Column(Record):
     def check_readable(self, key: str) -> None:
         """Raises a FieldError for `key`, the part of a job that uses the column."""
         if self.problem:
-            mend = "Then delete the upload and send it again, or do without this column."
-            raise FieldError(key, f"{self.problem} {mend}")
+            fix = "Then delete the upload and send it again, or do without this column."
+            raise FieldError(key, f"{self.problem} {fix}")
 
 
 class Arrays(Record):
@@ -76,7 +76,7 @@ class SourceFile(Record):
 
 
 class Submission(Record):
-    """What was sent."""
+    """The name, files and options that an uploader sent."""
 
     name: str
     files: tuple[SourceFile, ...]
@@ -106,6 +106,8 @@ class Preview(Record):
 
 
 class Description(Record):
+    """The contents of DESCRIPTION_FILE."""
+
     format: str = FORMAT
     version: int = VERSION
     submission: Submission
@@ -117,6 +119,7 @@ class Description(Record):
 
     @classmethod
     def read(cls, folder: Path) -> "Description":
+        """Reads any version up to the present. Raises a DataError for a newer or damaged one."""
         try:
             document = json.loads((folder / DESCRIPTION_FILE).read_bytes())
             if document["format"] != FORMAT:

@@ -27,7 +27,7 @@ RUN_NAME = re.compile(rf"(run|experiment|trial|batch|replicate){_NUMBERED}", re.
 # Of fewer groups, holding one out takes so much of the data that the user must choose it.
 MIN_GROUPS = 5
 MIN_ROWS_OF_A_SERIES = 3
-MAX_CLOCKS = 4
+MAX_TIME_COLUMNS = 4
 
 
 def find_group(table: Table, sample: Floats, target: Column, data: Data) -> Column | None:
@@ -36,19 +36,21 @@ def find_group(table: Table, sample: Floats, target: Column, data: Data) -> Colu
     Raises a FieldError if a column seems to tell series apart, but may be meant as a feature.
     """
     columns = list(zip(table.columns, sample.T, strict=True))
-    clocks = [cells for column, cells in columns if _is_clock(column)][:MAX_CLOCKS]
+    timelines = [cells for each, cells in columns if _holds_times(each)][:MAX_TIME_COLUMNS]
     doubtful = None
     for column, cells in columns:
-        if column is target or _is_clock(column) or not (kinds := _count_labels(column, cells)):
+        if column is target or _holds_times(column) or not (kinds := _count_labels(column, cells)):
             continue
-        named = SUBJECT_NAME.fullmatch(column.name) or (clocks and RUN_NAME.fullmatch(column.name))
+        named = SUBJECT_NAME.fullmatch(column.name) or (
+            timelines and RUN_NAME.fullmatch(column.name)
+        )
         could_label = named or column.identifies or column.values or cells.max() == kinds
-        parts = could_label and any(_parts_series(cells, times) for times in clocks)
-        if (named or parts) and column.name in (data.features or ()):
+        separates = could_label and any(_separates_series(cells, times) for times in timelines)
+        if (named or separates) and column.name in (data.features or ()):
             return None
-        if (named or (parts and column.identifies)) and kinds >= MIN_GROUPS:
+        if (named or (separates and column.identifies)) and kinds >= MIN_GROUPS:
             return column
-        doubtful = doubtful or (column if parts else None)
+        doubtful = doubtful or (column if separates else None)
     if doubtful:
         raise FieldError(
             "data.group",
@@ -59,7 +61,7 @@ def find_group(table: Table, sample: Floats, target: Column, data: Data) -> Colu
     return None
 
 
-def _is_clock(column: Column) -> bool:
+def _holds_times(column: Column) -> bool:
     return column.type == "date" or (
         column.type == "number" and bool(TIME_NAME.fullmatch(column.name))
     )
@@ -73,7 +75,7 @@ def _count_labels(column: Column, cells: Floats) -> int:
     return kinds if 1 < kinds <= len(cells) / 2 else 0
 
 
-def _parts_series(labels: Floats, times: Floats) -> bool:
+def _separates_series(labels: Floats, times: Floats) -> bool:
     """Whether time starts over with each label, or the labels share times that none repeats."""
     kinds, rows = len(np.unique(labels)), len(labels)
     if rows < MIN_ROWS_OF_A_SERIES * kinds or np.isnan(times).any():

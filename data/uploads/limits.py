@@ -11,14 +11,16 @@ class LimitError(DataError):
 
 @dataclass(frozen=True)
 class Limit:
+    """The most of some `unit` that is accepted, and the `fix` to tell whoever sends more."""
+
     most: int
     unit: str
-    mend: str
+    fix: str
 
     def check(self, amount: int, subject: str) -> None:
         if amount > self.most:
             raise LimitError(
-                f"{subject} is over the limit of {self.most:,} {self.unit}: {self.mend}."
+                f"{subject} is over the limit of {self.most:,} {self.unit}: {self.fix}."
             )
 
 

@@ -43,7 +43,7 @@ class Options(Section):
     axes: str | None = None
     """The inputs' axes as NumPy lists them: n examples, c channels or features, h and w."""
     shape: Sizes | None = None
-    """Of one example: what a flat row is folded into, or [channels,] height, width of images."""
+    """The shape that a flat row is folded into, or the [channels,] height and width of images."""
 
     encoding: str | None = None
     separator: Literal[",", ";", "tab", "|", "space"] | None = None
@@ -80,4 +80,5 @@ class Options(Section):
         return names.get(value, value) if isinstance(value, str) else value
 
     def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
         return self.model_dump(exclude_defaults=True)

@@ -1,11 +1,11 @@
 """Arrays in plain files, read and written a block at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -17,7 +17,7 @@ from bnode.spec.dataset import Shape
 
 @dataclass(frozen=True)
 class RawArray:
-    """Read with system calls: a map would count every page that it touched against the process."""
+    """An array in a file. It is not mapped, as a map's pages count against the process."""
 
     path: Path
     offset: int
@@ -66,18 +66,12 @@ class RawArray:
             yield self.read(0, start, min(start + rows, self.shape[0]))
 
 
-@dataclass(frozen=True)
-class RowWriter:
-    file: BinaryIO
-    dtype: np.dtype[Any]
-
-    def append(self, rows: NDArray[Any]) -> None:
-        self.file.write(np.ascontiguousarray(rows, self.dtype).data)
-
-
 @contextmanager
-def writing_npy(path: Path, shape: Shape, dtype: DTypeLike) -> Iterator[RowWriter]:
+def writing_npy(
+    path: Path, shape: Shape, dtype: DTypeLike
+) -> Iterator[Callable[[NDArray[Any]], object]]:
+    """Starts an .npy file, and gives the function that appends rows to it."""
     header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
     with path.open("wb") as file:
         npy.write_array_header_1_0(file, header)
-        yield RowWriter(file, np.dtype(dtype))
+        yield lambda rows: file.write(np.ascontiguousarray(rows, dtype).data)

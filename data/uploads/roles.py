@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bnode.data.files import quoted
 from bnode.data.uploads.description import Column, Table
 from bnode.spec.dataset import Data
 from bnode.spec.section import FieldError, did_you_mean
@@ -47,6 +49,7 @@ class Roles:
 
 
 def assign_roles(table: Table, data: Data) -> Roles:
+    """The job's columns, with defaults for those it leaves out. Raises a FieldError if unfit."""
     notes: list[str] = []
     if data.target is None:
         target = _default_target(table, notes)
@@ -64,8 +67,14 @@ def assign_roles(table: Table, data: Data) -> Roles:
             raise FieldError("data.features", message)
         _check_usable(column, "data.features", "list the features without it")
     if text := [column.name for column in features if column.values]:
-        notes.append(f"Columns of text become one feature for each value: {_listed(text)}.")
+        notes.append(f"Columns of text become one feature for each value: {quoted(text, 30)}.")
     return Roles(table, target, tuple(features), group, tuple(notes))
+
+
+def no_such(kind: str, name: str, known: Collection[str], key: str) -> FieldError:
+    """The error for the job's `key`, which names a column or a series that is not `known`."""
+    guess, listed = did_you_mean(name, known), quoted(known, 30)
+    return FieldError(key, f"There is no {kind} {name!r:.60}.{guess} There are: {listed}.")
 
 
 def _default_target(table: Table, notes: list[str]) -> Column:
@@ -133,28 +142,21 @@ def _named(table: Table, names: list[str], key: str) -> list[Column]:
     columns = {column.name: column for column in table.columns}
     for name, count in Counter(names).items():
         if name not in columns:
-            guess = did_you_mean(name, columns)
-            known = _listed(list(columns))
-            raise FieldError(key, f"There is no column {name!r:.60}.{guess} There are: {known}.")
+            raise no_such("column", name, columns, key)
         if count > 1:
             raise FieldError(key, f"{name!r} is listed {count} times: list it once.")
     return [columns[name] for name in names]
 
 
-def _check_usable(column: Column, key: str, mend: str) -> None:
+def _check_usable(column: Column, key: str, fix: str) -> None:
     column.check_readable(key)
     if column.type == "date":
-        raise FieldError(key, f"Column {column.name!r} holds dates, not numbers or text: {mend}.")
+        raise FieldError(key, f"Column {column.name!r} holds dates, not numbers or text: {fix}.")
     if column.missing:
         raise FieldError(
             key,
             f"Column {column.name!r} has no value in {column.first_missing} ({column.missing} "
-            f"missing in all): {mend}, or fill or remove those rows and upload the table again.",
+            f"missing in all): {fix}, or fill or remove those rows and upload the table again.",
         )
     if column.type == "text" and column.values is None:
-        raise FieldError(key, f"Column {column.name!r} has too many different texts: {mend}.")
-
-
-def _listed(names: list[str], most: int = 30) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest
+        raise FieldError(key, f"Column {column.name!r} has too many different texts: {fix}.")

@@ -28,6 +28,7 @@ class Store:
     root: Path
 
     def find(self, name_or_id: str) -> Path | None:
+        """The folder of a data set, or None if there is no such upload."""
         if ID_PATTERN.fullmatch(name_or_id):
             found = (d.submission.name for d in self.readable() if d.submission.id == name_or_id)
             name_or_id = next(found, name_or_id)
@@ -57,7 +58,7 @@ class Store:
         sync(self.root)
 
     def withdraw(self, folder: Path, scratch: Path) -> None:
-        """Instant. The files go when the scratch folder does."""
+        """Takes a data set out at once. Its files are deleted with the scratch folder."""
         folder.rename(scratch / folder.name)
         sync(self.root)
 

@@ -21,6 +21,8 @@ FEW_CLASSES = 20
 
 @dataclass(frozen=True)
 class StoredLabels:
+    """An upload's labels as they lie on the disk."""
+
     array: RawArray
     positions: slice
     """The array's columns that hold them."""
@@ -44,48 +46,52 @@ class StoredLabels:
 
 
 @dataclass(frozen=True)
-class Target:
-    labels: StoredLabels
+class JobLabels:
+    """Stored labels as one job takes them: as classes, or as values if `counts` is None."""
+
+    stored: StoredLabels
     counts: dict[float, int] | None
     """The examples of each class, by its stored value, in the order of the classes' names."""
     notes: tuple[str, ...] = ()
 
     @property
     def classes(self) -> tuple[Label, ...] | None:
-        return None if self.counts is None else tuple(map(self.labels.name_of, self.counts))
+        return None if self.counts is None else tuple(map(self.stored.name_of, self.counts))
 
     def load(self) -> NDArray[Any]:
+        """Indices into `classes`, shaped [example], or values, shaped [example, target]."""
         if self.counts is None:
-            return np.concatenate(list(self.labels.blocks()))
-        stored = np.array(list(self.counts))
-        order = stored.argsort()
-        found = (stored.searchsorted(block[:, 0], sorter=order) for block in self.labels.blocks())
+            return np.concatenate(list(self.stored.blocks()))
+        values = np.array(list(self.counts))
+        order = values.argsort()
+        found = (values.searchsorted(block[:, 0], sorter=order) for block in self.stored.blocks())
         return np.concatenate([order[positions] for positions in found])
 
 
-def choose_target(labels: StoredLabels, kind: TargetKind) -> Target:
+def interpret_labels(labels: StoredLabels, kind: TargetKind) -> JobLabels:
+    """Takes the labels as `kind` says. Raises a FieldError if they cannot be of that kind."""
     subject, numbers = f"The labels in {labels.column.name!r}", labels.column.type == "number"
     if kind == "values" and not numbers:
         message = f"{subject} are not numbers: use categorical, or leave this out."
         raise FieldError("likelihood.type", message)
     if kind == "values":
-        return Target(labels, None)
+        return JobLabels(labels, None)
     guessing = kind == "auto" and numbers
     counts = _count_classes(labels, whole_only=guessing)
     if counts is None:
         if guessing:
-            return Target(labels, None)
+            return JobLabels(labels, None)
         found = f"{labels.size} values each" if labels.size > 1 else f"over {CLASSES.most:,} kinds"
         message = f"{subject} have {found}, so are not classes: use gaussian, or leave this out."
         raise FieldError("likelihood.type", message)
     if len(counts) == 1:
         only = labels.name_of(next(iter(counts)))
         raise DataError(f"{subject} are all {only!r:.60}: a model needs at least two kinds.")
-    return _guess(labels, counts) if guessing else Target(labels, counts)
+    return _guess(labels, counts) if guessing else JobLabels(labels, counts)
 
 
 def _count_classes(labels: StoredLabels, *, whole_only: bool) -> dict[float, int] | None:
-    """None as soon as the labels are seen not to be classes."""
+    """The examples of each stored value, or None if the labels cannot be classes."""
     if labels.size > 1:
         return None
     counts: Counter[float] = Counter()
@@ -99,19 +105,19 @@ def _count_classes(labels: StoredLabels, *, whole_only: bool) -> dict[float, int
     return {stored: counts[stored] for stored in sorted(counts, key=labels.name_of)}
 
 
-def _guess(labels: StoredLabels, counts: dict[float, int]) -> Target:
-    """Whole numbers may be either: classes repeat, and are few or numbered in a row."""
+def _guess(labels: StoredLabels, counts: dict[float, int]) -> JobLabels:
+    """Takes whole numbers for classes if they repeat, and are few or numbered in a row."""
     low, high = int(min(counts)), int(max(counts))
     numbered = low in (0, 1) and high - low + 1 == len(counts)
     repeated = sum(counts.values()) >= 2 * len(counts)
     if len(counts) == 2 or (numbered and labels.named_as_classes):
-        return Target(labels, counts)
+        return JobLabels(labels, counts)
     found = (
         f"The labels in {labels.column.name!r} are {len(counts)} different whole numbers from "
         f"{low} to {high}, and are taken for"
     )
     if repeated and (len(counts) <= FEW_CLASSES or labels.named_as_classes):
         note = f"{found} classes. For regression, set `likelihood: {{type: gaussian}}`."
-        return Target(labels, counts, (note,))
+        return JobLabels(labels, counts, (note,))
     note = f"{found} values to regress on. For classes, set `likelihood: {{type: categorical}}`."
-    return Target(labels, None, (note,))
+    return JobLabels(labels, None, (note,))

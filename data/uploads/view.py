@@ -28,35 +28,39 @@ from bnode.data.uploads.description import (
 from bnode.data.uploads.grouping import find_group, split_by_group
 from bnode.data.uploads.raw import RawArray
 from bnode.data.uploads.roles import CLASS_NAMES, assign_roles
-from bnode.data.uploads.targets import StoredLabels, choose_target
+from bnode.data.uploads.targets import StoredLabels, interpret_labels
 from bnode.spec.dataset import Data, DatasetInfo, TargetKind
 from bnode.spec.section import FieldError
 
 
 class ArraysView:
+    """Uploaded arrays or images. `info` describes them, and `load` maps them."""
+
     def __init__(self, folder: Path, arrays: Arrays, sha256: str, kind: TargetKind) -> None:
         self._inputs = stored_array(folder / INPUTS_FILE)
         of_classes = len(arrays.input_shape) == 3 or "label" in arrays.labels.name.lower()
         labels = StoredLabels(
             stored_array(folder / LABELS_FILE), slice(None), arrays.labels, of_classes
         )
-        self.target = choose_target(labels, kind)
+        self.labels = interpret_labels(labels, kind)
         self.info = DatasetInfo(
             input_shape=arrays.input_shape,
             input_dtype=arrays.input_dtype,
-            classes=self.target.classes,
+            classes=self.labels.classes,
             target_size=labels.size,
             splits=arrays.splits,
             sha256=sha256,
-            notes=self.target.notes,
+            notes=self.labels.notes,
         )
 
     def load(self) -> Loaded:
         inputs = np.load(self._inputs.path, mmap_mode="r", allow_pickle=False)
-        return Loaded(Examples(inputs, self.target.load()), consecutive_splits(self.info.splits))
+        return Loaded(Examples(inputs, self.labels.load()), consecutive_splits(self.info.splits))
 
 
 class TableView:
+    """An uploaded table, with the target, features and groups that a job chose."""
+
     def __init__(
         self, folder: Path, table: Table, sha256: str, data: Data, kind: TargetKind
     ) -> None:
@@ -68,7 +72,7 @@ class TableView:
         self._data, column = data, self._roles.target
         position, of_classes = table.columns.index(column), column.name.lower() in CLASS_NAMES
         labels = StoredLabels(self._cells, slice(position, position + 1), column, of_classes)
-        self.target = choose_target(labels, kind)
+        self.labels = interpret_labels(labels, kind)
         self._grouped = self._split_by_group()
         sizes = {name: len(rows) for name, rows in self._grouped.items()}
         # The first block stands for all, which keeps describing a large table quick.
@@ -76,31 +80,31 @@ class TableView:
         self.info = DatasetInfo(
             input_shape=(len(self._roles.input_names),),
             input_dtype=scaling.float_type,
-            classes=self.target.classes,
+            classes=self.labels.classes,
             splits=sizes or table.splits,
             target=column.name,
             group=self._roles.group.name if self._roles.group else None,
             input_names=self._roles.input_names,
             sha256=sha256,
-            notes=self._roles.notes + self.target.notes,
+            notes=self._roles.notes + self.labels.notes,
         )
 
     def load(self) -> Loaded:
-        examples = Examples(self._map_features(), self.target.load())
+        examples = Examples(self._map_features(), self.labels.load())
         return Loaded(examples, self._grouped or consecutive_splits(self.info.splits))
 
     def _split_by_group(self) -> dict[str, Indices]:
-        """Empty if the job has no groups."""
+        """The rows of each split, or nothing if the job has no groups."""
         table, group = self._roles.table, self._roles.group
         if group is None:
             return {}
         position = table.columns.index(group)
         groups = np.concatenate([block[:, position].copy() for block in self._cells.blocks()])
-        classes = self.target.load() if self.target.classes else None
+        classes = self.labels.load() if self.labels.classes else None
         return split_by_group(groups, classes, consecutive_splits(table.splits), self._data)
 
     def _map_features(self) -> np.memmap[Any, Any]:
-        """In a file with no name, which goes when the job does. /tmp may be held in memory."""
+        """The features, in a nameless file beside the uploads, since /tmp may be in memory."""
         shape, dtype = (self._cells.shape[0], *self.info.input_shape), self.info.input_dtype
         with tempfile.TemporaryFile(dir=self._cells.path.parents[1]) as file:
             for features in self._feature_blocks():
@@ -126,7 +130,7 @@ def open_view(
 
 
 def refuse_roles(data: Data) -> None:
-    """For a data set that is not a table."""
+    """Raises a FieldError if a job names columns of a data set that is not a table."""
     roles = {"target": data.target, "features": data.features, "group": data.group}
     for key, columns in roles.items():
         if isinstance(columns, str | list):
@@ -135,6 +139,7 @@ def refuse_roles(data: Data) -> None:
 
 
 def stored_array(path: Path) -> RawArray:
+    """One of an upload's arrays. Raises a DataError if its file is damaged."""
     try:
         array = RawArray.from_npy(path)
         array.check_length(path.name)

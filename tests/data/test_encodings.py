@@ -48,3 +48,8 @@ def test_a_byte_that_does_not_fit_the_rest_is_named_with_its_row():
     content = ("a,b\n" + f"1,{'é' * 100}\n" * 2000).encode() + "2,café\n".encode("cp1252")
     with pytest.raises(DataError, match=r"Row 2002 .* option `encoding`"):
         Uploaded(content)
+
+
+def test_only_a_file_in_windows_1252_is_said_to_be():
+    assert "Windows-1252" in Uploaded("a;b\n1;é\n".encode("cp1252")).guesses
+    assert "Windows-1252" not in Uploaded(b"Time\tSpecies\n1\tParamecium aurelia\n").guesses

@@ -13,8 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bnode.data.files import Entry, Reading
-from bnode.data.formats import delimited
-from bnode.data.formats.tables.grid import Grid
+from bnode.data.formats.delimited import Delimited
 from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.options import Options
 from bnode.tasks import json_size
@@ -116,7 +115,7 @@ def test_a_table_of_too_many_columns_is_refused_at_its_first_row(tmp_path):
     (path := tmp_path / "wide.csv").write_text(("10," * 200_000 + "\n") * 100)
     reading = Reading(Options(separator=","), tmp_path)
     error, peak_bytes = refusal_and_peak_bytes(
-        lambda: Grid(delimited._sheet(Entry(path.name, path), reading), reading), LimitError
+        lambda: Delimited().store([Entry(path.name, path)], reading), LimitError
     )
     assert ("100,000 columns" in str(error), peak_bytes < 100e6) == (True, True)
 

@@ -20,12 +20,13 @@ LETTERS = {1: ["c"], 2: ["hw", "cw"], 3: ["chw"]}
 @dataclass(frozen=True)
 class Axes:
     of_inputs: int
+    """The axis of the inputs that counts the examples."""
     of_labels: int
-    """These two count the examples."""
+    """The axis of the labels that counts the examples."""
     sizes: Shape
-    """Of one example, as stored or as folded by the option `shape`."""
+    """The shape of one example, as stored or as folded by the option `shape`."""
     letters: str
-    """What each of those sizes is."""
+    """What each of those sizes counts: c for channels or features, h for height, w for width."""
 
     @property
     def input_shape(self) -> Shape:
@@ -43,7 +44,7 @@ class Axes:
 
 
 def find_axes(pairs: Sequence[Pair], reading: Reading, *, column_major: bool) -> Axes:
-    """`column_major` says that the writer is known to store every array's axes reversed."""
+    """The layout that all splits share. `column_major` says that axes are stored in reverse."""
     inputs = pairs[0].inputs
     of_inputs, of_labels = _example_axes(pairs, reading, column_major)
     stored = [_without(pair.inputs.array.shape, of_inputs) for pair in pairs]

@@ -17,6 +17,8 @@ BLOCK_BYTES = 16 << 20
 
 
 class Array(Protocol):
+    """An array in a file, which is read a range of one axis at a time."""
+
     @property
     def shape(self) -> Shape: ...
 
@@ -56,7 +58,7 @@ class Pair(NamedTuple):
 
 
 def find_pairs(arrays: Mapping[str, Array], reading: Reading) -> dict[str, Pair]:
-    """By split, with `train` first."""
+    """The inputs and labels of each split, with `train` first."""
     keys = _choose_keys(arrays, reading)
     pairs = {}
     for split in SPLITS:
@@ -111,7 +113,7 @@ def _choose_keys(arrays: Mapping[str, Array], reading: Reading) -> dict[tuple[st
 
 
 def _roles_of_two(arrays: Mapping[str, Array]) -> dict[str, Role]:
-    """By their names if those tell, and otherwise the larger holds the inputs."""
+    """The roles of two arrays, by their names, or else with the larger as the inputs."""
     rank = {"inputs": 0, None: 1, "labels": 2}
     inputs, labels = sorted(arrays, key=lambda k: (rank[role_of(k)], -math.prod(arrays[k].shape)))
     return {inputs: role_of(inputs) or "inputs", labels: role_of(labels) or "labels"}
@@ -122,5 +124,6 @@ def _option(split: str, role: Role) -> str:
 
 
 def inventory(arrays: Mapping[str, Array]) -> str:
+    """The keys and shapes of the arrays, for a message."""
     listed = [str(Named(key, array)) for key, array in arrays.items()]
     return ", ".join(listed[:30]) + (", ..." if len(listed) > 30 else "") or "none"

@@ -1,4 +1,4 @@
-"""Stores a set of named arrays as examples. Every format that holds arrays ends here."""
+"""Stores named arrays as examples. Labels may be numbers, booleans, text or one-hot rows."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,20 +17,20 @@ from bnode.data.uploads.options import ColumnType
 from bnode.data.uploads.raw import writing_npy
 from bnode.spec.dataset import BYTES_PER_VALUE, InputType
 
-ARRAY_OPTIONS = (
-    *("inputs", "labels", "validation_inputs", "validation_labels", "test_inputs", "test_labels"),
-    *("axes", "shape"),
-)
 # Splits of images whose brightest values are this far apart were not scaled alike.
 SUSPECT_RATIO = 50
+TYPES: dict[str, ColumnType] = {
+    "b": "boolean",
+    **dict.fromkeys("iuf", "number"),
+    **dict.fromkeys("SUO", "text"),
+}
 
 
-def store_arrays(
-    arrays: Mapping[str, Array], reading: Reading, *, column_major: bool = False
-) -> Arrays:
+def store_arrays(arrays: Mapping[str, Array], reading: Reading, column_major: bool) -> Arrays:
+    """Writes the inputs and labels of every split into the reading's folder, and describes them."""
     pairs = find_pairs(arrays, reading)
     axes = find_axes(list(pairs.values()), reading, column_major=column_major)
-    labels = store_labels([pair.labels for pair in pairs.values()], axes.of_labels, reading)
+    labels = _store_labels([pair.labels for pair in pairs.values()], axes.of_labels, reading)
     return Arrays(
         splits={split: pair.inputs.array.shape[axes.of_inputs] for split, pair in pairs.items()},
         input_shape=axes.input_shape,
@@ -40,7 +40,7 @@ def store_arrays(
 
 
 def _store_inputs(parts: Sequence[Named], axes: Axes, reading: Reading) -> InputType:
-    """Values are kept as they are. A job learns their scaling."""
+    """Writes the inputs unscaled, since a job learns their scaling, and returns their type."""
     for part in parts:
         if part.array.dtype.kind not in "biuf":
             raise DataError(f"{part} holds {part.array.dtype}: save the inputs as real numbers.")
@@ -48,12 +48,12 @@ def _store_inputs(parts: Sequence[Named], axes: Axes, reading: Reading) -> Input
     shape = (sum(part.array.shape[axes.of_inputs] for part in parts), *axes.input_shape)
     reading.check_room(math.prod(shape) * BYTES_PER_VALUE[dtype], str(parts[0]))
     peaks = dict.fromkeys((part.key for part in parts), 0.0)
-    with writing_npy(reading.folder / INPUTS_FILE, shape, dtype) as writer:
+    with writing_npy(reading.folder / INPUTS_FILE, shape, dtype) as append:
         for part in parts:
             for start, block in part.blocks(axes.of_inputs):
                 check_finite(block, part.key, start)
                 peaks[part.key] = max(peaks[part.key], float(block.max()))
-                writer.append(axes.channels_first(block))
+                append(axes.channels_first(block))
     if are_images and max(peaks.values()) > SUSPECT_RATIO * min(peaks.values()) > 0:
         reach = ", ".join(f"{key!r} reaches {peak:g}" for key, peak in peaks.items())
         reading.guess(f"The splits seem to be on different scales, and are left so: {reach}.")
@@ -80,15 +80,8 @@ def _fits_bytes(part: Named, axis: int) -> bool:
         return all((block.astype(np.uint8) == block).all() for _, block in part.blocks(axis))
 
 
-TYPES: dict[str, ColumnType] = {
-    "b": "boolean",
-    **dict.fromkeys("iuf", "number"),
-    **dict.fromkeys("SUO", "text"),
-}
-
-
-def store_labels(parts: Sequence[Named], axis: int, reading: Reading) -> Column:
-    """`parts` has one array for each split, and `axis` counts their examples."""
+def _store_labels(parts: Sequence[Named], axis: int, reading: Reading) -> Column:
+    """Writes the labels. `parts` has an array for each split, and `axis` counts their examples."""
     first, (kind, width) = parts[0], _form(parts[0], axis)
     for part in parts:
         if _form(part, axis) != (kind, width):
@@ -97,21 +90,21 @@ def store_labels(parts: Sequence[Named], axis: int, reading: Reading) -> Column:
     if kind == "text":
         return _store_text(parts, axis, total, reading)
     one_hot = width > 1 and _is_one_hot(parts, axis, reading)
-    with writing_npy(path, (total, 1 if one_hot else width), np.float64) as writer:
+    with writing_npy(path, (total, 1 if one_hot else width), np.float64) as append:
         for part, start, block in _rows(parts, axis):
             check_finite(block, part.key, start)
-            writer.append(block.argmax(axis=1) if one_hot else block)
+            append(block.argmax(axis=1) if one_hot else block)
     return Column(name=first.key, type="number" if width > 1 else kind)
 
 
 def check_finite(block: NDArray[Any], key: str, start: int) -> None:
-    """Networks compute in float32, so a value beyond its range is as bad as infinity."""
+    """Refuses NaN, and any value beyond the range of float32, in which networks compute."""
     if block.dtype.kind == "f" and not (fine := np.abs(block) <= np.finfo(np.float32).max).all():
         example, *place = map(int, np.unravel_index(fine.argmin(), block.shape))
         within = f", at {place}" if block[0].size > 1 else ""
         raise DataError(
             f"{key!r} holds {str(block[example, *place]).replace('nan', 'NaN')} in example "
-            f"{start + example} (counting from 0){within}: mend or remove that example."
+            f"{start + example} (counting from 0){within}: fix or remove that example."
         )
 
 
@@ -149,10 +142,10 @@ def _is_one_hot(parts: Sequence[Named], axis: int, reading: Reading) -> bool:
 
 def _store_text(parts: Sequence[Named], axis: int, total: int, reading: Reading) -> Column:
     codes: dict[str, int] = {}
-    with writing_npy(reading.folder / LABELS_FILE, (total, 1), np.float64) as writer:
+    with writing_npy(reading.folder / LABELS_FILE, (total, 1), np.float64) as append:
         for part, start, block in _rows(parts, axis):
             names = [_text(label, part, start + i) for i, label in enumerate(block[:, 0].tolist())]
-            writer.append(np.array([codes.setdefault(name, len(codes)) for name in names]))
+            append(np.array([codes.setdefault(name, len(codes)) for name in names]))
             CLASSES.check(len(codes), str(part))
     return Column(name=parts[0].key, type="text", values=tuple(codes))
 

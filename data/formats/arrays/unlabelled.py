@@ -12,16 +12,12 @@ from bnode.data.formats.arrays.axes import Axes, arrange_axes, example_ends
 from bnode.data.formats.arrays.keys import Array, Named, inventory
 from bnode.data.formats.arrays.storing import check_finite
 from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
-from bnode.data.uploads.options import Options
 
 
 def read_examples(
-    arrays: Mapping[str, Array],
-    reading: Reading,
-    wanted: ExpectedInputs,
-    *,
-    column_major: bool = False,
+    arrays: Mapping[str, Array], reading: Reading, wanted: ExpectedInputs, column_major: bool
 ) -> Unlabelled:
+    """The examples in the one array that can be given the model's input shape."""
     fits = {
         named: fit
         for named in _candidates(arrays, reading.options.inputs)
@@ -67,16 +63,11 @@ def _fits(
     named: Named, reading: Reading, wanted: ExpectedInputs, column_major: bool
 ) -> Iterator[tuple[Axes, list[str]]]:
     """The layouts that give the model's shape, the likeliest first, with the guesses of each."""
-    for options in _layouts(reading.options, wanted):
+    given = reading.options
+    for options in [given] if given.axes or given.shape else [wanted.precedent.options, given]:
         for end in example_ends(named.array.shape, options.axes, column_major=column_major):
             trial = replace(reading, options=options, guesses=[])
             with suppress(DataError):
                 axes = arrange_axes(named, end, end, trial, column_major=column_major)
                 if axes.input_shape == wanted.input_shape:
                     yield axes, trial.guesses
-
-
-def _layouts(given: Options, wanted: ExpectedInputs) -> list[Options]:
-    if given.axes or given.shape:
-        return [given]
-    return [wanted.precedent.options, given]

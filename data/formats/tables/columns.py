@@ -4,8 +4,9 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import repeat
+from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -35,10 +36,12 @@ FEW_ROWS = 4
 MIN_SERIAL_ROWS = 20
 POLLED_SERIAL_ROWS = 1000
 SERIAL_SPAN = 1.25
+# A year this close after the present one may as well be planned as be nearly a century old.
+DOUBTFUL_YEARS = 10
 
 
 class Encoder:
-    """One column's second pass."""
+    """The second pass over a column, in the notation that the first has settled (None for text)."""
 
     def __init__(
         self, name: str, profile: Profile, notation: Notation | None, reading: Reading
@@ -48,9 +51,8 @@ class Encoder:
         self._years: ShortYears | None = None
         if notation and notation.type == "date":
             self._years = ShortYears(name, notation, reading.options)
-        self._declared_missing = {"", *reading.options.missing}
         self._codes: dict[str, int] = {}
-        """Of texts, in order of appearance."""
+        """The number that each text is stored as, in order of appearance."""
         self._lone_last = ""
         """The last cell so far, if no other has its text."""
         self._next_count: float | None = None
@@ -59,31 +61,27 @@ class Encoder:
         self._least, self._most = math.inf, -math.inf
 
     def encode(self, block: Block) -> NDArray[np.float64]:
+        """The numbers that the cells are stored as, with NaN for a missing one."""
         cells = block.cells
-        present = [cell for cell in dict.fromkeys(cells) if cell not in self._declared_missing]
-        if self._notation is None:
-            ends_in_new_text = cells[-1] not in self._codes and cells.count(cells[-1]) == 1
-            self._lone_last = cells[-1] if ends_in_new_text else ""
-            known = {cell: self._code(cell) for cell in present}
-        else:
-            present = [cell for cell in present if cell.lower() not in MISSING]
-            if self._problem:
-                present = [cell for cell in present if self._notation.read(cell) is not None]
-            known = dict(zip(present, self._notation.parse_all(present), strict=True))
+        values = self._parse(cells, self._notation) if self._notation else self._code_texts(cells)
         if self._years:
-            self._years.add(block, known)
-        values = np.fromiter(map(known.get, cells, repeat(math.nan)), np.float64, len(cells))
+            self._years.add(block, values)
         self._first_values = np.append(self._first_values, values)[:POLLED_SERIAL_ROWS]
         self._least, self._most = min(self._least, values.min()), max(self._most, values.max())
         if self._counts_rows:
             start = min(values[0], 1) if self._next_count is None else self._next_count
-            counts = (values == start + np.arange(len(cells))) | self._excused(values)
+            # One stray text does not make row numbers a measurement.
+            strays = np.isnan(values) & ("stray" in self._profile.examples)
+            counts = (values == start + np.arange(len(cells))) | strays
             self._counts_rows = start >= 0 and bool(counts.all())
             self._next_count = start + len(cells)
         return values
 
     def describe(self, *, leads: bool, unnamed: bool) -> Column:
-        """`leads` says that this is the first column, and `unnamed` that the header skips it."""
+        """The column's description, once all its cells are encoded.
+
+        `leads` says that this is the first column, and `unnamed` that the header skips it.
+        """
         profile, problem = self._profile, self._problem or (self._years and self._years.problem())
         if self._years and (guess := self._years.guess()):
             self._reading.guess(guess)
@@ -108,9 +106,22 @@ class Encoder:
             problem=problem,
         )
 
-    def _excused(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """Where a stray text stands. One of those does not make row numbers a measurement."""
-        return np.isnan(values) & ("stray" in self._profile.examples)
+    def _parse(self, cells: Sequence[str], notation: Notation) -> NDArray[np.float64]:
+        gaps = self._profile.gaps_among(cells)
+        if self._problem:
+            gaps |= {cell for cell in set(cells) if notation.read(cell) is None}
+        if not gaps:
+            return notation.parse_all(cells)
+        values, filled = np.full(len(cells), math.nan), [cell not in gaps for cell in cells]
+        values[filled] = notation.parse_all(list(compress(cells, filled)))
+        return values
+
+    def _code_texts(self, cells: Sequence[str]) -> NDArray[np.float64]:
+        ends_in_new_text = cells[-1] not in self._codes and cells.count(cells[-1]) == 1
+        self._lone_last = cells[-1] if ends_in_new_text else ""
+        blanks = self._profile.blank_texts
+        codes = {cell: self._code(cell) for cell in dict.fromkeys(cells) if cell not in blanks}
+        return np.array([codes.get(cell, math.nan) for cell in cells], np.float64)
 
     def _holds_serial_numbers(self, rows: int) -> bool:
         """Whole numbers that never repeat, and all but fill their range."""
@@ -125,7 +136,7 @@ class Encoder:
         return self._codes.setdefault(cell, len(self._codes))
 
     def _remark_on_texts(self) -> None:
-        if doubtful := [text for text in self._codes if text.lower() in MISSING]:
+        if doubtful := [text for text in self._codes if text in MISSING]:
             self._reading.guess(
                 f"In column {self._name!r}, {quoted(doubtful)} is kept as text. If it stands for "
                 "no value, give it as the option `missing`."
@@ -147,12 +158,8 @@ def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
-# A year this close after the present one may as well be planned as be nearly a century old.
-DOUBTFUL_YEARS = 10
-
-
 class ShortYears:
-    """Watches one column of dates as it is read."""
+    """Finds what years of two digits leave open: the century, and whether the year comes first."""
 
     def __init__(self, name: str, notation: Notation, options: Options) -> None:
         self._name, self._notation, self._options = name, notation, options
@@ -163,8 +170,10 @@ class ShortYears:
         self._steps = np.zeros((2, 2), int)
         """How often time goes forward and back: as it is read, and with the year first."""
 
-    def add(self, block: Block, seconds: dict[str, float]) -> None:
-        """`seconds` has the value of each cell that holds a date."""
+    def add(self, block: Block, values: NDArray[np.float64]) -> None:
+        """Takes a block's cells, and their `values` in seconds, with NaN where there is no date."""
+        pairs = zip(block.cells, values.tolist(), strict=True)
+        seconds = {cell: value for cell, value in pairs if not math.isnan(value)}
         order = cast(DateOrder, self._notation.setting)
         if not (short := [cell for cell in seconds if len(split_date(cell, order)[0]) == 2]):
             return
@@ -200,11 +209,11 @@ class ShortYears:
         return None
 
     def _compare_orders(self, cells: list[str], seconds: dict[str, float]) -> None:
-        """Rows mostly come in order of time, which the wrong reading would jumble."""
+        """Counts the steps in time. Rows mostly come in order, which a wrong reading jumbles."""
         try:
             rival = dates("year_first", self._earliest_year).parse_all(cells)
         except ValueError:
             self._year_may_lead = False
             return
-        steps = np.diff([[seconds[cell] for cell in cells], rival])
+        steps = np.diff([[seconds[cell] for cell in cells], rival.tolist()])
         self._steps += np.column_stack([(steps > 0).sum(axis=1), (steps < 0).sum(axis=1)])

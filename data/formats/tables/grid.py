@@ -22,19 +22,27 @@ from bnode.data.uploads.limits import COLUMNS
 SAMPLE_ROWS = 200
 MAX_FOOTER = 20
 TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|median):?", re.IGNORECASE)
+BRACKETED_UNIT = re.compile(r"(\(\D.*\)|\[.*\]|-)?")
+# Such as mg, °C, 1/s or 10^9/L, and unlike the measurements 5 cm and <0.5.
+BARE_UNIT = re.compile(r"([^\d<>≤≥~.+-]|1 ?/|10+\b).{0,24}")
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """A source of rows of text: a CSV file, or one sheet of a workbook."""
+
     name: str
     rows: Callable[[], Iterable[tuple[int, list[str]]]]
     """Each row's number and cells. A table is read more than once."""
     pads_rows: bool = False
     """Whether a short row merely ends in empty cells, and is not cut short."""
     hints_decimal_comma: bool = False
+    """Whether it was saved as in countries that write a decimal comma."""
 
 
 class Grid:
+    """A sheet's column names and its rows of data."""
+
     def __init__(self, sheet: Sheet, reading: Reading) -> None:
         self.sheet, self._reading, number = sheet, reading, reading.options.header
         rows = (row for row in filled_rows(sheet, reading) if row.number >= (number or 0))
@@ -42,7 +50,6 @@ class Grid:
         if not sample or (number and sample[0].number != number):
             where = f"in row {number}, which the option `header` names" if number else "at all"
             raise DataError(f"{sheet.name} has no cells {where}: check the file.")
-        COLUMNS.check(max(len(row.cells) for row in sample), sheet.name)
         if number is None:
             self._header, self._start = find_header(sample)
             self._explain_header(sample)
@@ -50,33 +57,35 @@ class Grid:
             self._header, self._start = sample[0] if number else None, number + 1
         body = [row for row in sample if row.number >= self._start]
         self.names = self._name_columns(body)
-        """Empty for a column that the header does not name."""
+        """The name of each column, which is empty if the header gives none."""
         width, comments = len(self.names), reading.options.comments
-        self._asides = Asides(sheet.name, self._header, body, width, comments)
+        self._classifier = RowClassifier(sheet.name, self._header, body, width, comments)
         self._typed = value_columns([row for row in body if len(row.cells) == width])
 
     def rows(self) -> Iterator[Row]:
-        """The data, with one cell for each name."""
-        asides: dict[str, list[int]] = {}
+        """The rows of data, each with one cell for each name."""
+        left_out: dict[str, list[int]] = {}
         footer: dict[str, Row] = {}  # By label. They are data after all, if more data follows.
         in_data: set[str] = set()
         for row in filled_rows(self.sheet, self._reading):
             if row.number < self._start:
                 continue
-            if kind := self._asides.kind(row):
-                asides.setdefault(kind, []).append(row.number)
+            if kind := self._classifier.kind(row):
+                left_out.setdefault(kind, []).append(row.number)
                 continue
             label = _footer_label(row) if len(self.names) > 1 or self._typed else None
             # A label that recurs is that of a class, even if it is "total" or "average".
             if label and label not in footer and label not in in_data and len(footer) < MAX_FOOTER:
                 footer[label] = row
-            else:
-                yield from map(self._fit, (*footer.values(), row))
+                continue
+            if footer:
+                yield from map(self._fit, footer.values())
                 in_data.update(filter(TOTAL.fullmatch, footer))
                 footer.clear()
+            yield self._fit(row)
         if footer:
-            asides["totals or notes below the table"] = [row.number for row in footer.values()]
-        for kind, numbers in asides.items():
+            left_out["totals or notes below the table"] = [row.number for row in footer.values()]
+        for kind, numbers in left_out.items():
             self._reading.guess(f"Rows of {self.sheet.name} left out as {kind}: {quoted(numbers)}.")
 
     def _explain_header(self, sample: list[Row]) -> None:
@@ -118,7 +127,7 @@ class Grid:
             cause = "is cut short" if count < width else "has a separator in an unquoted cell"
             raise DataError(
                 f"Row {row.number} of {self.sheet.name} has {count} cells where the table has "
-                f"{width}. Perhaps it {cause}: mend it, or leave it out with the option `skip`."
+                f"{width}. Perhaps it {cause}: fix it, or leave it out with the option `skip`."
             )
         return Row(row.number, (row.cells + [""] * width)[:width])
 
@@ -130,8 +139,10 @@ class Grid:
 
 
 def filled_rows(sheet: Sheet, reading: Reading) -> Iterator[Row]:
+    """The rows that are neither blank nor in the option `skip`, with their cells trimmed."""
     skipped = set(reading.options.skip)
     for number, cells in sheet.rows():
+        COLUMNS.check(len(cells), sheet.name)
         if not "".join(cells).isascii():
             cells = [unicodedata.normalize("NFC", c).strip("\ufeff\u200b") for c in cells]
         cells = list(map(str.strip, cells))
@@ -140,7 +151,7 @@ def filled_rows(sheet: Sheet, reading: Reading) -> Iterator[Row]:
 
 
 def _has_row_names(rows: list[list[str]]) -> bool:
-    """Strict about numbers, since a decimal comma between commas also makes a row one longer."""
+    """Whether rows start with names. Numbers must rise, as a decimal comma also adds a cell."""
     names = [cells[0] for cells in rows]
     if all(name.isdecimal() and len(name) < 20 for name in names):
         return all(0 < int(before) < int(after) for before, after in pairwise(names))
@@ -150,16 +161,13 @@ def _has_row_names(rows: list[list[str]]) -> bool:
 def _footer_label(row: Row) -> str | None:
     """The first text of a row that may be a total or a note."""
     label = next(filter(None, row.cells))
-    is_note = row.filled == 1 and " " in label and not is_value(label)
+    is_note = " " in label and row.filled == 1 and not is_value(label)
     return label if is_note or TOTAL.fullmatch(label) else None
 
 
-BRACKETED_UNIT = re.compile(r"(\(\D.*\)|\[.*\]|-)?")
-# Such as mg, °C, 1/s or 10^9/L, and unlike the measurements 5 cm and <0.5.
-BARE_UNIT = re.compile(r"([^\d<>≤≥~.+-]|1 ?/|10+\b).{0,24}")
+class RowClassifier:
+    """Tells the rows below a header that are not data: comments, units, notes and repeats."""
 
-
-class Asides:
     def __init__(
         self, sheet: str, header: Row | None, body: Sequence[Row], width: int, comments: bool | None
     ) -> None:
@@ -173,7 +181,7 @@ class Asides:
         self._units = plain[0].cells if has_units else None
 
     def kind(self, row: Row) -> str | None:
-        """What the row is, in the plural. None for data."""
+        """What kind of row this is, in the plural for a message. None for a row of data."""
         if row.is_marked and self._is_comment(row):
             return "comments"
         if self._header is None:
@@ -189,17 +197,17 @@ class Asides:
     def _holds_units(self, row: Row, below: Sequence[Row]) -> bool:
         if all(map(BRACKETED_UNIT.fullmatch, row.cells)):
             return True
-        units = [cell for cell in typed_cells(row, self._typed) if cell.lower() not in MISSING]
+        units = [cell for cell in typed_cells(row, self._typed) if cell not in MISSING]
         if not units or any(may_be_value(u) or not BARE_UNIT.fullmatch(u) for u in units):
             return False
         # A row that names an example, and has one word in place of a number, is data gone wrong.
-        texts = {(p, cell) for p, cell in enumerate(row.cells) if cell.lower() not in MISSING}
+        texts = {(p, cell) for p, cell in enumerate(row.cells) if cell not in MISSING}
         texts = {(position, cell) for position, cell in texts if position not in self._typed}
         recur = any(texts.intersection(enumerate(other.cells)) for other in below)
         return not texts or (len(units) > 1 and not recur)
 
     def _is_comment(self, row: Row) -> bool:
-        """For a row that starts like one. A cell of text may start so too, as `# 2` does."""
+        """Whether a row that starts like a comment is one. A cell such as `# 2` starts so too."""
         first, others = row.cells[0], typed_cells(row, [p for p in self._typed if p])
         if self._width == 1 and 0 not in self._typed and not first.startswith(COMMENT_STARTS):
             return False

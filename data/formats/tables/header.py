@@ -13,7 +13,7 @@ COMMENT_STARTS = ("# ", "##", "// ")
 
 class Row(NamedTuple):
     number: int
-    """As an editor or a spreadsheet shows it."""
+    """The row's number as an editor or a spreadsheet shows it."""
     cells: list[str]
 
     @property
@@ -22,17 +22,18 @@ class Row(NamedTuple):
 
     @property
     def is_marked(self) -> bool:
-        """Whether it starts like a comment.
-
-        `#1` and `#ff0000` may be data, and `#` alone a column's name.
-        """
+        """Whether it starts like a comment. `#1` may be data, and `#` a column's name."""
         first = self.cells[0]
-        marked = first.startswith(("#", "//", "%", "```")) and self.filled == 1
-        return marked or first.startswith(COMMENT_STARTS)
+        if not first.startswith(("#", "//", "%", "```")):
+            return False
+        return self.filled == 1 or first.startswith(COMMENT_STARTS)
 
 
 def find_header(sample: Sequence[Row]) -> tuple[Row | None, int]:
-    """The header among the first rows that are not blank, and the number of the row to start at."""
+    """The header, if there is one, and the number of the first row that may be data.
+
+    `sample` is the first rows of a sheet that are not blank.
+    """
     rows = [row for row in sample if not row.is_marked] or list(sample)
     columns = _columns([row for row in rows[len(rows) // 2 :] if row.filled > 1] or rows)
     typed = _typed_positions(columns)
@@ -75,7 +76,7 @@ def _columns(rows: Sequence[Row]) -> dict[int, list[str]]:
     columns: dict[int, list[str]] = {}
     for row in rows:
         for position, cell in enumerate(row.cells):
-            if cell.lower() not in MISSING:
+            if cell not in MISSING:
                 columns.setdefault(position, []).append(cell)
     return columns
 

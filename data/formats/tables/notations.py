@@ -1,11 +1,15 @@
-"""Reads a date, with or without a time of day, as seconds since 1970."""
+"""The ways in which a cell can spell a number, a truth value, a date or a missing value."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, partial
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
 
 from bnode.data.uploads.options import ColumnType, DateOrder, Options
 
@@ -19,13 +23,98 @@ _MONTH_NUMBERS = {
 }
 
 
+_MISSING_WORDS = "na n/a n.a. #n/a #na <na> nan -nan null none nil missing \\n ? . - -- – —"
+MISSING = frozenset(
+    "".join(letters)
+    for word in ("", *_MISSING_WORDS.split())
+    for letters in product(*zip(word, word.upper(), strict=True))
+)
+"""The usual spellings of a missing cell, in every mix of upper and lower case.
+
+In a column of text only the empty one counts, as `NA` may be Namibia.
+"""
+
+UNSAVED_FORMULA = "=UNSAVED:"
+"""Followed by a cell's address, it stands for a formula whose value the workbook does not hold."""
+
+FLOAT32_MAX = 3.4e38
+CURRENCY_SIGNS = "$€£¥₹"
+_CURRENCY = re.compile(f" ?[{CURRENCY_SIGNS}] ?")
+_PLAIN = str.maketrans("−–’\u00a0\u202f\u2009０１２３４５６７８９．，－％", "--'   0123456789.,-%")
+_ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.*\d)-")
+
+
+@dataclass(frozen=True)
+class Notation:
+    """One way of writing values, such as numbers with a decimal comma."""
+
+    type: ColumnType
+    setting: str | None
+    """The value of the option `decimal` or `dates` that selects it, if it has a rival."""
+    parse: Callable[[str], float]
+    """Raises ValueError for a cell that is not in this notation."""
+
+    def parse_all(self, cells: Sequence[str]) -> NDArray[np.float64]:
+        """The value of each cell. Raises ValueError if any is not in this notation."""
+        if self.type == "number" and self.setting:
+            # Most columns hold nothing but plain numbers, which NumPy parses all at once.
+            joined = "\0".join(cells)
+            if not joined.encode().translate(None, f"0123456789eE+-\0{self.setting}".encode()):
+                with suppress(ValueError):
+                    values = np.array(joined.replace(",", ".").split("\0"), np.float64)
+                    if np.abs(values).max() <= FLOAT32_MAX:
+                        return values
+        parsed = {cell: self.parse(cell) for cell in dict.fromkeys(cells)}
+        return np.array([parsed[cell] for cell in cells], np.float64)
+
+    def read(self, cell: str) -> float | None:
+        """The value of a cell, or None if it is not in this notation."""
+        try:
+            return self.parse(cell)
+        except ValueError:
+            return None
+
+
+def _numbers(decimal: str, grouping: str) -> Notation:
+    mark, exponent = re.escape(decimal), r"(?:[eE][+-]?\d+)?"
+    plain = re.compile(rf"[+-]?(?:\d+{mark}?\d*|{mark}\d+){exponent}", re.ASCII)
+    grouped = re.compile(
+        rf"[+-]?[1-9]\d{{0,2}}([{grouping} '])(?:\d{{2,3}}\1)*\d{{3}}(?:{mark}\d*)?"
+    )
+
+    def parse(cell: str) -> float:
+        divisor = 1
+        if not plain.fullmatch(cell):
+            cell = _CURRENCY.sub("", cell.translate(_PLAIN), count=1)
+            if negative := _ACCOUNTANTS_MINUS.fullmatch(cell):
+                cell = f"-{negative[1] or negative[2]}"
+            if cell.endswith("%"):
+                cell, divisor = cell[:-1].rstrip(), 100
+            if match := grouped.fullmatch(cell):
+                cell = cell.replace(match[1], "")
+            if not plain.fullmatch(cell):
+                raise ValueError(cell)
+        if abs(value := float(cell.replace(decimal, ".")) / divisor) > FLOAT32_MAX:
+            raise ValueError(cell)
+        return value
+
+    return Notation("number", decimal, parse)
+
+
+def _boolean(cell: str) -> float:
+    return float(("false", "true").index(cell.lower()))
+
+
 def default_earliest_year() -> int:
-    """Measurements are of the past, so a year of two digits is one of the last hundred."""
+    """The year 99 years ago: measurements are of the past, so short years are too."""
     return datetime.now(UTC).year - 99
 
 
 def parse_date(cell: str, order: DateOrder, earliest_year: int) -> float:
-    """A year of two digits is the first from `earliest_year` on that ends in them."""
+    """A date, with or without a time of day, as seconds since 1970.
+
+    A year of two digits is the first from `earliest_year` on that ends in them.
+    """
     year, month, day, clock = split_date(cell, order)
     if len(year) == 2:
         year = str(earliest_year + (int(year) - earliest_year) % 100)
@@ -57,98 +146,23 @@ def _iso_clock(clock: str) -> str:
     raise ValueError(clock)
 
 
-MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil"}
-    | {"missing", "\\n", "?", ".", "-", "--", "–", "—"}
-)
-"""In lower case. In a column of text only the empty one counts, as `NA` may be Namibia."""
-
-UNSAVED_FORMULA = "=UNSAVED:"
-"""Followed by a cell's address, it stands for a formula whose value the workbook does not hold."""
-
-FLOAT32_MAX = 3.4e38
-CURRENCY = re.compile(r" ?[$€£¥₹] ?")
-_PLAIN = str.maketrans("−–’\u00a0\u202f\u2009０１２３４５６７８９．，－％", "--'   0123456789.,-%")
-_ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.*\d)-")
-
-
-@dataclass(frozen=True)
-class Notation:
-    type: ColumnType
-    setting: str | None
-    """The value of the option `decimal` or `dates` that selects it, if it has a rival."""
-    parse: Callable[[str], float]
-    """Raises ValueError for a cell that is not in this notation."""
-
-    def parse_all(self, cells: list[str]) -> list[float]:
-        """Several times quicker than `parse` for plain numbers, which most cells are."""
-        if self.type == "number" and self.setting:
-            joined = "\0".join(cells)
-            if not re.search(rf"[^0-9eE\0+{self.setting}-]", joined):
-                with suppress(ValueError):
-                    values = list(map(float, joined.replace(",", ".").split("\0")))
-                    if max(map(abs, values)) <= FLOAT32_MAX:
-                        return values
-        return list(map(self.parse, cells))
-
-    def read(self, cell: str) -> float | None:
-        try:
-            return self.parse(cell)
-        except ValueError:
-            return None
-
-
-def _numbers(decimal: str, grouping: str) -> Notation:
-    mark, exponent = re.escape(decimal), r"(?:[eE][+-]?\d+)?"
-    plain = re.compile(rf"[+-]?(?:\d+{mark}?\d*|{mark}\d+){exponent}", re.ASCII)
-    grouped = re.compile(
-        rf"[+-]?[1-9]\d{{0,2}}([{grouping} '])(?:\d{{2,3}}\1)*\d{{3}}(?:{mark}\d*)?"
-    )
-
-    def parse(cell: str) -> float:
-        divisor = 1
-        if not plain.fullmatch(cell):
-            cell = CURRENCY.sub("", cell.translate(_PLAIN), count=1)
-            if negative := _ACCOUNTANTS_MINUS.fullmatch(cell):
-                cell = f"-{negative[1] or negative[2]}"
-            if cell.endswith("%"):
-                cell, divisor = cell[:-1].rstrip(), 100
-            if match := grouped.fullmatch(cell):
-                cell = cell.replace(match[1], "")
-            if not plain.fullmatch(cell):
-                raise ValueError(cell)
-        if abs(value := float(cell.replace(decimal, ".")) / divisor) > FLOAT32_MAX:
-            raise ValueError(cell)
-        return value
-
-    return Notation("number", decimal, parse)
-
-
-def _boolean(cell: str) -> float:
-    return float(("false", "true").index(cell.lower()))
-
-
-NUMBERS_AND_TRUTHS = (_numbers(".", ","), _numbers(",", "."), Notation("boolean", None, _boolean))
+NUMBERS = {".": _numbers(".", ","), ",": _numbers(",", ".")}
+BOOLEANS = Notation("boolean", None, _boolean)
 USUAL_DATE_ORDERS: tuple[DateOrder, ...] = ("day_first", "month_first")
 
 
 @cache
 def dates(order: DateOrder, earliest_year: int) -> Notation:
-    """Cached, so that columns which are written alike have equal notations."""
+    """The notation of dates in one order. It is cached, so that like columns share it."""
     return Notation("date", order, partial(parse_date, order=order, earliest_year=earliest_year))
 
 
 def allowed_notations(options: Options) -> list[Notation]:
+    """The notations that the options `decimal` and `dates` leave open."""
     orders = (options.dates,) if options.dates else USUAL_DATE_ORDERS
     earliest_year = options.earliest_year or default_earliest_year()
-    return [
-        *(
-            n
-            for n in NUMBERS_AND_TRUTHS
-            if n.type != "number" or options.decimal in (None, n.setting)
-        ),
-        *(dates(order, earliest_year) for order in orders),
-    ]
+    numbers = [NUMBERS[options.decimal]] if options.decimal else NUMBERS.values()
+    return [*numbers, BOOLEANS, *(dates(order, earliest_year) for order in orders)]
 
 
 _USUAL_NOTATIONS = allowed_notations(Options())
@@ -161,4 +175,4 @@ def is_value(cell: str) -> bool:
 
 def may_be_value(cell: str) -> bool:
     """Whether the cell could stand in a column of numbers, dates or truth values."""
-    return cell.lower() in MISSING or cell.startswith(UNSAVED_FORMULA) or is_value(cell)
+    return cell in MISSING or cell.startswith(UNSAVED_FORMULA) or is_value(cell)

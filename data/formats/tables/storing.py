@@ -15,33 +15,16 @@ from bnode.data.formats.tables.types import settle_notations
 from bnode.data.uploads.description import CELLS_FILE, Column, Table
 from bnode.data.uploads.raw import writing_npy
 
-TABLE_OPTIONS = (
-    *("decimal", "dates", "earliest_year"),
-    *("header", "skip", "comments", "missing", "types"),
-)
 BLOCK_CELLS = 100_000
 MAX_REPORTED_PROBLEMS = 20
 
 
 def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
+    """Writes one sheet, or one for each split, into the reading's folder, and describes it."""
     grids = {split: Grid(sheet, reading) for split, sheet in _by_split(sheets, reading).items()}
     header = grids["train"].names
-    profiles, splits = [Profile(reading.options) for _ in header], dict.fromkeys(grids, 0)
-    for split, grid in grids.items():
-        if grid.names != header:
-            raise DataError(
-                f"{grid.sheet.name} has the columns {quoted(grid.names, 30)}, and "
-                f"{grids['train'].sheet.name} has {quoted(header, 30)}: give them the same ones, "
-                "or upload one file alone."
-            )
-        for blocks in column_blocks(grid):
-            splits[split] += len(blocks[0].cells)
-            for profile, block in zip(profiles, blocks, strict=True):
-                profile.add(block)
-        if not splits[split]:
-            raise DataError(
-                f"{grid.sheet.name} has no rows of data: check the file, or the option `header`."
-            )
+    profiles = [Profile(reading.options) for _ in header]
+    splits = {split: _profile_rows(grid, grids["train"], profiles) for split, grid in grids.items()}
 
     kept = [i for i, profile in enumerate(profiles) if header[i] or profile.blanks < profile.cells]
     if len(kept) < 2:
@@ -60,9 +43,9 @@ def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
     }
     shape = sum(splits.values()), len(kept)
     reading.check_room(8 * shape[0] * shape[1], sheets[0].name)
-    with writing_npy(reading.folder / CELLS_FILE, shape, np.float64) as writer:
+    with writing_npy(reading.folder / CELLS_FILE, shape, np.float64) as append:
         for blocks in (blocks for grid in grids.values() for blocks in column_blocks(grid)):
-            writer.append(np.column_stack([e.encode(blocks[i]) for i, e in encoders.items()]))
+            append(np.column_stack([e.encode(blocks[i]) for i, e in encoders.items()]))
     columns = tuple(
         encoder.describe(leads=i == kept[0], unnamed=any(header) and not header[i])
         for i, encoder in encoders.items()
@@ -70,6 +53,23 @@ def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
     _report_problems(columns, reading)
     decimal_comma = any(notation and notation.setting == "," for notation in notations.values())
     return Table(splits=splits, columns=columns, decimal_comma=decimal_comma)
+
+
+def _profile_rows(grid: Grid, train: Grid, profiles: Sequence[Profile]) -> int:
+    """Adds a split's cells to the profiles of the columns, and counts its rows."""
+    name, count = grid.sheet.name, 0
+    if grid.names != train.names:
+        raise DataError(
+            f"{name} has the columns {quoted(grid.names, 30)}, and {train.sheet.name} has "
+            f"{quoted(train.names, 30)}: give them the same ones, or upload one file alone."
+        )
+    for blocks in column_blocks(grid):
+        count += len(blocks[0].cells)
+        for profile, block in zip(profiles, blocks, strict=True):
+            profile.add(block)
+    if not count:
+        raise DataError(f"{name} has no rows of data: check the file, or the option `header`.")
+    return count
 
 
 def _report_problems(columns: Sequence[Column], reading: Reading) -> None:
@@ -100,12 +100,12 @@ def column_blocks(grid: Grid) -> Iterator[list[Block]]:
     """Runs of rows, as one block for each column."""
     rows, count = grid.rows(), max(16, BLOCK_CELLS // max(1, len(grid.names)))
     while run := list(islice(rows, count)):
-        numbers = [row.number for row in run]
-        columns = zip(*(row.cells for row in run), strict=True)
-        yield [Block(grid.sheet.name, numbers, cells) for cells in columns]
+        numbers, cells = zip(*run, strict=True)
+        yield [Block(grid.sheet.name, numbers, column) for column in zip(*cells, strict=True)]
 
 
 def distinct_names(header: list[str], reading: Reading) -> list[str]:
+    """A name for each column: the header's, made unique, or else `column_N`."""
     names: dict[str, None] = {}
     for number, given in enumerate(header, start=1):
         name = given or f"column_{number}"

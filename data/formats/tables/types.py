@@ -14,13 +14,13 @@ MEANINGS = {
     "month_first": "Dates are taken to have the month first. The option `dates` changes that.",
 }
 UNREADABLE = Notation("number", None, lambda _: math.nan)
-"""For a column of values that no one notation fits. Its cells are stored as missing."""
+"""The notation of a column of values that fits no other. Its cells are stored as missing."""
 
 
 def settle_notations(
     profiles: Mapping[str, Profile], reading: Reading, *, hints_decimal_comma: bool
 ) -> dict[str, Notation | None]:
-    """By column, with None for text."""
+    """The notation of each column, by its name, with None for a column of text."""
     if unknown := reading.options.types.keys() - profiles.keys():
         raise DataError(
             f"The option `types` names {quoted(sorted(unknown))}, but the columns are "
@@ -56,6 +56,7 @@ def find_problem(name: str, profile: Profile, notation: Notation | None) -> str 
 
 
 def _fitting(name: str, profile: Profile, reading: Reading) -> list[Notation]:
+    """The notations that the column can be read in. The list is empty for a column of text."""
     wanted = reading.options.types.get(name)
     if wanted == "text":
         return []
@@ -101,7 +102,7 @@ def _explain_misfit(name: str, profile: Profile, wanted: str | None) -> str:
     kind = f"should hold {wanted}s" if wanted else "mostly holds numbers, dates or truth values"
     return (
         f"Column {name!r} {kind}, but {stray or misfits[0]} cannot be read as "
-        "one: mend that cell, or use one of the options `missing` (if it stands for no value), "
+        "one: fix that cell, or use one of the options `missing` (if it stands for no value), "
         f"`skip` or `header` (if the row is not data), `decimal`, or `types.{name}=text`."
     )
 
@@ -109,6 +110,7 @@ def _explain_misfit(name: str, profile: Profile, wanted: str | None) -> str:
 def _resolve(
     name: str, profile: Profile, shown: set[Notation], hints_decimal_comma: bool, reading: Reading
 ) -> Notation:
+    """Chooses between two notations that read a cell differently, by the other columns."""
     cell, first = profile.ambiguous, profile.candidates[0]
     assert cell is not None
     agreeing = [notation for notation in profile.candidates if notation in shown]

@@ -1,4 +1,4 @@
-"""The columns that a trained model wants, from sheets that need have no others."""
+"""Reads from tables the columns that a trained model takes, as its training data had them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ from bnode.spec.section import did_you_mean
 
 
 def read_rows(sheets: Sequence[Sheet], reading: Reading, wanted: ExpectedInputs) -> Unlabelled:
-    """The rows of all sheets, one after another."""
+    """The model's input columns, by name, with the rows of all sheets one after another."""
     if (features := wanted.input_names) is None:
         raise DataError(
             f"{sheets[0].name} is read as a table, and the model was not trained on one: send "
@@ -33,7 +33,7 @@ def read_rows(sheets: Sequence[Sheet], reading: Reading, wanted: ExpectedInputs)
     }
     reading = replace(reading, options=given.model_copy(update=inherited))
     names: list[str] = []
-    parts = []
+    parts: dict[str, list[NDArray[Any]]] = {}
     for sheet in sheets:
         grid = _find_grid(sheet, reading, features)
         places = _find_columns(grid, reading, features)
@@ -50,22 +50,21 @@ def read_rows(sheets: Sequence[Sheet], reading: Reading, wanted: ExpectedInputs)
             if problem := find_problem(name, profile, None):
                 raise DataError(problem)
         of_numbers = {name: profile for name, profile in profiles.items() if name in features}
-        notations = settle_numbers(of_numbers, sheet, reading, wanted.precedent.options.decimal)
+        notations = _settle_numbers(of_numbers, sheet, reading, wanted.precedent.options.decimal)
         for blocks in column_blocks(grid):
-            parts.append(
-                {
-                    name: read_cells(name, blocks[place], notations.get(name), features)
-                    for name, place in places.items()
-                }
-            )
-    return Unlabelled({name: np.concatenate([p[name] for p in parts]) for name in parts[0]}, names)
+            for name, place in places.items():
+                block, notation = blocks[place], notations.get(name)
+                parts.setdefault(name, []).append(
+                    notation.parse_all(block.cells) if notation else _texts(name, block, features)
+                )
+    return Unlabelled({name: np.concatenate(cells) for name, cells in parts.items()}, names)
 
 
 def _find_grid(sheet: Sheet, reading: Reading, features: Sequence[str]) -> Grid:
-    """The names are known, which finds a header even above one row, where a guess may not."""
+    """Finds the header by the known names, which works even above a single row."""
     if reading.options.header is None:
         for row in islice(filled_rows(sheet, reading), SAMPLE_ROWS):
-            cells = set(_respelt([" ".join(cell.split()) for cell in row.cells], features))
+            cells = set(_in_training_case([" ".join(cell.split()) for cell in row.cells], features))
             if all(column_of(feature, cells) for feature in features):
                 options = reading.options.model_copy(update={"header": row.number})
                 return Grid(sheet, replace(reading, options=options))
@@ -73,8 +72,8 @@ def _find_grid(sheet: Sheet, reading: Reading, features: Sequence[str]) -> Grid:
 
 
 def _find_columns(grid: Grid, reading: Reading, features: Sequence[str]) -> dict[str, int]:
-    """The position of each column that is wanted."""
-    names = _respelt(distinct_names(grid.names, reading), features)
+    """The position of each column that the model takes."""
+    names = _in_training_case(distinct_names(grid.names, reading), features)
     header = {name: place for place, name in enumerate(names)}
     found = {feature: column_of(feature, header) for feature in features}
     lacking = usual_columns([feature for feature, column in found.items() if column is None])
@@ -90,16 +89,16 @@ def _find_columns(grid: Grid, reading: Reading, features: Sequence[str]) -> dict
     )
 
 
-def _respelt(header: list[str], features: Sequence[str]) -> list[str]:
-    """A name in another case stands for a column that the header would otherwise lack."""
+def _in_training_case(header: list[str], features: Sequence[str]) -> list[str]:
+    """The header, with names that differ only in case spelt as in the training data."""
     lacking = {name.casefold(): name for name in set(usual_columns(features)) - set(header)}
     return [name if name in features else lacking.pop(name.casefold(), name) for name in header]
 
 
-def settle_numbers(
+def _settle_numbers(
     profiles: Mapping[str, Profile], sheet: Sheet, reading: Reading, usual_decimal: str | None
 ) -> dict[str, Notation | None]:
-    """The training data's decimal mark holds, unless the sheet shows that it has the other."""
+    """Each column's notation: that of the training data, unless the sheet shows another."""
     for name, profile in profiles.items():
         _check_cells(name, profile)
     unsure = [profile for profile in profiles.values() if len(profile.candidates) > 1]
@@ -118,14 +117,6 @@ def settle_numbers(
     return settle_notations(profiles, typed, hints_decimal_comma=sheet.hints_decimal_comma)
 
 
-def read_cells(
-    column: str, block: Block, notation: Notation | None, features: Sequence[str]
-) -> NDArray[Any]:
-    if notation is None:
-        return _texts(column, block, features)
-    return np.array(notation.parse_all(list(block.cells)), np.float64)
-
-
 def _check_cells(name: str, profile: Profile) -> None:
     if gap := profile.examples.get("missing"):
         raise DataError(
@@ -138,19 +129,19 @@ def _check_cells(name: str, profile: Profile) -> None:
         found = " and ".join(map(str, [stray] if stray else dict.fromkeys(misfits)))
         raise DataError(
             f"Column {name!r} should hold numbers, all written in one way, and has {found}: "
-            "mend that, or use the option `skip` or `decimal`."
+            "fix that, or use the option `skip` or `decimal`."
         )
 
 
 def _texts(column: str, block: Block, features: Sequence[str]) -> NDArray[Any]:
-    """As the training data spelt them, from which they may differ in their kind of spaces."""
+    """The cells as the training data spelt them, which may differ in their kind of spaces."""
     known = [f.removeprefix(f"{column}=") for f in features if f.startswith(f"{column}=")]
     spellings = {" ".join(text.split()): text for text in known} | {text: text for text in known}
     for cell in dict.fromkeys(block.cells):
         if (text := spellings.get(cell) or spellings.get(" ".join(cell.split()))) is None:
             raise DataError(
                 f"Column {column!r} has {block.first(cell)}, and the training data had only "
-                f"{quoted(known, 20)}: mend that cell, or leave the row out with the option `skip`."
+                f"{quoted(known, 20)}: fix that cell, or leave the row out with the option `skip`."
             )
         spellings[cell] = text
     return np.array([spellings[cell] for cell in block.cells], object)

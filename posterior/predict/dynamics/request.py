@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag, ValidationError
 
-from bnode.data.dynamics.table import as_label, no_such
+from bnode.data.dynamics.table import as_label
+from bnode.data.uploads.roles import no_such
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.spec.dynamics.dataset import Clock, Knots, NumberOrText, SeriesInfo
 from bnode.spec.dynamics.expression import Name, parse, walk
