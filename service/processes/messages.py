@@ -7,6 +7,7 @@ no user's document can pass for an array.
 
 import json
 import secrets
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -18,17 +19,16 @@ def send(pipe: IO[bytes], message: object) -> None:
     """Writes a message. Pydantic models, dataclasses and paths in it are sent as their JSON."""
     key, arrays = secrets.token_hex(8), list[NDArray[Any]]()
 
-    def encode(value: object) -> object:
+    def encode_numpy(value: object) -> object:
         if isinstance(value, np.generic):
             return value.item()
-        if not isinstance(value, np.ndarray):
-            return to_jsonable_python(value, fallback=encode)
-        if value.dtype.kind not in "biufc":
-            raise TypeError(f"Only arrays of numbers can be sent, and not one of {value.dtype}.")
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
+            raise TypeError(f"Only JSON and arrays of numbers can be sent, not {value!r:.60}.")
         arrays.append(value)
         return {key: [value.dtype.str, value.shape]}
 
-    pipe.write(f"{key} {json.dumps(message, default=encode)}\n".encode())
+    text = json.dumps(message, default=partial(to_jsonable_python, fallback=encode_numpy))
+    pipe.write(f"{key} {text}\n".encode())
     for array in arrays:
         pipe.write(array.ravel().view(np.uint8).data)
     pipe.flush()

@@ -3,6 +3,7 @@
 They are read in a helper process, so that no parser can bloat or crash the server.
 """
 
+import asyncio
 import logging
 import re
 import unicodedata
@@ -38,20 +39,22 @@ async def read_upload(submission: Submission, paths: list[Path], scratch: Path) 
     unpacked, result = scratch / "unpacked", scratch / "dataset"
     unpacked.mkdir()
     result.mkdir()
-    with HelperProcess(CONVERT, memory_limit_bytes=psutil.virtual_memory().total) as reader:
-        try:
-            await reader.call_async(
-                submission, paths, unpacked, result, errors=[LimitError, DataError, OSError]
-            )
-        except (HelperError, OSError) as error:
-            if is_disk_full(error):
-                raise
-            logger.error("The reader of an upload failed (%s).", error)
-            cause = error if isinstance(error, HelperError) else type(error).__name__
-            raise DataError(
-                f"The reader crashed on {submission.files[0].name} ({cause}). The file may be "
-                "damaged: save it again. The server's log may say more."
-            ) from None
+    reader = HelperProcess(CONVERT, memory_limit_bytes=psutil.virtual_memory().total)
+    try:
+        await reader.call_async(
+            submission, paths, unpacked, result, errors=[LimitError, DataError, OSError]
+        )
+    except (HelperError, OSError) as error:
+        if is_disk_full(error):
+            raise
+        logger.error("The reader of an upload failed (%s).", error)
+        cause = error if isinstance(error, HelperError) else type(error).__name__
+        raise DataError(
+            f"The reader crashed on {submission.files[0].name} ({cause}). The file may be "
+            "damaged: save it again. The server's log may say more."
+        ) from None
+    finally:
+        await asyncio.to_thread(reader.close)
     return result
 
 

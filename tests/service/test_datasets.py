@@ -140,8 +140,8 @@ def test_an_unreadable_data_set_is_listed_and_can_be_deleted(server):
     post(server, name="from the future")
     files = (server.home / "uploads").glob("*/dataset.json")
     (path,) = (file for file in files if "from the future" in file.read_text())
-    path.write_text(json.dumps({"format": "bnode-dataset", "version": 3}))
-    (listed,) = (d for d in server.client.datasets() if "version 3" in (d["problem"] or ""))
+    path.write_text(json.dumps({"format": "bnode-dataset", "version": 99}))
+    (listed,) = (d for d in server.client.datasets() if "version 99" in (d["problem"] or ""))
     server.client.delete_dataset(listed["id"])
     assert not path.exists()
 

@@ -67,8 +67,10 @@ def test_json_and_arrays_come_back_unchanged_whatever_the_function_prints():
     document = {"text": "a\n\ud800", "numbers": [1, float("inf")], "nothing": None}
     with HelperProcess("called:echo") as helper:
         echoed = helper.call({"arrays": arrays})["arrays"]
-        with pytest.raises(TypeError, match="arrays of numbers"):
-            helper.call(np.array([{}]))
+        for unsendable in (np.array([{}]), object()):
+            with pytest.raises(TypeError, match="arrays of numbers"):
+                helper.call(unsendable)
+        assert helper.call([np.float32(0.5), np.int64(2), np.bool_(True)]) == [0.5, 2, True]
         assert helper.call(document) == document
     for sent, received in zip(arrays, echoed, strict=True):
         np.testing.assert_array_equal(received, sent, strict=True)
