@@ -72,7 +72,10 @@ class Task(ABC, Generic[SpecT, JobT]):
 
         None of them can be deleted while the job is queued or running.
         """
-        return [name] if (name := stored.get("data", {}).get("dataset")) else []
+        match stored:
+            case {"data": {"dataset": str(name)}}:
+                return [name]
+        return []
 
     def outline(self, job: JobT) -> Outline:
         """The job's data and layers, as `bnode check` shows them."""

@@ -74,3 +74,22 @@ def test_a_report_keeps_the_parts_that_only_its_own_kind_has():
     stored = {"format_version": 4, "draws": 5, "scores": {"train": {"best": "a"}}, "own": [1]}
     shown = Results.of(stored).model_dump(exclude_none=True)
     assert shown == {"scores": stored["scores"], "scored_draws": 5, "own": [1]}
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("absent_package:Toy", "could not be imported"),
+        ("bnode.tasks.task:Task", "must be a subclass of bnode.tasks.task.Task that implements"),
+        ("json:loads", "must be a subclass"),
+    ],
+)
+def test_a_package_that_offers_a_broken_task_is_named(tmp_path, monkeypatch, target, message):
+    (record := tmp_path / "toy-1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: toy\nVersion: 1\n")
+    (record / "entry_points.txt").write_text(f"[bnode.tasks]\ntoy = {target}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(SpecError, match=f"^task: {target} {message}"):
+        task_of({"task": "toy"})
+    with pytest.raises(SpecError, match="Did you mean 'toy'"):
+        task_of({"task": "tyo"})

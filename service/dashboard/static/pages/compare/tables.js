@@ -56,7 +56,7 @@ function byJob(label, jobs, rows) {
 
 /** The best is bold, if all were scored on one data set. */
 function scoreRows(split, jobs, reports) {
-  const isFair = new Set(jobs.map(({ spec }) => spec.data.dataset)).size === 1;
+  const isFair = new Set(jobs.map(({ spec }) => spec.data?.dataset)).size === 1;
   return SCORES.flatMap(({ key, title, format, higherIsBetter }) => {
     const values = reports.map((report) => report.scores?.[split]?.[key]);
     const known = values.filter(Number.isFinite);

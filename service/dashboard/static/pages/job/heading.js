@@ -22,7 +22,7 @@ export function heading(job, { rate, secondsLeft }, refresh) {
         secondsLeft && ["Time left", duration(secondsLeft)],
         ["Draws", count(job.draws) + (sampler.chains > 1 ? ` × ${sampler.chains} chains` : "")],
         ["Sampler", sampler.type],
-        ["Data", data.dataset],
+        data?.dataset && ["Data", data.dataset],
         job.device && ["Device", job.engine ? `${job.device}, ${job.engine} engine` : job.device],
         job.finished_at && ["Ended", moment(job.finished_at)],
         ["Id", element("code", job.id)],

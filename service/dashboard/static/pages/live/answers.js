@@ -72,7 +72,7 @@ function solverAnswer(job, { values: { nfe, rejected_steps: rejected } }) {
   const [early, late] = [mean(nfe.slice(0, tenth)), mean(nfe.slice(-tenth))];
   // A dynamics job records the mean of its solves' rejections, and any other job its batch's sum.
   const [each, summed] =
-    job.spec.task === "dynamics" ? ["a solve", 1] : ["an example", job.spec.data.batch_size];
+    job.spec.task === "dynamics" ? ["a solve", 1] : ["an example", job.spec.data?.batch_size];
   const rejections = mean(rejected?.slice(-tenth)) / summed;
   const detail =
     `${number(late)} calls ${each} lately, ${number(early)} at first. ` +

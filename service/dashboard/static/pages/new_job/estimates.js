@@ -25,7 +25,7 @@ export function estimates(validation) {
       bytes(validation.gpu_memory_bytes),
     ],
     ["Device", devices.join(" or ")],
-    ["Examples", sizes.join(", ")],
+    sizes.length > 0 && ["Examples", sizes.join(", ")],
   ];
   return [
     facts(figures, "figures"),

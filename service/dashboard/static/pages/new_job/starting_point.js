@@ -34,9 +34,9 @@ export function startingPoint({ presets, datasets, cloned, query, editor }) {
 
   function start(wanted) {
     const spec = specs.get(preset.value);
-    const chosen = find(wanted ?? spec?.data.dataset ?? dataset.value);
+    const chosen = find(wanted ?? spec?.data?.dataset ?? dataset.value);
     // One that the server does not list, such as a simulation.
-    ownData.textContent = chosen ? "" : (spec?.data.dataset ?? "");
+    ownData.textContent = chosen ? "" : (spec?.data?.dataset ?? "");
     dataset.value = chosen?.name ?? "";
     if (spec) editor.write(chosen ? withData(spec, chosen.name) : spec);
     else editor.write(smallJob(chosen ?? datasets[0]));

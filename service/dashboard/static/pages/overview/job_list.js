@@ -105,7 +105,7 @@ function columnsOf(checkbox, activity) {
     figure("Steps/s", (job) => number(activity(job).rate)),
     figure("Time left", (job) => duration(activity(job).secondsLeft)),
     figure("Draws", (job) => count(job.draws)),
-    { title: "Data", cell: (job) => element("span.name", job.spec.data.dataset), kind: "wide" },
+    { title: "Data", cell: (job) => element("span.name", job.spec.data?.dataset), kind: "wide" },
     { title: "Device", cell: (job) => job.device ?? "–", kind: "wide" },
     figure("Submitted", (job) => moment(job.submitted_at)),
   ];
