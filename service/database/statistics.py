@@ -19,9 +19,9 @@ class Activity(NamedTuple):
 
     device: str
     steps_per_second: float
-    host_bytes: float
-    gpu_bytes: float
-    jobs: int = 1
+    jobs_host_memory_bytes: float
+    jobs_gpu_memory_bytes: float
+    running_jobs: int = 1
 
 
 class Statistics(NamedTuple):
@@ -51,6 +51,6 @@ def _activity(session: Session, job: Job) -> Activity:
     return Activity(
         device=str(job.device),
         steps_per_second=timed / total if total and job.step < job.total_steps else 0,
-        host_bytes=resident[-1] if len(resident) else 0,
-        gpu_bytes=job.held_bytes,
+        jobs_host_memory_bytes=resident[-1] if len(resident) else 0,
+        jobs_gpu_memory_bytes=job.held_bytes,
     )

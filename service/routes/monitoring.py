@@ -10,16 +10,11 @@ from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy.orm import Session
 
-from bnode.posterior.report.schema import Divergence, Part
+from bnode.posterior.report.schema import Divergence
 from bnode.service.database import jobs
 from bnode.service.database.tables import FINISHED, Event, State
 from bnode.service.routes.access import Credential, access_of
-from bnode.service.routes.context import (
-    TheJob,
-    TheService,
-    hold_stream,
-    read_chunks,
-)
+from bnode.service.routes.context import TheJob, TheService, hold_stream, read_chunks
 from bnode.tasks.registry import task_of
 from bnode.tasks.views import Results
 
@@ -52,8 +47,7 @@ def read_log(service: TheService, job: TheJob) -> StreamingResponse:
     """All that the job's worker has printed so far."""
     path = service.settings.log_file(job.id)
     chunks = read_chunks(path.open("rb")) if path.exists() else ()
-    headers = {"X-Content-Type-Options": "nosniff"}
-    return StreamingResponse(chunks, media_type="text/plain", headers=headers)
+    return StreamingResponse(chunks, media_type="text/plain")
 
 
 def _poll(job_id: str, after: int, session: Session) -> tuple[Sequence[Event], bool]:
@@ -61,16 +55,15 @@ def _poll(job_id: str, after: int, session: Session) -> tuple[Sequence[Event], b
     return jobs.events_after(session, job_id, after), state is None or state in FINISHED
 
 
-class _Heading(Part):
+class Report(Results):
+    """A job's state and warnings, with what was worked out from its draws."""
+
     id: str
     name: str
     state: State
     draws: int
     final: bool
     """True once the job has succeeded. An extended job keeps that report until its next."""
-
-
-class Report(Results, _Heading):
     divergences: list[Divergence]
     warnings: list[str]
     environment: dict[str, Any] | None

@@ -35,6 +35,7 @@ from bnode.spec.section import MAX_STEPS
 from bnode.tasks.registry import stored_spec, task_of
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["samples"], dependencies=[Depends(hold_stream)])
+
 WANTS_SHA256 = re.compile(r"(^|,)\s*sha-256\s*($|[,;]|=[1-9])")
 ONE_RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)
 
@@ -132,20 +133,19 @@ def download_netcdf(
 
 def _export(service: Service, job: Job, query: SamplesQuery, layout: Layout) -> Export:
     stored, draws = select_draws(service, job, query)
-    return Export(stored, _select(stored, draws, query), job.spec, job.warnings, layout)
+    names = _choose_parameters(list(stored.manifest.parameters), query.parameters)
+    selection = Selection(choose_chains(job, query.chain), draws, names)
+    return Export(stored, selection, job.spec, job.warnings, layout)
 
 
-def _select(stored: StoredDraws, draws: range, query: SamplesQuery) -> Selection:
-    chains, names = stored.manifest.chains, list(stored.manifest.parameters)
-    wanted = set() if query.parameters else set(names)
-    for entry in query.parameters:
-        matches = [name for name in names if f"{name}.".startswith(f"{entry}.")]
-        if not matches:
+def _choose_parameters(names: list[str], asked: list[str]) -> list[str]:
+    wanted = set[str]()
+    for entry in asked:
+        if not (matches := {name for name in names if f"{name}.".startswith(f"{entry}.")}):
             message = f"There is no parameter {entry!r:.60}: choose from {', '.join(names)}."
             raise InvalidRequestError("parameters", message)
-        wanted.update(matches)
-    selected_chains = sorted(set(query.chain)) or range(chains)
-    return Selection(selected_chains, draws, [name for name in names if name in wanted])
+        wanted |= matches
+    return [name for name in names if name in wanted or not asked]
 
 
 def _ranged_response(request: Request, export: Export, name: str) -> Response:

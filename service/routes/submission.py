@@ -1,4 +1,4 @@
-"""Validating, submitting and resuming jobs: all that puts a spec before its task."""
+"""Validating, submitting and resuming jobs."""
 
 import hashlib
 import json
@@ -95,8 +95,8 @@ def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> 
         job = existing_job(session, job_id)
         if job.state not in FINISHED:
             raise HTTPException(HTTPStatus.CONFLICT, f"The job is {job.state} already.")
-        # With every key spelt out, so that none is guessed anew for a job that has draws.
         task = task_of(job.spec)
+        # With every key spelt out, so that none is guessed anew for a job that has draws.
         settled = task.read_spec(job.spec).model_dump(mode="json")
         spec = revise(task.resolve(settled, service.catalog), changes)
         if job.state == State.SUCCEEDED and spec.run.steps == job.total_steps:

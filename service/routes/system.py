@@ -1,23 +1,31 @@
 """The server's devices and presets, and its state for Prometheus."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 from pydantic import BaseModel
 
-from bnode.service.database.statistics import Statistics, read_statistics
+from bnode.service.database.statistics import read_statistics
 from bnode.service.devices import Device
 from bnode.service.routes.context import TheService
 from bnode.spec.presets import PRESETS
 
 # Every version of Prometheus reads this one, and the names here need no later one.
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# By the field of a running job's `Activity` that each adds up, and by the field of a `Device`.
+JOB_GAUGES = {
+    "running_jobs": "Jobs that run on the device.",
+    "steps_per_second": "The step rate of the device's jobs together.",
+    "jobs_host_memory_bytes": "The resident memory of the jobs' workers.",
+    "jobs_gpu_memory_bytes": "The memory that the jobs' allocators have reserved.",
+}
+DEVICE_GAUGES = {
+    "memory_total_bytes": "The memory that the device has.",
+    "memory_used_bytes": "The device's memory that all programs use.",
+}
 
 router = APIRouter(tags=["system"])
 prometheus_router = APIRouter(tags=["system"])
@@ -48,56 +56,29 @@ def list_presets() -> Presets:
     return Presets(items=[Preset(name=name, spec=spec) for name, spec in PRESETS.items()])
 
 
-@dataclass(eq=False)
-class Gauges(Collector):
-    """The server's gauges. Their labels are states and devices only, never jobs or names."""
-
-    statistics: Statistics
-    devices: Sequence[Device]
-
-    def collect(self) -> Iterator[Metric]:
-        statistics = self.statistics
-        yield _labelled("jobs", "Jobs in each state.", "state", statistics.states)
-        yield GaugeMetricFamily(
-            "bnode_queue_wait_seconds",
-            "Since the oldest queued job was submitted or resumed.",
-            statistics.longest_wait_seconds,
-        )
-        yield GaugeMetricFamily(
-            "bnode_stored_bytes", "All jobs' draws and checkpoints.", statistics.stored_bytes
-        )
-        yield self._of_jobs("running_jobs", "Jobs that run on the device.", "jobs")
-        yield self._of_jobs(
-            "steps_per_second", "Of the device's jobs together.", "steps_per_second"
-        )
-        yield self._of_jobs("jobs_host_memory_bytes", "Of their workers.", "host_bytes")
-        yield self._of_jobs("jobs_gpu_memory_bytes", "Reserved by their allocators.", "gpu_bytes")
-        totals = {device.id: device.memory_total_bytes for device in self.devices}
-        yield _labelled("device_memory_total_bytes", "What the device has.", "device", totals)
-        used = {device.id: device.memory_used_bytes for device in self.devices}
-        yield _labelled("device_memory_used_bytes", "Used by all programs.", "device", used)
-
-    def _of_jobs(self, name: str, meaning: str, reading: str) -> Metric:
-        sums = {device.id: 0.0 for device in self.devices}
-        for job in self.statistics.running:
-            sums[job.device] = sums.get(job.device, 0) + getattr(job, reading)
-        return _labelled(name, meaning, "device", sums)
-
-
 @prometheus_router.get("/metrics", response_class=PlainTextResponse)
 def expose_metrics(service: TheService) -> Response:
-    """The queue, jobs, step rate and memory, in Prometheus's text format."""
+    """The queue, jobs, step rate and memory in Prometheus's text format, by state and device."""
     with service.database.reading() as session:
         statistics = read_statistics(session)
-    registry = CollectorRegistry()
-    registry.register(Gauges(statistics, service.hardware.describe()))
+    devices, registry = service.hardware.describe(), CollectorRegistry()
+    gauge = partial(Gauge, namespace="bnode", registry=registry)
+    states = gauge("jobs", "Jobs in each state.", ["state"])
+    for state, count in statistics.states.items():
+        states.labels(state).set(count)
+    waited = gauge("queue_wait_seconds", "Since the oldest queued job was submitted or resumed.")
+    waited.set(statistics.longest_wait_seconds)
+    gauge("stored_bytes", "All jobs' draws and checkpoints.").set(statistics.stored_bytes)
+    for name, meaning in JOB_GAUGES.items():
+        sums = gauge(name, meaning, ["device"])
+        for device in devices:
+            sums.labels(device.id).set(0)
+        for activity in statistics.running:
+            sums.labels(activity.device).inc(getattr(activity, name))
+    for name, meaning in DEVICE_GAUGES.items():
+        sizes = gauge(f"device_{name}", meaning, ["device"])
+        for device in devices:
+            if (size := getattr(device, name)) is not None:
+                sizes.labels(device.id).set(size)
     ProcessCollector(registry=registry)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE)
-
-
-def _labelled(name: str, meaning: str, label: str, values: Mapping[str, float | None]) -> Metric:
-    gauge = GaugeMetricFamily(f"bnode_{name}", meaning, labels=[label])
-    for key, value in values.items():
-        if value is not None:
-            gauge.add_metric([key], value)
-    return gauge

@@ -7,14 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from bnode.spec.dynamics.expression import Call, parse, walk
-from bnode.spec.dynamics.priors import (
-    NUMBER,
-    TEXT,
-    Prior,
-    Quantity,
-    TaggedPrior,
-    number_or_mapping,
-)
+from bnode.spec.dynamics.priors import NUMBER, TEXT, Prior, Quantity, TaggedPrior, number_or_mapping
 from bnode.spec.section import FieldError, Positive, Section, not_a_mapping
 
 MAX_STATES, MAX_NAMED_PARAMETERS, MAX_NETWORKS = 64, 1000, 16

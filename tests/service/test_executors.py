@@ -20,6 +20,14 @@ def has_ended(process):
         return True
 
 
+def start_spare(executor):
+    """The process that the executor starts in its next round."""
+    before = set(psutil.Process().children())
+    executor.tidy()
+    (spare,) = set(psutil.Process().children()) - before
+    return spare
+
+
 class ExecutorContract:
     @pytest.fixture
     def attempt(self, service, enqueue, monkeypatch):
@@ -47,10 +55,12 @@ class ExecutorContract:
         yield SimpleNamespace(executor=executor, job=job, ended=ended, start=start)
         job(state=State.CANCELLED)
 
-    def test_it_has_an_empty_room_for_each_device(self, service):
-        rooms = executor_for(service).device_slots()
-        assert [room.device.id for room in rooms] == [d.id for d in service.hardware.describe()]
-        assert all(room.slots and not room.jobs and not room.closed for room in rooms)
+    def test_it_has_free_slots_for_each_device(self, service):
+        targets = executor_for(service).device_slots()
+        assert [target.device.id for target in targets] == [
+            d.id for d in service.hardware.describe()
+        ]
+        assert all(target.slots and not target.jobs and not target.closed for target in targets)
 
     def test_a_worker_is_kept_from_gpus_and_the_token_and_its_death_is_told(self, service, attempt):
         worker = attempt.start()
@@ -90,13 +100,12 @@ class TestLocalExecutor(ExecutorContract):
     @pytest.mark.parametrize("ready", [True, False], ids=["ready", "still-importing"])
     def test_a_spare_takes_the_job_and_is_adopted_like_any_worker(self, service, attempt, ready):
         executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
-        executor.tidy()
-        spare = executor._spare
+        spare = start_spare(executor)
         if ready:
-            maps = psutil.Process(spare.process.pid).memory_maps
+            maps = spare.memory_maps
             assert until(lambda: any("libtorch" in each.path for each in maps()))
         executor.start(attempt.job())
-        assert until(lambda: attempt.job().worker_pid) == spare.process.pid
+        assert until(lambda: attempt.job().worker_pid) == spare.pid
         assert "Attempt 1" in service.settings.log_file(attempt.job().id).read_text()
         assert attempt.executor.inspect(attempt.job()) is None
         attempt.executor.kill(attempt.job())
@@ -104,23 +113,22 @@ class TestLocalExecutor(ExecutorContract):
 
     def test_a_spare_with_an_outdated_environment_is_replaced(self, service, attempt, monkeypatch):
         executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
-        executor.tidy()
-        outdated = executor._spare.process
+        outdated = start_spare(executor)
         monkeypatch.setenv("SET_BY_A_LIBRARY", "1")
         executor.start(attempt.job())
-        executor.tidy()
-        assert outdated.poll() is not None
-        for pid in until(lambda: attempt.job().worker_pid), executor._spare.process.pid:
+        replacement = start_spare(executor)
+        assert has_ended(outdated)
+        for pid in until(lambda: attempt.job().worker_pid), replacement.pid:
             assert psutil.Process(pid).environ()["SET_BY_A_LIBRARY"] == "1"
         executor.kill(attempt.job())
-        executor._spare.dismiss()
+        replacement.kill()
+        replacement.wait()
 
     def test_a_job_does_not_wait_for_a_dead_spare(self, service, attempt):
         executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
-        executor.tidy()
-        spare = executor._spare.process
+        spare = start_spare(executor)
         spare.kill()
-        spare.wait()
+        until(lambda: has_ended(spare))
         executor.start(attempt.job())
         assert until(lambda: attempt.job().worker_pid) != spare.pid
         executor.kill(attempt.job())

@@ -19,6 +19,7 @@ TWO_GPUS = Hardware({"cuda:0": "GPU-absent-a", "cuda:1": "GPU-absent-b"})
 def tick(service):
     """Each is a round of a new scheduler, as after a restart."""
     executors = [LocalExecutor(service.settings, TWO_GPUS)]
+    earlier_children = set(psutil.Process().children())
 
     def tick(hardware, *job_ids, **changes):
         settings = replace(service.settings, gpu_slots=1, **changes)
@@ -31,9 +32,7 @@ def tick(service):
     with service.database.reading() as session:
         for job in jobs.in_state(session, State.RUNNING):
             executors[0].kill(job)
-    for executor in executors:
-        for child in executor._children.values():
-            child.wait()
+    psutil.wait_procs(set(psutil.Process().children()) - earlier_children)
 
 
 def process_of(service, job):
