@@ -27,8 +27,8 @@ GPU_READINGS = {
 class RecordedJob:
     """For a server with no scheduler. It is queued until it takes steps."""
 
-    def __init__(self, server, name="recorded", steps=100_000, **changes):
-        spec = SMALL_JOB | {"name": name, "run": {"steps": steps, "burn_in": 100}} | changes
+    def __init__(self, server, name="recorded", steps=100_000, base=SMALL_JOB, **changes):
+        spec = base | {"name": name, "run": {"steps": steps, "burn_in": 100}} | changes
         self.id, self._home = server.client.submit(spec)["id"], server.home
 
     @contextmanager

@@ -56,7 +56,7 @@ def test_a_new_final_report_withdraws_the_warnings_that_it_does_not_repeat(idle)
         assert [event.data["message"] for event in events] == listed
         return [warning[:15] for warning in listed[listed.index("It moved.") :]]
 
-    (recorded := RecordedJob(idle, steps=200)).warn("It moved.")
+    (recorded := RecordedJob(idle, steps=200, base={"preset": "spiral"})).warn("It moved.")
     succeed(recorded, STUCK, BOUND)
     assert warnings() == ["It moved.", "Stuck. Run long", "Slow. Run longe", "After 200 steps"]
     idle.client.resume(recorded.id, steps=300)
