@@ -16,7 +16,7 @@ class Worker(TypedDict):
 
 
 class Job(TypedDict):
-    """Times are ISO 8601 text, in UTC."""
+    """A job as the server last saw it. Its times are ISO 8601 text, in UTC."""
 
     id: str
     name: str
@@ -49,7 +49,7 @@ class Event(NamedTuple):
 
 
 class Metrics(TypedDict):
-    """`low` and `high` come with a series that was thinned."""
+    """Each metric's `values` at the steps. Thinned ones have their buckets' `low` and `high`."""
 
     step: list[int]
     values: Columns
@@ -71,7 +71,7 @@ class Verdict(TypedDict):
 
 
 class Report(TypedDict):
-    """From `scope` to `trajectories`, all is None until the job's first report."""
+    """`scope` to `trajectories` are None until the first report. A kind of job may add keys."""
 
     id: str
     name: str

@@ -12,12 +12,10 @@ from pydantic import ValidationError
 
 from bnode.client.documents import Document
 from bnode.client.errors import ClientError
-from bnode.client.request_bodies import check_sources
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.files import link_files
 from bnode.data.uploads.options import Options
-from bnode.posterior.predict.predictions import Prediction, RegressionPrediction, from_document
 from bnode.posterior.predict.selected import Choice
 from bnode.service.devices import CPU, Hardware, NoSuchDeviceError
 from bnode.service.prediction.predictor import Predictors
@@ -29,38 +27,24 @@ from bnode.tasks.prediction import BODY_FILE, Files, PredictionRequest, RefusedE
 
 def predict_from_download(
     download: Path,
-    paths: Sequence[Path] | None,
-    *,
-    dataset: str | None,
-    split: str | None,
-    level: float,
-    per_draw: bool,
-    options: dict[str, Any],
-    device: str,
-    **choice: Any,
-) -> Prediction | RegressionPrediction:
-    """The arguments are those of `Client.predict`. A data set is looked for in the local home."""
-    check_sources(bool(paths), dataset, split, stray_options=bool(options and not paths))
-    body, asked = {"dataset": dataset, "split": split}, (level, per_draw, Choice(**choice))
-    return from_document(_answer(download, body, *asked, paths, _checked(options), device))
-
-
-def forecast_from_download(
-    download: Path, question: Document, level: float, **choice: Any
-) -> Document:
-    return _answer(download, question, level, False, Choice(**choice), None, Options(), CPU)
-
-
-def _answer(
-    download: Path,
     body: Document,
+    paths: Sequence[Path] = (),
+    *,
     level: float,
-    per_draw: bool,
-    choice: Choice,
-    paths: Sequence[Path] | None,
-    options: Options,
-    device: str,
+    per_draw: bool = False,
+    options: Document | None = None,
+    device: str = CPU,
+    **choice: Any,
 ) -> Document:
+    """The document that the route `predict` would give, from the draws in a download.
+
+    `body` is the request's JSON: a forecast's question, or a data set of the local home. `paths`
+    are files of inputs, read with `options`. `choice` is `chains`, `start`, `stop` and `thin`.
+    """
+    try:
+        file_options = Options.model_validate(options or {})
+    except ValidationError as error:
+        raise ClientError(f"--option {SpecError.from_validation(error, options)}") from None
     settings = Settings.from_environment()
     with suppress(OSError):  # Only a built-in data set that has to be fetched needs the home.
         make_private(settings.home)
@@ -70,34 +54,25 @@ def _answer(
         folder = Path(name)
         (folder / BODY_FILE).write_text(json.dumps(body))
         try:
-            files = Files(entries=link_files(paths or [], folder), options=options)
-            task = PredictionRequest(
+            files = Files(entries=link_files(paths, folder), options=file_options)
+            request = PredictionRequest(
                 draws=download,
-                choice=choice,
+                choice=Choice(**choice),
                 files=files if paths else None,
                 catalog=Catalog(settings.data_folder, settings.uploads_folder),
                 level=level,
                 per_draw=per_draw,
                 seconds=None,
             )
-            return asyncio.run(_run(task, folder, device))
+            return asyncio.run(_run(request, folder, device))
         except (DataError, NoSuchDeviceError, RefusedError) as error:
             raise ClientError(str(error)) from None
 
 
-def _checked(options: dict[str, Any]) -> Options:
-    try:
-        return Options.model_validate(options)
-    except ValidationError as error:
-        raise ClientError(f"--option {SpecError.from_validation(error, options)}") from None
-
-
-async def _run(task: PredictionRequest, folder: Path, device: str) -> Document:
+async def _run(request: PredictionRequest, folder: Path, device: str) -> Document:
     predictors = Predictors(Hardware.discover())
     try:
-        document: Document = json.loads(
-            (await predictors.on(device).run(task, folder)).read_bytes()
-        )
-        return document
+        answer = await predictors.on(device).run(request, folder)
+        return dict(json.loads(answer.read_bytes()))
     finally:
         await predictors.close()

@@ -33,7 +33,7 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.cons
 
 
 def read_spec(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Each override is `key.key=value`, with the value in YAML."""
+    """Reads a file or names a preset, then applies each override `key.key=value` (YAML)."""
     path = Path(source)
     document: dict[str, Any] = {"preset": source}
     if source not in PRESETS or path.is_file():
@@ -48,24 +48,24 @@ def read_spec(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
             preset := PRESETS.get(str(document.get("preset")))
         ):
             document = merge({"model": preset["model"]}, document)
-        document = _with(document, keys.strip().split("."), _parse(text, f"--set {override}"))
+        document = _set_key(document, keys.strip().split("."), _parse(text, f"--set {override}"))
     return document
 
 
-def _with(node: Any, keys: Sequence[str], value: Any) -> Any:
+def _set_key(node: Any, keys: Sequence[str], value: Any) -> Any:
     """`node` with `value` at the end of `keys`, of which a number picks an item of a list."""
     if not keys:
         return merge(node, value)
     key, *rest = keys
     if not key.removeprefix("-").isdecimal():
         node = node if isinstance(node, dict) else {}
-        return node | {key: _with(node.get(key), rest, value)}
+        return node | {key: _set_key(node.get(key), rest, value)}
     if not (isinstance(node, list) and -len(node) <= int(key) < len(node)):
         raise ClientError(
             f"--set names item {key} of a list that has none: `bnode check` numbers the layers."
         )
     items = list(node)
-    items[int(key)] = _with(node[int(key)], rest, value)
+    items[int(key)] = _set_key(node[int(key)], rest, value)
     return items
 
 
@@ -103,7 +103,7 @@ def _parse(text: str, origin: str) -> Any:
         mark = error.problem_mark or error.context_mark
         cause = " ".join(filter(None, (error.context, error.problem)))
         raise ClientError(
-            f"{origin}, line {mark.line + 1}, column {mark.column + 1}: {cause}. Mend it there."
+            f"{origin}, line {mark.line + 1}, column {mark.column + 1}: {cause}. Fix it there."
         ) from None
     except RecursionError:
         message = f"{origin} is nested more than {MAX_DEPTH} deep: nest fewer blocks."

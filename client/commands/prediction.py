@@ -14,6 +14,7 @@ from bnode.client.commands.arguments import AsJson, Chains, FirstDraw, StopDraw,
 from bnode.client.display.console import console, show_warnings
 from bnode.client.display.predictions import show_bands, show_prediction
 from bnode.client.errors import ClientError
+from bnode.client.request_bodies import check_sources
 from bnode.service.redaction import printable
 
 DATE_RANGE = re.compile(r"\d{4}-\d\d-\d\d.*:\d{4}-\d\d-\d\d")
@@ -51,17 +52,19 @@ def predict(
         raise ClientError("Choose one of --json and --csv. --per-draw needs --json.")
     if not 0 < level < 1:
         raise ClientError(f"--level is a probability between 0 and 1, such as 0.95, not {level:g}.")
-    asked: dict[str, Any] = {"dataset": dataset, "split": split, "device": device}
-    asked |= {"level": level, "per_draw": per_draw, "options": arguments.parse_options(option)}
-    asked |= {"chains": chain, "start": start, "stop": stop, "thin": thin}
+    options = arguments.parse_options(option)
+    wanted: dict[str, Any] = {"dataset": dataset, "split": split}
+    asked: dict[str, Any] = {"level": level, "per_draw": per_draw, "options": options}
+    asked |= {"device": device, "chains": chain, "start": start, "stop": stop, "thin": thin}
     with console(stderr=True).status("Predicting"):
         if _is_file(source):
             from bnode.client.local_prediction import predict_from_download
 
-            prediction = predict_from_download(Path(source), files or None, **asked).document()
+            check_sources(bool(files), dataset, split, stray_options=bool(options and not files))
+            prediction = predict_from_download(Path(source), wanted, files or (), **asked)
         else:
             with Client() as client:
-                prediction = client.predict(source, files or None, **asked).document()
+                prediction = client.predict(source, files or None, **wanted, **asked).document()
     for guess in prediction["guesses"]:
         console(stderr=True).print(f"Guess: {printable(guess)}", style="dim")
     show_warnings(map(printable, prediction["warnings"]), console(stderr=True))
@@ -100,9 +103,9 @@ def forecast(
     choice: dict[str, Any] = {"chains": chain, "start": start, "stop": stop, "thin": thin}
     with console(stderr=True).status("Predicting"):
         if _is_file(source):
-            from bnode.client.local_prediction import forecast_from_download
+            from bnode.client.local_prediction import predict_from_download
 
-            answer = forecast_from_download(Path(source), question, level, **choice)
+            answer = predict_from_download(Path(source), question, level=level, **choice)
         else:
             with Client() as client:
                 answer = client.forecast(source, **question, level=level, **choice).document()

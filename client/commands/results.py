@@ -26,14 +26,14 @@ def report(job_id: JobId, as_json: AsJson = False) -> None:
     if as_json:
         show_json(found)
         return
-    if found.get("scores") is None and found["verdict"] is None:
+    if found["scores"] is None and found["verdict"] is None:
         raise ClientError(
             "The job has no report yet: the first comes some seconds after its first draw."
             if found["state"] in ACTIVE_STATES
             else f"The job ended as {found['state']} before it had a report."
         )
     console().print(f"Job {found['id']} ({found['state']}): {found['name']}")
-    if scope := found.get("scope"):
+    if scope := found["scope"]:
         console().print(scope["description"])
         if found["final"] and found["state"] != "succeeded":
             console().print("The job has been extended since, and this report leaves that out.")

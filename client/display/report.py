@@ -1,7 +1,7 @@
 """A job's report, for a terminal.
 
-Each part is printed if the report has it, so any kind of job can be shown. A score or diagnostic
-that has no format here is printed under its own name.
+Each part is printed if the report has it, so any kind of job can be shown. A score or a plain
+value that has no format here is printed under its own name.
 """
 
 import math
@@ -35,16 +35,16 @@ STYLES = {"converged": "bold green", "poor_fit": "bold red"}
 
 def show_report(report: Report, *, details: bool = False) -> None:
     """Prints scores, parameters, warnings and the verdict. `details` adds the diagnostics."""
-    for split, scores in sorted((report.get("scores") or {}).items(), reverse=True):
+    for split, scores in sorted((report["scores"] or {}).items(), reverse=True):
         count = f"  ({scores['examples']} examples)" if "examples" in scores else ""
         show_facts([(split, _format_scores(scores) + count)])
         show_facts(("", line) for line in _score_details(scores) if details)
-    if parameters := report.get("parameters"):
+    if parameters := report["parameters"]:
         figures = (Column(title, justify="right") for title in SUMMARY_TITLES)
         rows = ([name, *_summary_cells(summary)] for name, summary in parameters.items())
         show_table([Column("parameter", overflow="fold"), *figures], rows)
     if details:
-        show_facts(_diagnostics(report.get("diagnostics") or {}))
+        show_facts([*_diagnostics(report["diagnostics"] or {}), *_own_parts(report)])
         line = "chain {chain} at step {step}, back to {back_to}: {cause}"
         show_facts(("diverged", line.format_map(each)) for each in report["divergences"])
     verdict = report["verdict"]
@@ -64,10 +64,9 @@ def _show_verdict(verdict: Verdict) -> None:
 
 
 def _summary_cells(summary: Document) -> list[str]:
-    deviation = summary.get("sd")
-    mean, low, high = (_estimate(summary.get(key), deviation) for key in ("mean", "q05", "q95"))
-    mixing = _format("{:.3f}", summary.get("rhat")), _format("{:.0f}", summary.get("ess_bulk"))
-    return [mean, _format("{:.3g}", deviation), low, high, *mixing]
+    mean, low, high = (_estimate(summary[key], summary["sd"]) for key in ("mean", "q05", "q95"))
+    mixing = _format("{:.3f}", summary["rhat"]), _format("{:.0f}", summary["ess_bulk"])
+    return [mean, _format("{:.3g}", summary["sd"]), low, high, *mixing]
 
 
 def _estimate(value: float | None, deviation: float | None) -> str:
@@ -120,9 +119,13 @@ def _diagnostics(diagnostics: Document) -> Iterator[tuple[str, str]]:
     if check := diagnostics.get("tolerance"):
         mean, most = (_format("{:.2g}", check[key]) for key in ("mean_change", "max_change"))
         yield "solver", f"a tighter one moves predictions by {mean} on average, {most} at most"
-    for name, value in diagnostics.items():
-        if isinstance(value, int | float):
-            yield in_words(name), f"{value:.4g}"
+
+
+def _own_parts(report: Report) -> Iterator[tuple[str, str]]:
+    """The title and the line of each number or text that a kind of job adds to its report."""
+    for name, part in report.items():
+        if name not in Report.__annotations__ and isinstance(part, int | float | str):
+            yield in_words(name), format(part, ".4g" if isinstance(part, float) else "")
 
 
 def in_words(name: str) -> str:

@@ -28,13 +28,18 @@ class Readings(Protocol):
 
     names: Sequence[str]
 
-    def at(self, name: str, chain: int, steps: Sequence[int]) -> NDArray[np.float64]: ...
+    def at(self, name: str, chain: int, steps: Sequence[int]) -> NDArray[np.float64]:
+        """One chain's value of a metric at each of the steps, and NaN where it has none."""
+        ...
 
 
 def as_netcdf(
     selected: DrawSelection, metadata: Metadata, readings: Readings, lay_out: Callable[[str], str]
 ) -> list[Piece]:
-    """`lay_out` gives the answer of `netcdf_skeleton` to a plan."""
+    """The groups `posterior` and `sample_stats`, with a variable for each parameter or reading.
+
+    `lay_out` runs `netcdf_skeleton.lay_out`, wherever HDF5 may be loaded, with JSON in and out.
+    """
     posterior, statistics = _Group(selected), _Group(selected)
     for name, shape in selected.shapes.items():
         axes = {f"{name}_dim_{axis}": size for axis, size in enumerate(shape[2:])}
@@ -60,15 +65,19 @@ def as_netcdf(
 
 
 class _Group:
+    """The plan of one NetCDF group, and the `values` of each of its variables."""
+
     def __init__(self, selected: DrawSelection) -> None:
         self._dimensions = {"chain": len(selected.chains), "draw": len(selected.draws)}
         self._variables = {name: {"type": INTEGER.str, "dimensions": [name]} for name in LEADING}
         self.values = {"chain": _integers(selected.chains), "draw": _integers(selected.draws)}
 
-    def add(self, name: str, kind: str, values: Piece, axes: Mapping[str, int] = {}) -> None:
-        """A variable shaped [chain, draw, *axes]."""
+    def add(self, name: str, dtype: str, values: Piece, axes: Mapping[str, int] = {}) -> None:
+        """Adds a variable shaped [chain, draw, *axes]."""
         self._dimensions |= axes
-        self._variables[name] = {"type": kind, "dimensions": [*LEADING, *axes]}
+        if "/" in name or name in self._dimensions or axes.keys() & self._variables.keys():
+            raise ValueError(f"NetCDF cannot hold the name {name!r}: rename it, or choose npz.")
+        self._variables[name] = {"type": dtype, "dimensions": [*LEADING, *axes]}
         self.values[name] = values
 
     def plan(self, attributes: dict[str, str]) -> dict[str, Any]:

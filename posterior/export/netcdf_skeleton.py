@@ -18,7 +18,7 @@ Document = dict[str, Any]
 
 
 class SparseFile(io.RawIOBase):
-    """Holds only what was written to it, however far apart."""
+    """A file in memory that holds only the bytes written to it, however far apart they lie."""
 
     def __init__(self) -> None:
         self._writes: list[tuple[int, bytes]] = []
@@ -86,6 +86,7 @@ def _left_unwritten() -> Any:
 
 
 def _holes(plan: Document, storage: SparseFile) -> Iterator[tuple[int, int, str, str]]:
+    """The offset, size, group and name of the space that is left for each variable's values."""
     with h5py.File(storage, "r") as file:
         for group, planned in plan["groups"].items():
             for variable in planned["variables"]:

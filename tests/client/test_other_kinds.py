@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from typer.testing import CliRunner
 
+from bnode.client import Report
 from bnode.client.cli import app
 
 SPEC = {"task": "coin", "flips": 40}
@@ -14,9 +15,10 @@ JOB = {"id": "j", "name": "fair", "state": "succeeded", "spec": SPEC, "warnings"
 JOB |= {"step": 10, "total_steps": 10, "draws": 5, "device": "cpu"}
 JOB |= {"engine": None, "waiting_for": None, "error": None}
 FINDING = {"code": "bias", "status": "odd_coin", "message": "It leans.", "advice": "Flip more."}
-REPORT = JOB | {"final": True, "divergences": [], "diagnostics": {"longest_run": 7, "runs": [1]}}
+REPORT = dict.fromkeys(Report.__annotations__) | {"id": "j", "name": "fair", "state": "succeeded"}
+REPORT |= {"final": True, "divergences": [], "warnings": [], "longest_run": 7, "runs": [1]}
 REPORT |= {"verdict": {"status": "odd_coin", "summary": "Not fair.", "findings": [FINDING]}}
-SCORED = {"scores": {"all": {"share_of_heads": 0.625}}, "parameters": {"bias": {"mean": 0.6}}}
+SCORED = {"scores": {"all": {"share_of_heads": 0.625}}}
 PROGRESS = {"step": 10, "total_steps": 10, "draws": 5, "metrics": {"heads": 0.6, "lost": None}}
 VALIDATION = JOB | {"parameter_count": 1, "devices": ["cpu"], "disk_bytes": 40}
 
@@ -72,8 +74,8 @@ def test_its_own_metrics_are_shown_as_it_runs(bnode):
 
 def test_its_report_is_shown_with_or_without_scores(bnode, answers):
     shown = bnode("report", "j")
-    for words in ("share of heads 0.625", "bias", "longest run 7", "Verdict: odd coin", "It leans"):
+    for words in ("share of heads 0.625", "longest run 7", "Verdict: odd coin", "It leans"):
         assert words in shown
-    answers["/v1/jobs/j/report"] = REPORT | {"scores": None}
+    answers["/v1/jobs/j/report"] = REPORT
     assert "Flip more." in bnode("report", "j")
     assert "kept 5 draws." in bnode("watch", "j")

@@ -18,5 +18,6 @@ def test_the_report_is_shown_for_reading_or_as_json(server, finished_job):
 
 def test_a_score_that_is_not_finite_is_shown_as_missing(capsys):
     report = {"scores": {"test": {"examples": 3, "accuracy": 0.5, "nll": None}}}
-    show_report(report | {"verdict": None, "warnings": [], "divergences": []}, details=True)
+    empty = dict.fromkeys(Report.__annotations__) | {"warnings": [], "divergences": []}
+    show_report(empty | report, details=True)
     assert "accuracy 50.00%  NLL n/a" in capsys.readouterr().out

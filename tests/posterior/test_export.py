@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 from bnode.posterior.export import npz, pieces
 from bnode.posterior.export import selection as selecting
 from bnode.posterior.export.export import Export, as_safetensors
+from bnode.posterior.export.netcdf import as_netcdf
 from bnode.posterior.export.selection import Selection
 from bnode.posterior.storage import reading
 from bnode.posterior.storage.manifest import DrawLayout, Manifest
@@ -166,3 +168,13 @@ def test_draws_of_any_kind_of_job_are_exported_with_all_of_their_manifest(tmp_pa
     for arrays in (archive, safetensors.numpy.load(whole(exported(toy, selection)))):
         np.testing.assert_array_equal(arrays["é"], DRAWS[1:, :, 0], strict=True)
         assert arrays["none"].shape == (1, 12, 0)
+
+
+@pytest.mark.parametrize("name", ["draw", "a/b", "b_dim_0"])
+def test_a_name_that_netcdf_cannot_hold_is_refused(tmp_path, name):
+    manifest = DrawLayout(chains=2, parameters={name: (), "b": (10,)})
+    shard = write_shard(files := LocalStore(tmp_path), manifest, 0, [*range(1, 13)], DRAWS)
+    layout = partial(as_netcdf, readings=mock.Mock(names=[]), lay_out=mock.Mock())
+    stored = StoredDraws(files, manifest, [shard])
+    with pytest.raises(ValueError, match="NetCDF cannot hold the name"):
+        exported(stored, Selection([0], range(1), ["b", name]), layout)

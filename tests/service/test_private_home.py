@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from bnode.client import ClientError
-from bnode.client.local_prediction import forecast_from_download
+from bnode.client.local_prediction import predict_from_download
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, StartupError
 from bnode.solvers.engines.fused.plan import plan_field
@@ -54,7 +54,7 @@ def test_a_new_home_is_private(home, tmp_path, monkeypatch, first):
 
 def test_a_prediction_with_no_server_downloads_into_a_private_home(home, tmp_path):
     with pytest.raises(ClientError):
-        forecast_from_download(tmp_path / "absent", {}, 0.9)
+        predict_from_download(tmp_path / "absent", {}, level=0.9)
     assert mode_of(home) == 0o700
 
 
