@@ -45,10 +45,8 @@ class BandBuilder:
             noise, states = spec.model.noises[name], paths.with_escapes(name)
             family, columns, repeats = noise_family(noise), [], samples_per_draw(len(states))
             for column, samples in zip(states.T, family.simulate(states, scales), strict=True):
-                failed = column[~np.isfinite(column)].repeat(repeats)
-                columns.append(
-                    quantiles_of(np.append(samples, failed), self._shares, "inverted_cdf")
-                )
+                with_failed = np.append(samples, column[~np.isfinite(column)].repeat(repeats))
+                columns.append(quantiles_of(with_failed, self._shares, "inverted_cdf"))
             found = np.transpose(columns)
             mean = _mean(family.mean(states, scales))
             bands[name] = self._band(mean, found.clip(min=0) if noise.counts else found)

@@ -13,7 +13,7 @@ from bnode.posterior.storage.shards import Draw
 from bnode.solvers.dynamics.interpreter import tabulate
 from bnode.solvers.dynamics.program import Floats, Program
 from bnode.solvers.dynamics.solve import solve
-from bnode.solvers.dynamics.system import System, Tape
+from bnode.solvers.dynamics.system import Forcing, System, Tape
 from bnode.solvers.errors import Status
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.expression import Call, Name
@@ -114,23 +114,17 @@ class DrawnSystem:
         """
         equations, names = self.equations, list(self.spec.model.states)
         distinct, order = np.unique(times, return_inverse=True)
-        forcing, start = equations.forcing(series.inputs), equations.initial
+        forcing = equations.forcing(series.inputs)
         # A forecast may be far longer than the fit, and gets steps in proportion.
         reach = 2 * max(1, distinct[-1] / (series.end - series.start or distinct[-1] or 1))
         most = min(reach * equations.system.max_steps, UNLIMITED if budget else MAX_STEPS)
         system = equations.system._replace(max_steps=int(most))
         tape, count = Tape.for_solves(system, 0, adjoint=False), len(names)
         terms = equations.translator().program(self._terms if with_terms else [])
-        first = _rows(start.program, count, np.zeros(1), forcing.at(np.zeros(1)))
         along = _rows(terms, count, distinct, forcing.at(distinct))
-        replaced, given = np.array(list(map(names.index, initial)), int), list(initial.values())
         results, noise, failures, escapes = [], [], [], []
-        for values in self.values():
-            first[0, :count] = values[start.places[index]]
-            first[0, replaced] = given
-            tabulate(start.program, values, first)
-            tape.rows[0, :count] = first[0, start.program.outputs]
-            tape.rows[0, replaced] = given
+        for values, start in self._starts(index, forcing, initial):
+            tape.rows[0, :count] = start
             ys = np.full((len(distinct), count), np.nan)
             limited = budget.limit(system) if budget else system
             status = Status(solve(limited, values, forcing, distinct, ys, tape))
@@ -174,6 +168,21 @@ class DrawnSystem:
         for draw in self._draws:
             values[order] = np.concatenate([draw[name] for name in layout.places], axis=None)
             yield values
+
+    def _starts(
+        self, index: int, forcing: Forcing, replaced: Mapping[str, float]
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Each draw's values and initial states. Expressions read the `replaced` states."""
+        initial, names = self.equations.initial, list(self.spec.model.states)
+        rows = _rows(initial.program, len(names), np.zeros(1), forcing.at(np.zeros(1)))
+        places, given = np.array(list(map(names.index, replaced)), int), list(replaced.values())
+        for values in self.values():
+            rows[0, : len(names)] = values[initial.places[index]]
+            rows[0, places] = given
+            tabulate(initial.program, values, rows)
+            start = rows[0, initial.program.outputs]
+            start[places] = given
+            yield values, start
 
 
 def _escapes(system: System, tape: Tape) -> Floats:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from bnode.data.dynamics.observations import Measurements, Observations
@@ -18,9 +19,11 @@ from bnode.posterior.report.schema import AbsurdDraws, Interval
 HEADLINE_LEVEL = 0.9
 # Each draw is tried on this many series, to see whether it is absurd.
 TRIED_SERIES = 5
-# An observation's figures: its squared error, the blind one, NLL, CRPS, and whether each interval
-# holds it.
-FIGURES = 4 + len(LEVELS)
+# What is scored of one observation. `covered` says whether each of the intervals holds it.
+FIGURES = np.dtype(
+    [(name, np.float64) for name in ("square", "nll", "crps", "blind_square", "blind_crps")]
+    + [("covered", np.float64, len(LEVELS))]
+)
 
 
 def score(
@@ -28,8 +31,7 @@ def score(
 ) -> SeriesScores:
     """Scores the observations `seen`. `check` is called often, and may raise in order to stop."""
     names, fitted = list(system.spec.data.observe), measurements.fitted
-    blind = np.bincount(fitted.states, fitted.values) / np.bincount(fitted.states)
-    figures, draws, failed = np.empty((len(seen.times), FIGURES)), 0, 0
+    figures, draws, failed = np.zeros(len(seen.times), FIGURES), 0, 0
     for index in np.unique(seen.series).tolist():
         check()
         rows = np.flatnonzero(seen.series == index)
@@ -38,53 +40,48 @@ def score(
         for column in np.unique(seen.states[rows]):
             name, own = names[column], seen.states[rows] == column
             predicted = system.equations.noises[name], paths.states[name][:, own], paths.noise[name]
-            figures[rows[own]] = _figures(*predicted, seen.values[rows[own]], blind[column])
-    states, blind_crps = {}, np.empty(len(figures))
+            figures[rows[own]] = _figures(*predicted, seen.values[rows[own]])
+    states = {}
     for column in np.unique(seen.states):
         known, own = fitted.values[fitted.states == column, None], seen.states == column
-        blind_crps[own] = constant_scores(known, seen.values[own, None]).crps
-        states[names[column]] = _summary(figures[own], blind_crps[own].mean())
-    pooled = dict(_summary(figures, blind_crps.mean()))
-    return SeriesScores(**pooled, draws=draws, failed_draws=failed, states=states)
+        blind = constant_scores(known, seen.values[own, None])
+        figures["blind_square"][own], figures["blind_crps"][own] = blind.rmse**2, blind.crps
+        states[names[column]] = _summary(figures[own])
+    return SeriesScores(**dict(_summary(figures)), draws=draws, failed_draws=failed, states=states)
 
 
 def crps(ordered: Floats, value: float) -> float:
-    """E|X − y| − E|X − X′| / 2, for X and X′ drawn from sorted samples."""
+    """The CRPS, E|X − y| − E|X − X′| / 2, for X and X′ drawn from the sorted samples."""
     ranks = 2 * np.arange(len(ordered)) + 1 - len(ordered)
     return float(np.abs(ordered - value).mean() - ranks @ ordered / len(ordered) ** 2)
 
 
-def _figures(
-    noise: NoiseFamily, states: Floats, scales: Floats, seen: Floats, blind: float
-) -> Floats:
-    """The figures of each observation, shaped [observation, FIGURES]."""
-    figures, solved = np.zeros((len(seen), FIGURES)), np.isfinite(states).sum(axis=0)
+def _figures(noise: NoiseFamily, states: Floats, scales: Floats, seen: Floats) -> NDArray[np.void]:
+    """The `FIGURES` of each observation, from the draws that have a state at its time."""
+    figures, solved = np.zeros(len(seen), FIGURES), np.isfinite(states).sum(axis=0)
     with np.errstate(all="ignore"):
-        figures[:, 0] = (np.nansum(noise.mean(states, scales), axis=0) / solved - seen) ** 2
-        figures[:, 1] = (blind - seen) ** 2
-        figures[:, 2] = np.log(solved) - logsumexp(noise.log_density(states, scales, seen), axis=0)
-    tails = (1 - np.array(LEVELS)) / 2
+        figures["square"] = (np.nansum(noise.mean(states, scales), axis=0) / solved - seen) ** 2
+        figures["nll"] = np.log(solved) - logsumexp(noise.log_density(states, scales, seen), axis=0)
+    figures["crps"], tails = math.nan, (1 - np.array(LEVELS)) / 2
     for row, value, samples in zip(figures, seen, noise.simulate(states, scales), strict=True):
         if len(samples):
             inward = (tails * len(samples)).astype(int)
-            row[3] = crps(samples, value)
-            row[4:] = (samples[inward] <= value) & (value <= samples[-1 - inward])
-        else:
-            row[3] = math.nan
+            row["crps"] = crps(samples, value)
+            row["covered"] = (samples[inward] <= value) & (value <= samples[-1 - inward])
     return figures
 
 
-def _summary(figures: Floats, blind_crps: float) -> StateScores:
-    squares, blind, nll, score, *covered = figures.mean(axis=0)
+def _summary(figures: NDArray[np.void]) -> StateScores:
+    coverage = dict(zip(LEVELS, figures["covered"].mean(axis=0), strict=True))
     return StateScores(
         examples=len(figures),
-        rmse=math.sqrt(squares),
-        blind_rmse=math.sqrt(blind),
-        nll=nll,
-        crps=score,
-        blind_crps=blind_crps,
-        coverage=covered[LEVELS.index(HEADLINE_LEVEL)],
-        intervals=[Interval(level=a, coverage=b) for a, b in zip(LEVELS, covered, strict=True)],
+        rmse=math.sqrt(figures["square"].mean()),
+        blind_rmse=math.sqrt(figures["blind_square"].mean()),
+        nll=figures["nll"].mean(),
+        crps=figures["crps"].mean(),
+        blind_crps=figures["blind_crps"].mean(),
+        coverage=coverage[HEADLINE_LEVEL],
+        intervals=[Interval(level=level, coverage=share) for level, share in coverage.items()],
     )
 
 

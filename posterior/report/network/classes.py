@@ -71,6 +71,7 @@ def score_classes(
 
 
 def _sums(probabilities: Floats, log_density: Floats, labels: Indices) -> Floats:
+    """Each of `SUMS` in each bin of confidence, shaped [sum, bin]."""
     predicted = probabilities.argmax(axis=1)
     confidence = probabilities[np.arange(len(labels)), predicted]
     brier = np.einsum("ec,ec->e", probabilities, probabilities) - 2 * np.exp(log_density) + 1
@@ -80,7 +81,7 @@ def _sums(probabilities: Floats, log_density: Floats, labels: Indices) -> Floats
 
 
 def _figures(sums: Floats) -> dict[str, float]:
-    """Given the sums of several draws, the mean of their figures."""
+    """Accuracy, NLL, Brier and ECE from sums shaped [..., sum, bin], averaged over any draws."""
     examples, confidence, correct, nll, brier = np.moveaxis(sums, -2, 0)
     totals = {"accuracy": correct, "nll": nll, "brier": brier, "ece": np.abs(confidence - correct)}
     return {name: total.sum() / examples.sum() for name, total in totals.items()}
@@ -138,7 +139,7 @@ class _Decisions:
         del self.least_certain[LEAST_CERTAIN:]
 
     def confusion(self) -> Confusion:
-        """Of too many classes, those in the most mistakes are named and the rest are pooled."""
+        """If the classes are too many, those in the most mistakes are named and the rest pooled."""
         pairs = np.stack([np.concatenate(self._labels), np.concatenate(self._predicted)])
         total = len(self._classes)
         size = min(total, MAX_CONFUSION_ROWS)

@@ -48,7 +48,7 @@ class ClassForecast:
         return log_odds[:, None]
 
     def distance(self, other: "ClassForecast") -> Floats:
-        """Total variation: the most that the probability of any event differs."""
+        """Each example's total variation: the most that the probability of any event differs."""
         distance: Floats = np.abs(self.probabilities - other.probabilities).sum(axis=1) / 2
         return distance
 
@@ -69,7 +69,7 @@ class ValueForecast:
         return self.means
 
     def distance(self, other: "ValueForecast") -> Floats:
-        """Total variation, from a forecast with the same noise."""
+        """Each example's total variation from a forecast with the same noise."""
         apart = np.linalg.norm((self.means - other.means) / self.noise, axis=1)
         distance: Floats = erf(apart / math.sqrt(8))
         return distance
@@ -127,7 +127,7 @@ class ValueMixture:
         self._squares = self._squares + surprise * (forecast.means - self.mean) + forecast.noise**2
 
     def uncertainty(self) -> Uncertainty:
-        """The geometric mean over the targets, whose units then do not affect the ranking."""
+        """The deviations' geometric mean over the targets, so that their units do not matter."""
         return {"deviation": np.exp(np.log(self._squares / self.draws).mean(axis=1) / 2)}
 
 

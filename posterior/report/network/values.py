@@ -100,7 +100,7 @@ class _ScoredMixture(ValueMixture):
         return _sums(self._labels - self.mean, self._log_total - math.log(draws), crps)
 
     def covered(self) -> list[int]:
-        """A value lies in a central interval if the mixture's CDF there is near a half."""
+        """For each of `LEVELS`, how many true values lie in the mixture's central interval."""
         offsets = np.abs(self._total_below / self.draws - 0.5)
         return [int((offsets <= level / 2).sum()) for level in LEVELS]
 
@@ -115,6 +115,6 @@ def _sums(errors: Floats, log_density: Floats, crps: float) -> Floats:
 
 
 def _figures(draws: int, means: Floats) -> ValueFigures:
-    """Given the means of several draws, the mean of their figures."""
+    """RMSE, NLL and CRPS from the three means over the examples, averaged over any draws."""
     squares, nll, crps = means.T
     return ValueFigures(draws=draws, rmse=np.sqrt(squares).mean(), nll=nll.mean(), crps=crps.mean())
