@@ -83,7 +83,8 @@ class JobFile:
     @property
     def first_unlisted_attempt(self) -> int:
         """The first attempt that may have committed more than this snapshot lists."""
-        return int(self.row["attempt"]) + (self.row["state"] != State.RUNNING)
+        attempt = int(self.row["attempt"])
+        return attempt if self.row["state"] == State.RUNNING else attempt + 1
 
     @property
     def progress(self) -> tuple[int, int]:
