@@ -102,6 +102,9 @@ def _parse(text: str, origin: str) -> Any:
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = " ".join(filter(None, (error.context, error.problem)))
+        if "\u00a0" in text:  # Web pages and word processors leave these, unseen.
+            line = text.count("\n", 0, text.index("\u00a0")) + 1
+            cause += f", and line {line} has a no-break space in place of a plain one"
         raise ClientError(
             f"{origin}, line {mark.line + 1}, column {mark.column + 1}: {cause}. Fix it there."
         ) from None

@@ -6,12 +6,11 @@ from typing import Protocol
 
 from bnode.data.arrays import DataError, Loaded
 from bnode.data.builtin.cifar import Cifar10
-from bnode.data.builtin.digits import Digits
-from bnode.data.builtin.mnist import MnistLike
+from bnode.data.builtin.mnist import Digits, MnistLike
 from bnode.data.prediction_inputs import Precedent
 from bnode.data.uploads.description import Description
 from bnode.data.uploads.store import Store
-from bnode.data.uploads.view import ArraysView, TableView, open_view, refuse_roles
+from bnode.data.uploads.view import open_view, refuse_roles
 from bnode.spec.dataset import Data, DatasetInfo, TargetKind
 from bnode.spec.section import FieldError, did_you_mean
 
@@ -48,12 +47,12 @@ class Catalog:
         """The job's data set. Raises a FieldError for a key at fault, or else a DataError."""
         if data.dataset in BUILT_IN:
             return _built_in(data, kind).describe(self.built_in_folder)
-        return self._uploaded(data, kind).info
+        return open_view(*self.find_upload(data.dataset), data, kind).info
 
     def load(self, data: Data, kind: TargetKind = "auto") -> Loaded:
         if data.dataset in BUILT_IN:
             return _built_in(data, kind).load(self.built_in_folder)
-        return self._uploaded(data, kind).load()
+        return open_view(*self.find_upload(data.dataset), data, kind).load()
 
     def precedent(self, name: str) -> Precedent | None:
         """How a data set was read. None if there is no longer one of that name."""
@@ -70,10 +69,11 @@ class Catalog:
             f"that `bnode datasets` lists, or send a file with `bnode upload`.{guess}"
         )
 
-    def _uploaded(self, data: Data, kind: TargetKind) -> ArraysView | TableView:
-        if (folder := self.uploads.find(data.dataset)) is None:
-            raise DataError(self.explain_unknown(data.dataset))
-        return open_view(folder, Description.read(folder), data, kind)
+    def find_upload(self, name: str) -> tuple[Path, Description]:
+        """An upload's folder and its description. Raises a DataError if there is none."""
+        if (folder := self.uploads.find(name)) is None:
+            raise DataError(self.explain_unknown(name))
+        return folder, Description.read(folder)
 
 
 def _built_in(data: Data, kind: TargetKind) -> BuiltIn:

@@ -40,7 +40,7 @@ def convert(submission: Submission, paths: Sequence[Path], scratch: Path, folder
     """Fills `folder` from the submission's files, which lie at `paths`. Archives are deleted."""
     reading = Reading(Options.model_validate(submission.options), folder)
     files = [Entry(file.name, path) for file, path in zip(submission.files, paths, strict=True)]
-    entries = Unpacker(scratch, reading).unpack(files)
+    entries = sorted(Unpacker(scratch, reading).unpack(files, as_folders=len(files) > 1))
     if not entries:
         raise DataError(f"There are no data files in {files[0].name}: check what was packed.")
     if twice := [name for name, n in Counter(entry.name for entry in entries).items() if n > 1]:
@@ -63,7 +63,7 @@ def read_files(files: Sequence[Entry], reading: Reading, wanted: ExpectedInputs)
 
     Archives are deleted once they are unpacked.
     """
-    entries = Unpacker(reading.folder, reading).unpack_in_order(files)
+    entries = Unpacker(reading.folder, reading).unpack(files, as_folders=True)
     if not entries:
         raise DataError("There are no data files among those given: check the folder or archive.")
     chosen, ours = _choose_format(entries, reading)

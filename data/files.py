@@ -15,7 +15,7 @@ from bnode.data.uploads.options import Options
 
 HEAD_BYTES = 4096
 # Hidden files, and what operating systems and authors leave beside their data.
-LITTER = re.compile(
+NOT_DATA = re.compile(
     r"(^|/)(\.|__MACOSX/|@eaDir/|~\$"
     r"|(thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.txt|\.md)?)$)",
     re.IGNORECASE,
@@ -96,5 +96,5 @@ def _files(path: Path) -> Iterator[tuple[str, Path]]:
     walked = os.walk(path, followlinks=True)
     inner = (Path(folder, name).relative_to(path) for folder, _, names in walked for name in names)
     for name in sorted(file.as_posix() for file in inner):
-        if not LITTER.search(name):
+        if not NOT_DATA.search(name):
             yield f"{path.resolve().name}/{name}", path / name

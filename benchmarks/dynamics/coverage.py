@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 from benchmarks.dynamics.fitting import fitted
-from bnode.data.dynamics.simulated import PREFIX, SYSTEMS, simulate
+from bnode.data.dynamics.table import PREFIX, SYSTEMS, simulate
 from bnode.posterior.predict.dynamics.forecast import predict
 from bnode.posterior.predict.dynamics.request import ForecastRequest
 from bnode.spec.dynamics.presets import DYNAMICS_PRESETS

@@ -17,7 +17,7 @@ from arviz_stats.base import array_stats
 
 from benchmarks.dynamics.fitting import fitted, prepare
 from bnode.client.spec_file import read_spec
-from bnode.data.dynamics.simulated import SYSTEMS, simulate
+from bnode.data.dynamics.table import SYSTEMS, simulate
 from bnode.tasks.dynamics.starting.warm_start import WarmStart
 from bnode.tasks.dynamics.target import DynamicsModel
 

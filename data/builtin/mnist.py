@@ -1,4 +1,4 @@
-"""MNIST and the data sets that share its files' names and format."""
+"""MNIST, the data sets that share its IDX files, and scikit-learn's digits as its stand-in."""
 
 import gzip
 import math
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.data.arrays import DataError, Examples, Loaded
+from bnode.data.arrays import DataError, Examples, Loaded, hold_out
 from bnode.spec.dataset import DatasetInfo
 
 CLASSES = tuple(range(10))
@@ -30,6 +30,27 @@ FILES = (
 GZIP_MAGIC = b"\x1f\x8b"
 UNSIGNED_BYTE_MAGIC = b"\x00\x00\x08"
 CHUNK_BYTES = 1 << 20
+DIGITS, TEST_DIGITS, DARKEST_DIGIT = 1797, 360, 16
+
+
+class Digits:
+    """Alpaydin and Kaynak's 8 × 8 digits at MNIST's size and range, with a fixed test split."""
+
+    def describe(self, root: Path) -> DatasetInfo:
+        splits = {"train": DIGITS - TEST_DIGITS, "test": TEST_DIGITS}
+        return PUBLISHED.model_copy(update={"splits": splits})
+
+    def load(self, root: Path) -> Loaded:
+        # Not at the top: the API process only describes, and would carry these for nothing.
+        from PIL import Image
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        small = np.round(digits.images * 255 / DARKEST_DIGIT).astype(np.uint8)
+        resized = [Image.fromarray(i).resize((28, 28), Image.Resampling.BILINEAR) for i in small]
+        examples = Examples(np.array(resized)[:, None], digits.target.astype(np.int64))
+        train, test = hold_out(np.arange(DIGITS), examples.labels, TEST_DIGITS, seed=0)
+        return Loaded(examples, {"train": train, "test": test})
 
 
 @dataclass(frozen=True)

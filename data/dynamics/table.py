@@ -1,5 +1,6 @@
-"""The table that a dynamics job names, in memory."""
+"""The table that a dynamics job names, in memory: an upload, or the simulated data of a preset."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,8 +8,7 @@ from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import BUILT_IN, Catalog
-from bnode.data.dynamics.simulated import PREFIX, SYSTEMS, simulate
-from bnode.data.uploads.description import CELLS_FILE, Column, Description, Table
+from bnode.data.uploads.description import CELLS_FILE, Column, Table
 from bnode.data.uploads.roles import no_such
 from bnode.data.uploads.view import stored_array
 from bnode.spec.section import FieldError
@@ -17,6 +17,8 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
+PREFIX = "simulated/"
+"""Starts the name of a simulated table. No upload can have such a name."""
 MAX_ROWS, MAX_CELLS = 200_000, 10_000_000
 
 
@@ -69,10 +71,7 @@ def open_table(catalog: Catalog, name: str) -> SeriesTable:
         if (system := SYSTEMS.get(name.removeprefix(PREFIX))) is None:
             raise no_such("data set", name, [PREFIX + each for each in SYSTEMS], "data.dataset")
         return SeriesTable.of_numbers(simulate(system))
-    folder = None if name in BUILT_IN else catalog.uploads.find(name)
-    if folder is None and name not in BUILT_IN:
-        raise DataError(catalog.explain_unknown(name))
-    description = Description.read(folder) if folder else None
+    folder, description = (None, None) if name in BUILT_IN else catalog.find_upload(name)
     if not (folder and description and isinstance(table := description.contents, Table)):
         raise DataError(f"{name} is not a table: upload a CSV or xlsx file with a column of times.")
     if len(table.splits) > 1:
@@ -91,3 +90,52 @@ def open_table(catalog: Catalog, name: str) -> SeriesTable:
     return SeriesTable(
         columns, dict(zip(columns, stored.T, strict=True)), description.submission.sha256
     )
+
+
+@dataclass(frozen=True)
+class KnownSystem:
+    """A system of two ODEs, observed at even times with normal noise."""
+
+    rates: Callable[[float, float], tuple[float, float]]
+    initial: tuple[float, float]
+    end: float
+    rows: int
+    noise: float
+
+    def path(self, times: Floats) -> Floats:
+        """The states at these times, without noise, shaped [state, time]."""
+        from scipy.integrate import solve_ivp  # Slow to import, and only a preset needs it.
+
+        solution = solve_ivp(
+            lambda _, state: self.rates(*state),
+            (0, self.end),
+            self.initial,
+            method="DOP853",
+            t_eval=times,
+            rtol=1e-11,
+            atol=1e-11,
+        )
+        return np.asarray(solution.y)
+
+
+SYSTEMS = {
+    "spiral": KnownSystem(
+        lambda x, y: (-0.1 * x**3 - 2 * y**3, 2 * x**3 - 0.1 * y**3),
+        initial=(2, 0),
+        end=1.2,
+        rows=49,
+        noise=0.1,
+    ),
+    "lotka-volterra": KnownSystem(
+        lambda x, y: (1.5 * x - x * y, -3 * y + x * y), initial=(1, 1), end=4.5, rows=46, noise=0.2
+    ),
+}
+
+
+def simulate(system: KnownSystem, seed: int = 0) -> dict[str, Floats]:
+    """The columns of a table, rounded so that no release of SciPy changes a cell."""
+    times = np.linspace(0, system.end, system.rows).round(6)
+    # This generator's stream is promised never to change, and a stored job may be resumed.
+    noise = np.random.RandomState(seed).normal(0, system.noise, (2, system.rows))
+    x, y = (system.path(times) + noise).round(3)
+    return {"time": times, "x": x, "y": y}

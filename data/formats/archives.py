@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from bnode.data.arrays import CHUNK_BYTES, DataError
-from bnode.data.files import LITTER, Entry, Reading, quoted
+from bnode.data.files import NOT_DATA, Entry, Reading, quoted
 from bnode.data.uploads.limits import ENTRIES
 
 COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
@@ -39,23 +39,17 @@ class Unpacker:
     def __init__(self, folder: Path, reading: Reading) -> None:
         self._folder, self._reading = folder, reading
         self._entries = self._bytes = 0
-        self._litter: list[str] = []
+        self._ignored: list[str] = []
 
-    def unpack(self, files: Sequence[Entry]) -> list[Entry]:
-        """The plain files among and inside `files`, by name. Archives are deleted once read."""
-        entries = [entry for file in files for entry in self._open(file, 0, len(files) == 1)]
-        self._report_litter()
-        return sorted(entries)
+    def unpack(self, files: Sequence[Entry], *, as_folders: bool) -> list[Entry]:
+        """The plain files among and inside `files`. An archive is deleted once it is read.
 
-    def unpack_in_order(self, files: Sequence[Entry]) -> list[Entry]:
-        """As `unpack`, but `files` keep their order, and every archive stands for a folder."""
-        entries = [entry for file in files for entry in sorted(self._open(file, 0, False))]
-        self._report_litter()
+        With `as_folders`, the names of an archive's files start with that of the archive.
+        """
+        entries = [entry for file in files for entry in sorted(self._open(file, 0, not as_folders))]
+        if self._ignored:
+            self._reading.guess(f"Left out as not data: {quoted(self._ignored)}.")
         return entries
-
-    def _report_litter(self) -> None:
-        if self._litter:
-            self._reading.guess(f"Left out as litter: {quoted(self._litter)}.")
 
     def _open(self, file: Entry, depth: int, alone: bool) -> Iterator[Entry]:
         if depth > MAX_DEPTH:
@@ -95,14 +89,16 @@ class Unpacker:
                 name, is_link = _zip_name(member), stat.S_ISLNK(member.external_attr >> 16)
                 if member.flag_bits & ZIP_ENCRYPTED:
                     raise DataError(f"{file.name} has a password: pack it again without one.")
-                if not name.endswith("/") and (name := self._admit(name, file, not is_link)):
+                if not name.endswith("/") and (name := self._checked_name(name, file, not is_link)):
                     with archive.open(member) as stream:
                         yield self._save(folder + name, stream)
 
     def _untar(self, file: Entry, folder: str) -> Iterator[Entry]:
         with tarfile.open(file.path, "r:", errors="backslashreplace") as archive:
             for member in archive:
-                if not member.isdir() and (name := self._admit(member.name, file, member.isfile())):
+                if not member.isdir() and (
+                    name := self._checked_name(member.name, file, member.isfile())
+                ):
                     self._reading.check_room(member.size, name)
                     stream = archive.extractfile(member)
                     assert stream is not None
@@ -112,14 +108,14 @@ class Unpacker:
             if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise EOFError(f"it breaks off after {archive.getnames()[-1]}")
 
-    def _admit(self, name: str, archive: Entry, is_plain: bool) -> str:
-        """The entry's name in one spelling, or nothing if it is litter."""
+    def _checked_name(self, name: str, archive: Entry, is_plain: bool) -> str:
+        """The entry's name in one spelling, or nothing if it is not data."""
         path = PurePosixPath(unicodedata.normalize("NFC", name).lstrip("/"))
         if ".." in path.parts:
             raise DataError(f"{name} leads out of {archive.name}: pack it from the folder above.")
-        if LITTER.search(str(path)):
-            self._litter.append(str(path))
-            ENTRIES.check(self._entries + len(self._litter), "The upload")
+        if NOT_DATA.search(str(path)):
+            self._ignored.append(str(path))
+            ENTRIES.check(self._entries + len(self._ignored), "The upload")
             return ""
         if not is_plain:
             raise DataError(

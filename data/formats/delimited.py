@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import islice
 
 from bnode.data.arrays import DataError
 from bnode.data.files import Entry, Reading
@@ -65,8 +65,10 @@ def _encoding(entry: Entry, reading: Reading) -> str:
 def _encoding_sample(entry: Entry) -> bytes:
     """The first part of a file that has more than ASCII. The file may not fit in memory."""
     with entry.path.open("rb") as file:
-        parts = iter(lambda: file.read(ENCODING_SAMPLE_BYTES), b"")
-        return b"".join(islice(dropwhile(bytes.isascii, parts), 2)) or entry.head()
+        parts = iter(partial(file.read, ENCODING_SAMPLE_BYTES), b"")
+        first = next((part for part in parts if not part.isascii()), None)
+        # The next part completes a character that the end of this one may have cut.
+        return first + next(parts, b"") if first else entry.head()
 
 
 def _lines(entry: Entry, encoding: str) -> Iterator[str]:

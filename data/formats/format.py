@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from bnode.data.files import Entry, Reading
+from bnode.data.formats.arrays.examples import read_examples, store_arrays
 from bnode.data.formats.arrays.keys import Array
-from bnode.data.formats.arrays.storing import store_arrays
-from bnode.data.formats.arrays.unlabelled import read_examples
 from bnode.data.formats.tables.grid import Sheet
 from bnode.data.formats.tables.storing import store_table
 from bnode.data.formats.tables.unlabelled import read_rows

@@ -83,6 +83,7 @@ def test_a_preset_is_named_and_overridden():
         pytest.param(f"a: &a {'x' * 2000}\nb: [{'*a,' * 2000}]", "fewer aliases", id="long text"),
         pytest.param("a: " + "[" * 600 + "]" * 600, "nested more than 40", id="deep"),
         ("a: 1\nname: 、".encode("sjis"), "line 2: this is not UTF-8"),
+        ("name:\u00a0x\nrun:\n  epochs: 3".encode(), "line 1 has a no-break space"),
         (bytes(range(32)), "is not a text file"),
     ],
 )

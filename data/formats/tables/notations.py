@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import product
 
 import numpy as np
@@ -168,6 +168,7 @@ def allowed_notations(options: Options) -> list[Notation]:
 _USUAL_NOTATIONS = allowed_notations(Options())
 
 
+@lru_cache(maxsize=1024)
 def is_value(cell: str) -> bool:
     """Whether the cell is anything but text."""
     return any(notation.read(cell) is not None for notation in _USUAL_NOTATIONS)

@@ -1,16 +1,19 @@
-"""Stores named arrays as examples. Labels may be numbers, booleans, text or one-hot rows."""
+"""Named arrays as examples: stored with their labels, or read as a trained model's inputs."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError, summarise
-from bnode.data.files import Reading
-from bnode.data.formats.arrays.axes import Axes, find_axes
-from bnode.data.formats.arrays.keys import Array, Named, find_pairs
+from bnode.data.files import Reading, quoted
+from bnode.data.formats.arrays.axes import Axes, arrange_axes, example_ends, find_axes
+from bnode.data.formats.arrays.keys import Array, Named, find_pairs, inventory
+from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.description import INPUTS_FILE, LABELS_FILE, Arrays, Column
 from bnode.data.uploads.limits import CLASSES
 from bnode.data.uploads.options import ColumnType
@@ -51,7 +54,7 @@ def _store_inputs(parts: Sequence[Named], axes: Axes, reading: Reading) -> Input
     with writing_npy(reading.folder / INPUTS_FILE, shape, dtype) as append:
         for part in parts:
             for start, block in part.blocks(axes.of_inputs):
-                check_finite(block, part.key, start)
+                _check_finite(block, part.key, start)
                 peaks[part.key] = max(peaks[part.key], float(block.max()))
                 append(axes.channels_first(block))
     if are_images and max(peaks.values()) > SUSPECT_RATIO * min(peaks.values()) > 0:
@@ -71,7 +74,7 @@ def _narrowest_type(parts: Sequence[Named], axes: Axes) -> InputType:
     if all(np.can_cast(part.array.dtype, np.float32) for part in parts):
         return "float32"
     start, block = next(parts[0].blocks(axes.of_inputs))
-    check_finite(block, parts[0].key, start)
+    _check_finite(block, parts[0].key, start)
     return summarise(axes.channels_first(block))[0].float_type
 
 
@@ -92,12 +95,12 @@ def _store_labels(parts: Sequence[Named], axis: int, reading: Reading) -> Column
     one_hot = width > 1 and _is_one_hot(parts, axis, reading)
     with writing_npy(path, (total, 1 if one_hot else width), np.float64) as append:
         for part, start, block in _rows(parts, axis):
-            check_finite(block, part.key, start)
+            _check_finite(block, part.key, start)
             append(block.argmax(axis=1) if one_hot else block)
     return Column(name=first.key, type="number" if width > 1 else kind)
 
 
-def check_finite(block: NDArray[Any], key: str, start: int) -> None:
+def _check_finite(block: NDArray[Any], key: str, start: int) -> None:
     """Refuses NaN, and any value beyond the range of float32, in which networks compute."""
     if block.dtype.kind == "f" and not (fine := np.abs(block) <= np.finfo(np.float32).max).all():
         example, *place = map(int, np.unravel_index(fine.argmin(), block.shape))
@@ -161,3 +164,62 @@ def _text(label: object, part: Named, index: int) -> str:
         f"The label of example {index} (counting from 0) in {part.key!r} is {label!r:.60}: "
         "save it as a number, or as a name in UTF-8."
     )
+
+
+def read_examples(
+    arrays: Mapping[str, Array], reading: Reading, wanted: ExpectedInputs, column_major: bool
+) -> Unlabelled:
+    """The examples in the one array that can be given the model's input shape."""
+    fits = {
+        named: fit
+        for named in _candidates(arrays, reading.options.inputs)
+        if (fit := next(_fitting_axes(named, reading, wanted, column_major), None))
+    }
+    if not fits:
+        raise DataError(
+            f"The model takes numbers shaped [examples, {str(list(wanted.input_shape))[1:]}, and "
+            f"there are: {inventory(arrays)}. Reshape them, or set the option `axes` or `shape`."
+        )
+    if len(fits) > 1:
+        raise DataError(
+            f"Each of {quoted(named.key for named in fits)} could be the inputs: send one, or name "
+            "it with the option `inputs`."
+        )
+    ((named, (axes, guesses)),) = fits.items()
+    if len(arrays) > 1:
+        reading.guess(f"The inputs are taken from {named}. The option `inputs` changes that.")
+    reading.guesses.extend(guesses)
+    wanted.check_count(count := named.array.shape[axes.of_inputs])
+    values = np.empty((count, *wanted.input_shape), wanted.float_type)
+    for start, block in named.blocks(axes.of_inputs):
+        _check_finite(block, named.key, start)
+        values[start : start + len(block)] = axes.channels_first(block)
+    return Unlabelled(values)
+
+
+def _candidates(arrays: Mapping[str, Array], given: str | None) -> list[Named]:
+    keys = [key for key in arrays if not given or f"/{key}".endswith(f"/{given.lstrip('/')}")]
+    if given and not keys:
+        raise DataError(
+            f"The option `inputs` names {given!r:.60}, which is not there: choose from "
+            f"{inventory(arrays)}."
+        )
+    return [
+        Named(key, array)
+        for key in keys
+        if (array := arrays[key]).dtype.kind in "biuf" and array.shape and 0 not in array.shape
+    ]
+
+
+def _fitting_axes(
+    named: Named, reading: Reading, wanted: ExpectedInputs, column_major: bool
+) -> Iterator[tuple[Axes, list[str]]]:
+    """The layouts that give the model's shape, the likeliest first, with the guesses of each."""
+    given = reading.options
+    for options in [given] if given.axes or given.shape else [wanted.precedent.options, given]:
+        for end in example_ends(named.array.shape, options.axes, column_major=column_major):
+            trial = replace(reading, options=options, guesses=[])
+            with suppress(DataError):
+                axes = arrange_axes(named, end, end, trial, column_major=column_major)
+                if axes.input_shape == wanted.input_shape:
+                    yield axes, trial.guesses
