@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
+from bnode.client.spec_file import read_spec
 from tests.serving import COMMAND
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +53,37 @@ def test_the_index_lists_every_page():
     index = ROOT / "docs" / "README.md"
     listed = {target for target, _ in local_links(index)} | {index.resolve()}
     assert {page.resolve() for page in ROOT.glob("docs/**/*.md")} <= listed
+
+
+def code_blocks(name, language):
+    return [it.content for it in tokens(ROOT / "docs" / name) if it.info == language]
+
+
+def run_python(name):
+    """Runs a page's Python examples in order, and returns the names that they define."""
+    names = {}
+    for code in code_blocks(name, "python"):
+        exec(code, names)
+    return names
+
+
+def test_the_solver_examples_print_what_their_comments_say(capsys):
+    names = run_python("solvers.md")
+    assert names["decay"].ys[-1].flatten().tolist() == pytest.approx([0.3679, 0.7358], abs=1e-4)
+    dosed = [float(NUMBER.search(line)[0]) for line in capsys.readouterr().out.splitlines()[-2:]]
+    assert dosed == pytest.approx([0.513, 0.513], abs=1e-3)
+
+
+def test_the_sampler_example_finds_its_regression():
+    draws = np.stack(run_python("sampling.md")["draws"])
+    assert draws.mean(axis=0) == pytest.approx([2, -1], abs=0.15)
+    assert draws.std(axis=0) == pytest.approx([500**-0.5] * 2, rel=0.3)
+
+
+def test_the_specs_on_the_spec_page_are_valid(server, tmp_path):
+    for text in code_blocks("spec.md", "yaml"):
+        (tmp_path / "job.yaml").write_text(text)
+        assert server.client.validate(read_spec(str(tmp_path / "job.yaml")))["parameter_count"]
 
 
 def without_numbers(text):
