@@ -103,7 +103,8 @@ def test_the_fused_engine_interpolates_with_the_tableaus_dense_output():
 @pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
 def test_the_fused_kernels_compile_with_another_tableau():
     usual, other = plan_field(*SHAPES["scalar"]), plan_field(*SHAPES["scalar"], tableau=BS3)
-    assert b"solve_backward" in kernel_image(other, 90) != kernel_image(usual, 90)
+    assert b"solve_backward" in kernel_image(other, 90)
+    assert kernel_image(other, 90) != kernel_image(usual, 90)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,14 @@ def test_a_job_says_which_engine_it_got(tmp_path, model, engine):
     assert (job.steps_done, job.warnings) == (2, [])
 
 
+@pytest.mark.parametrize(("asked", "engine"), [("auto", "numba"), ("torch", "torch")])
+def test_a_job_on_numbas_kernels_says_so_unless_it_asked_for_torch(tmp_path, asked, engine):
+    model = ode_model(engine=asked)
+    model["layers"][3]["field"] = [{"type": "dense", "units": 16, "activation": "relu"}]
+    job = Job(small_spec(model=model, run={"steps": 2}), tmp_path).run()
+    assert (job.setup.engine, job.steps_done) == (engine, 2)
+
+
 def test_a_gpu_that_is_not_there_is_an_error_and_only_auto_falls_back(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert open_device("auto") == torch.device("cpu")

@@ -1,10 +1,9 @@
 """One Runge-Kutta step of a dense field and its adjoint, for samples that have a step to take.
 
 The tape is [stage, sample, value]. A row holds the stage's state and then each layer's output, the
-last of which is its slope. `edges` are where those parts begin, and where the row ends. `deltas`
-holds their gradients in the same layout. `current` has such a row for every sample of the batch,
-with its state and slope between steps. `leaks` are the activations' slopes below zero. A thread
-takes BLOCK samples through the whole step.
+last of which is its slope. `deltas` holds their gradients in the same layout. `current` has such a
+row for every sample of the batch, with its state and slope between steps. A thread takes BLOCK
+samples through the whole step.
 """
 
 from typing import Any, NamedTuple
@@ -27,12 +26,23 @@ from bnode.solvers.runtime.lanes import (
 )
 
 Flags = NDArray[np.bool_]
-Record = NDArray[np.void]
-"""A tableau, as `Tableau.as_record` gives it in float32."""
 Tolerance = tuple[int, float, float]
 """The width of the state, rtol and atol."""
 
 BLOCK = 16
+
+
+class Model(NamedTuple):
+    """A dense field and the method that steps it."""
+
+    tableau: NDArray[np.void]
+    """The method, as `Tableau.as_record` gives it in float32."""
+    edges: Integers
+    """Where the state and each layer's output begin in a row, and then where the row ends."""
+    leaks: Floats
+    """The slope below zero of each layer's activation."""
+    weights: Floats
+    """Each layer's bias and weights, in lanes. For backward they are transposed and reversed."""
 
 
 class Block(NamedTuple):
@@ -92,15 +102,8 @@ def _gate(rows: Floats, gates: Floats, block: Block, part: Integers, slope: floa
 
 
 @inner
-def _forward(
-    block: Block,
-    tape: Floats,
-    sizes: Floats,
-    tableau: Record,
-    edges: Integers,
-    weights: Floats,
-    leaks: Floats,
-) -> None:
+def _forward(block: Block, tape: Floats, sizes: Floats, model: Model) -> None:
+    tableau, edges, leaks, weights = model
     coupling = tableau[0]["coupling"]
     for stage in range(1, len(coupling)):
         rows, weights_at = tape[stage], 0
@@ -117,11 +120,9 @@ def _forward(
 
 
 @vectorised
-def _error_norm(
-    tape: Floats, sample: int, size: float, slope_at: int, tableau: Record, tolerance: Tolerance
-) -> Any:
+def _error_norm(tape: Floats, sample: int, size: float, model: Model, tolerance: Tolerance) -> Any:
     """One sample's error in units of its tolerance, as in `control.error_norm`."""
-    weights = tableau[0]["error"]
+    weights, slope_at = model.tableau[0]["error"], model.edges[-2]
     width, rtol, atol = tolerance[0], np.float32(tolerance[1]), np.float32(tolerance[2])
     total = zero = np.float32(0)
     for column in range(width):
@@ -135,11 +136,9 @@ def _error_norm(
 
 
 @inner
-def _gather_slope(
-    block: Block, deltas: Floats, sizes: Floats, tableau: Record, edges: Integers, stage: int
-) -> None:
+def _gather_slope(block: Block, deltas: Floats, sizes: Floats, model: Model, stage: int) -> None:
     """Works out the gradient of a stage's slope, from the later stages that used it."""
-    coupling = tableau[0]["coupling"]
+    coupling, edges = model.tableau[0]["coupling"], model.edges
     later, slope_at = range(stage + 1, len(coupling)), edges[-2]
     for sample in range(block.first, block.stop):
         for at in range(sample * block.width, sample * block.width + edges[1], LANES):
@@ -149,16 +148,9 @@ def _gather_slope(
 
 
 @inner
-def _pull_back(
-    block: Block,
-    deltas: Floats,
-    tape: Floats,
-    edges: Integers,
-    weights: Floats,
-    leaks: Floats,
-    stage: int,
-) -> None:
+def _pull_back(block: Block, deltas: Floats, tape: Floats, model: Model, stage: int) -> None:
     """Takes the gradient of a stage's slope back through the layers, to the stage's state."""
+    _, edges, leaks, weights = model
     rows, weights_at = deltas[stage], 0
     for layer in range(len(leaks) - 1, -1, -1):
         inputs, outputs = edges[layer:], edges[layer + 1 :]
@@ -196,21 +188,19 @@ def step_forward(
     samples: Integers,
     sizes: Floats,
     tape: Floats,
-    tableau: Record,
-    edges: Integers,
-    weights: Floats,
-    leaks: Floats,
+    model: Model,
     tolerance: Tolerance,
     errors: Floats,
 ) -> None:
     """Fills the tape, and those samples' places in `errors`. A negative size goes back in time."""
+    edges = model.edges
     for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
         block = _block(number, sizes, edges)
         for row in range(block.first, block.stop):
             _copy_state_and_slope(current[samples[row]], tape[0, row], edges, True)
-        _forward(block, tape, sizes, tableau, edges, weights, leaks)
+        _forward(block, tape, sizes, model)
         for row in range(block.first, block.stop):
-            errors[samples[row]] = _error_norm(tape, row, sizes[row], edges[-2], tableau, tolerance)
+            errors[samples[row]] = _error_norm(tape, row, sizes[row], model, tolerance)
 
 
 @kernel
@@ -230,26 +220,23 @@ def step_backward(
     sizes: Floats,
     accepted: Flags,
     tape: Floats,
-    tableau: Record,
-    edges: Integers,
-    weights: Floats,
-    leaks: Floats,
+    model: Model,
     deltas: Floats,
     sums: Floats,
 ) -> None:
     """Takes the gradients in `current` from the step's end to its start.
 
-    `weights` are transposed, with biases of zero, and the last layer's come first. Each block adds
-    its deltas to its row of `sums`, for the biases.
+    Each block adds its deltas to its row of `sums`, for the biases.
     """
+    edges = model.edges
     for number in prange((len(sizes) + BLOCK - 1) // BLOCK):
         block = _block(number, sizes, edges)
         for row in range(block.first, block.stop):
             _copy_state_and_slope(current[samples[row]], deltas[0, row], edges, accepted[row])
         for stage in range(len(tape) - 1, -1, -1):
-            _gather_slope(block, deltas, sizes, tableau, edges, stage)
+            _gather_slope(block, deltas, sizes, model, stage)
             if stage:
-                _pull_back(block, deltas, tape, edges, weights, leaks, stage)
+                _pull_back(block, deltas, tape, model, stage)
         _sum_deltas(block, deltas, edges, sums[number])
         for row in range(block.first, block.stop):
             if accepted[row]:

@@ -55,7 +55,7 @@ class _Stepper:
     def forward(self, current: Tensor, slope: Tensor, *parameters: Tensor) -> Iterator[_TapedStep]:
         """Steps the `current` rows to the end of the span, in place."""
         weights = torch.cat([*map(_pack, parameters[::2], parameters[1::2])])
-        model = self._tableau, self._edges, weights, self._leaks
+        model = kernels.Model(self._tableau, self._edges, self._leaks, weights.numpy())
         options, direction = self._problem.options, self._problem.span.direction
         tolerance = slope.shape[1], float(options.rtol), float(options.atol)
         for start, stop in self.progress.steps(self._problem.rate(), direction * slope):
@@ -66,7 +66,7 @@ class _Stepper:
             sizes = direction * (stop - start).numpy()[samples]
             tape = current.new_empty(options.tableau.stages, len(samples), current.shape[1])
             errors = torch.zeros_like(start)
-            run(kernels.step_forward, current, samples, sizes, tape, *model, tolerance, errors)
+            run(kernels.step_forward, current, samples, sizes, tape, model, tolerance, errors)
             accepted = self.progress.judge(errors).numpy()[samples]
             run(kernels.advance, current, samples, accepted, tape[-1], self._edges)
             tape.numpy()[:, ~accepted] = 0  # Backward would multiply a discarded NaN by zero.
@@ -75,12 +75,12 @@ class _Stepper:
     def backward(self, current: Tensor, steps: list[_TapedStep], *weights: Tensor) -> list[Tensor]:
         """Takes the gradients in `current` back to the start, and gives the parameters'."""
         flipped = torch.cat([_pack(each.T, torch.zeros(each.shape[1])) for each in weights[::-1]])
-        model = self._tableau, self._edges, flipped, self._leaks
+        model = kernels.Model(self._tableau, self._edges, self._leaks, flipped.numpy())
         grad_weights = [torch.zeros_like(each) for each in weights]
         sums = current.new_zeros(-(-len(current) // kernels.BLOCK), current.shape[1])
         for step in reversed(steps):
             deltas = torch.empty_like(step.tape)
-            run(kernels.step_backward, current, *step, *model, deltas, sums)
+            run(kernels.step_backward, current, *step, model, deltas, sums)
             values, changes = step.tape[1:].flatten(0, 1), deltas[1:].flatten(0, 1)
             for total, (inputs, outputs) in zip(grad_weights, pairwise(self._parts), strict=True):
                 total.addmm_(changes[:, outputs].T, values[:, inputs])
