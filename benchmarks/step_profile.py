@@ -16,25 +16,26 @@ from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
 from bnode.service.settings import Settings
 from bnode.spec.network.resolve import resolve
-from bnode.training.chains.graph import GraphChains
-from bnode.training.chains.launchers import EagerLauncher, GraphLauncher, Launcher
+from bnode.tasks.network.build import first_model
+from bnode.training.chains.group import ChainGroup
+from bnode.training.chains.launchers import EagerLauncher, GraphLauncher
 from bnode.training.checks.environment import open_device
-from bnode.training.randomness import first_network
+from bnode.training.tuning.plan import SamplingPlan
 
 STEPS = 50
 SHOWN = 12
 
 
-def take(lockstep: GraphChains, launcher: Launcher, steps: int) -> None:
-    last = lockstep.done + steps
-    while (done := lockstep.done) < last:
-        planned = range(done + 1, min(last, done + launcher.max_round_steps) + 1)
-        lockstep.begin_round(planned)
+def take(group: ChainGroup, launcher: EagerLauncher, steps: int) -> None:
+    last = group.done + steps
+    while (done := group.done) < last:
+        planned = range(done + 1, min(last, done + launcher.round_steps) + 1)
+        group.begin_round(planned)
         for _ in planned:
             launcher.launch()
-        lockstep.look_ahead(range(planned.stop, planned.stop + launcher.max_round_steps))
-        lockstep.end_round()
-        launcher.settle(lockstep.done - done)
+        group.look_ahead(range(planned.stop, planned.stop + launcher.round_steps))
+        group.end_round()
+        launcher.settle(group.done - done)
 
 
 def main() -> None:
@@ -45,15 +46,16 @@ def main() -> None:
     catalog = Catalog(settings.data_folder, settings.uploads_folder)
     spec = resolve(REFERENCE_JOB | {"run": {"steps": 2 * WARM_STEPS}}, catalog.describe)
     splits = load_splits(spec.data, catalog)
-    lockstep = GraphChains(spec, [first_network(spec, splits, 0).to(device)], splits.train)
-    launcher = (GraphLauncher if on_gpu else EagerLauncher)(lockstep)
+    model = first_model(spec, splits, device)
+    group = ChainGroup(SamplingPlan(spec, model, len(splits.train.labels)), [model], splits.train)
+    launcher = (GraphLauncher if on_gpu else EagerLauncher)(group)
 
-    take(lockstep, launcher, WARM_STEPS)
+    take(group, launcher, WARM_STEPS)
     started = time.perf_counter()
-    take(lockstep, launcher, 5 * STEPS)
+    take(group, launcher, 5 * STEPS)
     print(f"{1e6 * (time.perf_counter() - started) / (5 * STEPS):9.0f} µs a step, unobserved")
     with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as seen:
-        take(lockstep, launcher, STEPS)
+        take(group, launcher, STEPS)
 
     spent, launches = Counter[str](), Counter[str]()
     for event in seen.key_averages():

@@ -19,6 +19,8 @@ class Splits:
     input_range: tuple[float, float]
     target_scaling: Scaling | None
     """None if the labels are classes."""
+    out_of_distribution: Examples | None = None
+    """Examples from `data.out_of_distribution`."""
 
 
 def load_splits(data: Data, catalog: Catalog, kind: TargetKind = "auto") -> Splits:

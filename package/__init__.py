@@ -1,1 +1,22 @@
-"""Bayesian neural ODEs, as a service and as a library."""
+"""Bayesian neural ODEs, as a service and as a library. Each name is loaded at its first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bnode.tasks.module.fit import Fit
+    from bnode.tasks.module.sampling import sample
+
+__all__ = ["Fit", "sample"]
+
+_MODULES = {"Fit": "bnode.tasks.module.fit", "sample": "bnode.tasks.module.sampling"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

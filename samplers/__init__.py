@@ -1,6 +1,7 @@
 """Markov kernels and step-size schedules, usable alone on any PyTorch model."""
 
 from bnode.samplers.optimisers import SGD, Adam
+from bnode.samplers.sampler import Sampler, StochasticGradient
 from bnode.samplers.schedules import (
     ConstantSchedule,
     CosineSchedule,
@@ -30,5 +31,7 @@ __all__ = [
     "FlatWeights",
     "LegacySGLD",
     "PolynomialSchedule",
+    "Sampler",
+    "StochasticGradient",
     "Target",
 ]

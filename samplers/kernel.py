@@ -1,4 +1,4 @@
-"""What every sampler looks like."""
+"""The update rule inside a stochastic-gradient sampler or an optimiser."""
 
 from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 

@@ -4,10 +4,13 @@ The API process imports every task, so a task's module must not import torch or 
 only a worker or a helper process calls import them where they are needed.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from numpy.typing import NDArray
 
@@ -19,6 +22,15 @@ from bnode.spec.job import ResolvedJob, SpecT
 from bnode.spec.section import Mistake
 from bnode.tasks.prediction import PredictionRequest, RefusedError
 from bnode.tasks.views import Outline, Results
+
+if TYPE_CHECKING:
+    import torch
+
+    from bnode.posterior.report.builder import ReportBuilder
+    from bnode.posterior.report.schema import Evaluation, Verdict
+    from bnode.posterior.storage.shards import Shard
+    from bnode.training.chains.chains import Chains
+    from bnode.training.observer import Observer, Setup
 
 JobT = TypeVar("JobT", bound=ResolvedJob[Any])
 
@@ -40,6 +52,12 @@ class Task(ABC, Generic[SpecT, JobT]):
     """The stored size of one value of a draw."""
     too_large: ClassVar[Mistake] = Mistake("sampler.chains", "lower this, or shrink the model")
     """The field to blame for a job that cannot fit its device, and advice about that field."""
+    memory_advice: ClassVar[str] = "lower sampler.chains, or shrink the model."
+    """How to make a job that ran out of memory fit, as the end of a sentence."""
+    warning_codes: ClassVar[Sequence[str]] = (
+        *("worse_than_blind", "absurd_draws", "stuck_draws", "check_failed"),
+    )
+    """The findings that also become warnings of the job, and so travel with its draws."""
 
     @abstractmethod
     def resolve(self, document: object, catalog: Catalog) -> JobT:
@@ -55,6 +73,45 @@ class Task(ABC, Generic[SpecT, JobT]):
         Raises:
             SpecError: It names the field at fault.
         """
+
+    def try_out(self, spec: SpecT, catalog: Catalog, device: torch.device) -> None:
+        """A quick test on the worker's device, before any data is read. It raises a JobError."""
+        return
+
+    def load(self, spec: SpecT, catalog: Catalog) -> Any:
+        """Reads the job's data, in whatever form `build` and `report` take it."""
+        return None
+
+    @abstractmethod
+    def build(
+        self,
+        spec: SpecT,
+        data: Any,
+        device: torch.device,
+        observer: Observer,
+        shards: Sequence[Shard],
+    ) -> tuple[Setup, Chains]:
+        """Makes the job's chains, not yet started, and says what their draws will hold.
+
+        Args:
+            spec: The resolved spec.
+            data: What `load` gave.
+            device: Where the job was placed.
+            observer: For warnings, and for long work to ask whether it should stop.
+            shards: What earlier attempts stored. New draws must keep their layout.
+        """
+
+    @abstractmethod
+    def report(
+        self, spec: SpecT, data: Any, device: torch.device, builder: ReportBuilder
+    ) -> Evaluation:
+        """Scores and judges the builder's draws. `builder.evaluate_parameters` may be enough."""
+
+    def warnings(self, verdict: Verdict, steps: int) -> Iterator[str]:
+        """What of the final verdict on a run of `steps` becomes warnings of the job."""
+        for finding in verdict.findings:
+            if finding.code in self.warning_codes:
+                yield f"{finding.message} {finding.advice}"
 
     def read_spec(self, stored: Document) -> SpecT:
         """Parses a spec that was resolved earlier, without looking at any data."""

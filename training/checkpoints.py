@@ -1,87 +1,99 @@
-"""A snapshot of a job's chains as a safetensors file, from which the job can go on.
-
-The batches follow from the seed and the step, so the step stands for the order of the data.
-"""
+"""The state of a job's chains as a safetensors file, from which the job can go on."""
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import count, takewhile
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 from safetensors.torch import load, save
+from torch import Tensor
 
-from bnode.posterior.storage.shards import Shard
-from bnode.training.chains.graph import Snapshot
-from bnode.training.chains.graph_chain import ChainSnapshot
 from bnode.training.failures import JobError
 
 FORMAT = "bnode-checkpoint"
-# Version 2 adds the state of each chain's tuner, and its buffers.
-FORMAT_VERSION = 2
+# Version 2 adds the state of a network's tuners, and its buffers. Version 3 serves every kind of
+# job, and takes the place of bnode-series-checkpoint, which had versions 1 and 2.
+FORMAT_VERSION = 3
 LENGTH_BYTES = 8
 
+State = dict[str, Tensor]
+"""Tensors on the host. The names of chain 0 begin with `0.`, and `step` holds the steps done."""
 
-@dataclass(frozen=True)
-class Resumption:
-    """What a job's earlier attempts left."""
-
-    attempt: int = 1
-    shards: Sequence[Shard] = ()
-    """They may reach past the checkpoint. Those steps are taken again, but not stored again."""
-    checkpoint: bytes | None = None
+Structure = TypeVar("Structure")
 
 
-def encode(snapshot: Snapshot) -> bytes:
-    tensors: dict[str, torch.Tensor] = {}
-    for number, chain in enumerate(snapshot.chains):
-        tensors |= {f"{number}.state.{index}": part for index, part in enumerate(chain.state)}
-        tensors |= {f"{number}.buffers.{name}": part for name, part in chain.buffers.items()}
-        tensors[f"{number}.generator"] = chain.generator
-        tensors[f"{number}.loss_limit"] = torch.tensor(chain.loss_limit)
-        tensors[f"{number}.halvings"] = torch.tensor(chain.halvings)
-        tensors |= {f"{number}.tuning.{name}": part for name, part in chain.tuning.items()}
-    metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "step": snapshot.step}
-    metadata |= {"chains": len(snapshot.chains), "device": snapshot.device_type}
-    return save(tensors, {key: str(value) for key, value in metadata.items()})
+def encode(state: State, device: torch.device) -> bytes:
+    metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "device": device.type}
+    metadata["step"] = int(state["step"])
+    return save(state, {key: str(value) for key, value in metadata.items()})
 
 
-def read_metadata(checkpoint: bytes, newest_version: int) -> dict[str, str]:
+def decode(checkpoint: bytes) -> tuple[State, str]:
+    """The state, and the type of the device that it was taken on."""
     length = int.from_bytes(checkpoint[:LENGTH_BYTES], "little")
     metadata = json.loads(checkpoint[LENGTH_BYTES : LENGTH_BYTES + length])["__metadata__"]
-    if int(metadata["format_version"]) > newest_version:
+    if int(metadata["format_version"]) > FORMAT_VERSION:
         raise JobError("The job's checkpoint was written by a newer bnode: upgrade to resume it.")
-    return dict(metadata)
+    state = load(checkpoint) | {"step": torch.tensor(int(metadata["step"]))}
+    return state, metadata.get("device", "cpu")
 
 
-def decode(checkpoint: bytes) -> Snapshot:
-    metadata, tensors = read_metadata(checkpoint, FORMAT_VERSION), load(checkpoint)
+def move(state: State, device: torch.device) -> State:
+    """A CPU and a GPU have different generators, so each one's state seeds a new generator."""
 
-    def under(prefix: str) -> dict[str, torch.Tensor]:
-        found = (item for item in tensors.items() if item[0].startswith(prefix))
-        return {name.removeprefix(prefix): part for name, part in found}
+    def reseeded(generator: Tensor) -> Tensor:
+        seed = int.from_bytes(hashlib.sha256(generator.numpy().data).digest()[:8])
+        return torch.Generator(device).manual_seed(seed).get_state()
 
-    def chain(number: int) -> ChainSnapshot:
-        names = takewhile(tensors.__contains__, (f"{number}.state.{index}" for index in count()))
-        return ChainSnapshot(
-            state=[tensors[name] for name in names],
-            buffers=under(f"{number}.buffers."),
-            generator=tensors[f"{number}.generator"],
-            loss_limit=float(tensors[f"{number}.loss_limit"]),
-            halvings=int(tensors[f"{number}.halvings"]),
-            tuning=under(f"{number}.tuning."),
-        )
-
-    chains = list(map(chain, range(int(metadata["chains"]))))
-    return Snapshot(int(metadata["step"]), metadata["device"], chains)
+    return {
+        name: reseeded(part) if name.partition(".")[2] == "generator" else part
+        for name, part in state.items()
+    }
 
 
-def move(snapshot: Snapshot, device: torch.device) -> Snapshot:
-    """A CPU and a GPU have different generators, so each stream's state seeds a new stream."""
+def prefixed(prefix: object, state: Mapping[str, Tensor]) -> State:
+    return {f"{prefix}.{name}": part for name, part in state.items()}
 
-    def reseed(chain: ChainSnapshot) -> ChainSnapshot:
-        seed = int.from_bytes(hashlib.sha256(chain.generator.numpy().data).digest()[:8])
-        return chain._replace(generator=torch.Generator(device).manual_seed(seed).get_state())
 
-    return Snapshot(snapshot.step, device.type, list(map(reseed, snapshot.chains)))
+def under(prefix: object, state: State) -> State:
+    """The inverse of `prefixed`, for one of the parts of a state."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): it for name, it in state.items() if name.startswith(start)}
+
+
+def flatten(structure: object) -> State:
+    """Copies the arrays and numbers within a dataclass or named tuple, under their dotted names."""
+    state = State()
+    for name, part in _fields(structure).items():
+        if _fields(part):
+            state |= prefixed(name, flatten(part))
+        elif part is not None:
+            state[name] = torch.from_numpy(np.asarray(part).copy(order="C"))
+    return state
+
+
+def unflatten(like: Structure, state: State) -> Structure:
+    """The inverse of `flatten`. `like` gives the types, and the values that `state` lacks."""
+    changes: dict[str, Any] = {}
+    for name, part in _fields(like).items():
+        if _fields(part):
+            changes[name] = unflatten(part, under(name, state))
+        elif name in state and isinstance(part, Tensor | np.ndarray):
+            changes[name] = (
+                state[name].clone() if torch.is_tensor(part) else state[name].numpy().copy()
+            )
+        elif name in state:
+            changes[name] = state[name].tolist()
+    whole: Any = like
+    return cast(
+        Structure, replace(whole, **changes) if is_dataclass(like) else whole._replace(**changes)
+    )
+
+
+def _fields(structure: Any) -> dict[str, Any]:
+    if is_dataclass(structure):
+        return {field.name: getattr(structure, field.name) for field in fields(structure)}
+    return dict(structure._asdict()) if hasattr(structure, "_asdict") else {}

@@ -1,94 +1,124 @@
-"""The step loop. It is the same on every device."""
+"""The step loop. It is the same for every kind of job, and on every device."""
 
+import math
+import time
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
-import numpy as np
-
-from bnode.spec.network.job import JobSpec
-from bnode.training.chains.graph import GraphChains
-from bnode.training.chains.interruption import BrokenOffError
-from bnode.training.chains.launchers import Launcher
+from bnode.posterior.report.inputs import StoppedError
+from bnode.posterior.storage.manifest import DrawLayout
+from bnode.posterior.storage.shards import Shard
+from bnode.posterior.storage.stored_draws import StoredDraws
+from bnode.posterior.stores import Store
+from bnode.spec.job import BaseSpec
+from bnode.training import checkpoints
+from bnode.training.chains.chains import Chains, Keep
 from bnode.training.failures import StepError
-from bnode.training.monitoring.leaks import LeakWatch
-from bnode.training.monitoring.meter import Meter
-from bnode.training.monitoring.validation import Monitor
-from bnode.training.observer import Columns, Observer
+from bnode.training.monitoring.leaks import watch_for_leaks
+from bnode.training.observer import Observer
 from bnode.training.recovery import Recovery
+from bnode.training.writing.pending import PendingShards
 from bnode.training.writing.writer import DrawWriter
 
 # Long enough to hide the wait at a round's end, short enough for live progress and a quick cancel.
-ROUND_SECONDS = 0.2
+ROUND_SECONDS = 0.4
+MEASURING_SECONDS = 1.0
 
 
-@dataclass
+@dataclass(frozen=True)
+class Resumption:
+    """What a job's earlier attempts left. By default nothing, as for its first."""
+
+    attempt: int = 1
+    shards: Sequence[Shard] = ()
+    """They may reach past the checkpoint. Those steps are taken again, but not stored again."""
+    checkpoint: bytes | None = None
+
+
+def run_chains(
+    chains: Chains,
+    spec: BaseSpec,
+    manifest: DrawLayout,
+    store: Store,
+    observer: Observer,
+    earlier: Resumption,
+) -> StoredDraws:
+    """Runs the chains to the run's last step, and gives their draws.
+
+    It raises a StoppedError if the observer asks it to stop. Whether it ends, is stopped or fails,
+    every good draw kept until then is in `store`, and the observer has been told of it.
+    """
+    if earlier.checkpoint:
+        _resume(chains, earlier.checkpoint, observer)
+    else:
+        chains.start()
+    pending = PendingShards(
+        store, manifest, observer.shards_written, earlier.attempt, earlier.shards
+    )
+    with closing(DrawWriter(pending, manifest, chains.device, len(spec.kept_steps))) as writer:
+        Loop(chains, spec, writer, observer).run()
+    if observer.should_stop():
+        raise StoppedError
+    return StoredDraws(store, manifest, pending.announced)
+
+
 class Loop:
-    spec: JobSpec
-    lockstep: GraphChains
-    launcher: Launcher
-    meter: Meter
-    monitors: Sequence[Monitor]
-    leak_watches: Sequence[LeakWatch]
-    outbox: DrawWriter
-    observer: Observer
-    step_seconds: float = float("inf")
+    def __init__(
+        self, chains: Chains, spec: BaseSpec, writer: DrawWriter, observer: Observer
+    ) -> None:
+        self._chains, self._writer, self._observer = chains, writer, observer
+        self._last_step, self._kept_steps = spec.run.steps, spec.kept_steps
+        self._recovery = Recovery(chains, writer, observer, spec.run.checkpoint_seconds)
+        limits = spec.run.memory_limit_bytes, writer.buffer_bytes, chains.max_round_steps
+        self._leak_watches = watch_for_leaks(chains.device, *limits, observer.warn)
+        self._step_seconds, self._measured_at = math.inf, time.monotonic()
 
     def run(self) -> None:
-        """Runs the chains to the job's last step, or until the observer asks them to stop."""
-        recovery = Recovery(self.spec, self.lockstep, self.outbox, self.observer)
-        while self.lockstep.done < self.spec.run.steps and not self.observer.should_stop():
+        while self._chains.done < self._last_step and not self._observer.should_stop():
             try:
-                self._take(*self._plan_round(recovery.next_snapshot))
+                self._take_round()
             except StepError as error:
-                recovery.go_back(error)
-                self.launcher.reset()
-            except BrokenOffError:
-                return recovery.finish(within_step=True)
+                self._recovery.go_back(error)
+            except StoppedError:
+                return self._recovery.finish(within_step=True)
             else:
-                recovery.after_round()
-        return recovery.finish(within_step=False)
+                self._recovery.after_round()
+        return self._recovery.finish(within_step=False)
 
-    def _take(self, steps: range, kept: Sequence[int]) -> None:
-        self.lockstep.begin_round(steps)
-        for step in steps:
-            self.launcher.launch()
-            if step in kept:
-                draws = map(Monitor.with_fitted_noise, self.monitors, self.lockstep.draws())
-                self.outbox.stage(step, list(draws))
-            for monitor in self.monitors:
-                monitor.after(step)
-            self.meter.read()
-        ahead = range(steps.stop, self.spec.run.steps + 1)
-        self.lockstep.look_ahead(ahead[: self.launcher.max_round_steps])
-        self.meter.read_round()
-        metrics = self.lockstep.end_round()
+    def _take_round(self) -> None:
+        steps, kept = self._plan_round()
+        metrics, failure = self._chains.advance(steps, Keep(kept, self._writer.stage))
+        if metrics:
+            self._observer.steps_taken(steps.start, metrics)
+            self._step_seconds = metrics["step_seconds"].mean()
+            for watch in self._leak_watches:
+                watch.note(metrics)
+        self._writer.release(self._chains.done)
+        if failure:
+            raise failure
+        if time.monotonic() - self._measured_at >= MEASURING_SECONDS:
+            self._observer.measured(self._chains.report_inputs(final=False))
+            self._measured_at = time.monotonic()
 
-        applied = range(steps.start, self.lockstep.done + 1)
-        metrics |= self._readings(applied)
-        if applied:
-            self.observer.steps_taken(steps.start, metrics)
-            self.step_seconds = metrics["step_seconds"].mean()
-        self.outbox.release(self.lockstep.done)
-        self.launcher.settle(len(applied))
+    def _plan_round(self) -> tuple[range, set[int]]:
+        """The most steps that the next round may take, and those of them that are kept."""
+        done, kept, writer = self._chains.done, self._kept_steps, self._writer
+        length = min(self._chains.max_round_steps, 1 + int(ROUND_SECONDS / self._step_seconds))
+        last = min(done + length, self._last_step, self._recovery.next_snapshot or self._last_step)
+        due = kept[bisect_right(kept, max(done, writer.stored_step)) : bisect_right(kept, last)]
+        if len(due) > writer.room:
+            last = due[writer.room] - 1
+        return range(done + 1, last + 1), set(due)
 
-    def _plan_round(self, next_snapshot: int) -> tuple[range, Sequence[int]]:
-        """Its steps, and those of them that are kept."""
-        done, kept = self.lockstep.done, self.spec.kept_steps
-        length = min(self.launcher.max_round_steps, 1 + int(ROUND_SECONDS / self.step_seconds))
-        last = min(done + length, next_snapshot, self.lockstep.adapt())
-        due = kept[
-            bisect_right(kept, max(done, self.outbox.stored_step)) : bisect_right(kept, last)
-        ]
-        if len(due) > self.outbox.room:
-            last = due[self.outbox.room] - 1
-        return range(done + 1, last + 1), due
 
-    def _readings(self, steps: range) -> Columns:
-        """The meter's are of the whole job, so every chain shows the same."""
-        shape, scores = (len(self.monitors), len(steps)), [m.collect(steps) for m in self.monitors]
-        readings = self.meter.collect(len(steps))
-        for watch in self.leak_watches:
-            watch.note(readings)
-        shared = {name: np.broadcast_to(column, shape) for name, column in readings.items()}
-        return shared | {name: np.stack([each[name] for each in scores]) for name in scores[0]}
+def _resume(chains: Chains, checkpoint: bytes, observer: Observer) -> None:
+    state, device_type = checkpoints.decode(checkpoint)
+    if device_type != chains.device.type:
+        observer.warn(
+            f"After step {int(state['step'])} the job moved from {device_type} to "
+            f"{chains.device.type}. Its draws are as valid, but its seed will not repeat them."
+        )
+        state = checkpoints.move(state, chains.device)
+    chains.load_state_dict(state)

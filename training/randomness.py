@@ -5,10 +5,6 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.data.splits import Splits
-from bnode.models.network.network import Network
-from bnode.spec.network.job import JobSpec
-
 
 class Stream(IntEnum):
     INITIAL_WEIGHTS = 0
@@ -26,13 +22,6 @@ def stream_seed(seed: int, stream: Stream, chain: int) -> int:
 
 def survey_generator(seed: int, chain: int, step: int) -> np.random.Generator:
     return np.random.default_rng(_sequence(seed, chain, Stream.SURVEYS, step))
-
-
-def first_network(spec: JobSpec, splits: Splits, chain: int) -> Network:
-    """On the CPU, so that a seed gives the same first weights on every device."""
-    seed = stream_seed(spec.run.seed, Stream.INITIAL_WEIGHTS, chain)
-    described = splits.info.input_shape, splits.scaling, splits.target_scaling
-    return Network.of_job(spec, *described, seed)
 
 
 def _sequence(seed: int, chain: int, *key: int) -> np.random.SeedSequence:

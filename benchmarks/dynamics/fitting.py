@@ -6,24 +6,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from bnode.data.dynamics.observations import Measurements, read_series
 from bnode.data.dynamics.summary import summarise
 from bnode.data.dynamics.table import Floats, SeriesTable
-from bnode.posterior.predict.dynamics.draws import SeriesDraws
-from bnode.posterior.predict.selected import Choice
+from bnode.posterior.predict.selected import Choice, SeriesDraws
 from bnode.posterior.report.dynamics.schema import SeriesEvaluation
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.resolve import examine_series
-from bnode.tasks.dynamics.build import fit_series
-from bnode.training.checkpoints import Resumption
+from bnode.tasks.running import draw_samples, final_report
+from bnode.training.loop import Resumption
+from bnode.training.observer import Observer
 
-
-class Silent:
-    """An observer that is told everything, and never asks to stop."""
-
-    def __getattr__(self, _: str) -> Any:
-        return lambda *_: False
+CPU = torch.device("cpu")
 
 
 def prepare(document: dict[str, Any], cells: dict[str, Floats]) -> tuple[SeriesSpec, Measurements]:
@@ -39,5 +36,6 @@ def fitted(
     spec, measurements = prepare(document, cells)
     with tempfile.TemporaryDirectory() as folder:
         store = LocalStore(Path(folder))
-        stored, report = fit_series(spec, measurements, store, Silent(), Resumption())
+        sampled = draw_samples(spec, measurements, CPU, store, Observer(), Resumption())
+        stored, report = sampled.stored, final_report(spec, measurements, CPU, sampled, Observer())
         yield SeriesDraws.of_job(stored, spec.model_dump(), [], Choice()), report

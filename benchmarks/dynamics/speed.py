@@ -18,8 +18,8 @@ from arviz_stats.base import array_stats
 from benchmarks.dynamics.fitting import fitted, prepare
 from bnode.client.spec_file import read_spec
 from bnode.data.dynamics.table import SYSTEMS, simulate
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.tasks.dynamics.starting.warm_start import WarmStart
-from bnode.tasks.dynamics.target import DynamicsModel
 
 LYNX_HARE = Path(__file__).parents[2] / "examples" / "lynx_hare.yaml"
 ROUNDS, CALLS = 15, 100

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.dynamics.fitting import Silent
 from bnode.data.arrays import Examples, Loaded
 from bnode.data.splits import Splits, load_splits
 from bnode.posterior.report.network.schema import NetworkEvaluation
@@ -17,11 +16,10 @@ from bnode.spec.dataset import DatasetInfo
 from bnode.spec.document import merge
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.resolve import resolve
-from bnode.tasks.network.build import draw_samples
-from bnode.tasks.network.report import ReportInputs, evaluate
-from bnode.training.checkpoints import Resumption
+from bnode.tasks.running import Sampled, draw_samples, final_report
 from bnode.training.checks.environment import open_device
-from bnode.training.observer import Divergence
+from bnode.training.loop import Resumption
+from bnode.training.observer import Divergence, Observer
 
 Floats = NDArray[np.float64]
 
@@ -58,7 +56,7 @@ class Fit:
     divergences: list[Divergence]
 
 
-class _Listener(Silent):
+class _Listener(Observer):
     def __init__(self) -> None:
         self.divergences: list[Divergence] = []
         self.diverged = self.divergences.append
@@ -69,9 +67,9 @@ def fit(document: dict[str, Any], table: Table, device_name: str = "cpu") -> Fit
     device, listener = open_device(device_name), _Listener()
     with tempfile.TemporaryDirectory() as folder:
         store = LocalStore(Path(folder))
-        stored, widenings = draw_samples(spec, splits, device, store, listener, Resumption())
-        circumstances = ReportInputs(divergences=listener.divergences, widenings=widenings)
-        report = evaluate(spec, splits, device, stored, listener, circumstances)
+        stored, inputs = draw_samples(spec, splits, device, store, listener, Resumption())
+        inputs = inputs.model_copy(update={"divergences": listener.divergences})
+        report = final_report(spec, splits, device, Sampled(stored, inputs), listener)
         draws = [
             [
                 np.concatenate([draw[name].ravel() for name in stored.manifest.parameters])

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from bnode.posterior.export.contents import read_contents
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
-from bnode.posterior.predict.selected import Choice, SelectedDraws
-from bnode.posterior.report.network.checks import with_solvers
+from bnode.posterior.predict.selected import Choice, NetworkDraws
+from bnode.spec.network.job import with_solvers
 
 EXACT = {"rtol": 1e-6, "atol": 1e-6}
 
@@ -18,18 +18,18 @@ class Exact:
     """The logits of a download's first draw, in float64 at a thousandth of the tolerance."""
 
     def __init__(self, posterior: Path, images: NDArray, device: str) -> None:
-        draws = SelectedDraws.of_download(posterior, read_contents(posterior), Choice())
+        draws = NetworkDraws.of_download(posterior, read_contents(posterior), Choice())
         exact_spec = with_solvers(draws.spec, lambda _: EXACT)
         ours, exact = (
-            DrawnNetwork(spec, draws.manifest, torch.device(device))
+            DrawnNetwork.of_job(spec, draws.manifest, torch.device(device)).model
             for spec in (draws.spec, exact_spec)
         )
-        for network in ours, exact:
-            network.take(next(iter(draws)))
-        with torch.no_grad():
-            inputs = torch.tensor(images, dtype=torch.float64, device=device)
-            self._logits = exact.network.double()(inputs).cpu().numpy()
-        self.our_error = self.error(ours.outputs(images).cpu().numpy())
+        for model in ours, exact:
+            model.position.copy_(model.flat_weights(next(iter(draws))))
+        inputs = torch.tensor(images, device=device)
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            self._logits = exact.module.double()(inputs.double()).cpu().numpy()
+            self.our_error = self.error(ours.outputs(inputs).cpu().numpy())
 
     def error(self, logits: ArrayLike) -> float:
         return float(np.linalg.norm(logits - self._logits) / np.linalg.norm(self._logits))

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness import Bench
 from benchmarks.speed.steps import REPEATS, WARM_STEPS, timed
 from benchmarks.speed.table import Row
-from bnode.training.writing.writer import SLAB_BYTES, SLABS
+from bnode.training.writing.writer import BUFFERS, SHARD_BYTES
 
 WINDOW = 1000
 
@@ -22,7 +22,7 @@ def compare(bench: Bench) -> Iterator[Row]:
         draws = bench.folder / "jobs" / job["id"] / "draws"
         draw_bytes = sum(path.stat().st_size for path in draws.iterdir()) / job["draws"]
         bench.client.delete(job["id"])
-    files = round(WINDOW * draw_bytes / SLAB_BYTES)
+    files = round(WINDOW * draw_bytes / SHARD_BYTES)
     seconds = [_seconds_a_byte(bench.folder / f"raw-{n}", files) for n in range(REPEATS)]
     note = f"{1e-9 / sorted(seconds)[REPEATS // 2]:.2f} GB/s"
     yield Row("write and fsync alone", [draw_bytes * each for each in seconds], note=note)
@@ -30,7 +30,7 @@ def compare(bench: Bench) -> Iterator[Row]:
 
 def _seconds_a_byte(folder: Path, files: int) -> float:
     """In files of a shard's size, as many at once as bnode writes."""
-    content = os.urandom(SLAB_BYTES)
+    content = os.urandom(SHARD_BYTES)
     folder.mkdir()
 
     def write(number: int) -> None:
@@ -39,6 +39,6 @@ def _seconds_a_byte(folder: Path, files: int) -> float:
             os.fsync(file.fileno())
 
     started = time.perf_counter()
-    with ThreadPoolExecutor(SLABS) as writers:
+    with ThreadPoolExecutor(BUFFERS) as writers:
         list(writers.map(write, range(files)))
-    return (time.perf_counter() - started) / (files * SLAB_BYTES)
+    return (time.perf_counter() - started) / (files * SHARD_BYTES)

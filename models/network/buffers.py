@@ -4,29 +4,31 @@ No sampler moves them, yet predictions depend on them: they may be random, diffe
 and change at every step. So each draw and each checkpoint holds them too.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bnode.models.network.layers.ode import OdeBlock
-from bnode.models.network.network import Network
 from bnode.spec.dataset import Shape
 
 
 class Buffers:
-    """Those of one network, which is already on its device. The built-in layers have none."""
+    """The buffers within a module that is already on its device. Built-in layers have none."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(
+        self, root: nn.Module, prefix: str = "", only: Container[str] | None = None
+    ) -> None:
         # A layer may put a new tensor in a buffer's place, so each is looked up at every use.
-        self._places = {
-            f"{prefix}.{key}": (module, key)
-            for prefix, module in network.layers.named_modules(prefix="layers")
+        places = {
+            f"{path}.{key}".lstrip("."): (module, key)
+            for path, module in root.named_modules(prefix=prefix)
             if not isinstance(module, OdeBlock)  # Its buffer only counts the solver's steps.
             for key, buffer in module.named_buffers(recurse=False)
             if buffer.numel() and buffer.layout == torch.strided
         }
+        self._places = {name: it for name, it in places.items() if only is None or name in only}
         for module, key in self._places.values():  # An expanded tensor cannot be written to.
             setattr(module, key, getattr(module, key).contiguous())
         self._before_step: dict[str, Tensor] = {}
@@ -45,18 +47,17 @@ class Buffers:
         return torch.cat([weights, *parts]) if parts else weights
 
     def load(self, draw: Mapping[str, Any]) -> None:
-        """Takes those that a stored draw holds, as float32 arrays or tensors."""
+        """Takes those that a stored draw holds, as arrays or tensors in the weights' type."""
         for name, buffer in self.tensors().items():
             if name in draw:
                 stored = torch.asarray(draw[name], copy=True).to(buffer.device)
                 # A constant that is too exact for float32 keeps the digits that it was built with.
-                buffer.copy_(torch.where(buffer.float() == stored, buffer, stored.to(buffer.dtype)))
-
-    def snapshot(self) -> dict[str, Tensor]:
-        """Exact copies on the host, for `restore`."""
-        return {name: it.to("cpu", copy=True).contiguous() for name, it in self.tensors().items()}
+                buffer.copy_(
+                    torch.where(buffer.to(stored.dtype) == stored, buffer, stored.to(buffer.dtype))
+                )
 
     def restore(self, snapshot: Mapping[str, Tensor]) -> None:
+        """Takes exact values, such as copies of what `tensors` gave."""
         buffers = self.tensors()
         for name, saved in snapshot.items():
             buffers[name].copy_(saved)

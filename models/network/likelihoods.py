@@ -17,6 +17,10 @@ class Categorical(nn.Module):
         """Shaped [example, class]."""
         return outputs.log_softmax(dim=1)
 
+    def log_density(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The log likelihood of each example."""
+        return -functional.nll_loss(self.log_probabilities(outputs), labels, reduction="none")
+
     def mean_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """The mean negative log likelihood of a batch."""
         return functional.nll_loss(self.log_probabilities(outputs), labels)
@@ -52,7 +56,7 @@ class Gaussian(nn.Module):
         return self.mean + self.deviation * outputs, self.deviation * self.log_noise.exp()
 
     def log_density(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Of each example."""
+        """The log likelihood of each example."""
         means, noise = self.moments(outputs)
         terms = ((labels - means) / noise).square() / 2 + noise.log() + math.log(2 * math.pi) / 2
         return -terms.sum(dim=1)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from copy import deepcopy
 
 import torch
 from torch import Generator, Tensor, nn
@@ -32,7 +31,6 @@ class Network(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self._recipe, self._seed = (layers, input_shape, scaling), seed
         # Modules draw their first weights from the global generator, which is the caller's.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -63,10 +61,6 @@ class Network(nn.Module):
         layers = spec.model.without_folded_activation(spec.likelihood)
         likelihood = build_likelihood(spec.likelihood, target_scaling)
         return cls(layers, input_shape, scaling, likelihood, seed)
-
-    def rebuilt(self) -> "Network":
-        """A network as this one began, on its device. Not every custom module can be copied."""
-        return Network(*self._recipe, deepcopy(self.likelihood), self._seed).to(self.gain.device)
 
     def forward(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
         """Dropout acts only if there is a generator."""

@@ -14,7 +14,8 @@ from bnode.posterior.storage.stored_draws import StoredDraws
 
 FORMAT = "bnode-posterior"
 # Version 2 adds the manifest of a dynamics job. Version 3 adds a network's buffers, and how its
-# training data was read. Version 4 holds a dynamics job's draws in float64.
+# training data was read. Version 4 holds a dynamics job's draws in float64, and may
+# hold those of a user's module, whose spec then has the task `module`.
 FORMAT_VERSION = 4
 
 Metadata = Mapping[str, object]

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Floats = NDArray[np.float64]
 
@@ -31,6 +34,11 @@ class Provenance:
             if value is not None
         }
 
+    def _frame(self, columns: Mapping[str, Any]) -> "DataFrame":
+        from pandas import DataFrame  # Not at the top, as the client starts sooner without it.
+
+        return DataFrame(dict(columns), index=self.names)
+
 
 @dataclass(frozen=True)
 class Prediction(Provenance):
@@ -46,6 +54,15 @@ class Prediction(Provenance):
     """What each column of the probabilities stands for."""
     draw_probabilities: Floats | None = None
     """With `per_draw`: shaped [chain, draw, example, class]."""
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each example: its label, each class's probability, and its uncertainty."""
+        shares = {
+            f"probability_{name}": p
+            for name, p in zip(self.classes, self.probabilities.T, strict=True)
+        }
+        uncertainty = {"entropy": self.entropy, "mutual_information": self.mutual_information}
+        return self._frame({"label": self.labels} | shares | uncertainty)
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,20 @@ class RegressionPrediction(Provenance):
     """With `per_draw`: shaped [chain, draw, example, target]."""
     draw_noise: Floats | None = None
     """With `per_draw`: the deviation of each draw's noise, shaped [chain, draw, target]."""
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each example. With several targets, each column's name ends in its number."""
+        fields, targets = (
+            ("mean", "deviation", "model_deviation", "lower", "upper"),
+            self.mean.shape[1],
+        )
+        return self._frame(
+            {
+                f"{name}_{target}" if targets > 1 else name: getattr(self, name)[:, target]
+                for target in range(targets)
+                for name in fields
+            }
+        )
 
 
 def from_document(document: Mapping[str, Any]) -> Prediction | RegressionPrediction:

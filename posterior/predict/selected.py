@@ -4,17 +4,20 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import ValidationError
 from safetensors import safe_open
 
 from bnode.posterior.export.contents import Contents
-from bnode.posterior.storage.manifest import DrawLayout, Manifest
+from bnode.posterior.storage.manifest import DrawLayout, Manifest, SeriesManifest
 from bnode.posterior.storage.shards import Draw, read_draws
 from bnode.posterior.storage.stored_draws import StoredDraws
+from bnode.spec.document import Document
+from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.job import SpecT
 from bnode.spec.network.job import JobSpec
-from bnode.spec.section import SpecError
+from bnode.spec.network.module import ModuleSpec
+from bnode.spec.section import naming_mistakes
 
 # An open file is mapped, and every page that is read counts against the process until it closes.
 MAPPED_BYTES = 32 << 20
@@ -40,77 +43,73 @@ class Choice:
         return [i for i, chain in enumerate(chains) if chain in (self.chains or chains)], draws
 
 
+Layout = TypeVar("Layout", bound=DrawLayout)
+
+
 @dataclass(frozen=True)
-class SelectedDraws:
-    spec: JobSpec
-    manifest: Manifest
+class SelectedDraws(Generic[SpecT, Layout]):
+    """Iterates over draws, chain after chain. Each kind of job has a subclass for its types."""
+
+    spec: SpecT
+    manifest: Layout
     warnings: Sequence[str]
-    chains: Sequence[int]
-    """Their positions in the source."""
-    draws: range
     source: StoredDraws | Path
+    chains: Sequence[int]
+    """The positions of the selected chains in the source."""
+    draws: range
+
+    spec_type: ClassVar[Any]
+    manifest_type: ClassVar[Any]
 
     @classmethod
     def of_job(
-        cls, stored: StoredDraws, spec: dict[str, Any], warnings: Sequence[str], choice: Choice
-    ) -> "SelectedDraws":
+        cls, stored: StoredDraws, spec: Document, warnings: Sequence[str], choice: Choice
+    ) -> Self:
         chains, draws = choice.among(range(stored.manifest.chains), stored.count)
         stored.check(draws)
-        return cls(
-            _portable_spec(spec), Manifest.of(stored.manifest), warnings, chains, draws, stored
-        )
+        return cls(*cls._read(spec, stored.manifest), warnings, stored, chains, draws)
 
     @classmethod
-    def of_download(cls, path: Path, contents: Contents, choice: Choice) -> "SelectedDraws":
-        chains, draws = choose_in_download(path, contents, choice)
-        spec = _portable_spec(contents.spec)
-        return cls(spec, Manifest.of(contents.manifest), contents.warnings, chains, draws, path)
+    def of_download(cls, path: Path, contents: Contents, choice: Choice) -> Self:
+        if not (contents.chains and contents.steps):
+            raise ValueError(f"{path} holds no draws: download it again once some are kept.")
+        with safe_open(path, framework="numpy") as file:
+            if missing := contents.manifest.parameters.keys() - set(file.keys()):
+                raise ValueError(
+                    f"{path} lacks {', '.join(sorted(missing))}: to predict, download the "
+                    "posterior without selecting parameters."
+                )
+        chosen = choice.among(contents.chains, len(contents.steps))
+        return cls(*cls._read(contents.spec, contents.manifest), contents.warnings, path, *chosen)
 
     def __len__(self) -> int:
         return len(self.chains) * len(self.draws)
 
     def __iter__(self) -> Iterator[Draw]:
-        return read_chosen(self.source, self.manifest, self.chains, self.draws)
+        """In one order for shards and for a download of them, so both give the very same sums."""
+        if isinstance(self.source, StoredDraws):
+            yield from self.source.read(self.draws, self.chains)
+            return
+        run = math.ceil(MAPPED_BYTES / max(1, self.manifest.draw_bytes) / self.draws.step)
+        for chain in self.chains:
+            for start in range(0, len(self.draws), run):
+                with safe_open(self.source, framework="numpy") as file:
+                    yield from read_draws(file, chain, self.draws[start : start + run])
+
+    @classmethod
+    def _read(cls, spec: Document, manifest: DrawLayout) -> tuple[SpecT, Layout]:
+        with naming_mistakes(spec):
+            parsed = cls.spec_type.model_validate(spec)
+        return parsed, cls.manifest_type.of(manifest)
 
 
-def choose_in_download(path: Path, contents: Contents, choice: Choice) -> tuple[list[int], range]:
-    if not (contents.chains and contents.steps):
-        raise ValueError(f"{path} holds no draws: download it again once some are kept.")
-    with safe_open(path, framework="numpy") as file:
-        if missing := contents.manifest.parameters.keys() - set(file.keys()):
-            raise ValueError(
-                f"{path} lacks {', '.join(sorted(missing))}: to predict, download the "
-                "posterior without selecting parameters."
-            )
-    return choice.among(contents.chains, len(contents.steps))
+class NetworkDraws(SelectedDraws[JobSpec, Manifest]):
+    spec_type, manifest_type = JobSpec, Manifest
 
 
-def read_chosen(
-    source: StoredDraws | Path, manifest: DrawLayout, chains: Sequence[int], draws: range
-) -> Iterator[Draw]:
-    """Chain after chain, so that shards and a download of them give the very same sums."""
-    if isinstance(source, StoredDraws):
-        yield from source.read(draws, chains)
-        return
-    span = MAPPED_BYTES / max(1, manifest.draw_bytes)
-    run = math.ceil(span / draws.step)
-    for chain in chains:
-        for start in range(0, len(draws), run):
-            with safe_open(source, framework="numpy") as file:
-                yield from read_draws(file, chain, draws[start : start + run])
+class ModuleDraws(SelectedDraws[ModuleSpec, Manifest]):
+    spec_type, manifest_type = ModuleSpec, Manifest
 
 
-def _portable_spec(document: dict[str, Any]) -> JobSpec:
-    try:
-        return JobSpec.model_validate(_on_any_engine(document))
-    except ValidationError as error:
-        raise SpecError.from_validation(error, document) from None
-
-
-def _on_any_engine(node: Any) -> Any:
-    """A job that insisted on the fused engine must still predict on a machine without a GPU."""
-    if isinstance(node, dict):
-        if node.get("type") == "ode":
-            return node | {"solver": node["solver"] | {"engine": "auto"}}
-        return {key: _on_any_engine(value) for key, value in node.items()}
-    return list(map(_on_any_engine, node)) if isinstance(node, list) else node
+class SeriesDraws(SelectedDraws[SeriesSpec, SeriesManifest]):
+    spec_type, manifest_type = SeriesSpec, SeriesManifest

@@ -120,11 +120,11 @@ class Transitions(Part):
     diverging: list[int]
     """How many steps met a leap in energy, or a solve that failed."""
     failed_solves: list[int]
-    acceptance_rate: list[float] | None
+    acceptance_rate: list[float] | None = None
     """Null for any sampler but NUTS, as are `n_steps` and `reached_max_depth`."""
-    n_steps: list[float] | None
+    n_steps: list[float] | None = None
     """The mean number of gradients in a step."""
-    reached_max_depth: list[int] | None
+    reached_max_depth: list[int] | None = None
 
 
 class Mode(Part):

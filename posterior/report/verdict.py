@@ -1,22 +1,15 @@
-"""The verdict on any kind of job, and a whole report from nothing but named draws."""
+"""The verdict on any kind of job."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
-import numpy as np
-
-from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report.baseline import absurdity_findings
 from bnode.posterior.report.convergence import convergence_findings
 from bnode.posterior.report.fidelity import fidelity_findings
-from bnode.posterior.report.mixing import MAX_PARAMETERS, Traces, measure_mixing, summarise
 from bnode.posterior.report.schema import (
     Diagnostics,
     Divergence,
-    Evaluation,
     Finding,
     ParameterSummary,
-    Scope,
     Status,
     Verdict,
 )
@@ -66,56 +59,6 @@ def reach_verdict(
     found.sort(key=lambda finding: list(Status).index(finding.status))
     status = found[0].status if found else Status.CONVERGED
     return Verdict(status=status, summary=f"{SUMMARIES[status]} {fit}".rstrip(), findings=found)
-
-
-def evaluate_draws(
-    values: Floats,
-    names: Sequence[str],
-    log_density: Floats,
-    steps: Sequence[int],
-    *,
-    final: bool = True,
-    scores: Mapping[str, Any] = {},
-    diagnostics: Diagnostics | None = None,
-    **judged: Any,
-) -> Evaluation:
-    """The whole report of a job whose parameters each have a name and a meaning.
-
-    Args:
-        values: The draws, shaped [chain, draw, quantity]. The first 200 quantities are summarised
-            and judged one by one, and all of them are judged as a group.
-        names: The name of each quantity.
-        log_density: The posterior's log density at each draw, shaped [chain, draw].
-        steps: The step at which each draw was kept.
-        final: Whether the job has ended.
-        scores: By split, plain numbers by name, among which is the number of `examples`.
-        diagnostics: Whatever else was measured. Its `mixing` is filled in here.
-        judged: Further arguments of `reach_verdict`: `sampler`, `findings`, `fit` and so on.
-    """
-    (chains, draws, _), traces = values.shape, np.moveaxis(values.astype(np.float64), 2, 0)
-    diagnostics, parameters = diagnostics or Diagnostics(), {}
-    try:
-        mixing = measure_mixing(Traces(list(steps), list(names), traces, log_density))
-    except FloatingPointError as error:
-        failures = [*diagnostics.failures, f"The report lacks R-hat and ESS: {error}."]
-        diagnostics = diagnostics.model_copy(update={"failures": failures})
-    else:
-        diagnostics = diagnostics.model_copy(update={"mixing": mixing})
-        parameters = summarise(names[:MAX_PARAMETERS], traces[:MAX_PARAMETERS])
-    used = f"from {chains * draws} draws kept up to step {steps[-1]}"
-    description = f"{'Final' if final else 'Provisional'}, {used}."
-    return Evaluation(
-        final=final,
-        scope=Scope(step=steps[-1], draws=draws, chains=chains, description=description),
-        draws=draws,
-        thin=1,
-        diagnostics=diagnostics,
-        verdict=reach_verdict(
-            diagnostics, final=final, parameters=parameters, parameter_draws=draws, **judged
-        ),
-        scores=scores,
-        parameters=parameters,
-    )
 
 
 def _gaps(diagnostics: Diagnostics, final: bool) -> Iterator[Finding]:

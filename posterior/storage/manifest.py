@@ -4,7 +4,7 @@ import math
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from bnode.data.backgrounds import Background
 from bnode.data.prediction_inputs import Precedent
@@ -54,7 +54,6 @@ class DrawLayout(BaseModel):
 class Manifest(DrawLayout):
     """The manifest of a network job."""
 
-    precision: Literal["float32"] = Field(default="float32", exclude=True)
     input_shape: Shape
     input_range: tuple[float, float]
     """The smallest and largest value in the training inputs, before scaling."""
@@ -71,6 +70,11 @@ class Manifest(DrawLayout):
     """That of nearly all the training images, if they have one in common."""
     precedent: Precedent | None = None
     """How the training data was read, and so how new files are."""
+
+    @property
+    def input_type(self) -> Literal["float32", "float64"]:
+        """The type in which the network is given its inputs."""
+        return self.precision if self.precision == "float64" else self.scaling.float_type
 
     @property
     def output_size(self) -> int:

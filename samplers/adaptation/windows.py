@@ -1,12 +1,16 @@
 """Tunes the step size and the mass during warm-up, on the plan that Stan's manual describes."""
 
 import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.random import Generator
 
-from bnode.samplers.mcmc.tree import Floats
+from bnode.samplers.mcmc.nuts import NUTS, NutsState, Transition
+from bnode.samplers.sampler import Density, Floats
 
 # Dual averaging's γ, t₀ and κ, from Hoffman and Gelman (2014), section 3.2.1.
 SHRINKAGE, DELAY, FORGETTING = 0.05, 10, 0.75
@@ -72,6 +76,61 @@ class Moments(NamedTuple):
         trust = self.seen / (self.seen + max(PRIOR_DRAWS, len(variances) / 2))
         shrunk = trust * covariance + (1 - trust) * np.diag(variances)
         return np.ascontiguousarray(np.linalg.cholesky(shrunk), np.float64)
+
+
+@dataclass(frozen=True)
+class AdaptiveState(NutsState):
+    averaging: Averaging
+    moments: Moments
+    steps: int
+    """How many steps the chain has taken."""
+
+
+Adaptive = TypeVar("Adaptive", bound=AdaptiveState)
+
+
+@dataclass(frozen=True)
+class WindowAdaptation:
+    """The `Sampler` that tunes the step size and the mass of `nuts` during its first steps."""
+
+    nuts: NUTS
+    warm_up: int
+    """The steps in which it adapts. They are not draws from the density."""
+    target_acceptance: float = 0.8
+
+    def init(self, position: Floats, density: Density, generator: Generator) -> AdaptiveState:
+        state = self.nuts.init(position, density, generator)
+        averaging, moments = Averaging.about(state.step_size), Moments.empty(state.factor.shape)
+        return AdaptiveState(**vars(state), averaging=averaging, moments=moments, steps=0)
+
+    def step(
+        self, state: Adaptive, density: Density, generator: Generator
+    ) -> tuple[Adaptive, Transition]:
+        if not state.steps:
+            state = self._restart(state, density, generator)
+        state, transition = self.nuts.step(state, density, generator)
+        state = replace(state, steps=(step := state.steps + 1))
+        if step > self.warm_up:
+            return state, transition
+        averaging = state.averaging.after(self.target_acceptance - transition.acceptance_rate)
+        size = math.exp(averaging.average if step == self.warm_up else averaging.trial)
+        state = replace(state, averaging=averaging, step_size=size)
+        if window := next((each for each in self._windows if step in each), None):
+            state = replace(state, moments=state.moments.after(state.position))
+            if step == window[-1]:
+                factor = state.moments.factor(state.factor)
+                state = replace(state, factor=factor, moments=Moments.empty(factor.shape))
+                state = self._restart(state, density, generator)
+        return state, transition
+
+    def _restart(self, state: Adaptive, density: Density, generator: Generator) -> Adaptive:
+        """Begins the averaging anew, from a step size that suits the present mass."""
+        size = self.nuts.find_step_size(state, density, generator)
+        return replace(state, step_size=size, averaging=Averaging.about(size))
+
+    @cached_property
+    def _windows(self) -> list[range]:
+        return windows(self.warm_up)
 
 
 def windows(warm_up: int) -> list[range]:

@@ -11,20 +11,92 @@ That loop may be plain Python, or be compiled by Numba together with its density
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
+import numba
+import numpy as np
 from numba.extending import register_jitable
+from numpy.typing import NDArray
 
-from bnode.samplers.mcmc.tree import FIRST, GRADIENT, LAST, MOMENTUM, POSITION, TOTAL, Floats, Tree
+from bnode.samplers.sampler import Density, Floats
 
 # A leaf whose energy has risen by more than this has left the true trajectory for good.
 MAX_ENERGY_ERROR = 1000.0
 
+# The rows of a point in phase space, and of a subtree, whose first two are those of its candidate.
+POSITION, GRADIENT, MOMENTUM = 0, 1, 2
+TOTAL, FIRST, LAST = 2, 3, 4
+
+SUBTREE = np.dtype([(name, np.float64) for name in ("log_weight", "log_density", "energy")])
+PROGRESS = np.dtype(
+    [
+        ("step_size", np.float64),  # Negative while the trajectory grows backward.
+        ("first_energy", np.float64),
+        ("acceptance", np.float64),  # Summed over the leaves.
+        ("leaves", np.int64),
+        ("depth", np.int64),  # The doublings that are complete.
+        ("top", np.int64),  # The newest subtree.
+        ("used", np.int64),  # How many of the uniforms have been used.
+        ("diverged", np.int64),
+    ]
+)
+
+
+class Tree(NamedTuple):
+    """The arrays in which one transition builds its trajectory.
+
+    Momenta are standard normal. The mass enters through `factor` alone.
+    """
+
+    factor: Floats
+    """L, where L Lᵀ is the inverse mass: lower triangular, or its diagonal as a single row."""
+    uniforms: Floats
+    tip: Floats
+    """The end that grows. The density is wanted at its position."""
+    tail: Floats
+    subtrees: Floats
+    """A stack, each half as long as the one below. The lowest is the trajectory so far."""
+    summaries: NDArray[np.void]
+    """A `SUBTREE` record for each subtree."""
+    progress: NDArray[np.void]
+    """A single `PROGRESS` record."""
+
+    @classmethod
+    def of(cls, factor: Floats, max_depth: int) -> "Tree":
+        size = factor.shape[1]
+        return cls(
+            factor=factor,
+            uniforms=np.empty(2**max_depth + max_depth),
+            tip=np.empty((3, size)),
+            tail=np.empty((3, size)),
+            subtrees=np.empty((max_depth + 1, 5, size)),
+            summaries=np.zeros(max_depth + 1, SUBTREE),
+            progress=np.zeros(1, PROGRESS),
+        )
+
+
 jitable = register_jitable(_nrt=False, error_model="numpy")
+
+
+def follow(density: Density, tree: Tree, log_density: float, step_size: float) -> None:
+    """Grows `tree` to its end, with a density that is a Python function."""
+    _compiled(begin)(tree, log_density, step_size)
+    growing = True
+    while growing:
+        log_density, tree.tip[GRADIENT] = density(tree.tip[POSITION].copy())
+        growing = _compiled(advance)(tree, float(log_density))
+
+
+@cache
+def _compiled(function: Callable[..., bool | None]) -> Callable[..., bool]:
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)  # type: ignore
 
 
 @jitable
 def begin(tree: Tree, log_density: float, step_size: float) -> None:
-    """From a tip that is filled in."""
+    """Starts a trajectory. The tip must hold the first position, its gradient and a momentum."""
     progress = tree.progress[0]
     progress["leaves"] = progress["depth"] = progress["used"] = progress["diverged"] = 0
     progress["step_size"], progress["acceptance"], progress["top"] = step_size, 0.0, -1

@@ -1,33 +1,35 @@
-"""NUTS, a transition at a time. All that it remembers is in its state."""
+"""The No-U-Turn sampler, a transition at a time."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 
-from bnode.samplers.adaptation.windows import Averaging, Moments, windows
-from bnode.samplers.mcmc.tree import GRADIENT, MOMENTUM, POSITION, Floats, Tree
+from bnode.samplers.mcmc import doubling
+from bnode.samplers.mcmc.doubling import GRADIENT, MOMENTUM, POSITION, Tree
+from bnode.samplers.sampler import Density, Floats
 
 MAX_HALVINGS = 60
 
 
-class NutsState(NamedTuple):
+@dataclass(frozen=True)
+class NutsState:
     position: Floats
     gradient: Floats
     log_density: float
     step_size: float
     factor: Floats
-    """As a `Tree` has it."""
-    averaging: Averaging
-    moments: Moments
+    """L, where L Lᵀ is the inverse mass: lower triangular, or its diagonal as a single row."""
+
+
+State = TypeVar("State", bound=NutsState)
 
 
 class Transition(NamedTuple):
-    """These are ArviZ's names."""
+    """What one step of NUTS did, under the names that ArviZ uses."""
 
     step_size: float
     acceptance_rate: float
@@ -36,83 +38,68 @@ class Transition(NamedTuple):
     energy: float
     diverging: bool
     """Its last doubling was thrown away, for a leap in energy or a density of 0."""
+    reached_max_depth: bool
 
 
 @dataclass(frozen=True)
 class NUTS:
-    follow: Callable[[Tree, float, float], None]
-    """Runs `doubling.begin` with these arguments, and then `doubling.advance` to its end."""
-    warm_up: int
-    """The steps in which it adapts. They are not draws from the density."""
-    target_acceptance: float = 0.8
-    max_depth: int = 10
-    dense: bool = False
+    """A `Sampler` with a fixed step size and mass. `WindowAdaptation` tunes both.
 
-    def init(self, position: Floats, gradient: Floats, log_density: float) -> NutsState:
+    Choose it where the exact gradient is affordable: its draws have no bias from the step size.
+    """
+
+    step_size: float = 1.0
+    max_depth: int = 10
+    """A step takes at most 2^max_depth gradients."""
+    dense: bool = False
+    """Whether the mass is a whole matrix, and not a diagonal."""
+    follow: Callable[[Tree, float, float], None] | None = None
+    """A fast path: `doubling.follow`, compiled together with the density."""
+
+    def init(self, position: Floats, density: Density, generator: Generator) -> NutsState:
+        log_density, gradient = density(position)
         factor = np.eye(len(position)) if self.dense else np.ones((1, len(position)))
-        tuning = 1.0, factor, Averaging.about(1.0), Moments.empty(factor.shape)
-        return NutsState(position, gradient, log_density, *tuning)
+        return NutsState(position, gradient, float(log_density), self.step_size, factor)
 
     def step(
-        self, state: NutsState, step: int, generator: Generator
-    ) -> tuple[NutsState, Transition]:
-        """`step` counts from 1."""
-        if step == 1:
-            state = self._find_step_size(state, generator)
-        tree = self._grow(state, self.max_depth, generator)
+        self, state: State, density: Density, generator: Generator
+    ) -> tuple[State, Transition]:
+        tree = self._grow(state, density, self.max_depth, generator)
         (progress,), chosen, summary = tree.progress, tree.subtrees[0], tree.summaries[0]
-        transition = Transition(
+        moved = replace(
+            state,
+            position=chosen[POSITION].copy(),
+            gradient=chosen[GRADIENT].copy(),
+            log_density=float(summary["log_density"]),
+        )
+        return moved, Transition(
             step_size=state.step_size,
             acceptance_rate=float(progress["acceptance"] / progress["leaves"]),
             tree_depth=int(progress["depth"]),
             n_steps=int(progress["leaves"]),
             energy=float(summary["energy"]),
             diverging=bool(progress["diverged"]),
+            reached_max_depth=bool(progress["depth"] == self.max_depth),
         )
-        state = state._replace(
-            position=chosen[POSITION].copy(),
-            gradient=chosen[GRADIENT].copy(),
-            log_density=float(summary["log_density"]),
-        )
-        if step <= self.warm_up:
-            state = self._adapt(state, step, transition.acceptance_rate, generator)
-        return state, transition
 
-    def _grow(self, state: NutsState, max_depth: int, generator: Generator) -> Tree:
-        tree = Tree.of(state.factor, max_depth)
-        tree.tip[POSITION], tree.tip[GRADIENT] = state.position, state.gradient
-        generator.standard_normal(out=tree.tip[MOMENTUM])
-        generator.random(out=tree.uniforms)
-        self.follow(tree, state.log_density, state.step_size)
-        return tree
-
-    def _adapt(
-        self, state: NutsState, step: int, acceptance: float, generator: Generator
-    ) -> NutsState:
-        averaging = state.averaging.after(self.target_acceptance - acceptance)
-        size = math.exp(averaging.average if step == self.warm_up else averaging.trial)
-        state = state._replace(averaging=averaging, step_size=size)
-        if (window := next((each for each in self._windows if step in each), None)) is None:
-            return state
-        moments = state.moments.after(state.position)
-        if step < window[-1]:
-            return state._replace(moments=moments)
-        factor, moments = moments.factor(state.factor), Moments.empty(state.factor.shape)
-        return self._find_step_size(state._replace(factor=factor, moments=moments), generator)
-
-    def _find_step_size(self, state: NutsState, generator: Generator) -> NutsState:
-        """Doubles or halves it, until a single leapfrog step is accepted about half the time."""
+    def find_step_size(self, state: NutsState, density: Density, generator: Generator) -> float:
+        """Doubles or halves the state's, until one leapfrog step is accepted half the time."""
 
         def is_small(size: float) -> bool:
-            tree = self._grow(state._replace(step_size=size), 1, generator)
+            tree = self._grow(replace(state, step_size=size), density, 1, generator)
             return bool(tree.progress[0]["acceptance"] > 0.5)
 
         size, growing = state.step_size, is_small(state.step_size)
         for _ in range(MAX_HALVINGS):
             if is_small(size := size * 2 if growing else size / 2) != growing:
                 break
-        return state._replace(step_size=size, averaging=Averaging.about(size))
+        return size
 
-    @cached_property
-    def _windows(self) -> list[range]:
-        return windows(self.warm_up)
+    def _grow(self, state: NutsState, density: Density, depth: int, generator: Generator) -> Tree:
+        tree = Tree.of(state.factor, depth)
+        tree.tip[POSITION], tree.tip[GRADIENT] = state.position, state.gradient
+        generator.standard_normal(out=tree.tip[MOMENTUM])
+        generator.random(out=tree.uniforms)
+        follow = self.follow or partial(doubling.follow, density)
+        follow(tree, state.log_density, state.step_size)
+        return tree

@@ -7,9 +7,11 @@ for long, and it might outlive the job by a moment.
 
 import logging
 import threading
+import time
 from types import TracebackType
 
 from bnode.service.database import reports
+from bnode.service.devices import CPU
 from bnode.service.processes.helper import HelperError, HelperProcess
 from bnode.service.settings import Settings
 from bnode.service.worker.recorder import JobTakenError, Recorder
@@ -19,6 +21,9 @@ NEXT_REPORT = "bnode.service.live.refreshing:next_report"
 NICENESS = 5
 # A job that ends sooner than this would not live to see a report.
 START_AFTER_SECONDS = 5.0
+MIN_REST_SECONDS = 3.0
+# Rest for each second of work. A job's threads on the CPU all wait for one that has lost its core.
+REST, REST_BESIDE_CPU_JOB = 1, 12
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 logger = logging.getLogger(__name__)
@@ -66,9 +71,16 @@ class LiveReporter:
                 return
             self._child = child = self._start()
         with child:
-            while evaluation := child.call(self._job_id):
-                with self._recorder.job() as (_, job):
-                    reports.store_provisional(job, evaluation)
+            stored, rest_seconds = 0, 0.0
+            while not self._done.wait(rest_seconds):
+                started, rest = time.monotonic(), REST
+                if evaluation := child.call(self._job_id, self._recorder.inputs.model_dump()):
+                    stored += 1
+                    with self._recorder.job() as (_, job):
+                        reports.store_provisional(job, evaluation)
+                    # The first reports are small, and most of their time is imports.
+                    rest = REST_BESIDE_CPU_JOB if job.device == CPU and stored > 1 else REST
+                rest_seconds = max(MIN_REST_SECONDS, rest * (time.monotonic() - started))
 
     def _start(self) -> HelperProcess:
         limits = dict.fromkeys(THREAD_LIMITS, "1") | {"CUDA_VISIBLE_DEVICES": ""}

@@ -2,12 +2,10 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import replace
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
-from bnode.data.splits import load_splits
-from bnode.posterior.report.dynamics.schema import SeriesEvaluation
+from bnode.posterior.report.inputs import StoppedError
 from bnode.posterior.report.schema import Evaluation
 from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
@@ -21,27 +19,21 @@ from bnode.service.storage.orphans import orphans
 from bnode.service.storage.ownership import MARK_FILE, is_owned, recorded_url, store_record
 from bnode.service.storage.quota import QuotaError
 from bnode.service.worker.checkpoint_files import read_checkpoint
-from bnode.service.worker.circumstances import gather, load_out_of_distribution
 from bnode.service.worker.recorder import Recorder
+from bnode.service.worker.report_inputs import with_history
 from bnode.solvers import SolverError
-from bnode.spec.dynamics.job import SeriesSpec
-from bnode.spec.network.job import JobSpec
 from bnode.spec.section import FieldError
-from bnode.tasks.network.build import draw_samples
-from bnode.tasks.network.report import evaluate
-from bnode.tasks.network.trial import trial_step
-from bnode.tasks.registry import stored_spec
-from bnode.training.checkpoints import Resumption
+from bnode.tasks.registry import stored_spec, task_of
+from bnode.tasks.running import Sampled, draw_samples, final_report
 from bnode.training.checks.environment import open_device
 from bnode.training.failures import JobError
+from bnode.training.loop import Resumption
 from bnode.training.monitoring.memory import OutOfMemoryError, explaining_memory, limited_memory
-
-AnyEvaluation = Evaluation | SeriesEvaluation
 
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job, settings: Settings, recorder: Recorder) -> AnyEvaluation | None:
+def run(job: Job, settings: Settings, recorder: Recorder) -> Evaluation | None:
     """None if the job was stopped."""
     if recorder.should_stop():  # While torch was imported.
         return None
@@ -52,6 +44,8 @@ def run(job: Job, settings: Settings, recorder: Recorder) -> AnyEvaluation | Non
         evaluation = _sample_and_score(job, settings, recorder)
         if policy.failure:  # A report passes over a check that it could not make.
             raise policy.failure
+    except StoppedError:
+        return None
     except QuotaError:
         _sweep(job, recorder, last_attempt=job.attempt)
         raise
@@ -62,39 +56,30 @@ def run(job: Job, settings: Settings, recorder: Recorder) -> AnyEvaluation | Non
     return evaluation
 
 
-def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> AnyEvaluation | None:
-    if isinstance(spec := stored_spec(job.spec), SeriesSpec):
-        from bnode.service.worker import series_attempt
-
-        return series_attempt.run(job.id, spec, settings, recorder, _resumption(recorder))
-    assert isinstance(spec, JobSpec)
-    device = open_device(worker_device(str(job.device), job.device_request, recorder.warn))
+def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> Evaluation:
+    task, spec = task_of(job.spec), stored_spec(job.spec)
+    wanted = worker_device(str(job.device), job.device_request, recorder.warn)
+    device = open_device(wanted if task.uses_gpu else CPU)
     catalog = Catalog(settings.data_folder, settings.uploads_folder)
     limit_bytes, phase = spec.run.memory_limit_bytes, "loading its data"
     with (
-        explaining_memory(lambda: phase, limit_bytes),
+        explaining_memory(lambda: phase, limit_bytes, task.memory_advice),
         limited_memory(device, job.share_bytes if _has_a_share(job) else limit_bytes),
     ):
-        trial_step(spec, catalog.describe(spec.data, spec.likelihood.target_kind), device)
-        splits = load_splits(spec.data, catalog, spec.likelihood.target_kind)
-        # Before the first step, so that a data set that cannot be had costs no run.
-        out_of_distribution = load_out_of_distribution(spec.data, splits.info, catalog)
+        task.try_out(spec, catalog, device)
+        data = task.load(spec, catalog)
 
         phase, earlier = "sampling", _resumption(recorder)
-        logger.info("Sampling %d steps on %d examples", spec.run.steps, len(splits.train.labels))
+        logger.info("Sampling %d steps", spec.run.steps)
         with LiveReporter(settings, job.id, recorder):
             store = recorder.store.within(shard_files(job.id))
-            stored, widenings = draw_samples(spec, splits, device, store, recorder, earlier)
-        if recorder.should_stop():
-            return None
+            stored, inputs = draw_samples(spec, data, device, store, recorder, earlier)
 
         phase = "scoring its draws"
         logger.info("Stored %d draws; scoring them", stored.count)
         with recorder.job() as (session, job):
-            circumstances = replace(
-                gather(session, job, stored, out_of_distribution), widenings=widenings
-            )
-        return evaluate(spec, splits, device, stored, recorder, circumstances)
+            sampled = Sampled(stored, with_history(inputs, session, job, stored))
+        return final_report(spec, data, device, sampled, recorder)
 
 
 def outgrew_its_share(job: Job, error: Exception) -> bool:

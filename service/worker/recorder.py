@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from bnode.data.catalog import Catalog
+from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.storage.shards import Shard
 from bnode.service.database import draws, jobs
 from bnode.service.database.connection import Database, now
@@ -22,7 +23,7 @@ from bnode.service.storage.quota import check_room
 from bnode.service.storage.retry import RetryingStore, RetryPolicy
 from bnode.service.worker.checkpoint_files import delete_checkpoint, write_checkpoint
 from bnode.tasks.registry import task_of
-from bnode.training.observer import Columns, Divergence, Setup
+from bnode.training.observer import Columns, Divergence, Observer, Setup
 
 FLUSH_SECONDS = 0.5
 
@@ -33,14 +34,16 @@ class JobTakenError(RuntimeError):
     """The job is no longer this worker's to write to."""
 
 
-class Recorder:
-    """An `Observer`. A thread stores metrics in batches, beats the heart and hears of a cancel."""
+class Recorder(Observer):
+    """A thread stores metrics in batches, beats the heart and hears of a cancel."""
 
     def __init__(self, settings: Settings, database: Database, job_id: str, attempt: int) -> None:
         self._settings, self._database = settings, database
         self._job_id, self._attempt = job_id, attempt
         self._progress, self._stopping, self._asked_at = Progress(), False, time.monotonic()
         self._failure: DBAPIError | None = None
+        self.inputs = ReportInputs()
+        """What the chains had measured when they last said."""
         policy = RetryPolicy(settings.store_wait_seconds, self.should_stop, self.warn)
         self.store = RetryingStore(settings.store, policy)
 
@@ -99,6 +102,9 @@ class Recorder:
         with self.job() as (_, job):
             if asdict(divergence) not in job.divergences:  # A resumed job may meet it again.
                 job.divergences = [*job.divergences, asdict(divergence)]
+
+    def measured(self, inputs: ReportInputs) -> None:
+        self.inputs = inputs
 
     def shards_written(self, *shards: Shard) -> None:
         with self.job() as (session, job):

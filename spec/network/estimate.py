@@ -5,7 +5,7 @@ import math
 from bnode.spec.dataset import Data, DatasetInfo, Shape
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import CustomLayer, Dropout, Ode, Placed
-from bnode.spec.network.tuning import GradientPlan
+from bnode.spec.network.tuning import Traits
 
 VALUE_BYTES = 4
 # The weights, their gradient, the proposal, the noise and the sampler's own state.
@@ -37,49 +37,52 @@ def parameter_count(spec: JobSpec, dataset: DatasetInfo) -> int:
 def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -> int:
     """An estimate of the metric `gpu_peak_bytes`, on a GPU that has `device_bytes`."""
     training = spec.data.split_sizes(dataset)["train"]
-    plan = plan_gradients(spec, dataset.input_shape, training)
+    traits = traits_of(spec, dataset.input_shape)
+    plan = traits.plan_gradients(spec.data, training, tuned=spec.sampler.is_tuned)
     copies = WEIGHT_COPIES + TUNING_COPIES * spec.sampler.is_tuned
     weights = spec.sampler.chains * copies * parameter_count(spec, dataset)
     at_once = min(spec.sampler.chains, CHAINS_AT_ONCE)
     examples = at_once * plan.step_examples + plan.piece_examples * spec.sampler.is_tuned
-    values = examples * _example_values(spec, dataset.input_shape) + weights
+    values = examples * traits.training_values + weights
     input_bytes = training * dataset.example_bytes
     resident = 0 if is_streamed(spec.data, input_bytes, device_bytes) else input_bytes
     return FIXED_BYTES + at_once * WORKSPACE_BYTES + VALUE_BYTES * values + resident
 
 
-def plan_gradients(spec: JobSpec, input_shape: Shape, training_examples: int) -> GradientPlan:
-    layers = [placed.layer for placed in spec.model.trace(input_shape)]
-    has_dropout = any(isinstance(layer, Dropout) and layer.rate for layer in layers)
-    return GradientPlan.choose(
-        training_examples,
-        spec.data.batch_size,
-        _example_values(spec, input_shape),
-        tuned=spec.sampler.is_tuned,
-        perturbed=has_dropout or spec.data.augment.enabled,
-        custom=any(isinstance(layer, CustomLayer) for layer in layers),
+def traits_of(spec: JobSpec, input_shape: Shape) -> Traits:
+    layers = spec.model.trace(input_shape)
+    dropouts = [it.place for it in layers if isinstance(it.layer, Dropout) and it.layer.rate]
+    # Backward holds every layer's saved values, and two gradients of the largest.
+    largest = max(math.prod(placed.output_shape) for placed in layers)
+    return Traits(
+        training_values=math.prod(input_shape) + sum(map(_saved_values, layers)) + 2 * largest,
+        prediction_bytes=VALUE_BYTES * max(map(_held_values, layers)),
+        is_random=bool(dropouts),
+        dropout_places=dropouts,
+        custom_places=[it.place for it in layers if isinstance(it.layer, CustomLayer)],
+        graph_unsupported_reason=next(filter(None, map(_graph_unsupported_reason, layers)), None),
     )
-
-
-def prediction_bytes(spec: JobSpec, input_shape: Shape) -> int:
-    """The most that one example takes at a time, when nothing is kept for backward."""
-    sizes = (
-        (SOLVER_COPIES if isinstance(placed.layer, Ode) else LAYER_COPIES)
-        * max(math.prod(placed.input_shape), math.prod(placed.output_shape))
-        for placed in spec.model.trace(input_shape)
-    )
-    return VALUE_BYTES * max(sizes)
 
 
 def is_streamed(data: Data, input_bytes: int, device_bytes: float) -> bool:
     return input_bytes > RESIDENT_SHARE * device_bytes if data.stream is None else data.stream
 
 
-def _example_values(spec: JobSpec, input_shape: Shape) -> int:
-    """Backward holds every layer's saved values, and two gradients of the largest."""
-    layers = spec.model.trace(input_shape)
-    largest = max(math.prod(placed.output_shape) for placed in layers)
-    return math.prod(input_shape) + sum(map(_saved_values, layers)) + 2 * largest
+def _graph_unsupported_reason(placed: Placed) -> str | None:
+    place, layer = placed.place, placed.layer
+    if not layer.graph_safe:
+        return f"{place} is a custom layer that does not declare itself graph_safe"
+    if isinstance(layer, Ode) and layer.solver.method != "tsit5":
+        return f"{place} uses {layer.solver.method} and not tsit5"
+    if isinstance(layer, Ode) and layer.solver.checkpoint:
+        return f"{place} is checkpointed"
+    return None
+
+
+def _held_values(placed: Placed) -> int:
+    """What a layer holds at once while it predicts one example."""
+    copies = SOLVER_COPIES if isinstance(placed.layer, Ode) else LAYER_COPIES
+    return copies * max(math.prod(placed.input_shape), math.prod(placed.output_shape))
 
 
 def _saved_values(placed: Placed) -> int:

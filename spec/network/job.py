@@ -1,11 +1,13 @@
 """A network job as it is submitted, and as it is stored once every default is filled in."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
 from bnode.spec.dataset import Data
 from bnode.spec.job import BaseSpec, Named, RunRequest
+from bnode.spec.network.layers import Layer, Ode
 from bnode.spec.network.model import Architecture, Likelihood, Prior
 from bnode.spec.sampling import Sampler
 from bnode.spec.timeline import Timeline
@@ -29,15 +31,49 @@ class JobRequest(_NetworkJob):
     run: RunRequest
 
 
-class JobSpec(BaseSpec, _NetworkJob):
-    """The resolved spec of a network job. Its stored form leaves `task` to the default."""
+class Settings(BaseSpec):
+    """How a network is sampled, be it made from a spec's layers or a user's own module."""
 
-    task: Literal["network"] = Field(default="network", exclude=True)
+    data: Data
+    prior: Prior
     sampler: Sampler
-    likelihood: Likelihood = Likelihood()
+    likelihood: Likelihood
+
+    scaling_advice: ClassVar[str] = "set data.scale to auto"
+    validation_advice: ClassVar[str] = "set data.validation above 0"
 
     @property
     def timeline(self) -> Timeline:
         """A sampler that is given no step size is tuned throughout burn-in."""
         tuning_steps = self.run.burn_in if self.sampler.is_tuned else 0
         return Timeline(self.sampler, self.run.steps, tuning_steps)
+
+
+class JobSpec(Settings, _NetworkJob):
+    """The resolved spec of a network job. Its stored form leaves `task` to the default."""
+
+    task: Literal["network"] = Field(default="network", exclude=True)
+    prior: Prior = Prior()
+    likelihood: Likelihood = Likelihood()
+
+
+def on_any_engine(spec: JobSpec) -> JobSpec:
+    """A job that insisted on the fused engine must still predict on a machine without a GPU."""
+    return with_solvers(spec, lambda _: {"engine": "auto"})
+
+
+def with_solvers(spec: JobSpec, settings: Callable[[Ode], dict[str, Any]]) -> JobSpec:
+    """The spec with some settings of each ODE block's solver replaced, however deep it lies."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [changed(item) for item in value]
+        if not isinstance(value, Layer):
+            return value
+        update = {key: changed(part) for key, part in value}
+        if isinstance(value, Ode):
+            update["solver"] = value.solver.model_copy(update=settings(value))
+        return value.model_copy(update=update)
+
+    model = spec.model.model_copy(update={"layers": changed(spec.model.layers)})
+    return spec.model_copy(update={"model": model})

@@ -1,9 +1,11 @@
 """How a job that names no step size gets its gradients, and when it tunes its steps."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from bnode.spec.dataset import Data
 from bnode.spec.timeline import Timeline
 
 # A pass over the training split takes as many examples at a time as fit in both of these.
@@ -19,7 +21,7 @@ SETTLING_SHARE = 0.4
 
 class Gradient(Enum):
     WHOLE = auto()
-    """That of the whole training split, which has no noise."""
+    """The gradient of the whole training split, which has no noise."""
     CONTROLLED = auto()
     """A batch's, less the error that the same batch makes at an anchor: a recent position."""
     PLAIN = auto()
@@ -38,31 +40,35 @@ class GradientPlan:
     perturbed: bool
     """Whether dropout or augmentation gives one example a different gradient each time."""
 
-    @classmethod
-    def choose(
-        cls,
-        examples: int,
-        batch_size: int,
-        example_values: int,
-        *,
-        tuned: bool,
-        perturbed: bool,
-        custom: bool = False,
-    ) -> "GradientPlan":
-        """`example_values` is how many numbers a backward pass holds for each example.
 
-        Control variates need an example's gradient at the anchor to stay the same, which it may
-        not in a model with `custom` layers.
-        """
-        piece = max(batch_size, min(PIECE_EXAMPLES, PIECE_VALUES // example_values))
+@dataclass(frozen=True)
+class Traits:
+    """What sampling and predicting need to know of a network, beside its weights."""
+
+    training_values: int
+    """How many numbers a backward pass holds for each example."""
+    prediction_bytes: int = 0
+    """The most that one example takes at a time, when nothing is kept for backward."""
+    is_random: bool = False
+    """Whether one example gets a different gradient each time."""
+    dropout_places: Sequence[str] = ()
+    custom_places: Sequence[str] = ()
+    """The layers that may act otherwise while sampling than while predicting."""
+    graph_unsupported_reason: str | None = None
+    """Why a CUDA graph cannot hold its step, as the end of a sentence. None if one can."""
+
+    def plan_gradients(self, data: Data, examples: int, *, tuned: bool) -> GradientPlan:
+        """Control variates need an example's gradient at the anchor to stay the same."""
+        perturbed, values = self.is_random or data.augment.enabled, self.training_values
+        piece = max(data.batch_size, min(PIECE_EXAMPLES, PIECE_VALUES // values))
         kind = Gradient.PLAIN
         if tuned and examples <= piece:
             kind = Gradient.WHOLE
-        elif tuned and not (perturbed or custom) and example_values <= MAX_CONTROLLED_VALUES:
+        elif tuned and not (perturbed or self.custom_places) and values <= MAX_CONTROLLED_VALUES:
             kind = Gradient.CONTROLLED
-        step_examples = examples if kind is Gradient.WHOLE else batch_size
+        step_examples = examples if kind is Gradient.WHOLE else data.batch_size
         anchor_steps = max(MIN_ANCHOR_STEPS, ANCHOR_STEPS_PER_PIECE * math.ceil(examples / piece))
-        return cls(kind, step_examples, min(piece, examples), anchor_steps, perturbed)
+        return GradientPlan(kind, step_examples, min(piece, examples), anchor_steps, perturbed)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from http import HTTPStatus
 from pathlib import Path
 
 from bnode.data.uploads.limits import LimitError
-from bnode.posterior.predict.dynamics.draws import SeriesDraws
 from bnode.posterior.predict.dynamics.forecast import HELD_VALUES, predict
 from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
 from bnode.posterior.predict.dynamics.request import ForecastRequest
+from bnode.posterior.predict.selected import SeriesDraws
 from bnode.spec.document import Document, parse_json
 from bnode.spec.section import FieldError
 from bnode.tasks import prediction as limits

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import erf
 
 from bnode.data.dynamics.observations import Measurements, Observations
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.models.dynamics.priors import unconstrain
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import Floats
@@ -15,7 +16,6 @@ from bnode.posterior.report.mixing import Traces
 from bnode.posterior.report.schema import ToleranceCheck
 from bnode.posterior.storage.shards import Draw
 from bnode.spec.dynamics.dataset import Clock, SeriesInfo
-from bnode.tasks.dynamics.target import DynamicsModel
 
 PROBED_SERIES, PROBED_TIMES = 5, 20
 CHECKED_DRAWS, TIGHTER = 32, 100
@@ -35,13 +35,13 @@ def trace(
                 if np.ptp(row) != 0:  # A state that nothing unknown touches says nothing of mixing.
                     names.append(f"{subject} at {clock.show(course.start + time)}")
                     rows.append(row)
-    target, densities = DynamicsModel(system.spec, data), []
-    priors = target.problem.priors
+    model, densities = DynamicsModel(system.spec, data), []
+    priors = model.problem.priors
     # A value may have been rounded onto its bound.
     inside = np.nextafter(priors["lower"], math.inf), np.nextafter(priors["upper"], -math.inf)
     for values in system.values():
         check()
-        densities.append(target(unconstrain(priors, values[: len(priors)].clip(*inside)))[0])
+        densities.append(model(unconstrain(priors, values[: len(priors)].clip(*inside)))[0])
     shape = system.spec.sampler.chains, len(steps)
     return Traces(
         steps=steps,

@@ -1,26 +1,79 @@
 """The `dynamics` task: a system of ODEs, fitted to time series."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bnode.data.catalog import Catalog
+from bnode.data.dynamics.observations import Measurements, read_series
 from bnode.data.dynamics.summary import describe_series
+from bnode.data.dynamics.table import open_table
+from bnode.posterior.report.schema import Status, Verdict
 from bnode.spec.document import Document
 from bnode.spec.dynamics.dataset import describe_start
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
-from bnode.tasks.dynamics import warning as warnings
 from bnode.tasks.prediction import PredictionRequest
 from bnode.tasks.task import Task
 from bnode.tasks.views import LayerView, Outline
+
+if TYPE_CHECKING:
+    import torch
+
+    from bnode.posterior.report.builder import ReportBuilder
+    from bnode.posterior.report.schema import Evaluation
+    from bnode.posterior.storage.shards import Shard
+    from bnode.training.chains.chains import Chains
+    from bnode.training.observer import Observer, Setup
+
+NOT_CONVERGED = (
+    "the sampling had not converged, so bands from those draws may be too narrow or misplaced. "
+    "The job's report says why, and what to try."
+)
 
 
 class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
     spec_type = SeriesSpec
     value_bytes = 8
+    memory_advice = (
+        "lower sampler.chains or model.solver.max_steps, narrow the layers in model.networks, or "
+        "with NUTS set sampler.mass to diagonal."
+    )
+    warning_codes = (*Task.warning_codes, "flat_fit", "prior_bound", "divergences")
 
     def resolve(self, document: object, catalog: Catalog) -> ResolvedSeries:
         return examine_series(document, partial(describe_series, catalog))
+
+    def load(self, spec: SeriesSpec, catalog: Catalog) -> Measurements:
+        table = open_table(catalog, spec.data.dataset)
+        return read_series(table, spec.data, list(spec.model.states))
+
+    def build(
+        self,
+        spec: SeriesSpec,
+        data: Measurements,
+        device: torch.device,
+        observer: Observer,
+        shards: Sequence[Shard],
+    ) -> tuple[Setup, Chains]:
+        from bnode.tasks.dynamics.build import build
+
+        return build(spec, data, observer, shards)
+
+    def report(
+        self, spec: SeriesSpec, data: Measurements, device: torch.device, builder: ReportBuilder
+    ) -> Evaluation:
+        from bnode.tasks.dynamics.report import assess
+
+        return assess(spec, data, builder)
+
+    def warnings(self, verdict: Verdict, steps: int) -> Iterator[str]:
+        yield from super().warnings(verdict, steps)
+        if any(finding.status == Status.NOT_CONVERGED for finding in verdict.findings):
+            yield _not_converged(steps)
 
     def outline(self, job: ResolvedSeries) -> Outline:
         spec, dataset = job.spec, job.dataset
@@ -43,9 +96,13 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         )
 
     def is_outdated(self, warning: str, steps: int) -> bool:
-        return warnings.is_outdated(warning, steps)
+        return warning.endswith(NOT_CONVERGED) and warning != _not_converged(steps)
 
     def predict(self, request: PredictionRequest, folder: Path, device: str) -> Document:
         from bnode.tasks.dynamics.prediction import predict_series
 
         return predict_series(request, folder)
+
+
+def _not_converged(steps: int) -> str:
+    return f"After {steps:,} steps {NOT_CONVERGED}"

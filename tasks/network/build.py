@@ -1,116 +1,82 @@
-"""Puts a job's parts together and runs its chains."""
+"""From a network job's spec to its data, its models and its chains."""
 
-from contextlib import closing
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 
-from bnode.data.splits import Splits
-from bnode.models.network.network import Network
+from bnode.data.backgrounds import usual_background
+from bnode.data.catalog import Catalog
+from bnode.data.splits import Splits, load_splits
+from bnode.models.network.model import NetworkModel
+from bnode.models.network.spec_model import SpecModel
+from bnode.posterior.report.baseline import choose_rows
+from bnode.posterior.report.inputs import stop_check
 from bnode.posterior.storage.manifest import Manifest
-from bnode.posterior.storage.stored_draws import StoredDraws
-from bnode.posterior.stores import Store
-from bnode.spec.network.job import JobSpec
-from bnode.spec.network.layers import Ode
-from bnode.tasks.network.description import describe_draws
-from bnode.tasks.network.step_search import find_step_size
-from bnode.training import checkpoints
+from bnode.posterior.storage.shards import Shard
+from bnode.spec.network.job import JobSpec, Settings
+from bnode.spec.network.out_of_distribution import check_out_of_distribution
+from bnode.tasks.network.report import FINAL
 from bnode.training.chains.graph import GraphChains
-from bnode.training.chains.interruption import allow_interruption
-from bnode.training.chains.launchers import EagerLauncher, GraphLauncher
-from bnode.training.checkpoints import Resumption
-from bnode.training.checks.environment import choose_engines, describe_environment
-from bnode.training.loop import Loop
-from bnode.training.monitoring.leaks import watch_for_leaks
-from bnode.training.monitoring.meter import CpuMeter, CudaMeter
-from bnode.training.monitoring.validation import Monitor
+from bnode.training.checks.environment import choose_engines
 from bnode.training.observer import Observer, Setup
-from bnode.training.randomness import first_network
-from bnode.training.tuning.inflation import measure_widenings
-from bnode.training.writing.pending import PendingShards
-from bnode.training.writing.writer import DrawWriter
+from bnode.training.randomness import Stream, stream_seed
+from bnode.training.tuning.step_search import with_step_size
 
 
-class Sampled(NamedTuple):
-    stored: StoredDraws
-    widenings: list[float | None] | None = None
-    """From `measure_widenings`, if the job sampled a posterior to its last step."""
+def load_data(spec: JobSpec, catalog: Catalog) -> Splits:
+    """The out-of-distribution examples too, so that a data set that cannot be had costs no run."""
+    splits = load_splits(spec.data, catalog, spec.likelihood.target_kind)
+    if (reading := check_out_of_distribution(spec.data, splits.info, catalog.describe)) is None:
+        return splits
+    examples, indices = catalog.load(*reading)
+    rows = indices.get("test", np.arange(len(examples.labels)))
+    chosen = examples.take(rows[choose_rows(len(rows), FINAL.outside_examples)])
+    return replace(splits, out_of_distribution=chosen)
 
 
-def draw_samples(
-    spec: JobSpec,
-    splits: Splits,
-    device: torch.device,
-    store: Store,
-    observer: Observer,
-    earlier: Resumption,
-) -> Sampled:
-    """Whether it ends, is stopped or fails, every good draw kept until then is in `store`."""
+def first_model(spec: JobSpec, splits: Splits, device: torch.device, chain: int = 0) -> SpecModel:
+    seed = stream_seed(spec.run.seed, Stream.INITIAL_WEIGHTS, chain)
+    described = splits.info.input_shape, splits.scaling, splits.target_scaling
+    return SpecModel(spec, *described, device, seed)
+
+
+def build(
+    spec: JobSpec, splits: Splits, device: torch.device, observer: Observer, shards: Sequence[Shard]
+) -> tuple[Setup, GraphChains]:
     torch.backends.cudnn.deterministic = spec.run.deterministic
-    networks = [first_network(spec, splits, n).to(device) for n in range(spec.sampler.chains)]
-    if spec.sampler.lacks_step_size and not spec.sampler.is_tuned:
-        spec = find_step_size(spec, splits, device, observer.should_stop)
-    manifest = describe_draws(spec, splits, networks[0], earlier.shards)
-    setup = _describe(spec, splits, networks[0], manifest, device)
-    observer.started(setup)
-    if observer.should_stop():
-        return Sampled(StoredDraws(store, setup.manifest, earlier.shards))
-    on_gpu, obstacle = device.type == "cuda", _graph_obstacle(spec, splits)
-    if on_gpu and obstacle:
-        observer.warn(
-            f"Steps run many times slower than they would in a CUDA graph, as {obstacle}."
-        )
-
-    lockstep = GraphChains(spec, networks, splits.train)
-    if earlier.checkpoint:
-        _resume(lockstep, earlier.checkpoint, observer)
-    allow_interruption(lockstep.chains, observer.should_stop)
-    graphed = on_gpu and not obstacle
-    launcher = GraphLauncher(lockstep) if graphed else EagerLauncher(lockstep)
-    monitors = [Monitor(spec, network, splits, observer.warn) for network in networks]
-    quarantine = PendingShards(store, setup.manifest, observer.shards_written, earlier)
-    with closing(DrawWriter(quarantine, setup.manifest, device)) as outbox:
-        limit_bytes = spec.run.memory_limit_bytes
-        round_steps = lockstep.max_round_steps if graphed else 1
-        watches = watch_for_leaks(
-            device, limit_bytes, outbox.buffer_bytes, observer.warn, round_steps
-        )
-        meter = CudaMeter(launcher.hidden_bytes, observer.warn) if on_gpu else CpuMeter()
-        Loop(spec, lockstep, launcher, meter, monitors, watches, outbox, observer).run()
-    stored = StoredDraws(store, setup.manifest, quarantine.announced)
-    if observer.should_stop() or not spec.sampler.samples_posterior:
-        return Sampled(stored)
-    return Sampled(stored, measure_widenings(spec, lockstep, splits.train, observer.should_stop))
+    models = [first_model(spec, splits, device, chain) for chain in range(spec.sampler.chains)]
+    engines = choose_engines(models[0].network)
+    spec = with_step_size(spec, models[0], splits.train, stop_check(observer.should_stop))
+    setup = Setup(
+        spec=spec,
+        manifest=describe_draws(spec, splits, models[0], shards),
+        environment={"dataset_sha256": splits.info.sha256},
+        engine="+".join(sorted({name for name, _ in engines.values()})) or None,
+        engine_reason="; ".join(f"{at}: {name}, as {why}" for at, (name, why) in engines.items())
+        or None,
+    )
+    return setup, GraphChains(spec, models, splits, observer)
 
 
-def _resume(lockstep: GraphChains, checkpoint: bytes, observer: Observer) -> None:
-    snapshot = checkpoints.decode(checkpoint)
-    if snapshot.device_type != lockstep.device.type:
-        observer.warn(
-            f"After step {snapshot.step} the job moved from {snapshot.device_type} to "
-            f"{lockstep.device.type}. Its draws are as valid, but its seed will not repeat them."
-        )
-        snapshot = checkpoints.move(snapshot, lockstep.device)
-    lockstep.restore(snapshot)
-
-
-def _describe(
-    spec: JobSpec, splits: Splits, network: Network, manifest: Manifest, device: torch.device
-) -> Setup:
-    engines = choose_engines(network)
-    names = "+".join(sorted({name for name, _ in engines.values()}))
-    reasons = "; ".join(f"{place}: {name}, as {why}" for place, (name, why) in engines.items())
-    inputs = {"seed": spec.run.seed, "dataset_sha256": splits.info.sha256}
-    environment = describe_environment(device) | inputs
-    return Setup(spec, manifest, names or None, reasons or None, environment)
-
-
-def _graph_obstacle(spec: JobSpec, splits: Splits) -> str | None:
-    for place, layer, *_ in spec.model.trace(splits.info.input_shape):
-        if not layer.graph_safe:
-            return f"{place} is a custom layer that does not declare itself graph_safe"
-        if isinstance(layer, Ode) and layer.solver.method != "tsit5":
-            return f"{place} uses {layer.solver.method} and not tsit5"
-        if isinstance(layer, Ode) and layer.solver.checkpoint:
-            return f"{place} is checkpointed"
-    return None
+def describe_draws(
+    settings: Settings, splits: Splits, model: NetworkModel, shards: Sequence[Shard] = ()
+) -> Manifest:
+    """Later shards keep the layout of the job's earlier `shards`, which may hold no buffers."""
+    bare = Manifest(
+        chains=settings.sampler.chains,
+        parameters={name: model.shapes[name] for name in model.weights},
+        precision="float64" if model.position.dtype == torch.float64 else "float32",
+        input_shape=splits.info.input_shape,
+        input_range=splits.input_range,
+        input_names=splits.info.input_names,
+        scaling=splits.scaling,
+        classes=splits.info.classes,
+        target_scaling=splits.target_scaling,
+        background=usual_background(splits.train.inputs),
+    )
+    if shards and shards[0].has_layout(bare):
+        return bare
+    whole = {"parameters": model.shapes, "buffers": tuple(model.buffers.shapes())}
+    return bare.model_copy(update=whole)

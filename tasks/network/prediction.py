@@ -17,10 +17,11 @@ from bnode.data.arrays import DataError
 from bnode.data.files import Reading
 from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.raw import RawArray
+from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.predict.network.inputs import Prepared, prepare_inputs
 from bnode.posterior.predict.network.predictive import predict
 from bnode.posterior.predict.network.sources import prepare_dataset, prepare_files
-from bnode.posterior.predict.selected import SelectedDraws
+from bnode.posterior.predict.selected import NetworkDraws
 from bnode.solvers import SolverError
 from bnode.spec.document import Document, parse_json
 from bnode.spec.section import FieldError, Section, SpecError
@@ -42,7 +43,7 @@ class Body(Section):
 
 def predict_examples(request: PredictionRequest, folder: Path, device: str) -> Document:
     """Implements `Task.predict` for a network."""
-    draws = request.select(SelectedDraws)
+    draws = request.select(NetworkDraws)
     examples = read_examples(request, draws, folder)
     advice = "send fewer examples, name a GPU as the device"
     try:
@@ -50,7 +51,7 @@ def predict_examples(request: PredictionRequest, folder: Path, device: str) -> D
             return predict(
                 draws,
                 examples,
-                _open(device),
+                DrawnNetwork.of_job(draws.spec, draws.manifest, _open(device)),
                 level=request.level,
                 per_draw=request.per_draw,
                 scratch=folder,
@@ -61,7 +62,7 @@ def predict_examples(request: PredictionRequest, folder: Path, device: str) -> D
         raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "inputs") from None
 
 
-def read_examples(request: PredictionRequest, draws: SelectedDraws, folder: Path) -> Prepared:
+def read_examples(request: PredictionRequest, draws: NetworkDraws, folder: Path) -> Prepared:
     """The examples that a request sends or names, read within the limits."""
     manifest = draws.manifest
 

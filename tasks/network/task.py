@@ -1,28 +1,44 @@
 """The `network` task: a neural network, fitted to labelled examples."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
-from bnode.data.splits import split_indices
+from bnode.data.splits import Splits, split_indices
 from bnode.posterior.storage.manifest import DrawLayout, Manifest
 from bnode.spec.document import Document, merge
 from bnode.spec.network.estimate import gpu_memory_bytes
-from bnode.spec.network.job import JobSpec
+from bnode.spec.network.job import JobSpec, on_any_engine
 from bnode.spec.network.resolve import Resolved, examine
 from bnode.spec.section import Mistake
 from bnode.tasks.prediction import PredictionRequest
 from bnode.tasks.task import Task
 from bnode.tasks.views import LayerView, Outline
 
+if TYPE_CHECKING:
+    import torch
+
+    from bnode.posterior.report.builder import ReportBuilder
+    from bnode.posterior.report.schema import Evaluation
+    from bnode.posterior.storage.shards import Shard
+    from bnode.training.chains.chains import Chains
+    from bnode.training.observer import Observer, Setup
+
 
 class NetworkTask(Task[JobSpec, Resolved]):
     spec_type = JobSpec
     uses_gpu = True
     too_large = Mistake("data.batch_size", "lower this or sampler.chains, or shrink the model")
+    memory_advice = (
+        "lower data.batch_size or sampler.chains, set data.stream, or shrink the model. "
+        "`bnode check` estimates what a job needs."
+    )
 
     def resolve(self, document: object, catalog: Catalog) -> Resolved:
         return examine(document, catalog.describe)
@@ -32,6 +48,38 @@ class NetworkTask(Task[JobSpec, Resolved]):
         if "preset" in document:
             return document
         return cast(Document, merge({"prior": {"fan_in": False}}, document))
+
+    def try_out(self, spec: JobSpec, catalog: Catalog, device: torch.device) -> None:
+        from bnode.tasks.network.trial import trial_step
+
+        dataset = catalog.describe(spec.data, spec.likelihood.target_kind)
+        trial_step(spec, dataset, device)
+
+    def load(self, spec: JobSpec, catalog: Catalog) -> Splits:
+        from bnode.tasks.network.build import load_data
+
+        return load_data(spec, catalog)
+
+    def build(
+        self,
+        spec: JobSpec,
+        data: Splits,
+        device: torch.device,
+        observer: Observer,
+        shards: Sequence[Shard],
+    ) -> tuple[Setup, Chains]:
+        from bnode.tasks.network.build import build
+
+        return build(spec, data, device, observer, shards)
+
+    def report(
+        self, spec: JobSpec, data: Splits, device: torch.device, builder: ReportBuilder
+    ) -> Evaluation:
+        from bnode.tasks.network.build import first_model
+        from bnode.tasks.network.report import assess
+
+        model = first_model(spec if builder.final else on_any_engine(spec), data, device)
+        return assess(spec, model, data, builder)
 
     def dataset_names(self, stored: Document) -> list[str]:
         data = stored["data"]

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from bnode.models.network.buffers import Buffers
 from bnode.models.network.fused.network import FusedNetwork, Stage
 from bnode.models.network.network import Network, place_in_spec
-from bnode.posterior.predict.network.custom_layers import custom_places, is_rebuilt_by_a_draw
+from bnode.posterior.predict.network.custom_layers import is_rebuilt_by_a_draw
 from bnode.solvers import SolverError
 from bnode.spec.dataset import DatasetInfo, Scaling, Shape
+from bnode.spec.network.estimate import traits_of
 from bnode.spec.network.job import JobSpec
+from bnode.tasks.network.task import NetworkTask
 from bnode.training.chains.streams import on_work_stream
 from bnode.training.checks.environment import choose_engines
 from bnode.training.failures import JobError
@@ -26,7 +28,7 @@ def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> Non
     targets = None if dataset.classes else Scaling.none(dataset.target_size)
     with _blaming(spec, ["building the model"]):
         network = Network.of_job(spec, shape, Scaling.none(shape[0]), targets).to(device)
-        fused, buffer_shapes = FusedNetwork(network), Buffers(network).shapes()
+        fused, buffer_shapes = FusedNetwork(network), Buffers(network.layers, "layers").shapes()
     running = _watch_layers(spec, dataset, network)
     _watch_stages(fused, running)
     generator = torch.Generator(device).manual_seed(0)
@@ -41,9 +43,9 @@ def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> Non
                 raise JobError(
                     f"{place_in_spec(name)} gets no gradient: use it, or make it a buffer."
                 )
-        if places := custom_places(spec, shape):
+        if places := traits_of(spec, shape).custom_places:
             running.append("eval mode")
-            _check_shapes(buffer_shapes, Buffers(network).shapes())
+            _check_shapes(buffer_shapes, Buffers(network.layers, "layers").shapes())
             rebuilt = Network.of_job(spec, shape, Scaling.none(shape[0]), targets, seed=1)
             if not is_rebuilt_by_a_draw(network, rebuilt.to(device), inputs):
                 raise JobError(
@@ -107,9 +109,11 @@ def _watch_stages(fused: FusedNetwork, running: list[str]) -> None:
 
 @contextlib.contextmanager
 def _blaming(spec: JobSpec, running: list[str]) -> Iterator[None]:
-    limit_bytes = spec.run.memory_limit_bytes
+    limit_bytes, advice = spec.run.memory_limit_bytes, NetworkTask.memory_advice
     try:
-        with explaining_memory(lambda: f"taking a trial step, in {running[-1]}", limit_bytes):
+        with explaining_memory(
+            lambda: f"taking a trial step, in {running[-1]}", limit_bytes, advice
+        ):
             yield
     except JobError:
         raise

@@ -78,9 +78,9 @@ def test_gpu_memory_is_drawn_against_its_cap_and_trouble_is_named(visitor, idle)
     expect(answer(page, "Memory")).to_have_text("Near the cap")
     expect(answer(page, "Solver")).to_have_text("Struggling")
     # The worker's own words, since the page goes by them.
-    LeakWatch("size", lambda: 10**9, job.warn).note({"size": 1e5 * np.arange(1000)})
+    LeakWatch("size", lambda: 10**9, job.warn).note({"size": 1e5 * np.arange(1000)[None]})
     expect(answer(page, "Memory")).to_have_text("Leaking")
-    with pytest.raises(OutOfMemoryError) as full, explaining_memory(lambda: "sampling", None):
+    with pytest.raises(OutOfMemoryError) as full, explaining_memory(lambda: "sampling", None, ""):
         raise MemoryError
     job.finish("failed", f"{full.value} {SolverError(MARKUP)}")
     expect(answer(page, "Memory")).to_have_text("Ran out")

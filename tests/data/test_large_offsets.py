@@ -11,7 +11,7 @@ from bnode.client.display.predictions import show_prediction
 from bnode.data.splits import load_splits
 from bnode.posterior import load
 from bnode.spec.dataset import Data
-from bnode.training.randomness import first_network
+from bnode.tasks.network.build import first_model
 from tests.data.uploading import Uploaded, fault, hdf5, npz
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import Job, small_spec
@@ -31,7 +31,9 @@ def test_the_first_layer_sees_every_value_of_a_feature_with_a_large_offset(conte
     upload, data = Uploaded(content), {"dataset": "mine", "validation": 0}
     spec = small_spec(upload.catalog.describe, data=data, model=LINE)
     splits = load_splits(spec.data, upload.catalog)
-    seen = first_network(spec, splits, 0).prepare(torch.tensor(splits.train.inputs[:]), None)
+    seen = first_model(spec, splits, torch.device("cpu"), 0).network.prepare(
+        torch.tensor(splits.train.inputs[:]), None
+    )
     assert (seen.dtype, len(seen.unique())) == (torch.float32, 100)
     expected = (SECONDS - SECONDS.mean()) / SECONDS.std()
     assert seen[:, 0].numpy() == pytest.approx(expected, abs=1e-6)

@@ -5,23 +5,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from bnode.client.spec_file import read_spec
 from bnode.data.dynamics.observations import read_series
 from bnode.data.dynamics.summary import describe_series
 from bnode.data.dynamics.table import open_table
-from bnode.posterior.predict.dynamics.draws import SeriesDraws
 from bnode.posterior.predict.dynamics.forecast import predict
 from bnode.posterior.predict.dynamics.request import ForecastRequest, as_document
-from bnode.posterior.predict.selected import Choice
+from bnode.posterior.predict.selected import Choice, SeriesDraws
 from bnode.spec.document import merge
 from bnode.spec.dynamics.resolve import examine_series
 from bnode.spec.section import SpecError
-from bnode.tasks.dynamics.build import fit_series
-from bnode.training.checkpoints import Resumption
+from bnode.tasks.running import final_report
 from tests.data.uploading import Uploaded
 from tests.training.jobs import Job
 
+CPU = torch.device("cpu")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FAULTS = Path(__file__).parents[1] / "faults"
 SHORT = {"data": {"dataset": "mine"}, "sampler": {"chains": 2}, "run": {"steps": 400}}
@@ -74,12 +74,8 @@ class SeriesJob(Job):
 
     def run(self):
         """Called again, it goes on from the last checkpoint."""
-        self.attempt += 1
-        checkpoint = self.checkpoints.get(max(self.checkpoints, default=None))
-        earlier = Resumption(self.attempt, list(self.shards), checkpoint)
-        self.provisional = []
-        reporting = self.store, self, earlier, self.provisional.append
-        _, self.report = fit_series(self.spec, self.measurements, *reporting)
+        sampled = super().run().sampled
+        self.report = sampled and final_report(self.spec, self.splits, CPU, sampled, self)
         return self
 
     def started(self, setup):

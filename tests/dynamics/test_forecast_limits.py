@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from bnode.client.commands.prediction import parse_times
 from bnode.client.errors import ClientError
 from bnode.posterior.predict.dynamics.bands import quantiles_of
-from bnode.posterior.predict.dynamics.draws import SeriesDraws
 from bnode.posterior.predict.dynamics.forecast import predict
 from bnode.posterior.predict.dynamics.request import ForecastRequest
-from bnode.posterior.predict.selected import Choice
+from bnode.posterior.predict.selected import Choice, SeriesDraws
 from bnode.spec.section import FieldError
 from tests.dynamics.jobs import SeriesJob, csv, normal
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.models.dynamics.priors import unconstrain
 from bnode.spec.document import merge
 from bnode.spec.dynamics.dataset import describe_start
-from bnode.tasks.dynamics.target import DynamicsModel
 from bnode.training.failures import JobError
 from tests.dynamics.jobs import (
     DECAY,

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import integrate
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.tasks.dynamics.starting.warm_start import WarmStart
-from bnode.tasks.dynamics.target import DynamicsModel
 from tests.dynamics.jobs import SeriesJob, csv, example, normal, prepare
 
 

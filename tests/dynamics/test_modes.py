@@ -1,15 +1,12 @@
 """Posteriors with several modes, and where the chains start."""
 
-from contextlib import closing
-
 import numpy as np
 import pytest
 from scipy import stats
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.tasks.dynamics.sampling import curvature
-from bnode.tasks.dynamics.starting.starts import find_starts
-from bnode.tasks.dynamics.target import DynamicsModel
-from bnode.training.chains.pool import ChainPool
+from bnode.tasks.dynamics.sampling.chains import DynamicsChains
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, SeriesJob, csv, fault, normal, prepare
 
 NOISE, RUN = 0.1, {"steps": 1000, "burn_in": 200}
@@ -65,8 +62,9 @@ def test_the_chains_of_a_model_too_large_to_hop_start_in_both_modes(tmp_path, mo
 def test_chains_start_further_apart_than_draws_are():
     resolved, measurements = prepare(DECAY_TABLE, DECAY)
     targets = [DynamicsModel(resolved.spec, measurements) for _ in range(24)]
-    with closing(ChainPool(1, lambda: False)) as crew:
-        starts, modes = find_starts(targets, crew)
+    chains = DynamicsChains(targets, lambda: False)
+    chains.start()
+    starts, modes = [chain.state.position for chain in chains.chains], chains.modes
     deviation_of_k = 0.0137
     assert modes is None
     assert 1 < np.std([targets[0].draw(start)[0] for start in starts]) / deviation_of_k < 3

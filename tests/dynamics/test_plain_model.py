@@ -8,10 +8,10 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.models.dynamics.plain import PlainModel
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.spec.dynamics.expression import FUNCTIONS, arity, parse
-from bnode.tasks.dynamics.target import DynamicsModel
 from tests.dynamics.jobs import csv, normal, prepare
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-10}

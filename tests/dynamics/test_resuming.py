@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load, save
 
+from bnode.posterior.report.builder import ReportBuilder
 from bnode.spec.document import merge
 from bnode.spec.extension import extend
-from bnode.tasks.dynamics import build as fitting
-from bnode.tasks.dynamics import loop
-from bnode.tasks.dynamics.sampling.chain import Chain
+from bnode.tasks.dynamics.task import DynamicsTask
+from bnode.training import loop
+from bnode.training.chains.pool import Chain
 from bnode.training.failures import JobError
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, SeriesJob, fault
 
@@ -56,18 +58,26 @@ def test_a_checkpoint_of_the_first_version_goes_on(tmp_path):
     whole = SeriesJob(DECAY_TABLE, DECAY | {"sampler": sampler, "run": run}, tmp_path / "a").run()
     parts = SeriesJob(DECAY_TABLE, DECAY | {"sampler": sampler, "run": run}, tmp_path / "b", 10)
     ((step, checkpoint),) = parts.run().checkpoints.items()
-    names = "0.position", "0.momentum", "0.gradient", "0.numbers", "0.totals"
+    new = load(checkpoint)
+    old = {name: new[name] for name in ("0.position", "0.gradient", "0.totals")}
+    old["0.momentum"] = new["0.kernel.momentum"]
+    old["0.numbers"] = np.array([new["0.log_density"], new["0.failures"]])
     metadata = {"format": "bnode-series-checkpoint", "format_version": "1", "step": str(step)}
-    parts.checkpoints[step] = save({name: load(checkpoint)[name] for name in names}, metadata)
+    parts.checkpoints[step] = save(old, metadata)
     parts.stop_after = np.inf
     np.testing.assert_array_equal(parts.run().flat_draws(), whole.flat_draws())
 
 
 def test_a_running_job_shows_provisional_reports(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "FIRST_REPORT_SECONDS", 0)
-    monkeypatch.setattr(loop, "SHARD_SECONDS", 0)
-    job = SeriesJob(DECAY_TABLE, DECAY | {"run": {"steps": 150, "burn_in": 100}}, tmp_path).run()
-    first = job.provisional[0]
+    monkeypatch.setattr(loop, "MEASURING_SECONDS", 0)
+    document, heard = DECAY | {"run": {"steps": 150, "burn_in": 100}}, []
+    job = SeriesJob(DECAY_TABLE, document, tmp_path, stop_after=110)
+    job.measured = heard.append
+    builder = ReportBuilder(job.run().stored, heard[-1], final=False)
+    first = DynamicsTask().report(job.spec, job.measurements, torch.device("cpu"), builder)
+    assert first.diagnostics.transitions.steps == job.steps_done - 100
+    job.stop_after = np.inf
+    job.run()
     assert (first.final, first.scope.step < 150, job.report.final) == (False, True, True)
     assert "provisional" in [finding.code for finding in first.verdict.findings]
     assert first.parameters["k"].mean == pytest.approx(0.6, abs=0.1)

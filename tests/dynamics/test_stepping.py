@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.tasks.dynamics.sampling import curvature
 from bnode.tasks.dynamics.sampling.curvature import Scaling, hessian, sharpest
-from bnode.tasks.dynamics.target import DynamicsModel
 from tests.dynamics.jobs import SeriesJob, csv, fault, normal, prepare
 
 # Of k in `many_series`, as NUTS finds it from all the series at once.

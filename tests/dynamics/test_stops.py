@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import gammaln
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.models.dynamics.priors import unconstrain
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
-from bnode.tasks.dynamics.target import DynamicsModel
 from tests.dynamics.jobs import csv, normal, prepare
 
 TABLE = csv(t=[0, 60], x=[0, 1], when=[41.5, ""], ramp=[0, 600])

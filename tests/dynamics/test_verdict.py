@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.report.convergence import convergence_findings
 from bnode.posterior.report.mixing import Traces, measure_mixing
 from bnode.posterior.report.schema import ParameterSummary
-from bnode.tasks.dynamics.target import DynamicsModel
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, SeriesJob, csv, fault, normal
 
 

@@ -1,14 +1,16 @@
 """Custom layers' buffers, and the checks that a draw holds all that its layers need."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from torch import nn
 
 from bnode.models.network.buffers import Buffers
+from bnode.tasks.network.build import first_model
 from bnode.tasks.network.trial import trial_step
 from bnode.training.checks.layers import TOLERANCE, disagreement, examples_of
 from bnode.training.failures import JobError
-from bnode.training.randomness import first_network
 from tests.custom_layers import WIDTH, Projection, RunningCentre, batch_norm, spec_with
 from tests.training.jobs import BUILT_IN, small_spec, splits_for
 
@@ -16,7 +18,7 @@ CPU = torch.device("cpu")
 
 
 def network_of(spec, chain=0):
-    return first_network(spec, splits_for(spec.data), chain)
+    return first_model(spec, splits_for(spec.data), torch.device("cpu"), chain).network
 
 
 class EveryKind(nn.Module):
@@ -33,17 +35,21 @@ class EveryKind(nn.Module):
 def test_buffers_of_every_kind_come_back_exactly_from_a_flat_draw(monkeypatch):
     spec = spec_with(monkeypatch, EveryKind)
     sampled, rebuilt = network_of(spec, 0), network_of(spec, 1)
-    shapes = Buffers(sampled).shapes()
-    flat = Buffers(sampled).appended_to(torch.empty(0))
+    shapes = Buffers(sampled.layers).shapes()
+    flat = Buffers(sampled.layers).appended_to(torch.empty(0))
     parts = flat.split([torch.Size(shape).numel() for shape in shapes.values()])
     draw = {name: part.view(shapes[name]).numpy() for name, part in zip(shapes, parts, strict=True)}
-    Buffers(rebuilt).load(draw)
+    Buffers(rebuilt.layers).load(draw)
     torch.testing.assert_close([*rebuilt.buffers()], [*sampled.buffers()], rtol=0, atol=0)
     assert int(rebuilt.layers[2].prime) == 2**61 - 1
 
 
 def test_a_network_of_built_in_layers_has_no_buffer_and_its_step_runs_no_operation_for_them():
-    buffers, weights, applied = Buffers(network_of(small_spec())), torch.ones(3), torch.tensor(True)
+    buffers, weights, applied = (
+        Buffers(network_of(small_spec()).layers),
+        torch.ones(3),
+        torch.tensor(True),
+    )
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         buffers.begin_step()
         buffers.end_step(applied)
@@ -53,12 +59,12 @@ def test_a_network_of_built_in_layers_has_no_buffer_and_its_step_runs_no_operati
 
 @pytest.mark.parametrize("module", [batch_norm, RunningCentre])
 def test_a_step_that_is_not_applied_leaves_the_buffers_as_they_were(monkeypatch, module):
-    buffers = Buffers(network := network_of(spec_with(monkeypatch, module)))
-    before = buffers.snapshot()
+    buffers = Buffers((network := network_of(spec_with(monkeypatch, module))).layers)
+    before = deepcopy(buffers.tensors())
     buffers.begin_step()
     network(torch.full((4, 1, 28, 28), torch.nan))
     buffers.end_step(torch.tensor(False))
-    torch.testing.assert_close(buffers.snapshot(), before, rtol=0, atol=0)
+    torch.testing.assert_close(buffers.tensors(), before, rtol=0, atol=0)
 
 
 class Unregistered(nn.Module):

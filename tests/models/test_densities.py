@@ -4,7 +4,7 @@ from torch import distributions
 
 from bnode.models import build
 from bnode.models.network.likelihoods import Bernoulli, Gaussian
-from bnode.models.network.priors import log_prior, log_prior_gradient
+from bnode.models.network.priors import WeightPrior
 from bnode.spec.dataset import Scaling
 from bnode.spec.network.model import Prior
 
@@ -26,11 +26,11 @@ def test_a_priors_gradient_is_that_of_its_log_density(keys, family, fan_in):
     network = build([{"type": "conv", "channels": 2, "kernel": 2}], [4, 3, 3])
     scales = torch.tensor([0.3 / 4 if fan_in else 0.3] * 32 + [0.3] * 2)
     weights = torch.linspace(-2, 2, 34, requires_grad=True)
-    prior = Prior(scale=0.3, fan_in=fan_in, **keys)
-    density = log_prior(prior, network)(weights)
+    prior = WeightPrior(Prior(scale=0.3, fan_in=fan_in, **keys), dict(network.named_parameters()))
+    density = prior.log_density(weights)
     torch.testing.assert_close(density.float(), family(scales).log_prob(weights).sum())
     density.backward()
-    torch.testing.assert_close(log_prior_gradient(prior, network)(weights), weights.grad)
+    torch.testing.assert_close(prior.gradient(weights), weights.grad)
 
 
 def test_the_bernoulli_loss_and_its_gradient_stay_exact_at_any_logit():

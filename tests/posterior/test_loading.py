@@ -9,8 +9,7 @@ from safetensors.numpy import load_file, save_file
 from scipy.stats import entropy
 
 from bnode.posterior import load
-from bnode.tasks.network.report import evaluate
-from tests.training.jobs import Job, new_chain, small_spec
+from tests.training.jobs import Job, evaluate, new_chain, small_spec
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +35,7 @@ def rewrite(path, edit=lambda metadata: metadata, convert=lambda tensor: tensor)
 
 
 def test_the_downloaded_draws_reproduce_the_reported_scores(job, path):
-    scores = evaluate(job.spec, job.splits, torch.device("cpu"), job.stored, job).scores["test"]
+    scores = evaluate(job).scores["test"]
     (inputs, labels), posterior = job.splits.held_out["test"], load(path)
     prediction = posterior.predict(inputs)
     assert (posterior.steps, posterior.spec) == ([10, 20, 30, 40], job.spec.model_dump())

@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 import safetensors.numpy
-import torch
 
 from bnode.posterior.export.export import Export
 from bnode.posterior.export.selection import Selection
+from bnode.posterior.report.builder import ReportBuilder
 from bnode.posterior.report.network import draws as chosen_draws
 from bnode.posterior.storage import reading
 from bnode.posterior.storage.shards import BLOCK_BYTES, DamagedShardError, write_shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import open_store
+from bnode.tasks.network.build import first_model
 from tests.training import conjugate
 from tests.written_job import MANIFEST as WRITTEN
 
@@ -123,7 +124,9 @@ def test_a_report_sees_the_same_draws_kept_or_not_and_none_that_are_damaged(tmp_
     stored = conjugate.store(tmp_path, splits, conjugate.white())
 
     def chosen():
-        draws = chosen_draws.ChosenDraws(spec, stored, torch.device("cpu"), 32, lambda: False)
+        draws = chosen_draws.ChosenDraws(
+            ReportBuilder(stored), 32, first_model(spec, splits, conjugate.CPU), 8
+        )
         return [(chain, place, *flat([draw])[0]) for chain, place, draw in draws]
 
     kept = chosen()

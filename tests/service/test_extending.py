@@ -5,7 +5,7 @@ import pytest
 from bnode.posterior.report.schema import Finding, Status, Verdict
 from bnode.service.database import jobs, reports
 from bnode.service.database.tables import State
-from bnode.tasks.dynamics.warning import lasting_warnings
+from bnode.tasks.dynamics.task import DynamicsTask
 from tests.recorded_job import RecordedJob
 from tests.serving import idle_server
 
@@ -25,7 +25,7 @@ def succeed(recorded, *findings):
     status = findings[0].status if findings else Status.CONVERGED
     verdict = Verdict(status=status, summary="", findings=list(findings))
     with recorded.row() as (session, job):
-        for warning in lasting_warnings(verdict, job.total_steps):
+        for warning in DynamicsTask().warnings(verdict, job.total_steps):
             jobs.warn(session, job, warning)
         evaluation = {"final": True, "draws": job.total_steps, "verdict": verdict.model_dump()}
         reports.store_final(session, job, evaluation)

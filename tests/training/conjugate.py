@@ -1,13 +1,15 @@
 """A linear regression whose posterior is known, so that draws of any quality can be written."""
 
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import numpy as np
 import torch
 
 from bnode.data.arrays import Examples, Loaded, consecutive_splits
 from bnode.data.splits import load_splits
-from bnode.posterior.report.network.draws import ChosenDraws
+from bnode.posterior.report.builder import ReportBuilder
+from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import write_shard
 from bnode.posterior.storage.stored_draws import StoredDraws
@@ -15,8 +17,10 @@ from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import DatasetInfo
 from bnode.spec.document import merge
 from bnode.spec.network.resolve import resolve
-from bnode.tasks.network.report import FINAL, ReportInputs, assess
+from bnode.tasks.network import report
+from bnode.tasks.network.build import first_model
 
+CPU = torch.device("cpu")
 NOISE = 0.5
 SIZES = {"train": 200, "validation": 300, "test": 100}
 JOB = {
@@ -74,10 +78,10 @@ def store(folder, splits, normals):
     return StoredDraws(files, manifest, [write_shard(files, manifest, 0, steps, draws)])
 
 
-def assessed(folder, normals, circumstances=None, final=True, **job):
+def assessed(folder, normals, inputs=None, final=True, outside=None, **job):
     """With fewer quantities than a job's report, as three weights make them all alike."""
     spec, splits = plane_job(**job)
-    stored = store(folder, splits, normals)
-    draws = ChosenDraws(spec, stored, torch.device("cpu"), FINAL.draws, lambda: False)
-    budget = replace(FINAL, final=final, quantities=20)
-    return assess(draws, splits, circumstances or ReportInputs(), budget)
+    builder = ReportBuilder(store(folder, splits, normals), inputs or ReportInputs(), final)
+    model, budget = first_model(spec, splits, CPU), replace(report.FINAL, quantities=20)
+    with mock.patch.multiple(report, FINAL=budget, LIVE=budget, FIRST_DRAWS=budget.draws):
+        return report.assess(spec, model, replace(splits, out_of_distribution=outside), builder)

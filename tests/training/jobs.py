@@ -1,5 +1,6 @@
 """Small jobs on the digits, and an observer that remembers everything."""
 
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -10,16 +11,19 @@ from bnode.data.catalog import Catalog
 from bnode.data.splits import load_splits
 from bnode.posterior.export.export import Export
 from bnode.posterior.export.selection import Selection
+from bnode.posterior.report.inputs import ReportInputs, StoppedError
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import LocalStore
 from bnode.spec.document import merge
 from bnode.spec.network.resolve import resolve
-from bnode.tasks.network.build import draw_samples
-from bnode.training.chains.graph import GraphChains
-from bnode.training.checkpoints import Resumption
+from bnode.tasks.network.build import first_model
+from bnode.tasks.running import Sampled, draw_samples, final_report
+from bnode.training.chains.group import ChainGroup
 from bnode.training.checks.environment import open_device
-from bnode.training.randomness import first_network
-from bnode.training.writing import writer as outbox
+from bnode.training.loop import Resumption
+from bnode.training.observer import Observer
+from bnode.training.tuning.plan import SamplingPlan
+from bnode.training.writing import writer
 
 BUILT_IN = Catalog(*[Path(__file__).with_name("no-data")] * 2)
 POOLED = [{"type": "max_pool", "size": 4}, {"type": "flatten"}]
@@ -54,31 +58,39 @@ def splits_for(data):
 def new_chain(spec, device="cpu", train=None, splits=None):
     """The chains that the job would start with, and the first one's network."""
     splits = splits or splits_for(spec.data)
-    numbers, device = range(spec.sampler.chains), open_device(device)
-    networks = [first_network(spec, splits, number).to(device) for number in numbers]
-    return GraphChains(spec, networks, train or splits.train), networks[0]
+    numbers, device, train = range(spec.sampler.chains), open_device(device), train or splits.train
+    models = [first_model(spec, splits, device, number) for number in numbers]
+    plan = SamplingPlan(spec, models[0], len(train.labels))
+    return ChainGroup(plan, models, train), models[0].network
 
 
-def eager_positions(lockstep, steps, chain=0):
-    """The position after each step, with no launcher, loop or outbox in between."""
+def eager_positions(group, steps, chain=0):
+    """The position after each step, with no launcher, loop or writer in between."""
     positions = []
     for step in range(1, steps + 1):
-        lockstep.adapt()
-        lockstep.begin_round(range(step, step + 1))
-        lockstep.step()
-        lockstep.end_round()
-        positions.append(lockstep.positions[chain].to("cpu", copy=True))
+        group.adapt()
+        group.begin_round(range(step, step + 1))
+        group.step()
+        group.end_round()
+        positions.append(group.positions[chain].to("cpu", copy=True))
     return torch.stack(positions).numpy()
 
 
-def limit_slabs(monkeypatch, spec, draws):
-    """Slabs of so many draws, sent only when full."""
+def limit_shards(monkeypatch, spec, draws):
+    """Shards of so many draws, sent only when full."""
     draw_bytes = sum(position.nbytes for position in new_chain(spec)[0].positions)
-    monkeypatch.setattr(outbox, "SLAB_BYTES", draws * draw_bytes)
-    monkeypatch.setattr(outbox, "SLAB_SECONDS", float("inf"))
+    monkeypatch.setattr(writer, "SHARD_BYTES", draws * draw_bytes)
+    monkeypatch.setattr(writer, "SHARD_SECONDS", float("inf"))
 
 
-class Job:
+def evaluate(job, device="cpu"):
+    """The final report on the draws that the job's observer was told of. None if it stops."""
+    sampled = Sampled(job.stored, ReportInputs())
+    with suppress(StoppedError):
+        return final_report(job.spec, job.splits, torch.device(device), sampled, job)
+
+
+class Job(Observer):
     def __init__(self, spec, folder, device="cpu", stop_after=float("inf"), splits=None):
         self.spec, self.folder, self.device, self.stop_after = spec, folder, device, stop_after
         self.store, self.splits = LocalStore(folder), splits or splits_for(spec.data)
@@ -90,9 +102,9 @@ class Job:
         self.attempt += 1
         checkpoint = self.checkpoints.get(max(self.checkpoints, default=None))
         earlier = Resumption(self.attempt, list(self.shards), checkpoint)
-        self.returned, self.widenings = draw_samples(
-            self.spec, self.splits, open_device(self.device), self.store, self, earlier
-        )
+        self.sampled, device = None, open_device(self.device)
+        with suppress(StoppedError):
+            self.sampled = draw_samples(self.spec, self.splits, device, self.store, self, earlier)
         return self
 
     def started(self, setup):
@@ -119,6 +131,10 @@ class Job:
 
     def should_stop(self):
         return self.steps_done >= self.stop_after
+
+    @property
+    def widenings(self):
+        return self.sampled.inputs.widenings
 
     @property
     def metrics(self):

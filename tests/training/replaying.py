@@ -41,14 +41,14 @@ class Offsets:
 
 
 class ReplayLauncher(GraphLauncher):
-    def __init__(self, lockstep):
-        super().__init__(lockstep)
+    def __init__(self, group):
+        super().__init__(group)
         self._generators, self.captures = list(map(Offsets, self._generators)), 0
 
     def _capture(self):
         self.captures += 1
-        before = self._lockstep.snapshot()
+        before = self._group.state_dict()
         with Recording() as recording:
-            self._lockstep.step()
-        self._lockstep.restore(before)  # A capture runs nothing.
+            self._group.step()
+        self._group.load_state_dict(before)  # A capture runs nothing.
         return recording

@@ -16,10 +16,9 @@ from bnode.posterior.export.netcdf import as_netcdf
 from bnode.posterior.export.npz import as_npz
 from bnode.posterior.export.selection import Selection
 from bnode.service.netcdf_download import lay_out
-from bnode.tasks.network.report import evaluate
 from tests.custom_layers import Projection, RunningCentre, batch_norm, spec_with
 from tests.devices import ON_EACH_DEVICE
-from tests.training.jobs import Job
+from tests.training.jobs import Job, evaluate
 
 TWO_CHAINS = {"step_size": 0.1, "chains": 2}
 LEARNING = {"steps": 200, "burn_in": 190, "thin": 5, "evaluate_every": 200}
@@ -38,7 +37,7 @@ def test_scores_and_predictions_are_those_that_sampling_reached(
 ):
     spec = spec_with(monkeypatch, MODULES[kind], graphed=True, sampler=TWO_CHAINS, run=LEARNING)
     job = Job(spec, tmp_path, device).run()
-    report = evaluate(spec, job.splits, torch.device(device), job.stored, job)
+    report = evaluate(job, device)
     draws = posterior.load(job.download(tmp_path / "draws.safetensors"))
     inputs, labels = job.splits.held_out["validation"]
 

@@ -4,20 +4,15 @@ import torch
 from scipy.stats import norm
 
 from bnode.data.arrays import Examples
-from bnode.posterior.report.network.checks import (
-    check_tolerance,
-    choose_probes,
-    trace,
-    with_solvers,
-)
+from bnode.posterior.report import builder
+from bnode.posterior.report.network.checks import check_tolerance, choose_probes, trace
 from bnode.posterior.report.network.draws import ChosenDraws
 from bnode.posterior.report.network.findings import Evidence, judge
 from bnode.posterior.report.schema import Diagnostics
-from bnode.tasks.network import report as evaluation
-from bnode.tasks.network.report import ReportInputs
+from bnode.spec.network.job import with_solvers
 from tests.devices import ON_EACH_DEVICE
 from tests.training.conjugate import NOISE, assessed, plane_job, store, white
-from tests.training.jobs import LOGITS, POOLED, Job, ode_model, small_spec
+from tests.training.jobs import LOGITS, POOLED, Job, evaluate, ode_model, small_spec
 
 
 def chosen(spec, stored, device="cpu"):
@@ -73,7 +68,7 @@ def test_solvers_are_changed_inside_other_blocks():
 
 def test_a_regression_is_less_sure_of_inputs_far_from_its_own(tmp_path):
     far = Examples(np.float32(20 + white(1, 30)[0, :, :2]), np.zeros(30))
-    scores = assessed(tmp_path, white(2, 10), ReportInputs(out_of_distribution=far)).scores
+    scores = assessed(tmp_path, white(2, 10), outside=far).scores
     for split in scores.values():
         separation = split.out_of_distribution
         assert (separation.examples, separation.auroc) == (30, {"deviation": 1})
@@ -83,9 +78,9 @@ def test_a_check_that_fails_is_a_warning_and_leaves_the_rest(tmp_path, monkeypat
     def broken(_):
         raise ArithmeticError("no luck")
 
-    monkeypatch.setattr(evaluation, "measure_mixing", broken)
+    monkeypatch.setattr(builder, "measure_mixing", broken)
     job = Job(small_spec(run={"steps": 2}), tmp_path).run()
-    result = evaluation.evaluate(job.spec, job.splits, torch.device("cpu"), job.stored, job)
+    result = evaluate(job)
     assert result.diagnostics.failures == ["The report lacks R-hat and ESS: no luck."]
     assert result.diagnostics.tolerance
     assert any("no luck" in warning for warning in job.warnings)
@@ -96,5 +91,5 @@ def test_a_check_that_fails_is_a_warning_and_leaves_the_rest(tmp_path, monkeypat
 def test_draws_that_are_all_one_point_are_warned_of(tmp_path):
     spec = small_spec(sampler={"step_size": 1e-30}, run={"steps": 3})
     job = Job(spec, tmp_path).run()
-    evaluation.evaluate(job.spec, job.splits, torch.device("cpu"), job.stored, job)
+    evaluate(job)
     assert any("all one point" in warning for warning in job.warnings)

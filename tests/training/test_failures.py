@@ -6,16 +6,16 @@ import pytest
 from bnode.posterior.storage.shards import Encoded
 from bnode.posterior.stores import StoreError, local
 from bnode.training.failures import JobError
-from bnode.training.writing import writer as outbox
-from tests.training.jobs import Job, eager_positions, limit_slabs, new_chain, ode_model, small_spec
+from bnode.training.writing import writer
+from tests.training.jobs import Job, eager_positions, limit_shards, new_chain, ode_model, small_spec
 
 write = Encoded.write
 
 
 def test_a_slow_disk_holds_the_chain_back_and_loses_nothing(tmp_path, monkeypatch):
     job = Job(small_spec(run={"steps": 30}), tmp_path)
-    limit_slabs(monkeypatch, job.spec, draws=2)
-    room, leads, stepped = 2 * outbox.SLABS, [], threading.Condition()
+    limit_shards(monkeypatch, job.spec, draws=2)
+    room, leads, stepped = 2 * writer.BUFFERS, [], threading.Condition()
 
     def steps_taken(*taken):
         with stepped:
@@ -39,7 +39,7 @@ def test_a_slow_disk_holds_the_chain_back_and_loses_nothing(tmp_path, monkeypatc
 @pytest.mark.parametrize("failing_draw", [0, 4, 28])
 def test_a_failing_disk_fails_the_job_and_leaves_no_gap(tmp_path, monkeypatch, failing_draw):
     job = Job(small_spec(run={"steps": 30}), tmp_path)
-    limit_slabs(monkeypatch, job.spec, draws=2)
+    limit_shards(monkeypatch, job.spec, draws=2)
 
     def fail_once(encoded, store, first, attempt):
         if first == failing_draw:
@@ -55,8 +55,8 @@ def test_a_failing_disk_fails_the_job_and_leaves_no_gap(tmp_path, monkeypatch, f
 
 def test_a_filling_disk_gives_its_room_to_the_earliest_draws(tmp_path, monkeypatch):
     job = Job(small_spec(run={"steps": 12}), tmp_path)
-    limit_slabs(monkeypatch, job.spec, draws=2)
-    shard_bytes, overtaken = 1.1 * outbox.SLAB_BYTES, threading.Event()
+    limit_shards(monkeypatch, job.spec, draws=2)
+    shard_bytes, overtaken = 1.1 * writer.SHARD_BYTES, threading.Event()
 
     def room_bytes(folder):
         return (3 - len(list(folder.iterdir()))) * shard_bytes
@@ -76,7 +76,7 @@ def test_a_filling_disk_gives_its_room_to_the_earliest_draws(tmp_path, monkeypat
 
 
 def test_a_running_job_shows_draws_before_a_slab_is_full(tmp_path, monkeypatch):
-    monkeypatch.setattr(outbox, "SLAB_SECONDS", -1)
+    monkeypatch.setattr(writer, "SHARD_SECONDS", -1)
     job = Job(small_spec(run={"thin": 4}), tmp_path).run()
     assert [shard.steps for shard in job.shards] == [[4], [8], [12]]
 

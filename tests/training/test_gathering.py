@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bnode.solvers.runtime.nvrtc import kernel_image
-from bnode.training.chains.gathering import INPUT_TYPES, GatherProgram, gather
+from bnode.training.chains.batches import INPUT_TYPES, GatherProgram, gather
 from tests.devices import ON_EACH_DEVICE
 from tests.solvers.fields import noise
 

@@ -7,7 +7,7 @@ import torch
 from bnode.data.arrays import Examples
 from bnode.spec.dataset import Augmentation
 from bnode.training.chains import feeds as feed
-from bnode.training.chains.augmentation import augment
+from bnode.training.chains.batches import augment
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import Job, eager_positions, new_chain, small_spec, splits_for
 

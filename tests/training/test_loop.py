@@ -6,29 +6,30 @@ from functools import partial
 import numpy as np
 import pytest
 
-from bnode.tasks.network import build as sampling
 from bnode.training import loop
+from bnode.training.chains import graph
+from bnode.training.chains.launchers import EagerLauncher
 from tests.custom_layers import batch_norm, spec_with
-from tests.training.jobs import LINEAR_MODEL, UNSTABLE, UNSTABLE_SIZE, Job, limit_slabs, small_spec
+from tests.training.jobs import LINEAR_MODEL, UNSTABLE, UNSTABLE_SIZE, Job, limit_shards, small_spec
 from tests.training.replaying import ReplayLauncher
 
 
-class LossyLauncher:
+class LossyLauncher(EagerLauncher):
     """Loses some launches, as a graph does when a tape overflows, and rewinds the noise."""
 
     max_round_steps = 7
 
-    def __init__(self, lockstep, lost):
-        self.lockstep, self.launches, self.noise_states = lockstep, 0, []
-        self.generators = [chain.generator for chain in lockstep.chains]
-        lockstep.chains[-1].network.layers[-1].bias.register_hook(
+    def __init__(self, group, lost):
+        self.group, self.launches, self.noise_states = group, 0, []
+        self.generators = [chain.generator for chain in group.chains]
+        group.chains[-1].model.network.layers[-1].bias.register_hook(
             lambda gradient: gradient * (math.nan if self.launches in lost else 1)
         )
 
     def launch(self):
         self.launches += 1
         self.noise_states.append([generator.get_state() for generator in self.generators])
-        self.lockstep.step()
+        self.group.step()
 
     def settle(self, applied):
         if applied < len(self.noise_states):
@@ -44,7 +45,7 @@ def compare(tmp_path, monkeypatch):
     def run_both(spec, launcher):
         plain = Job(spec, tmp_path / "plain").run()
         monkeypatch.setattr(loop, "ROUND_SECONDS", 1e6)
-        monkeypatch.setattr(sampling, "EagerLauncher", launcher)
+        monkeypatch.setattr(graph, "EagerLauncher", launcher)
         job = Job(spec, tmp_path / "rounds").run()
         assert job.stored.steps() == list(spec.kept_steps)
         assert job.divergences == plain.divergences
@@ -59,13 +60,15 @@ def compare(tmp_path, monkeypatch):
     return run_both
 
 
-@pytest.mark.parametrize(("slab_draws", "thin"), [(1, 1), (3, 1), (2, 3), (100, 2)])
+@pytest.mark.parametrize(("shard_draws", "thin"), [(1, 1), (3, 1), (2, 3), (100, 2)])
 @pytest.mark.parametrize("lost", [(), (1, 5, 9, 10, 24)])
-def test_long_rounds_and_lost_launches_leave_no_trace(compare, monkeypatch, slab_draws, thin, lost):
+def test_long_rounds_and_lost_launches_leave_no_trace(
+    compare, monkeypatch, shard_draws, thin, lost
+):
     spec = small_spec(sampler={"chains": 2}, run={"steps": 25, "burn_in": 2, "thin": thin})
-    limit_slabs(monkeypatch, spec, slab_draws)
-    job = compare(spec, lambda lockstep: LossyLauncher(lockstep, lost))
-    assert len(job.rounds) < 25 or slab_draws == 1
+    limit_shards(monkeypatch, spec, shard_draws)
+    job = compare(spec, lambda group: LossyLauncher(group, lost))
+    assert len(job.rounds) < 25 or shard_draws == 1
 
 
 @pytest.mark.parametrize("name", ["sgld", "psgld", "sghmc", "sgnht", "baoa", "sgd", "adam"])
@@ -90,7 +93,7 @@ def test_each_phase_is_captured_once(compare):
         small_spec(model=LINEAR_MODEL, sampler=sampler, run={"steps": 47, "burn_in": 6}),
         [],
     )
-    compare(spec, lambda lockstep: made.append(ReplayLauncher(lockstep)) or made[0])
+    compare(spec, lambda group: made.append(ReplayLauncher(group)) or made[0])
     assert made[0].captures == 5
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from bnode.tasks.network.task import NetworkTask
 from bnode.training.monitoring.leaks import LeakWatch
 from bnode.training.monitoring.memory import OutOfMemoryError, explaining_memory, limited_memory
 from tests.devices import ON_EACH_DEVICE
@@ -14,7 +15,7 @@ def warnings_about(readings, expected_bytes=0):
     warnings = []
     watch = LeakWatch("x_bytes", lambda: 10**9, warnings.append, expected_bytes)
     for piece in np.array_split(readings.astype(float), 77):
-        watch.note({"x_bytes": piece})
+        watch.note({"x_bytes": piece[None]})
     return warnings
 
 
@@ -61,7 +62,7 @@ def test_an_allocation_past_the_limit_fails_with_the_phase_the_bytes_and_the_men
     try:
         with (
             pytest.raises(OutOfMemoryError, match=words),
-            explaining_memory(lambda: "testing", 10**9),
+            explaining_memory(lambda: "testing", 10**9, NetworkTask.memory_advice),
             limited_memory(place, 10**9),
         ):
             torch.empty(2 * 10**9, dtype=torch.uint8, device=place)
@@ -72,5 +73,5 @@ def test_an_allocation_past_the_limit_fails_with_the_phase_the_bytes_and_the_men
 
 
 def test_another_error_passes_through():
-    with pytest.raises(RuntimeError, match=r"^other$"), explaining_memory(str, None):
+    with pytest.raises(RuntimeError, match=r"^other$"), explaining_memory(str, None, ""):
         raise RuntimeError("other")

@@ -6,12 +6,10 @@ from bnode.posterior import load
 from bnode.posterior.stores import LocalStore
 from bnode.solvers.engines.fused import engine as fused
 from bnode.spec.network.presets import ODENET_MODEL, REFERENCE_MODEL
-from bnode.tasks.network import build as sampling
-from bnode.tasks.network.report import evaluate
 from bnode.training.chains import feeds as feed
+from bnode.training.chains import graph
 from bnode.training.chains import launchers as launcher
 from bnode.training.chains.launchers import GraphLauncher
-from bnode.training.checkpoints import Resumption
 from bnode.training.failures import JobError
 from bnode.training.monitoring.meter import CudaMeter
 from bnode.training.writing.pending import PendingShards
@@ -23,7 +21,8 @@ from tests.training.jobs import (
     UNSTABLE_SIZE,
     Job,
     eager_positions,
-    limit_slabs,
+    evaluate,
+    limit_shards,
     new_chain,
     ode_model,
     small_spec,
@@ -56,9 +55,9 @@ def test_replaying_the_graph_gives_the_chain_of_eager_steps(tmp_path, captures, 
     assert_draws_are_those_of_eager_steps(job)
 
 
-def test_draws_through_small_slabs_are_the_chains_positions(tmp_path, monkeypatch):
+def test_draws_through_small_shards_are_the_chains_positions(tmp_path, monkeypatch):
     spec = small_spec(run={"steps": 200, "burn_in": 5, "thin": 2})
-    limit_slabs(monkeypatch, spec, draws=3)
+    limit_shards(monkeypatch, spec, draws=3)
     assert_draws_are_those_of_eager_steps(Job(spec, tmp_path, "cuda").run())
 
 
@@ -70,8 +69,8 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
     chain.begin_round(range(1, 2))
     graphed.launch()
     graphed.settle(chain.end_round()["loss"].size)
-    quarantine = PendingShards(LocalStore(tmp_path), manifest, lambda *_: None, Resumption())
-    outbox = DrawWriter(quarantine, manifest, chain.device)
+    pending = PendingShards(LocalStore(tmp_path), manifest, lambda *_: None)
+    writer = DrawWriter(pending, manifest, chain.device, draws=8)
     meter = CudaMeter(graphed.hidden_bytes, lambda message: None)
 
     chain.begin_round(range(2, 10))
@@ -79,12 +78,12 @@ def test_a_replayed_round_never_waits_for_the_device(tmp_path):
     try:
         for step in range(2, 10):
             graphed.launch()
-            outbox.stage(step, chain.positions)
+            writer.stage(step, chain.positions)
             meter.read()
-        outbox.release(9)
+        writer.release(9)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-        outbox.close()
+        writer.close()
     assert chain.end_round()["loss"].size == 8
 
 
@@ -135,7 +134,7 @@ def test_a_divergence_under_the_graph_is_recovered_from_as_it_is_eagerly(tmp_pat
     sampler = {"step_size": UNSTABLE_SIZE, "chains": 2}
     spec = small_spec(**UNSTABLE, sampler=sampler, run={"steps": 200})
     graphed = Job(spec, tmp_path / "graphed", "cuda").run()
-    monkeypatch.setattr(sampling, "GraphLauncher", launcher.EagerLauncher)
+    monkeypatch.setattr(graph, "GraphLauncher", launcher.EagerLauncher)
     eager = Job(spec, tmp_path / "eager", "cuda").run()
     assert graphed.divergences == eager.divergences != []
     np.testing.assert_allclose(graphed.flat_draws(1), eager.flat_draws(1), 1e-5, 1e-5)
@@ -224,7 +223,7 @@ def test_a_solver_that_no_graph_can_hold_runs_eagerly_with_a_warning(tmp_path, c
 def test_scores_from_the_gpu_are_reproduced_on_a_cpu(tmp_path):
     spec = small_spec(model=ode_model(engine="fused"), run={"steps": 200, "thin": 50})
     job = Job(spec, tmp_path, "cuda").run()
-    scores = evaluate(spec, job.splits, torch.device("cuda"), job.stored, job).scores["validation"]
+    scores = evaluate(job, "cuda").scores["validation"]
     inputs, labels = job.splits.held_out["validation"]
     probabilities = load(job.download(tmp_path / "posterior")).predict(inputs).probabilities
     assert -np.log(probabilities[range(144), labels]).mean() == pytest.approx(scores.nll, rel=2e-3)

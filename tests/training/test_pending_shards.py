@@ -7,7 +7,6 @@ import torch
 
 from bnode.posterior.storage.shards import encode_shard
 from bnode.posterior.stores.local import LocalStore
-from bnode.training.checkpoints import Resumption
 from bnode.training.writing.pending import PendingShards
 from bnode.training.writing.writer import DrawWriter
 from tests.training.jobs import Job, small_spec
@@ -18,11 +17,11 @@ def manifest(tmp_path_factory):
     return Job(small_spec(run={"steps": 1}), tmp_path_factory.mktemp("job")).run().setup.manifest
 
 
-def write(quarantine, manifest, *steps):
+def write(pending, manifest, *steps):
     """Each step's draw as a shard of its own."""
     draws = np.zeros((1, 1, manifest.parameter_count), np.float32)
     for step in steps:
-        quarantine.write(step - 1, encode_shard(manifest, [step], draws))
+        pending.write(step - 1, encode_shard(manifest, [step], draws))
 
 
 def test_good_shards_are_announced_together_in_order_and_never_across_a_gap(manifest, tmp_path):
@@ -31,12 +30,12 @@ def test_good_shards_are_announced_together_in_order_and_never_across_a_gap(mani
     def announce(*shards):
         heard.append([shard.steps[0] for shard in shards])
 
-    quarantine = PendingShards(LocalStore(tmp_path), manifest, announce, Resumption())
-    write(quarantine, manifest, 4, 2, 1, 5)
-    quarantine.clear(good_step=4)
-    write(quarantine, manifest, 3)
-    quarantine.clear(good_step=4)
-    quarantine.clear(good_step=4)
+    pending = PendingShards(LocalStore(tmp_path), manifest, announce)
+    write(pending, manifest, 4, 2, 1, 5)
+    pending.announce_up_to(good_step=4)
+    write(pending, manifest, 3)
+    pending.announce_up_to(good_step=4)
+    pending.announce_up_to(good_step=4)
     assert heard == [[1, 2], [3, 4]]
 
 
@@ -45,18 +44,21 @@ def test_draws_that_diverged_stay_hidden_though_an_earlier_task_failed(manifest,
         released.wait(60)
         raise OverflowError
 
-    quarantine = PendingShards(LocalStore(tmp_path), manifest, lambda *_: None, Resumption())
-    outbox, released = DrawWriter(quarantine, manifest, torch.device("cpu")), threading.Event()
-    outbox.then(fail)
+    pending = PendingShards(LocalStore(tmp_path), manifest, lambda *_: None)
+    writer, released = (
+        DrawWriter(pending, manifest, torch.device("cpu"), draws=8),
+        threading.Event(),
+    )
+    writer.then(fail)
     for step in 1, 2, 3:
-        outbox.stage(step, [torch.zeros(manifest.parameter_count)])
-        outbox.release(step)
-        outbox.flush()
+        writer.stage(step, [torch.zeros(manifest.parameter_count)])
+        writer.release(step)
+        writer.flush()
     released.set()
-    for ending in partial(outbox.discard_after, 1), outbox.close:
+    for ending in partial(writer.discard_after, 1), writer.close:
         with pytest.raises(OverflowError):
             ending()
-    assert [shard.steps for shard in quarantine.announced] == [[1]]
+    assert [shard.steps for shard in pending.announced] == [[1]]
 
 
 def test_closing_keeps_as_many_shards_as_there_is_room_for(manifest, tmp_path):
@@ -64,10 +66,10 @@ def test_closing_keeps_as_many_shards_as_there_is_room_for(manifest, tmp_path):
         if shards[-1].steps[0] > 2:
             raise OverflowError
 
-    quarantine = PendingShards(LocalStore(tmp_path), manifest, announce, Resumption())
-    write(quarantine, manifest, 1, 2, 3)
+    pending = PendingShards(LocalStore(tmp_path), manifest, announce)
+    write(pending, manifest, 1, 2, 3)
     with pytest.raises(OverflowError):
-        quarantine.clear(good_step=3)
+        pending.announce_up_to(good_step=3)
     with pytest.raises(OverflowError):
-        quarantine.close(good_step=3)
-    assert [shard.steps for shard in quarantine.announced] == [[1], [2]]
+        pending.close(good_step=3)
+    assert [shard.steps for shard in pending.announced] == [[1], [2]]

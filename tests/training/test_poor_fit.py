@@ -9,6 +9,7 @@ from scipy.stats import norm
 
 from bnode.data.arrays import Examples
 from bnode.posterior.report.baseline import constant_scores, worse_than_constant
+from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.report.network.classes import score_classes
 from bnode.posterior.report.network.draws import Subset
 from bnode.posterior.report.network.findings import Evidence, judge
@@ -16,7 +17,7 @@ from bnode.posterior.report.network.forecasts import ClassForecast, ValueForecas
 from bnode.posterior.report.network.schema import ValueScores
 from bnode.posterior.report.network.values import score_values
 from bnode.posterior.report.schema import Diagnostics
-from bnode.tasks.network.report import evaluate
+from bnode.tasks.running import Sampled, final_report
 from tests.training.conjugate import assessed, plane_job, store, white
 from tests.training.jobs import LINEAR_MODEL, Job, small_spec
 
@@ -80,7 +81,9 @@ def test_a_poor_fit_is_found_and_warned_of_with_nothing_held_out(tmp_path, shift
     spec, splits = plane_job(sampler={"type": "adam"})
     splits.held_out.clear()
     stored, job = store(tmp_path, splits, white(2, 1) + shift), Job(small_spec(), tmp_path)
-    evaluation = evaluate(spec, splits, torch.device("cpu"), stored, job)
+    evaluation = final_report(
+        spec, splits, torch.device("cpu"), Sampled(stored, ReportInputs()), job
+    )
     assert (evaluation.scores, evaluation.verdict.status) == ({}, "poor_fit")
     assert warning in job.warnings[0]
 

@@ -3,32 +3,32 @@ import math
 import numpy as np
 import pytest
 
-from bnode.training import recovery
-from bnode.training.chains.graph import GraphChains
+from bnode.training.chains import graph
+from bnode.training.chains.group import ChainGroup
 from bnode.training.failures import JobError
-from bnode.training.writing import writer as outbox
-from tests.training.jobs import LINEAR_MODEL, UNSTABLE, UNSTABLE_SIZE, Job, limit_slabs, small_spec
+from bnode.training.writing import writer
+from tests.training.jobs import LINEAR_MODEL, UNSTABLE, UNSTABLE_SIZE, Job, limit_shards, small_spec
 
 
 @pytest.fixture
 def poison(monkeypatch):
     """Makes a chain's gradient not finite at a step, until its step size is halved enough."""
-    monkeypatch.setattr(recovery, "SNAPSHOT_STEPS", 5)
+    monkeypatch.setattr(graph, "SNAPSHOT_STEPS", 5)
 
     def arrange(step, *, halvings, chain=0, value=math.nan):
-        begin = GraphChains.__init__
+        begin = ChainGroup.__init__
 
-        def with_hook(lockstep, *arguments):
-            begin(lockstep, *arguments)
-            victim = lockstep.chains[chain]
+        def with_hook(group, *arguments):
+            begin(group, *arguments)
+            victim = group.chains[chain]
 
             def spoil(gradient):
-                struck = lockstep.done + 1 == step and victim.halvings < halvings
+                struck = group.done + 1 == step and victim.halvings < halvings
                 return gradient + value if struck else gradient
 
-            victim.network.layers[-1].bias.register_hook(spoil)
+            victim.model.network.layers[-1].bias.register_hook(spoil)
 
-        monkeypatch.setattr(GraphChains, "__init__", with_hook)
+        monkeypatch.setattr(ChainGroup, "__init__", with_hook)
 
     return arrange
 
@@ -37,12 +37,12 @@ def spec_of(**sampler):
     return small_spec(model=LINEAR_MODEL, sampler=sampler, run={"steps": 30})
 
 
-@pytest.mark.parametrize("slab_draws", [1, 4, 100])
+@pytest.mark.parametrize("shard_draws", [1, 4, 100])
 def test_a_chain_goes_back_and_on_at_half_the_size_and_its_neighbour_never_knows(
-    tmp_path, monkeypatch, poison, slab_draws
+    tmp_path, monkeypatch, poison, shard_draws
 ):
     spec = spec_of(type="sghmc", step_size=0.01, chains=2)
-    limit_slabs(monkeypatch, spec, slab_draws)
+    limit_shards(monkeypatch, spec, shard_draws)
     calm = Job(spec, tmp_path / "calm").run()
     poison(18, halvings=1, chain=1)
     job = Job(spec, tmp_path / "struck").run()
@@ -62,7 +62,7 @@ def test_a_chain_goes_back_and_on_at_half_the_size_and_its_neighbour_never_knows
 def test_the_fourth_divergence_fails_the_job_and_keeps_the_good_draws(
     tmp_path, monkeypatch, poison, value
 ):
-    limit_slabs(monkeypatch, spec_of(), draws=4)
+    limit_shards(monkeypatch, spec_of(), draws=4)
     calm = Job(spec_of(), tmp_path / "calm").run()
     poison(18, halvings=4, value=value)
     job = Job(spec_of(), tmp_path / "struck")
@@ -87,8 +87,8 @@ def test_going_back_into_the_warm_start_takes_up_adam_again(tmp_path, poison):
 
 
 def test_no_draw_is_shown_while_it_could_still_be_taken_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(recovery, "SNAPSHOT_STEPS", 5)
-    monkeypatch.setattr(outbox, "SLAB_SECONDS", -1)
+    monkeypatch.setattr(graph, "SNAPSHOT_STEPS", 5)
+    monkeypatch.setattr(writer, "SHARD_SECONDS", -1)
     job, shown_at = Job(spec_of(), tmp_path), {}
     job.shards_written = lambda *shards: shown_at.update(
         {each.steps[-1]: job.steps_done for each in shards}

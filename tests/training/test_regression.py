@@ -1,15 +1,13 @@
 import numpy as np
 import pandas
 import pytest
-import torch
 
 from bnode.data.arrays import Examples, Loaded
 from bnode.data.splits import load_splits
 from bnode.posterior import load
 from bnode.spec.dataset import DatasetInfo
-from bnode.tasks.network.report import evaluate
 from tests.devices import ON_EACH_DEVICE
-from tests.training.jobs import Job, small_spec
+from tests.training.jobs import Job, evaluate, small_spec
 
 NOISE = 30.0
 
@@ -62,7 +60,7 @@ def test_a_regression_infers_its_noise_and_is_calibrated(tmp_path, device):
     assert prediction.deviation.mean() == pytest.approx(NOISE, rel=0.12)
     assert ((prices - prediction.mean) / prediction.deviation).std() == pytest.approx(1, abs=0.15)
 
-    scores = evaluate(job.spec, job.splits, torch.device(device), job.stored, job).scores["test"]
+    scores = evaluate(job, device).scores["test"]
     assert scores.rmse == pytest.approx(np.sqrt(np.mean((prices - prediction.mean) ** 2)), rel=1e-4)
     assert scores.nll == pytest.approx(np.log(NOISE * np.sqrt(2 * np.pi * np.e)), abs=0.12)
     assert not any("ignoring the inputs" in warning for warning in job.warnings)

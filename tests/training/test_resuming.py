@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from bnode.spec.extension import extend
-from bnode.training import checkpoints, recovery
-from bnode.training.chains import interruption
+from bnode.training import checkpoints
+from bnode.training.chains import graph
 from bnode.training.failures import JobError
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import (
@@ -16,7 +16,7 @@ from tests.training.jobs import (
     UNSTABLE,
     UNSTABLE_SIZE,
     Job,
-    limit_slabs,
+    limit_shards,
     ode_model,
     small_spec,
 )
@@ -70,17 +70,17 @@ def assert_same(job, calm):
 
 @pytest.mark.parametrize("step", [3, 12, 21, 33, 47, 59])
 def test_a_job_killed_at_any_step_ends_as_if_it_had_not_been(tmp_path, monkeypatch, step):
-    monkeypatch.setattr(recovery, "SNAPSHOT_STEPS", 5)
+    monkeypatch.setattr(graph, "SNAPSHOT_STEPS", 5)
     spec = small_spec(**EVERYTHING)
-    limit_slabs(monkeypatch, spec, draws=2)
+    limit_shards(monkeypatch, spec, draws=2)
     job = Doomed(spec, tmp_path / "killed").die_at(step)
     assert_same(job.run(), Job(spec, tmp_path / "calm").run())
 
 
 def test_draws_stored_after_the_last_checkpoint_are_not_stored_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(recovery, "SNAPSHOT_STEPS", 5)
+    monkeypatch.setattr(graph, "SNAPSHOT_STEPS", 5)
     spec = small_spec(model=LINEAR_MODEL, run={"steps": 200, "checkpoint_seconds": 1e9})
-    limit_slabs(monkeypatch, spec, draws=1)
+    limit_shards(monkeypatch, spec, draws=1)
     job = Doomed(spec, tmp_path / "killed").die_at(150)
     first_attempt = list(job.shards)
     assert (len(first_attempt) > 100, job.checkpoints) == (True, {})
@@ -126,7 +126,7 @@ def test_an_extended_job_is_what_its_new_spec_gives_from_the_start(tmp_path, cha
 
 
 def test_a_stop_breaks_off_a_long_solve_and_loses_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(interruption, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(graph, "GRACE_SECONDS", 0)
     spec, asked = small_spec(), []
     job = Job(spec, tmp_path / "broken")
     job.should_stop = lambda: job.steps_done == 7 and (asked.append(1) or len(asked) > 3)
@@ -138,12 +138,9 @@ def test_a_stop_breaks_off_a_long_solve_and_loses_nothing(tmp_path, monkeypatch)
 
 def test_a_checkpoint_from_another_kind_of_device_goes_on_with_a_warning(tmp_path):
     job = Job(small_spec(sampler={"chains": 2}), tmp_path, stop_after=6).run()
-    snapshot = checkpoints.decode(job.checkpoints[6])
-    chains = [
-        chain._replace(generator=torch.full([16], number, dtype=torch.uint8))
-        for number, chain in enumerate(snapshot.chains)
-    ]
-    job.checkpoints[6] = checkpoints.encode(snapshot._replace(device_type="cuda", chains=chains))
+    state, _ = checkpoints.decode(job.checkpoints[6])
+    state |= {f"{chain}.generator": torch.full([16], chain, dtype=torch.uint8) for chain in (0, 1)}
+    job.checkpoints[6] = checkpoints.encode(state, torch.device("cuda"))
     job.stop_after = float("inf")
     assert job.run().stored.count == 12
     assert "moved from cuda to cpu" in job.warnings[0]

@@ -28,7 +28,7 @@ def test_every_step_gets_a_row_of_metrics_whether_or_not_it_is_kept(tmp_path):
 def test_the_stored_draws_are_the_chains_positions_at_the_kept_steps(tmp_path):
     spec = small_spec(run={"burn_in": 3, "thin": 4})
     job = Job(spec, tmp_path).run()
-    assert job.returned == job.stored
+    assert job.sampled.stored == job.stored
     assert job.stored.steps() == [7, 11]
     positions = eager_positions(new_chain(spec)[0], 12)
     np.testing.assert_array_equal(job.flat_draws(), positions[[6, 10]])

@@ -12,14 +12,14 @@ from torch import nn
 from benchmarks.posteriors import regressions
 from benchmarks.posteriors.fitting import Table, fit
 from benchmarks.posteriors.tables import RECOMMENDED, perceptron, read_table
+from bnode.spec.dataset import Data
 from bnode.spec.document import merge
 from bnode.spec.extension import extend
-from bnode.spec.network.estimate import plan_gradients
-from bnode.spec.network.tuning import Gradient, GradientPlan, TuningCalendar
+from bnode.spec.network.estimate import traits_of
+from bnode.spec.network.tuning import Gradient, Traits, TuningCalendar
 from bnode.spec.sampling import Sgld
 from bnode.spec.timeline import Timeline
-from bnode.tasks.network import build as sampling
-from bnode.training import recovery
+from bnode.training.chains import graph
 from tests.custom_layers import RunningCentre, spec_with
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import LOGITS, POOLED, Job, ode_model, small_spec
@@ -186,7 +186,12 @@ def tuned_spec(kind, chains):
     sampler = {"type": "sghmc", "chains": chains, "step_size": {"type": "cyclical", "cycles": 2}}
     run = {"steps": 104, "burn_in": 60, "thin": 2, "checkpoint_seconds": 0}
     spec = small_spec(**WAYS[kind], sampler=sampler, run=run)
-    assert plan_gradients(spec, (1, 28, 28), 1293).kind is kind
+    assert (
+        traits_of(spec, (1, 28, 28))
+        .plan_gradients(spec.data, 1293, tuned=spec.sampler.is_tuned)
+        .kind
+        is kind
+    )
     return spec
 
 
@@ -195,8 +200,8 @@ def tuned_spec(kind, chains):
 def test_a_tuned_job_killed_in_each_part_ends_as_if_it_had_not_been(
     tmp_path, monkeypatch, kind, device
 ):
-    monkeypatch.setattr(recovery, "SNAPSHOT_STEPS", 4)
-    monkeypatch.setattr(recovery, "GPU_SNAPSHOT_STEPS", 4)
+    monkeypatch.setattr(graph, "SNAPSHOT_STEPS", 4)
+    monkeypatch.setattr(graph, "GPU_SNAPSHOT_STEPS", 4)
     spec = tuned_spec(kind, chains=2 if device == "cuda" else 1)
     job = Doomed(spec, tmp_path / "killed", device)
     for step in (20, 49, 57, 83):
@@ -247,7 +252,7 @@ def test_a_replayed_step_sees_each_new_anchor_and_tuning(tmp_path, monkeypatch):
     document = {"model": regressions.MODEL, "sampler": {"type": "sghmc"}, "run": {"steps": 220}}
     spec, splits = regressions.simulate("linear", 10_000, seed=0).prepare(document)
     eager = Job(spec, tmp_path / "eager", splits=splits).run()
-    monkeypatch.setattr(sampling, "EagerLauncher", ReplayLauncher)
+    monkeypatch.setattr(graph, "EagerLauncher", ReplayLauncher)
     assert_same(Job(spec, tmp_path / "replayed", splits=splits).run(), eager)
 
 
@@ -261,7 +266,9 @@ def test_tuning_begins_after_the_descent_and_ends_with_burn_in(
     burn_in, examples, values, perturbed
 ):
     timeline = Timeline(Sgld(type="sgld"), burn_in + 100, burn_in)
-    plan = GradientPlan.choose(examples, 10, values, tuned=True, perturbed=perturbed)
+    plan = Traits(values, is_random=perturbed).plan_gradients(
+        Data(dataset="any", batch_size=10), examples, tuned=True
+    )
     calendar, stops = TuningCalendar(timeline, plan), [timeline.warm_steps]
     while (stop := calendar.next_stop(stops[-1])) < timeline.steps:
         assert stop > stops[-1]

@@ -4,12 +4,12 @@ from scipy.signal import lfilter
 from scipy.special import softmax
 
 from bnode.data.arrays import Examples
+from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.report.network.classes import score_classes
 from bnode.posterior.report.network.draws import Subset
 from bnode.posterior.report.network.findings import Evidence, judge
 from bnode.posterior.report.network.forecasts import ClassForecast
 from bnode.posterior.report.schema import Diagnostics, Divergence
-from bnode.tasks.network.report import ReportInputs
 from tests.training.conjugate import assessed, white
 from tests.training.jobs import LINEAR_MODEL, LOGITS, POOLED, small_spec
 
@@ -23,7 +23,7 @@ def codes(verdict):
 def heated(mean):
     """As noisy as the kinetic temperature of three weights is."""
     readings = mean * np.random.default_rng(0).chisquare(3, size=(4, 256)) / 3
-    return ReportInputs(kinetic_temperatures=readings)
+    return ReportInputs(kinetic_temperatures=readings.tolist())
 
 
 @pytest.mark.parametrize(("chains", "draws"), [(2, 100), (4, 1000), (16, 16)])
@@ -44,8 +44,8 @@ RUNS = {
     "far off": (white() + 100, {}, "poor_fit", "worse_than_blind"),
     "too sure": (white(), {"noise": 0.8}, CAVEATS, "overconfident"),
     "too unsure": (white(), {"noise": 0.3}, CAVEATS, "underconfident"),
-    "hot": (white(), {"circumstances": heated(2)}, "not_converged", "kinetic_temperature"),
-    "cool": (white(), {"circumstances": heated(0.7)}, CAVEATS, "kinetic_temperature"),
+    "hot": (white(), {"inputs": heated(2)}, "not_converged", "kinetic_temperature"),
+    "cool": (white(), {"inputs": heated(0.7)}, CAVEATS, "kinetic_temperature"),
     "tempered": (white(), {"sampler": {"temperature": 0.5}}, CAVEATS, "temperature"),
     "quiet": (white(), {"sampler": {"step_size": QUIET}}, CAVEATS, "quiet_exploration"),
     "frozen": (white(), {"sampler": {"temperature": 0}}, "not_a_posterior", "point_estimate"),
@@ -54,7 +54,7 @@ RUNS = {
     "running": (white(), {"final": False}, "inconclusive", "provisional"),
     "diverged": (
         white(),
-        {"circumstances": ReportInputs(divergences=[DIVERGENCE])},
+        {"inputs": ReportInputs(divergences=[DIVERGENCE])},
         CAVEATS,
         "divergences",
     ),

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from bnode.data.arrays import Examples, Indices, Inputs, chunks
 from bnode.spec.network.estimate import is_streamed
-from bnode.spec.network.job import JobSpec
-from bnode.training.chains.gathering import gather
+from bnode.spec.network.tuning import Gradient
+from bnode.training.chains.batches import gather
 from bnode.training.randomness import BatchOrder
+from bnode.training.tuning.plan import SamplingPlan
 
 MAX_ROUND_STEPS = 256
 STREAMED_ROUND_BYTES = 16 << 20
@@ -116,13 +117,13 @@ class StreamedFeed:
         return [torch.from_numpy(part[indices]) for part in self._train]
 
 
-def open_feed(spec: JobSpec, train: Examples, device: torch.device, whole: bool = False) -> Feed:
-    if whole:
-        return WholeFeed(train, spec.sampler.chains, device)
-    order = BatchOrder(len(train.labels), spec.data.batch_size, spec.run.seed, spec.sampler.chains)
+def open_feed(plan: SamplingPlan, train: Examples, device: torch.device) -> Feed:
+    if plan.gradients.kind is Gradient.WHOLE:
+        return WholeFeed(train, plan.sampler.chains, device)
+    order = BatchOrder(len(train.labels), plan.data.batch_size, plan.run.seed, plan.sampler.chains)
     device_bytes = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else CPU_BYTES
-    device_bytes = min(device_bytes, spec.run.memory_limit_bytes or device_bytes)
-    streamed = is_streamed(spec.data, train.inputs.nbytes, device_bytes)
+    device_bytes = min(device_bytes, plan.run.memory_limit_bytes or device_bytes)
+    streamed = is_streamed(plan.data, train.inputs.nbytes, device_bytes)
     return (StreamedFeed if streamed else ResidentFeed)(train, order, device)
 
 

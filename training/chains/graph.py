@@ -1,155 +1,149 @@
-"""A job's chains, which share a device and its copy of the data, and take each step together.
+"""The `Chains` of a network. On a GPU their joint step is replayed as one CUDA graph."""
 
-Steps run in rounds. The host uploads a round's batches and step sizes, launches its steps without
-waiting, and reads their metrics back at the end. A step takes its inputs from, and leaves its
-metrics in, the row of those tables that a counter on the device points at, so that every step is
-the same sequence of kernels and can be replayed as a CUDA graph.
-"""
-
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from bnode.data.arrays import Examples
-from bnode.models.network.network import Network
-from bnode.samplers.kernel import MomentumKernel
-from bnode.solvers import SolverError
-from bnode.spec.network.job import JobSpec
-from bnode.spec.network.tuning import Gradient
-from bnode.spec.timeline import Phase
-from bnode.training.chains.feeds import MAX_ROUND_STEPS, open_feed
-from bnode.training.chains.graph_chain import Chain, ChainSnapshot
-from bnode.training.chains.metrics_buffer import MetricsBuffer
-from bnode.training.chains.step_check import METRICS
-from bnode.training.chains.streams import side_by_side
+from bnode.data.splits import Splits
+from bnode.models.network.model import NetworkModel
+from bnode.posterior.report.inputs import ReportInputs, StoppedError, stop_check
+from bnode.solvers.runtime.cuda import is_capturing
+from bnode.spec.network.job import Settings
+from bnode.training.chains.chains import Keep, Round
+from bnode.training.chains.group import ChainGroup
+from bnode.training.chains.launchers import EagerLauncher, GraphLauncher
+from bnode.training.checkpoints import State
 from bnode.training.failures import StepError
-from bnode.training.observer import Columns
-from bnode.training.tuning.sampler_setup import Dynamics
+from bnode.training.monitoring.meter import CpuMeter, CudaMeter, Meter
+from bnode.training.monitoring.validation import Validator
+from bnode.training.observer import Columns, Divergence, Observer
+from bnode.training.tuning.inflation import measure_widenings
+from bnode.training.tuning.plan import SamplingPlan
 
-
-class Snapshot(NamedTuple):
-    step: int
-    device_type: str
-    chains: list[ChainSnapshot]
+SNAPSHOT_STEPS = 64
+# A snapshot ends a round, and a GPU idles between rounds.
+GPU_SNAPSHOT_STEPS = 256
+MAX_HALVINGS = 3
+# A step that ends within this time of a stop is allowed to, so the job can go on from that step.
+GRACE_SECONDS = 1.0
 
 
 class GraphChains:
-    def __init__(self, spec: JobSpec, networks: Sequence[Network], train: Examples) -> None:
-        self.dynamics = dynamics = Dynamics(spec, networks[0], len(train.labels))
-        self._batch_size, self._timeline = dynamics.plan.step_examples, spec.timeline
-        self._step_size = lru_cache(2 * MAX_ROUND_STEPS)(dynamics.step_size)
-        self.device = device = networks[0].gain.device
-        has_momentum = isinstance(dynamics.kernel(Phase.NOISY), MomentumKernel)
-        names = [*METRICS, *["kinetic_temperature"] * has_momentum]
-        self._ledger = MetricsBuffer(names, len(networks), MAX_ROUND_STEPS, device)
-        self.chains = [
-            Chain(spec, network, dynamics, train, number, self._ledger.verdicts[number])
-            for number, network in enumerate(networks)
-        ]
-        self._feed = open_feed(spec, train, device, whole=dynamics.plan.kind is Gradient.WHOLE)
-        self.max_round_steps = self._feed.max_round_steps
+    def __init__(
+        self, settings: Settings, models: Sequence[NetworkModel], splits: Splits, observer: Observer
+    ) -> None:
+        """Each chain starts from the present weights of its model, which it then moves."""
+        plan = SamplingPlan(settings, models[0], len(splits.train.labels))
+        self._plan, self._train, self._observer = plan, splits.train, observer
+        self._group = ChainGroup(plan, models, splits.train)
+        self._validators = [Validator(plan, model, splits, observer.warn) for model in models]
+        self.device = self._group.device
+        on_gpu, reason = self.device.type == "cuda", models[0].traits.graph_unsupported_reason
+        if on_gpu and reason:
+            observer.warn(
+                f"Steps run many times slower than they would in a CUDA graph, as {reason}."
+            )
+        self.uses_cuda_graph = on_gpu and not reason
+        self._launcher = (GraphLauncher if self.uses_cuda_graph else EagerLauncher)(self._group)
+        self.max_round_steps = self._launcher.max_round_steps
+        self.snapshot_steps: int | None = GPU_SNAPSHOT_STEPS if on_gpu else SNAPSHOT_STEPS
         self.done = 0
-        """The steps that have been applied."""
-        self.phase: Phase | None = None
-        """That of the next step. A graph captured in one phase is no good in another."""
-        self._enter_phase()
+        _allow_interruption(self._group, observer.should_stop)
 
-        self._planned_sizes = np.empty((0, len(networks)))
-        self._step_sizes = torch.zeros(MAX_ROUND_STEPS, len(networks), device=device)
+    def start(self) -> None:
+        """The models hold their first weights already."""
 
-    @property
-    def positions(self) -> list[Tensor]:
-        return [chain.position for chain in self.chains]
-
-    def draws(self) -> list[Tensor]:
-        """Each chain's weights and buffers, as one vector."""
-        return [chain.buffers.appended_to(chain.position) for chain in self.chains]
-
-    def adapt(self) -> int:
-        """Lets the tuners do what is due. Gives the last step that the next round may take."""
-        last = self._timeline.phase(self.done + 1)[1]
-        for number, chain in enumerate(self.chains):
-            with _blaming(number):
-                last = min(last, chain.adapt(self.done))
-        return last
-
-    def begin_round(self, steps: range) -> None:
-        """`steps` follow those that are done, and end no later than `adapt` allowed."""
-        self._feed.begin_round(steps)
-        sizes = [self._step_size(step) for step in steps]
-        self._planned_sizes = np.outer(sizes, [chain.step_factor for chain in self.chains])
-        self._step_sizes[: len(steps)].copy_(torch.from_numpy(self._planned_sizes))
-        self._ledger.begin_round()
-
-    def look_ahead(self, steps: range) -> None:
-        """Works out what the next round is likely to need, while the device is busy with this."""
-        self._feed.look_ahead(steps)
+    def advance(self, steps: range, keep: Keep) -> Round:
+        group, launcher, meter = self._group, self._launcher, self._meter
+        steps = steps[: min(launcher.round_steps, group.adapt() - self.done)]
+        group.begin_round(steps)
         for step in steps:
-            self._step_size(step)
+            launcher.launch()
+            if step in keep.steps:
+                keep.stage(step, [validator.draw() for validator in self._validators])
+            for validator in self._validators:
+                validator.after(step)
+            meter.read()
+        group.look_ahead(range(steps.stop, self._plan.run.steps + 1)[: launcher.round_steps])
+        meter.read_round()
+        metrics = group.end_round()
 
-    def step(self) -> None:
-        """A step that one chain cannot take is taken by none, and nor is the rest of its round."""
-        batches = (part.split(self._batch_size) for part in self._feed.batch(self._ledger.row))
-        step_sizes = self._step_sizes.index_select(0, self._ledger.row)[0].split(1)
-        given = enumerate(zip(*batches, step_sizes, strict=True))
-        proposals = side_by_side(self.device, [partial(self._propose, *each) for each in given])
-        self._ledger.enter_verdicts()
-        for chain, proposal in zip(self.chains, proposals, strict=True):
-            chain.apply(proposal, self._ledger.healthy)
+        applied, self.done = range(steps.start, group.done + 1), group.done
+        metrics |= self._readings(applied)
+        try:
+            launcher.settle(len(applied))
+        except StepError as error:
+            return Round({}, error)
+        return Round(metrics if applied else {})
 
-    def end_round(self) -> Columns:
-        """Waits for the device. Gives the metrics of the steps that were applied."""
-        applied = int(self._ledger.row)
-        columns = self._ledger.read(applied) | {"step_size": self._planned_sizes[:applied].T}
-        columns["nfe"] /= self._batch_size
-        if applied and not self.done:
-            for chain, loss in zip(self.chains, columns["loss"][:, 0], strict=True):
-                chain.limit_loss(loss)
-        self.done += applied
-        self._enter_phase()
-        return columns
+    def state_dict(self) -> State:
+        return self._group.state_dict()
 
-    def refusal(self) -> StepError:
-        """Why the only step of the last round was not applied."""
-        number = [bool(chain.verdict.sound) for chain in self.chains].index(False)
-        if self.chains[number].has_exploded(loss := self._ledger.read(1)["loss"][number, 0]):
-            return StepError(number, f"the loss had exploded to {loss:.3g}")
-        return StepError(number, "the loss, its gradient or the new weights were not finite")
+    def load_state_dict(self, state: State) -> None:
+        self._group.load_state_dict(state)
+        self._launcher.reset()
+        self.done = self._group.done
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(self.done, self.device.type, [chain.snapshot() for chain in self.chains])
-
-    def restore(self, snapshot: Snapshot) -> None:
-        self.done = snapshot.step
-        self._enter_phase()
-        for chain, saved in zip(self.chains, snapshot.chains, strict=True):
-            chain.restore(saved)
-
-    def _propose(self, number: int, given: Sequence[Tensor]) -> Any:
-        with _blaming(number):
-            return self.chains[number].propose(*given)
-
-    def _enter_phase(self) -> None:
-        before, (self.phase, _) = (
-            self.phase,
-            self._timeline.phase(min(self.done + 1, self._timeline.steps)),
+    def go_back(self, error: StepError, state: State) -> Divergence:
+        """Halves the failed chain's step size. The others retrace their steps."""
+        step, chain = self.done + 1, self._group.chains[error.chain]
+        # Before the first update, the step size cannot be what went wrong.
+        if step == 1 or chain.halvings == MAX_HALVINGS:
+            raise self._plan.explain(error, step, chain.model.position, chain.halvings) from error
+        self.load_state_dict(state)
+        chain.halvings += 1
+        for block in chain.ode_blocks:
+            block.forget_solves()
+        self._observer.warn(
+            f"{self._plan.name_of(error.chain)} diverged at step {step}, where {error.symptom}. It "
+            f"went back to step {self.done} and on with half the step size. "
+            f"{self._plan.sampler.steadying_advice}, to avoid this."
         )
-        if self.phase is not before:
-            afresh = before is None or Phase.WARM in (before, self.phase)
-            for chain in self.chains:
-                chain.use(self.dynamics.kernel(self.phase), afresh=afresh)
+        return Divergence(error.chain, step, self.done, error.symptom, chain.halvings)
+
+    def report_inputs(self, *, final: bool) -> ReportInputs:
+        if not (final and self._plan.sampler.samples_posterior):
+            return ReportInputs()
+        check = stop_check(self._observer.should_stop)
+        return ReportInputs(widenings=measure_widenings(self._group, self._train, check))
+
+    @cached_property
+    def _meter(self) -> Meter:
+        """Made for the first round, as its clock starts with it."""
+        if self.device.type == "cuda":
+            return CudaMeter(self._launcher.hidden_bytes, self._observer.warn)
+        return CpuMeter()
+
+    def _readings(self, steps: range) -> Columns:
+        """The meter's are of the whole job, so every chain shows the same."""
+        scores = [validator.collect(steps) for validator in self._validators]
+        readings, shape = self._meter.collect(len(steps)), (len(scores), len(steps))
+        shared = {name: np.broadcast_to(column, shape) for name, column in readings.items()}
+        return shared | {name: np.stack([each[name] for each in scores]) for name in scores[0]}
 
 
-@contextmanager
-def _blaming(chain: int) -> Iterator[None]:
-    try:
-        yield
-    except SolverError as error:
-        raise StepError(chain, error) from error
-    except FloatingPointError as error:
-        raise StepError(chain, str(error)) from error
+def _allow_interruption(group: ChainGroup, should_stop: Callable[[], bool]) -> None:
+    """Lets a job stop within a solve or a pass over its data, either of which can take minutes."""
+    deadline = None
+
+    def check() -> None:
+        nonlocal deadline
+        if should_stop():
+            deadline = deadline or time.monotonic() + GRACE_SECONDS
+            if time.monotonic() >= deadline:
+                raise StoppedError
+
+    def before_field(_field: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        if not is_capturing(arguments[-1]):
+            check()
+
+    for chain in group.chains:
+        if chain.tuner:
+            chain.tuner.probe.check = check
+        for block in chain.ode_blocks:
+            # A fused solve is one kernel, and a hook would keep the field from that engine.
+            if block.engine()[0] != "fused":
+                block.field.register_forward_pre_hook(before_field)

@@ -1,60 +1,49 @@
 """Launches a job's steps: one by one from Python, or as replays of a CUDA graph."""
 
 import warnings
-from typing import Protocol
 
 import torch
 
 from bnode.spec.timeline import Phase
-from bnode.training.chains.graph import GraphChains
+from bnode.training.chains.group import ChainGroup
 from bnode.training.chains.streams import on_work_stream, work_stream
 
 # How often to see whether the graph takes more solver steps than any batch still needs.
 REVIEW_STEPS = 500
 
 
-class Launcher(Protocol):
-    @property
-    def max_round_steps(self) -> int: ...
-
-    def launch(self) -> None: ...
-
-    def settle(self, applied: int) -> None:
-        """Hears how many of the round's launches were applied, and deals with the rest."""
-        ...
-
-    def reset(self) -> None:
-        """Hears that the chains have gone back to an earlier state."""
-        ...
-
-    def hidden_bytes(self) -> int:
-        """Memory that the latest step used beyond what the allocator's counters saw."""
-        ...
-
-
 class EagerLauncher:
+    """Runs each step from Python."""
+
     # An eager step may raise, and in a longer round would take its neighbours' metrics with it.
     max_round_steps = 1
 
-    def __init__(self, lockstep: GraphChains) -> None:
-        self._lockstep = lockstep
+    def __init__(self, group: ChainGroup) -> None:
+        self._group = group
+
+    @property
+    def round_steps(self) -> int:
+        """The most steps that the next round may take."""
+        return self.max_round_steps
 
     def launch(self) -> None:
-        with on_work_stream(self._lockstep.device):
-            self._lockstep.step()
+        with on_work_stream(self._group.device):
+            self._group.step()
 
     def settle(self, applied: int) -> None:
+        """Hears how many of the round's launches were applied, and deals with the rest."""
         if not applied:
-            raise self._lockstep.refusal()
+            raise self._group.refusal()
 
     def reset(self) -> None:
-        pass
+        """Hears that the chains have gone back to an earlier state."""
 
     def hidden_bytes(self) -> int:
+        """Memory that the latest step used beyond what the allocator's counters saw."""
         return 0
 
 
-class GraphLauncher:
+class GraphLauncher(EagerLauncher):
     """Replays the whole step as one CUDA graph.
 
     A phase's first step runs eagerly, which also warms up what the capture needs. So does a step
@@ -63,34 +52,35 @@ class GraphLauncher:
     so the chains show no trace of it.
     """
 
-    def __init__(self, lockstep: GraphChains) -> None:
-        self._lockstep, self._eager = lockstep, EagerLauncher(lockstep)
-        self._generators = [chain.generator for chain in lockstep.chains]
+    def __init__(self, group: ChainGroup) -> None:
+        super().__init__(group)
+        self.max_round_steps = group.max_round_steps
+        self._generators = [chain.generator for chain in group.chains]
         self._launched_phase: Phase | None = None
         self._graph: torch.cuda.CUDAGraph | None = None
         self._working_set_bytes = 0
         self._noise_offsets: list[list[int]] = []
-        blocks = (block for chain in lockstep.chains for block in chain.blocks)
+        blocks = (block for chain in group.chains for block in chain.ode_blocks)
         self._unrolled = [block for block in blocks if block.engine()[0] == "torch"]
         self._steps_unreviewed = 0
 
     @property
-    def max_round_steps(self) -> int:
-        return (self._eager if self._graph is None else self._lockstep).max_round_steps
+    def round_steps(self) -> int:
+        return 1 if self._graph is None else self.max_round_steps
 
     def launch(self) -> None:
-        self._launched_phase = self._lockstep.phase
+        self._launched_phase = self._group.phase
         if self._graph is None:
-            self._eager.launch()
+            super().launch()
         else:
             self._noise_offsets.append([each.get_offset() for each in self._generators])
             self._graph.replay()
 
     def settle(self, applied: int) -> None:
-        if self._lockstep.phase is not self._launched_phase:
+        if self._group.phase is not self._launched_phase:
             self._graph = None
         elif self._graph is None:
-            self._eager.settle(applied)
+            super().settle(applied)
             self._fit_unrolling()
             self._graph = self._capture()
         elif applied < len(self._noise_offsets):
@@ -120,7 +110,7 @@ class GraphLauncher:
         return before != [block.unrolled_steps for block in self._unrolled]
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        graph, stream = torch.cuda.CUDAGraph(), work_stream(self._lockstep.device)
+        graph, stream = torch.cuda.CUDAGraph(), work_stream(self._group.device)
         # Older releases of torch need this; newer ones find the generator and deprecate the call.
         if hasattr(graph, "register_generator_state"):
             with warnings.catch_warnings(action="ignore"):
@@ -129,7 +119,7 @@ class GraphLauncher:
         torch.cuda.reset_peak_memory_stats()
         # A draw writer's thread may wait on an event meanwhile, which global mode forbids.
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            self._lockstep.step()
+            self._group.step()
         self._working_set_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         return graph

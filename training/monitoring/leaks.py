@@ -42,7 +42,8 @@ class LeakWatch:
         self._warned = False
 
     def note(self, readings: Columns) -> None:
-        self._stretch += readings[self._metric].tolist()
+        """Takes the metrics of a round, each shaped [chain, step]."""
+        self._stretch += readings[self._metric][0].tolist()
         while len(self._stretch) >= self._length:
             self._floors.append(min(self._stretch[: self._length]))
             del self._stretch[: self._length]
@@ -67,8 +68,8 @@ def watch_for_leaks(
     device: torch.device,
     limit_bytes: int | None,
     buffer_bytes: int,
+    round_steps: int,
     warn: Callable[[str], None],
-    round_steps: int = 1,
 ) -> list[LeakWatch]:
     """A buffer on the host counts as resident only as it is filled, which looks like a leak."""
 

@@ -13,10 +13,6 @@ from bnode.models.network.fused.network import load_cpu_kernels
 from bnode.training.failures import JobError
 
 UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
-NETWORK_ADVICE = (
-    "lower data.batch_size or sampler.chains, set data.stream, or shrink the model. "
-    "`bnode check` estimates what a job needs."
-)
 
 
 class OutOfMemoryError(JobError):
@@ -50,7 +46,7 @@ def free_host_bytes(at_most: int) -> int:
 
 @contextmanager
 def explaining_memory(
-    phase: Callable[[], str], limit_bytes: int | None, advice: str = NETWORK_ADVICE
+    phase: Callable[[], str], limit_bytes: int | None, advice: str
 ) -> Iterator[None]:
     """In the message, `phase` follows the word "while", and `advice` the words "To mend it"."""
     try:

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bnode.data.arrays import Indices
+from bnode.data.arrays import Examples, Indices
+from bnode.models.network.model import NetworkModel, seeded_globally
+from bnode.posterior.report.inputs import Check
 from bnode.samplers.adaptation.heating import Direction
-from bnode.spec.network.tuning import Gradient, GradientPlan
-from bnode.training.tuning.probe import Probe
+from bnode.spec.network.tuning import Gradient
+from bnode.training.chains.batches import augment
+from bnode.training.randomness import survey_generator
+from bnode.training.tuning.plan import SamplingPlan
 
 CURVATURE_EXAMPLES = 256
 POWER_ITERATIONS = 8
@@ -21,16 +24,43 @@ PROBED_NATS = 1e-3
 INFORMATION_BATCHES, INFORMATION_BATCH_SIZE = 16, 32
 
 
-@dataclass(frozen=True)
+class Probe:
+    """A private copy of a chain's model, for gradients at any position and on any examples."""
+
+    def __init__(self, plan: SamplingPlan, model: NetworkModel, train: Examples) -> None:
+        self.plan, self.model, self.examples = plan, model.copy(), len(train.labels)
+        self._train, self._original_buffers = train, model.buffers
+        self.copy_buffers()
+        self.check: Check = lambda: None
+        """Called before each piece of a pass, which it may break off by raising."""
+
+    def copy_buffers(self) -> None:
+        """Takes the buffers that the chain's own model has now."""
+        self.model.buffers.restore(self._original_buffers.tensors())
+
+    def gradient(self, position: Tensor, rows: Indices, seed: int) -> Tensor:
+        """The gradient of the mean loss of some rows. `seed` fixes dropout and augmentation."""
+        device, total = position.device, torch.zeros_like(position)
+        generator = torch.Generator(device).manual_seed(seed)
+        for piece in np.array_split(rows, -(-len(rows) // self.plan.gradients.piece_examples)):
+            self.check()
+            inputs, labels = (torch.from_numpy(part[piece]).to(device) for part in self._train)
+            inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+            inputs = augment(inputs, self.plan.data.augment, generator)
+            # A layer may use torch's own generator, and a difference needs the same masks twice.
+            with seeded_globally(device, seed):
+                _, part = self.model.loss_and_grad(position, inputs, labels, generator)
+            total.add_(part, alpha=len(piece) / len(rows))
+        return total
+
+
 class Survey:
     """Vectors are shaped [parameter]. `scales` multiply each parameter's step size."""
 
-    probe: Probe
-    plan: GradientPlan
-    position: Tensor
-    prior_curvature: Tensor
-    """That of the prior's share in U/N, for each parameter."""
-    random: np.random.Generator
+    def __init__(self, probe: Probe, position: Tensor, chain: int, step: int) -> None:
+        self.probe, self.position, self.plan = probe, position, probe.plan.gradients
+        self.prior_curvature = probe.plan.prior_curvature
+        self.random = survey_generator(probe.plan.run.seed, chain, step)
 
     def information(self) -> Tensor:
         """Each parameter's curvature, roughly: the variance of one example's gradient."""

@@ -1,6 +1,6 @@
 """Shards that are stored, but that nobody is told of until their draws are known to be good."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -9,8 +9,7 @@ from bnode.posterior.storage.manifest import DrawLayout
 from bnode.posterior.storage.shards import Encoded, Shard, encode_shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import Store, StoreError
-from bnode.training.checkpoints import Resumption
-from bnode.training.failures import explain_failed_write
+from bnode.training.failures import JobError
 
 
 class PendingShards:
@@ -21,16 +20,14 @@ class PendingShards:
         store: Store,
         manifest: DrawLayout,
         announce: Callable[..., None],
-        earlier: Resumption,
+        attempt: int = 1,
+        announced: Sequence[Shard] = (),
     ) -> None:
+        """`announced` are the shards of the job's earlier attempts."""
         self.store, self._manifest, self._announce = store, manifest, announce
         self._held: dict[int, Shard] = {}
-        self._attempt, self.announced = earlier.attempt, list(earlier.shards)
+        self._attempt, self.announced = attempt, list(announced)
         self._next_draw = _end(self.announced[-1:])
-
-    def admit(self, steps: list[int], draws: np.typing.NDArray[np.floating]) -> None:
-        """Writes `draws`, shaped [chain, draw, flat], as the next shard."""
-        self.write(self.reserve(len(steps)), encode_shard(self._manifest, steps, draws))
 
     def reserve(self, count: int) -> int:
         """The number of the first draw of the next shard, which is to hold so many."""
@@ -41,12 +38,15 @@ class PendingShards:
         try:
             self._held[first_draw] = encoded.write(self.store, first_draw, self._attempt)
         except StoreError as error:
-            raise explain_failed_write(encoded.steps[0], error) from error
+            raise JobError(
+                f"The draw of step {encoded.steps[0]} could not be stored. {error} The draws "
+                "before it are kept: free or repair the store, then resume the job."
+            ) from error
 
-    def clear(self, good_step: float) -> None:
+    def announce_up_to(self, good_step: float) -> None:
         """All at once, as a commit on a busy disk takes longer than a GPU needs for a shard."""
         if shards := self._next_in_line(good_step):
-            self._let_out(*shards)
+            self._announce_now(*shards)
 
     def discard_after(self, good_step: int) -> None:
         """Only while no shard is being written."""
@@ -61,7 +61,7 @@ class PendingShards:
     def close(self, good_step: float) -> None:
         """Announces all that it can. What lies beyond a write that failed would leave a gap."""
         for shard in self._next_in_line(good_step):  # Singly, as a quota may have room for some.
-            self._let_out(shard)
+            self._announce_now(shard)
         self._delete(self._held.values())
 
     def _next_in_line(self, good_step: float) -> list[Shard]:
@@ -71,7 +71,7 @@ class PendingShards:
             first += len(shard.steps)
         return line
 
-    def _let_out(self, *shards: Shard) -> None:
+    def _announce_now(self, *shards: Shard) -> None:
         self._announce(*shards)
         self.announced += [self._held.pop(shard.first_draw) for shard in shards]
 
@@ -80,7 +80,8 @@ class PendingShards:
         good = range(shard.first_draw, shard.first_draw + len(steps))
         draws = StoredDraws(self.store, self._manifest, [shard]).read(good)
         flat = np.array([np.concatenate(list(draw.values()), axis=None) for draw in draws])
-        self.admit(steps, flat.reshape(self._manifest.chains, len(steps), -1))
+        by_chain = flat.reshape(self._manifest.chains, len(steps), -1)
+        self.write(self.reserve(len(steps)), encode_shard(self._manifest, steps, by_chain))
 
     def _delete(self, shards: Iterable[Shard]) -> None:
         with suppress(StoreError):  # What is left is an orphan, and is swept.

@@ -1,11 +1,12 @@
 """Carries draws from the device to shards on disk, in bounded memory.
 
 A kept step's weights are copied aside on the device. Once its round is known to be applied they
-cross, on a side stream, into one of a few pinned slabs. A thread writes each slab as a shard, and
-one more announces those in order. When every slab is waiting for the disk, so does the chain.
+cross, on a side stream, into one of a few pinned buffers. A thread writes each buffer as a shard,
+and one more announces those in order. When every buffer is waiting for the disk, so does the chain.
 """
 
 import math
+import mmap
 import time
 from bisect import bisect_right
 from collections import deque
@@ -19,42 +20,85 @@ import torch
 from torch import Tensor
 
 from bnode.posterior.storage.manifest import DrawLayout
+from bnode.posterior.storage.shards import Encoded, encode_shard
 from bnode.training.writing.pending import PendingShards
-from bnode.training.writing.shard_buffer import ShardBuffer
 
 # A shard's checksums and its sync take several times as long as a GPU needs to fill the next.
-SLABS = 6
-MAX_TASKS = 3 * SLABS
-SLAB_BYTES = 16 << 20
-# A round ends when so many slabs' worth is staged, and a GPU idles between rounds.
-STAGED_SLABS = 2
-# A slab is written before it is full once it is this old, so that a running job has draws to show.
-SLAB_SECONDS = 2.0
+BUFFERS = 6
+MAX_TASKS = 3 * BUFFERS
+SHARD_BYTES = 16 << 20
+# A round ends when so many shards' worth is staged, and a GPU idles between rounds.
+STAGED_SHARDS = 2
+# A buffer this old is written before it is full, so that a running job has draws to show.
+SHARD_SECONDS = 2.0
+# A shard's header lists its steps, and so grows with their digits.
+SLACK_BYTES = 64 << 10
+
+
+class ShardBuffer:
+    """A run of draws on the host, on its way from the device into a shard."""
+
+    def __init__(self, like: Tensor) -> None:
+        self._draws = torch.empty(like.shape, dtype=like.dtype, pin_memory=like.is_cuda)
+        self._streams: Any = torch.get_device_module(like.device)  # On the CPU these do nothing.
+        self._content = memoryview(b"")
+        self.steps: list[int] = []
+        self.opened_at = 0.0
+        self.copied = self._streams.Event()
+
+    @property
+    def room(self) -> int:
+        return len(self._draws) - len(self.steps)
+
+    def add(self, steps: list[int], draws: Tensor) -> None:
+        """Starts the copy on the current stream."""
+        if not self.steps:
+            self.opened_at = time.monotonic()
+        self._draws[len(self.steps) :][: len(steps)].copy_(draws, non_blocking=True)
+        self.copied.record()
+        self.steps += steps
+
+    def take_shard(self, layout: DrawLayout) -> Encoded:
+        """Leaves the buffer empty. The content is good until the next call."""
+        steps, self.steps = self.steps, []
+        self.copied.synchronize()
+        draws = self._draws[: len(steps)].transpose(0, 1).numpy()
+        return encode_shard(layout, steps, draws, self._memory)
+
+    def _memory(self, size: int) -> memoryview:
+        # Kept, as fresh pages cost more than the copy. Mapped, as malloc would keep the outgrown.
+        if size > len(self._content):
+            self._content = memoryview(mmap.mmap(-1, size + SLACK_BYTES))
+        return self._content[:size]
 
 
 class DrawWriter:
     def __init__(
-        self, quarantine: PendingShards, manifest: DrawLayout, device: torch.device
+        self, pending: PendingShards, manifest: DrawLayout, device: torch.device, draws: int
     ) -> None:
-        self._quarantine, self._manifest = quarantine, manifest
-        self.stored_step = quarantine.announced[-1].steps[-1] if quarantine.announced else 0
+        """`draws` is how many each chain is to keep, as a short job needs no large buffers."""
+        self._pending, self._manifest = pending, manifest
+        self.stored_step = pending.announced[-1].steps[-1] if pending.announced else 0
         """The draws up to this step are there from an earlier attempt."""
-        draw = manifest.chains, manifest.parameter_count
+        draw, dtype = (
+            (manifest.chains, manifest.parameter_count),
+            getattr(torch, manifest.dtype.name),
+        )
         draw_bytes = manifest.chains * manifest.draw_bytes
-        self.room = max(1, STAGED_SLABS * SLAB_BYTES // draw_bytes)
+        self.room = max(1, min(draws, STAGED_SHARDS * SHARD_BYTES // draw_bytes))
         """The most draws that may be staged between one `release` and the next."""
-        self._staging = torch.empty(self.room, *draw, device=device)
+        self._staging = torch.empty(self.room, *draw, dtype=dtype, device=device)
         self._staged_steps: list[int] = []
-        slabful = self._staging[: max(1, SLAB_BYTES // draw_bytes)]
-        self.buffer_bytes = (2 * SLABS + 1) * slabful.nbytes
+        one_shard = self._staging[: max(1, SHARD_BYTES // draw_bytes)]
+        self.buffer_bytes = (2 * BUFFERS + 1) * one_shard.nbytes
 
         self._streams: Any = torch.get_device_module(device)  # On the CPU these do nothing.
         self._side_stream = self._streams.Stream()
-        self._slab, self._free = ShardBuffer(slabful), LifoQueue[ShardBuffer]()
-        for _ in range(SLABS - 1):
-            self._free.put(ShardBuffer(slabful))
+        self._buffer, self._free = ShardBuffer(one_shard), LifoQueue[ShardBuffer]()
+        for _ in range(BUFFERS - 1):
+            self._free.put(ShardBuffer(one_shard))
         # A new thread starts on GPU 0, and would open a context there to wait for an event.
-        self._writers = ThreadPoolExecutor(SLABS, "writer", self._streams.set_device, (device,))
+        self._writers = ThreadPoolExecutor(BUFFERS, "writer", self._streams.set_device, (device,))
         self._in_order = ThreadPoolExecutor(1, "announcer")
         self._tasks: deque[Future[None]] = deque()
         self._written: Future[None] | None = None
@@ -73,24 +117,26 @@ class DrawWriter:
         """Sends on the staged draws up to that step, and drops the others."""
         steps = [step for step in self._staged_steps if step <= last_applied_step]
         self._staged_steps, draws = [], self._staging
-        while count := min(len(steps), self._slab.room):
+        while count := min(len(steps), self._buffer.room):
             self._side_stream.wait_stream(self._streams.current_stream())
             with self._streams.stream(self._side_stream):
-                self._slab.add(steps[:count], draws[:count])
+                self._buffer.add(steps[:count], draws[:count])
             steps, draws = steps[count:], draws[count:]
-            if not self._slab.room:
+            if not self._buffer.room:
                 self.flush()
-        if time.monotonic() - self._slab.opened_at > SLAB_SECONDS:
+        if time.monotonic() - self._buffer.opened_at > SHARD_SECONDS:
             self.flush()
 
     def flush(self) -> None:
-        """Ends the present shard. Waits for a slab if none is free, and raises a writer's error."""
-        if steps := self._slab.steps:
+        """Ends the present shard. Waits for a free buffer, and raises a writer's error."""
+        if steps := self._buffer.steps:
             self._collect(leave=MAX_TASKS - 1)
-            first_draw, self._last_sent_step = self._quarantine.reserve(len(steps)), steps[-1]
-            written = self._writers.submit(self._write, first_draw, self._slab, self._written)
-            self._written, self._slab = written, self._free.get()
-            self.then(partial(_after, written, partial(self._quarantine.clear, self._good_step)))
+            first_draw, self._last_sent_step = self._pending.reserve(len(steps)), steps[-1]
+            written = self._writers.submit(self._write, first_draw, self._buffer, self._written)
+            self._written, self._buffer = written, self._free.get()
+            self.then(
+                partial(_after, written, partial(self._pending.announce_up_to, self._good_step))
+            )
 
     def then(self, task: Callable[[], None]) -> None:
         """Runs `task` on another thread once all before it has succeeded, the writing included."""
@@ -101,14 +147,14 @@ class DrawWriter:
     def confirm(self, good_step: int) -> None:
         """Says that the draws up to this step will never be discarded."""
         if self._last_sent_step > self._good_step:
-            self.then(partial(self._quarantine.clear, good_step))
+            self.then(partial(self._pending.announce_up_to, good_step))
         self._good_step = good_step
 
     def discard_after(self, good_step: int) -> None:
-        del self._slab.steps[bisect_right(self._slab.steps, good_step) :]
+        del self._buffer.steps[bisect_right(self._buffer.steps, good_step) :]
         self._spoilt_after = good_step  # For `close`, if a writer's error is raised first.
         self._collect(leave=0)
-        self._quarantine.discard_after(good_step)
+        self._pending.discard_after(good_step)
         self._spoilt_after = math.inf
 
     def close(self) -> None:
@@ -118,7 +164,7 @@ class DrawWriter:
                 self.flush()
                 self._collect(leave=0)
         finally:
-            self._quarantine.close(self._spoilt_after)
+            self._pending.close(self._spoilt_after)
 
     def _collect(self, leave: int) -> None:
         while self._tasks and (self._tasks[0].done() or len(self._tasks) > leave):
@@ -126,15 +172,15 @@ class DrawWriter:
             self._tasks[0].result()
             self._tasks.popleft()
 
-    def _write(self, first_draw: int, slab: ShardBuffer, previous: Future[None] | None) -> None:
+    def _write(self, first_draw: int, buffer: ShardBuffer, previous: Future[None] | None) -> None:
         try:
-            shard = slab.take_shard(self._manifest)
+            shard = buffer.take_shard(self._manifest)
             # On a disk that is filling, a later shard must not take the room of an earlier one.
-            if previous and not self._quarantine.store.takes_at_once(self.buffer_bytes):
+            if previous and not self._pending.store.takes_at_once(self.buffer_bytes):
                 previous.result()
-            self._quarantine.write(first_draw, shard)
+            self._pending.write(first_draw, shard)
         finally:
-            self._free.put(slab)
+            self._free.put(buffer)
 
 
 def _after(previous: Future[None] | None, task: Callable[[], None]) -> None:

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from bnode.posterior.export.contents import Contents
-from bnode.posterior.predict.dynamics.draws import SeriesDraws
 from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
 from bnode.posterior.predict.dynamics.request import ForecastRequest, as_document
 from bnode.posterior.predict.predictions import DEFAULT_LEVEL
-from bnode.posterior.predict.selected import Choice
+from bnode.posterior.predict.selected import Choice, SeriesDraws
 from bnode.posterior.storage.manifest import SeriesManifest
 
 

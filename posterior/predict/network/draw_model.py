@@ -31,7 +31,7 @@ class DrawModel(Network):
         model.gives_float64 = targets is not None and targets.float_type == "float64"
         for name, weight in model.named_parameters():
             weight.detach().copy_(torch.tensor(draw[name]))
-        Buffers(model).load(draw)
+        Buffers(model.layers, "layers").load(draw)
         return model.eval()
 
     def forward(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:

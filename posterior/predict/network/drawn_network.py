@@ -1,23 +1,20 @@
-"""A job's network in eval mode, taking the weights and buffers of one draw after another."""
+"""A network in eval mode, taking the weights and buffers of one draw after another."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from bnode.data.arrays import Inputs
-from bnode.models.network.buffers import Buffers
-from bnode.models.network.fused.network import FusedNetwork
-from bnode.models.network.network import Network
+from bnode.models.network.model import NetworkModel
+from bnode.models.network.spec_model import SpecModel
+from bnode.posterior.predict.network.custom_layers import lost_buffer_warnings
 from bnode.posterior.report.network.forecasts import forecast
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
-from bnode.samplers import FlatWeights
 from bnode.solvers import SolverError
-from bnode.spec.network.estimate import prediction_bytes
-from bnode.spec.network.job import JobSpec
+from bnode.spec.network.job import JobSpec, on_any_engine
 
 # With no activations kept for backward, a few training batches fit where one did.
 BATCHES_AT_ONCE = 4
@@ -29,70 +26,70 @@ GPU_ROOM_SHARE = 0.25
 class DrawnNetwork:
     """One draw and one batch are on the device at a time, however many there are of either."""
 
-    def __init__(self, spec: JobSpec, manifest: Manifest, device: torch.device) -> None:
+    def __init__(self, model: NetworkModel, training_batch_size: int) -> None:
+        """It moves the weights of `model`, which must therefore be no chain's."""
+        self.model, self.training_batch_size = model, training_batch_size
+        self.warnings: list[str] = []
+        """Why its predictions may not be those of the model that was sampled."""
+        self._batch_size = BATCHES_AT_ONCE * training_batch_size
+        if model.device.type == "cuda":
+            budget = min(GPU_BATCH_BYTES, int(GPU_ROOM_SHARE * _room_bytes(model.device)))
+            self._batch_size = max(self._batch_size, budget // model.traits.prediction_bytes)
+
+    @classmethod
+    def of_job(cls, spec: JobSpec, manifest: Manifest, device: torch.device) -> Self:
         described = manifest.input_shape, manifest.scaling, manifest.target_scaling
-        self.network = Network.of_job(spec, *described).to(device).eval()
-        self._buffers = Buffers(self.network)
-        self._names = [name for name, _ in self.network.named_parameters()]
-        self._weights = FlatWeights(self.network).values
-        self._statuses: list[Tensor] = []
-        self._fused = FusedNetwork(self.network)
-        self._unwaiting = FusedNetwork(self.network, self._statuses)
-        self._batch_size = BATCHES_AT_ONCE * spec.data.batch_size
-        if device.type == "cuda":
-            budget = min(GPU_BATCH_BYTES, int(GPU_ROOM_SHARE * _room_bytes(self._fused.device)))
-            fitting = budget // prediction_bytes(spec, manifest.input_shape)
-            self._batch_size = max(self._batch_size, fitting)
-
-    def take(self, draw: Draw) -> None:
-        self._weights.copy_(self._flat(draw))
-        self._buffers.load(draw)
-
-    def outputs(self, inputs: Inputs | Tensor) -> Tensor:
-        return self._through(self._fused, inputs)
+        drawn = cls(SpecModel(on_any_engine(spec), *described, device), spec.data.batch_size)
+        drawn.warnings += lost_buffer_warnings(spec, manifest)
+        return drawn
 
     def forecast(self, draw: Draw, inputs: Inputs) -> Any:
-        self.take(draw)
-        return forecast(self.network.likelihood, self.outputs(inputs))
+        """The draw's `ClassForecast` or `ValueForecast`."""
+        self._take(self.model.flat_weights(draw), draw)
+        return forecast(self.model.likelihood, self._outputs(inputs))
 
     def forecasts(self, draws: Iterable[Draw], inputs: Inputs | Tensor) -> Iterator[Any]:
         """A GPU works on each draw while the caller has the last. So take no other meanwhile."""
         outputs: Tensor | None = None
         for draw in draws:
-            weights = self._flat(draw)
+            weights = self.model.flat_weights(draw)
             ready = [] if outputs is None else [self._collect(outputs, inputs)]
-            self._weights.copy_(weights)
-            self._buffers.load(draw)
-            self._statuses.clear()
+            self._take(weights, draw)
+            self.model.statuses.clear()
             try:
-                outputs = self._through(self._unwaiting, inputs)
+                outputs = self._outputs(inputs, wait=False)
             except SolverError:  # Perhaps only over the NaN of an earlier block, which this names.
-                outputs = self.outputs(inputs)
+                outputs = self._outputs(inputs)
             yield from ready
         if outputs is not None:
             yield self._collect(outputs, inputs)
 
-    def _collect(self, outputs: Tensor, inputs: Inputs | Tensor) -> Any:
-        if self._statuses and torch.cat(self._statuses).any():
-            outputs = self.outputs(inputs)  # Which raises the solve's own error.
-        return forecast(self.network.likelihood, outputs)
+    def _take(self, weights: Tensor, draw: Draw) -> None:
+        self.model.position.copy_(weights)
+        self.model.buffers.load(draw)
 
-    def _flat(self, draw: Draw) -> Tensor:
-        return torch.from_numpy(np.concatenate([draw[name] for name in self._names], axis=None))
+    def _collect(self, outputs: Tensor, inputs: Inputs | Tensor) -> Any:
+        if self.model.statuses and torch.cat(self.model.statuses).any():
+            outputs = self._outputs(inputs)  # Which raises the solve's own error.
+        return forecast(self.model.likelihood, outputs)
 
     @torch.no_grad()
-    def _through(self, network: FusedNetwork, inputs: Inputs | Tensor) -> Tensor:
+    def _outputs(self, inputs: Inputs | Tensor, *, wait: bool = True) -> Tensor:
         # Without TF32 a GPU predicts what a CPU does, to rounding.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            return outputs_in_batches(network, inputs, self._batch_size)
+        flags = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+        with flags, self.model.predicting():
+            return outputs_in_batches(self.model, inputs, self._batch_size, wait=wait)
 
 
-def outputs_in_batches(network: FusedNetwork, inputs: Inputs | Tensor, size: int) -> Tensor:
-    def on_device(start: int) -> Tensor:
+def outputs_in_batches(
+    model: NetworkModel, inputs: Inputs | Tensor, size: int, *, wait: bool = True
+) -> Tensor:
+    def outputs(start: int) -> Tensor:
         batch = inputs[start : start + size]
-        return batch if isinstance(batch, Tensor) else torch.tensor(batch, device=network.device)
+        batch = batch if isinstance(batch, Tensor) else torch.tensor(batch, device=model.device)
+        return model.outputs(batch, wait=wait)
 
-    return torch.cat([network.outputs(on_device(start)) for start in range(0, len(inputs), size)])
+    return torch.cat([outputs(start) for start in range(0, len(inputs), size)])
 
 
 def _room_bytes(device: torch.device) -> float:

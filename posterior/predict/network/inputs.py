@@ -40,7 +40,7 @@ def prepare_inputs(
     names: list[str] | None = None,
 ) -> Prepared:
     """`check_count` may refuse the number of examples, before text is spread into features."""
-    dtype = manifest.scaling.float_type
+    dtype = manifest.input_type
     if manifest.input_names and (columns := as_columns(inputs, manifest.input_names)) is not None:
         check_count(max(map(len, columns.values()), default=0))
         inputs = encode_columns(columns, manifest.input_names, dtype)

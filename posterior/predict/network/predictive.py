@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from bnode.data.arrays import DataError
-from bnode.posterior.predict.network.custom_layers import lost_buffer_warnings
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.predict.network.inputs import Prepared
 from bnode.posterior.predict.network.summaries import summarise_classes, summarise_values
@@ -22,6 +21,7 @@ from bnode.posterior.predict.predictions import (
 )
 from bnode.posterior.predict.selected import SelectedDraws
 from bnode.posterior.report.network.forecasts import ClassForecast, ValueForecast
+from bnode.posterior.storage.manifest import Manifest
 
 # Every draw runs over one block of examples before the next block is read.
 BLOCK_EXAMPLES = 16384
@@ -30,9 +30,9 @@ BLOCK_VALUES = 16 << 20
 
 @torch.no_grad()
 def predict(
-    draws: SelectedDraws,
+    draws: SelectedDraws[Any, Manifest],
     examples: Prepared,
-    device: torch.device,
+    drawn: DrawnNetwork,
     *,
     level: float = DEFAULT_LEVEL,
     per_draw: bool = False,
@@ -43,7 +43,7 @@ def predict(
     if not 0 < level < 1:
         raise ValueError(f"level is a probability between 0 and 1, such as 0.95, not {level}.")
     manifest, inputs = draws.manifest, examples.inputs
-    drawn, count = DrawnNetwork(draws.spec, manifest, device), len(draws)
+    count = len(draws)
 
     def forecasts(block: Tensor, start: int) -> Iterator[Any]:
         for done, each in enumerate(drawn.forecasts(draws, block), start=1):
@@ -55,8 +55,8 @@ def predict(
     parts = []
     for start in range(0, len(inputs), size):
         # An array's type and strides change torch's rounding, yet its source must not matter.
-        copy = np.array(inputs[start : start + size], manifest.scaling.float_type, order="C")
-        block = torch.from_numpy(copy).to(device)
+        copy = np.array(inputs[start : start + size], manifest.input_type, order="C")
+        block = torch.from_numpy(copy).to(drawn.model.device)
         each = forecasts(block, start)
         if manifest.classes is None:
             shape = len(block), manifest.output_size
@@ -72,7 +72,7 @@ def predict(
         "draws": count,
         "warnings": [
             *draws.warnings,
-            *lost_buffer_warnings(draws.spec, manifest),
+            *drawn.warnings,
             *examples.doubts,
         ],
         "guesses": list(examples.guesses),

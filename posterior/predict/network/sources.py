@@ -41,7 +41,7 @@ def prepare_files(
 
     described = manifest.input_shape, manifest.input_names
     precedent = manifest.precedent or Precedent()
-    wanted = ExpectedInputs(*described, precedent, check_count, manifest.scaling.float_type)
+    wanted = ExpectedInputs(*described, precedent, check_count, manifest.input_type)
     inputs, names = read_files(files, reading, wanted)
     low, high = manifest.input_range
     if names and isinstance(inputs, np.ndarray) and low >= 0 and 0.5 < high <= 1:  # Image files.

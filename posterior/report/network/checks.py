@@ -1,18 +1,16 @@
 """Tries a network's draws on a few examples: for traces, for blow-ups and for solver error."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain as chained
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from bnode.data.arrays import Inputs
 from bnode.data.splits import Splits
-from bnode.models.network.priors import log_prior
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.report.baseline import absurd_among
 from bnode.posterior.report.mixing import Traces
@@ -21,13 +19,9 @@ from bnode.posterior.report.network.draws import ChosenDraws, Subset
 from bnode.posterior.report.network.forecasts import ValueForecast
 from bnode.posterior.report.schema import AbsurdDraws, ToleranceCheck
 from bnode.posterior.storage.shards import Draw
-from bnode.spec.network.job import JobSpec
-from bnode.spec.network.layers import Layer, Ode
 
-# The tolerance check solves this many draws again, at tolerances so many times tighter.
-CHECKED_DRAWS, TIGHTENING = 8, 10
-# The method of lowest order, the third, takes ∛10 times the steps for a tenth of the error.
-STEP_ALLOWANCE = 3
+# The tolerance check solves this many draws again.
+CHECKED_DRAWS = 8
 
 
 def choose_probes(splits: Splits, count: int) -> list[Subset]:
@@ -44,8 +38,7 @@ def trace(draws: ChosenDraws, probes: Sequence[Subset], training_examples: int) 
     Weights are not followed: permuting a layer's units changes them all and changes nothing else.
     The last subset of probes stands for all `training_examples` in the log density.
     """
-    network, shape = draws.drawn.network, (draws.manifest.chains, len(draws.indices))
-    prior = log_prior(draws.spec.prior, network)
+    model, shape = draws.drawn.model, (draws.manifest.chains, len(draws.indices))
     predictions, log_density = np.empty((sum(map(len, probes)), *shape)), np.empty(shape)
     for chain, place, draw in draws:
         forecasts = [draws.drawn.forecast(draw, probe.inputs) for probe in probes]
@@ -55,9 +48,8 @@ def trace(draws: ChosenDraws, probes: Sequence[Subset], training_examples: int) 
                 for forecast, probe in zip(forecasts, probes, strict=True)
             ]
         )
-        weights = torch.cat([w.detach().flatten() for w in network.parameters() if w.requires_grad])
         log_likelihood = training_examples * forecasts[-1].log_density(probes[-1].labels).mean()
-        log_density[chain, place] = log_likelihood + prior(weights).item()
+        log_density[chain, place] = log_likelihood + model.prior.log_density(model.position).item()
     names = [name for probe in probes for name in _names(probe)]
     return Traces(draws.steps, names, predictions, log_density)
 
@@ -121,7 +113,7 @@ def _largest_draws(draws: ChosenDraws, searched_bytes: int) -> Iterator[tuple[in
     weights = manifest.parameters.keys() - manifest.buffers
 
     def largest_weight(indexed: tuple[int, Draw]) -> float:
-        draws.raise_if_stopped()
+        draws.check()
         return max(float(np.abs(indexed[1][name]).max(initial=0)) for name in weights)
 
     for chain in range(manifest.chains):
@@ -131,9 +123,9 @@ def _largest_draws(draws: ChosenDraws, searched_bytes: int) -> Iterator[tuple[in
 
 def check_tolerance(draws: ChosenDraws, inputs: Inputs) -> ToleranceCheck | None:
     """How far predictions move when the ODEs are solved more exactly. None if there are none."""
-    if not draws.drawn.network.ode_blocks():
+    if (model := draws.drawn.model.with_tighter_solvers()) is None:
         return None
-    tight = DrawnNetwork(with_solvers(draws.spec, _tighter), draws.manifest, draws.device)
+    tight = DrawnNetwork(model, draws.drawn.training_batch_size)
     changes = np.array(
         [
             draws.drawn.forecast(draw, inputs).distance(tight.forecast(draw, inputs))
@@ -146,30 +138,3 @@ def check_tolerance(draws: ChosenDraws, inputs: Inputs) -> ToleranceCheck | None
         mean_change=changes.mean(),
         max_change=changes.max(),
     )
-
-
-def with_solvers(spec: JobSpec, settings: Callable[[Ode], dict[str, Any]]) -> JobSpec:
-    """The spec with some settings of each ODE block's solver replaced, however deep it lies."""
-
-    def changed(value: Any) -> Any:
-        if isinstance(value, list):
-            return [changed(item) for item in value]
-        if not isinstance(value, Layer):
-            return value
-        update = {key: changed(part) for key, part in value}
-        if isinstance(value, Ode):
-            update["solver"] = value.solver.model_copy(update=settings(value))
-        return value.model_copy(update=update)
-
-    model = spec.model.model_copy(update={"layers": changed(spec.model.layers)})
-    return spec.model_copy(update={"model": model})
-
-
-def _tighter(block: Ode) -> dict[str, Any]:
-    solver = block.solver
-    room = {"max_steps": STEP_ALLOWANCE * solver.max_steps}
-    if solver.step_size is None:
-        return room | {"rtol": solver.rtol / TIGHTENING, "atol": solver.atol / TIGHTENING}
-    # Fixed-step methods here are of order four or more: half the step has a 16th of the error.
-    length = abs(block.time_span[1] - block.time_span[0])
-    return room | {"step_size": length / (2 * math.ceil(length / solver.step_size))}

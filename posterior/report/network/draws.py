@@ -1,47 +1,34 @@
 """The draws and the examples that a network job's report looks at."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from bnode.data.arrays import Examples, Indices, Inputs, MappedRows
+from bnode.models.network.model import NetworkModel
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.report.baseline import choose_rows
+from bnode.posterior.report.builder import ReportBuilder
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
-from bnode.posterior.storage.stored_draws import StoredDraws
-from bnode.spec.network.job import JobSpec
 
 # A report goes through its draws several times. Up to this much, it asks the store only once.
 KEPT_BYTES = 16 << 20
-
-
-class StoppedError(Exception):
-    """The job was asked to stop while its draws were being read."""
 
 
 class ChosenDraws:
     """Evenly spaced draws of every chain: at most `limit` in all, but at least one of each."""
 
     def __init__(
-        self,
-        spec: JobSpec,
-        stored: StoredDraws,
-        device: torch.device,
-        limit: int,
-        should_stop: Callable[[], bool],
+        self, report: ReportBuilder, limit: int, model: NetworkModel, batch_size: int
     ) -> None:
-        self.spec, self.manifest, self.device = spec, Manifest.of(stored.manifest), device
-        self.stored, self._should_stop = stored, should_stop
-        each = max(1, limit // self.manifest.chains)
-        self.indices = range(0, stored.count, math.ceil(stored.count / each))
+        self.stored = stored = report.stored
+        self.manifest, self.check = Manifest.of(stored.manifest), report.check
+        self.indices, self.drawn = report.spaced(limit), DrawnNetwork(model, batch_size)
         self.steps = stored.steps()[:: self.indices.step]
-        self.drawn = DrawnNetwork(spec, self.manifest, device)
         stored.check(self.indices)
         small = self.manifest.draw_bytes * len(self) <= KEPT_BYTES
         self._kept = list(stored.read(self.indices)) if small else None
@@ -56,12 +43,8 @@ class ChosenDraws:
         """
         for place in np.random.default_rng(0).permutation(len(self.indices)).tolist():
             for chain, draw in enumerate(self._of_every_chain(place)):
-                self.raise_if_stopped()
+                self.check()
                 yield chain, place, draw
-
-    def raise_if_stopped(self) -> None:
-        if self._should_stop():
-            raise StoppedError
 
     def forecasts(self, inputs: Inputs) -> Iterator[Any]:
         """Each draw's `ClassForecast` or `ValueForecast`, in the order of iteration."""

@@ -14,9 +14,7 @@ from bnode.posterior.report.baseline import (
 from bnode.posterior.report.network.schema import ClassScores, Scores, ValueScores
 from bnode.posterior.report.schema import Diagnostics, Divergence, Finding, Status, Verdict
 from bnode.posterior.report.verdict import reach_verdict
-from bnode.spec.dataset import Shape
-from bnode.spec.network.job import JobSpec
-from bnode.spec.network.layers import Dropout
+from bnode.spec.network.job import Settings
 
 # An expected calibration error counts if it is this large, and more than chance would explain.
 MAX_ECE = 0.02
@@ -40,8 +38,8 @@ ADVICE = {
 class Evidence:
     """What the verdict on a network job rests on."""
 
-    spec: JobSpec
-    input_shape: Shape
+    spec: Settings
+    dropout_places: Sequence[str]
     scores: dict[str, Scores]
     diagnostics: Diagnostics
     divergences: Sequence[Divergence]
@@ -92,7 +90,7 @@ def _calibration(evidence: Evidence) -> Iterator[Finding]:
 
 def _describe_fit(evidence: Evidence) -> str:
     if (split := evidence.split) is None:
-        return "No held-out predictions were scored: for that, set data.validation above 0."
+        return f"No held-out predictions were scored: for that, {evidence.spec.validation_advice}."
     scores = evidence.scores[split]
     if isinstance(scores, ClassScores):
         headline = f"accuracy is {scores.accuracy:.1%}, ECE {scores.ece:.3f} and NLL"
@@ -193,8 +191,7 @@ def _inexact(evidence: Evidence) -> Iterator[Finding]:
             message="The images are augmented, so the target is not the exact posterior.",
             advice="For the exact posterior, remove data.augment.",
         )
-    placed = evidence.spec.model.trace(evidence.input_shape)
-    if places := [p.place for p in placed if isinstance(p.layer, Dropout) and p.layer.rate]:
+    if places := evidence.dropout_places:
         yield Finding(
             code="dropout",
             status=Status.CONVERGED_WITH_CAVEATS,
@@ -205,7 +202,8 @@ def _inexact(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             code="training_mode",
             status=Status.CONVERGED_WITH_CAVEATS,
-            message=f"The custom layer at {' or '.join(places)} is random, or acts otherwise while "
+            message=f"The layer at {' or '.join(places)} is random, or acts otherwise while "
             "sampling than while predicting, so the target is not the exact posterior.",
-            advice="For the exact posterior, remove its dropout, noise or batch norm.",
+            advice="For the exact posterior, remove its dropout, noise or batch norm, or keep it "
+            "in eval mode.",
         )

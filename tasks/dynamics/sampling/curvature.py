@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.solvers.dynamics.program import Floats
-from bnode.tasks.dynamics.target import DynamicsModel
 
 # A whole Hessian takes two gradients for each parameter.
 MAX_DENSE = 100
@@ -23,7 +23,7 @@ POWER_ITERATIONS = 12
 
 @dataclass(frozen=True)
 class Scaling:
-    """A linear map L, from a sampler's own coordinates to those of the target."""
+    """A linear map L, from a sampler's own coordinates to those of the model."""
 
     factor: Floats
     """L as a matrix, or its diagonal as a vector."""
@@ -42,26 +42,26 @@ class Scaling:
         return gradient @ self.factor if self.factor.ndim == 2 else gradient * self.factor
 
 
-def is_small(target: DynamicsModel) -> bool:
+def is_small(model: DynamicsModel) -> bool:
     """Whether a whole Hessian is cheap, and tells the shape of a mode. A network's does not."""
-    return target.layout.size <= MAX_DENSE and not target.spec.model.networks
+    return model.layout.size <= MAX_DENSE and not model.spec.model.networks
 
 
-def hessian(target: DynamicsModel, position: Floats) -> Floats:
+def hessian(model: DynamicsModel, position: Floats) -> Floats:
     """Made positive definite. Of a model that is not small, only the diagonal."""
-    diagonal = _diagonal(target, position)
-    if not is_small(target):
+    diagonal = _diagonal(model, position)
+    if not is_small(model):
         return diagonal
     # In units of each parameter's own deviation, as their curvatures can be 1e10 apart.
     units = np.sqrt(np.outer(diagonal, diagonal))
-    rows = [_bend(target, position, move) for move in np.diag(REACH / np.sqrt(diagonal))]
+    rows = [_bend(model, position, move) for move in np.diag(REACH / np.sqrt(diagonal))]
     scaled = np.array(rows) / (REACH * np.sqrt(diagonal))
     values, vectors = np.linalg.eigh((scaled + scaled.T) / 2)
     floors = MIN_CURVATURE * (1 / diagonal) @ vectors**2
     return np.asarray((vectors * np.maximum(abs(values), floors)) @ vectors.T * units)
 
 
-def sharpest(target: DynamicsModel, position: Floats, scaling: Scaling) -> float:
+def sharpest(model: DynamicsModel, position: Floats, scaling: Scaling) -> float:
     """The largest curvature in the scaled coordinates, by power iteration. It is above 0."""
     direction = np.random.default_rng(0).normal(size=len(position))
     unit = float(abs(scaling.factor).max())
@@ -69,29 +69,29 @@ def sharpest(target: DynamicsModel, position: Floats, scaling: Scaling) -> float
     for _ in range(POWER_ITERATIONS):
         reach = REACH / math.sqrt(curvature)
         move = scaling.of_move(reach * direction / np.linalg.norm(direction))
-        direction = scaling.of_gradient(_bend(target, position, move)) / reach
+        direction = scaling.of_gradient(_bend(model, position, move)) / reach
         if (curvature := float(np.linalg.norm(direction))) <= least:
             return least
     return curvature
 
 
-def _diagonal(target: DynamicsModel, position: Floats) -> Floats:
+def _diagonal(model: DynamicsModel, position: Floats) -> Floats:
     """A network's weights all get the sharpest curvature that there is among them."""
     diagonal, is_weight = np.empty(len(position)), np.ones(len(position))
-    for name in target.layout.named:
+    for name in model.layout.named:
         # An array holds one value for each series. These do not interact, and so can move at once.
-        places, move = target.layout.places[name].ravel(), np.zeros(len(position))
+        places, move = model.layout.places[name].ravel(), np.zeros(len(position))
         move[places], is_weight[places] = FIRST_REACH, 0
         for _ in range(2):
-            found = abs(_bend(target, position, move)[places]) / move[places]
+            found = abs(_bend(model, position, move)[places]) / move[places]
             diagonal[places] = found.clip(min=MIN_CURVATURE)
             move[places] = REACH / np.sqrt(diagonal[places])
     if is_weight.any():
-        diagonal[is_weight > 0] = sharpest(target, position, Scaling(is_weight))
+        diagonal[is_weight > 0] = sharpest(model, position, Scaling(is_weight))
     return diagonal
 
 
-def _bend(target: DynamicsModel, position: Floats, move: Floats) -> Floats:
+def _bend(model: DynamicsModel, position: Floats, move: Floats) -> Floats:
     """The Hessian times `move`. It is 0 if a solve fails on either side."""
-    (below, from_below), (above, from_above) = target(position - move), target(position + move)
+    (below, from_below), (above, from_above) = model(position - move), model(position + move)
     return (from_below - from_above) / 2 if math.isfinite(below + above) else np.zeros_like(move)

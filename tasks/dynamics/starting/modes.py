@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.solvers.dynamics.program import Floats
 from bnode.tasks.dynamics.sampling.curvature import Scaling, hessian
 from bnode.tasks.dynamics.starting.warm_start import Fit
-from bnode.tasks.dynamics.target import DynamicsModel
 
 # Two fits are of one mode unless, at one of so many points between them, the log density is this
 # far below both.
@@ -33,18 +33,16 @@ class Modes:
     """Of the posterior's mass, by Laplace's approximation."""
 
     @classmethod
-    def among(
-        cls, fits: Sequence[Fit], target: DynamicsModel, check: Callable[[], None]
-    ) -> "Modes":
+    def among(cls, fits: Sequence[Fit], model: DynamicsModel, check: Callable[[], None]) -> "Modes":
         """`check` is called often, and may raise in order to stop."""
         distinct = list[Fit]()
         for fit in sorted(fits, key=lambda fit: -fit.log_density):
             check()
-            if all(_has_valley(target, fit, higher) for higher in distinct):
+            if all(_has_valley(model, fit, higher) for higher in distinct):
                 distinct.append(fit)
         heights, peaks = map(np.array, zip(*distinct, strict=True))
-        factors = np.array([Scaling.whitening(hessian(target, peak)).factor for peak in peaks])
-        shares = softmax(heights / _temperature(target) + _log_volumes(factors))
+        factors = np.array([Scaling.whitening(hessian(model, peak)).factor for peak in peaks])
+        shares = softmax(heights / _temperature(model) + _log_volumes(factors))
         kept = shares >= NEGLIGIBLE_SHARE
         return cls(peaks[kept], factors[kept], shares[kept] / shares[kept].sum())
 
@@ -79,15 +77,15 @@ class Modes:
         return np.log(self.shares) - _log_volumes(self.factors)
 
 
-def _temperature(target: DynamicsModel) -> float:
+def _temperature(model: DynamicsModel) -> float:
     """That of the sampler. At 0 only a mode's height counts, as it does at a very low one."""
-    return max(getattr(target.spec.sampler, "temperature", 1.0), 1e-6)
+    return max(getattr(model.spec.sampler, "temperature", 1.0), 1e-6)
 
 
 def _log_volumes(factors: Floats) -> Floats:
     return np.asarray(np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1))
 
 
-def _has_valley(target: DynamicsModel, lower: Fit, higher: Fit) -> bool:
+def _has_valley(model: DynamicsModel, lower: Fit, higher: Fit) -> bool:
     between = np.linspace(lower.position, higher.position, VALLEY_POINTS + 2)[1:-1]
-    return any(target(point)[0] < lower.log_density - VALLEY_DEPTH for point in between)
+    return any(model(point)[0] < lower.log_density - VALLEY_DEPTH for point in between)

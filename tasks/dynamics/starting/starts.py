@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.report.dynamics.findings import COMPARABLE_SHARE
 from bnode.solvers.dynamics.program import Floats
-from bnode.tasks.dynamics.sampling.chain import Stream, generator_of
 from bnode.tasks.dynamics.sampling.curvature import Scaling, hessian, is_small
 from bnode.tasks.dynamics.starting.modes import NEGLIGIBLE_SHARE, Modes
 from bnode.tasks.dynamics.starting.warm_start import Fit, WarmStart
-from bnode.tasks.dynamics.target import DynamicsModel
 from bnode.training.chains.pool import ChainPool
 
 # A start is drawn about its mode with this many times the posterior's deviation.
@@ -24,31 +23,30 @@ SCOUTS = 48
 
 
 def find_starts(
-    targets: Sequence[DynamicsModel], crew: ChainPool
+    models: Sequence[DynamicsModel], generators: Sequence[Generator], pool: ChainPool
 ) -> tuple[list[Floats], Modes | None]:
     """Each chain's first position, and the modes if the model is small and has several."""
-    target, numbers = targets[0], range(len(targets))
-    generators = [generator_of(target.spec, number, Stream.WARM_START) for number in numbers]
+    model, numbers = models[0], range(len(models))
 
     def search(number: int) -> list[Fit]:
-        warm_start = WarmStart(targets[number], generators[number], crew.check)
-        scouts = math.ceil(SCOUTS / len(targets)) if is_small(target) else 0
+        warm_start = WarmStart(models[number], generators[number], pool.check)
+        scouts = math.ceil(SCOUTS / len(models)) if is_small(model) else 0
         own = warm_start.fits()
         return own + warm_start.scouts(scouts, max(own, key=lambda fit: fit.log_density))
 
-    fits, modes = [fit for found in crew.each(search, numbers) for fit in found], None
-    if is_small(target):
-        modes = Modes.among(fits, target, crew.check)
+    fits, modes = [fit for found in pool.each(search, numbers) for fit in found], None
+    if is_small(model):
+        modes = Modes.among(fits, model, pool.check)
         heaviest = np.argsort(-modes.shares)[: max(1, (modes.shares >= COMPARABLE_SHARE).sum())]
-        peaks = list(modes.peaks[np.resize(heaviest, len(targets))])
+        peaks = list(modes.peaks[np.resize(heaviest, len(models))])
     else:
-        peaks = _far_apart(fits, target, len(targets))
-    if not target.spec.model.networks:  # A network's fits are far apart as they are.
-        peaks = crew.each(lambda n: _disperse(targets[n], peaks[n], generators[n]), numbers)
+        peaks = _far_apart(fits, model, len(models))
+    if not model.spec.model.networks:  # A network's fits are far apart as they are.
+        peaks = pool.each(lambda n: _disperse(models[n], peaks[n], generators[n]), numbers)
     return peaks, modes if modes and len(modes) > 1 else None
 
 
-def _far_apart(fits: Sequence[Fit], target: DynamicsModel, count: int) -> list[Floats]:
+def _far_apart(fits: Sequence[Fit], model: DynamicsModel, count: int) -> list[Floats]:
     """The best fit, and then those whose named parameters differ most from the ones before.
 
     With no measure of a mode's mass, its height has to tell whether it matters.
@@ -56,11 +54,11 @@ def _far_apart(fits: Sequence[Fit], target: DynamicsModel, count: int) -> list[F
     fits = sorted(fits, key=lambda fit: -fit.log_density)
     least = fits[0].log_density + math.log(NEGLIGIBLE_SHARE)
     # Chains that share a fit would hide a network's other modes.
-    wanted = count if target.spec.model.networks else 1
+    wanted = count if model.spec.model.networks else 1
     positions = [
         fit.position for rank, fit in enumerate(fits) if rank < wanted or fit.log_density > least
     ]
-    named = sum(target.layout.places[name].size for name in target.layout.named)
+    named = sum(model.layout.places[name].size for name in model.layout.named)
     points, chosen = np.array([position[:named] for position in positions]), [0]
     gaps = np.full(len(positions), np.inf)
     while len(chosen) < min(count, len(positions)):
@@ -70,9 +68,9 @@ def _far_apart(fits: Sequence[Fit], target: DynamicsModel, count: int) -> list[F
     return [positions[index] for index in np.resize(chosen, count)]
 
 
-def _disperse(target: DynamicsModel, peak: Floats, generator: Generator) -> Floats:
+def _disperse(model: DynamicsModel, peak: Floats, generator: Generator) -> Floats:
     normal = DISPERSION * generator.normal(size=len(peak))
-    move = Scaling.whitening(hessian(target, peak)).of_move(normal)
-    least = target(peak)[0] - MAX_FALL * normal @ normal / 2
+    move = Scaling.whitening(hessian(model, peak)).of_move(normal)
+    least = model(peak)[0] - MAX_FALL * normal @ normal / 2
     nearer = (peak + move / 2**halvings for halvings in range(MAX_HALVINGS))
-    return next((position for position in nearer if target(position)[0] > least), peak.copy())
+    return next((position for position in nearer if model(position)[0] > least), peak.copy())

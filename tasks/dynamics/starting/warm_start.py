@@ -14,9 +14,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from bnode.models.dynamics.priors import quantiles, unconstrain
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.solvers.dynamics.program import Floats
-from bnode.tasks.dynamics.target import DynamicsModel
 from bnode.training.failures import JobError
 
 # The first horizon holds this many distinct times, and each later one this many times as many.
@@ -25,8 +24,8 @@ STAGE_ITERATIONS, LAST_ITERATIONS = 50, 200
 # A chain's fits from different guesses: for a small model, and for a larger.
 FITS, LARGE_FITS, SMALL_MODEL = 4, 2, 50
 MAX_GUESSES = 100
-# The share of each prior's tails that a guess avoids: that of a fit, and that of a scout.
-FIT_TAIL, SCOUT_TAIL = 0.1, 0.01
+# The share of each prior's tails that a scout's guess avoids.
+SCOUT_TAIL = 0.01
 # Weights that the data so far do not need shrink to 0, a saddle that they would never leave.
 SHAKE = 0.05
 # Stands for infinity, which L-BFGS-B's line search cannot back away from.
@@ -40,26 +39,25 @@ class Fit(NamedTuple):
 
 class WarmStart:
     def __init__(
-        self, target: DynamicsModel, generator: Generator, check: Callable[[], None]
+        self, model: DynamicsModel, generator: Generator, check: Callable[[], None]
     ) -> None:
         """`check` is called often, and may raise in order to stop."""
-        self._target, self._generator, self._check = target, generator, check
+        self._model, self._generator, self._check = model, generator, check
         self._stages = [
-            DynamicsModel(target.spec, target.measurements, horizon)
-            for horizon in horizons(target.measurements.fitted.times)
+            DynamicsModel(model.spec, model.measurements, horizon)
+            for horizon in horizons(model.measurements.fitted.times)
         ]
-        self._is_noise, self._is_weight = np.zeros((2, target.layout.size), bool)
-        for name, places in target.layout.places.items():
-            self._is_noise[places] = name.endswith(".noise")
-            self._is_weight[places] = name not in target.layout.named
+        self._is_noise, self._is_weight = model.is_noise, np.zeros(model.layout.size, bool)
+        for name, places in model.layout.places.items():
+            self._is_weight[places] = name not in model.layout.named
         self._failure = ""
 
     def fits(self) -> list[Fit]:
         """Later fits skip the first horizons, over which all guesses tend to become alike."""
-        count, fits = FITS if self._target.layout.size <= SMALL_MODEL else LARGE_FITS, list[Fit]()
+        count, fits = FITS if self._model.layout.size <= SMALL_MODEL else LARGE_FITS, list[Fit]()
         for attempt in range(MAX_GUESSES):
             skipped = len(fits) * len(self._stages) // FITS
-            if fit := self._fit(self._guess(FIT_TAIL), self._stages[skipped:]):
+            if fit := self._fit(self._model.init(self._generator), self._stages[skipped:]):
                 fits.append(fit)
             if len(fits) == count or (fits and attempt >= 4 * count):
                 break
@@ -77,28 +75,10 @@ class WarmStart:
         They look for other modes, since growing horizons lead most guesses to the same one. Their
         noise is held at that of the `best` fit, as a larger one would blur two modes into one.
         """
-        guesses = (self._guess(SCOUT_TAIL) for _ in range(count))
+        guesses = (self._model.init(self._generator, SCOUT_TAIL) for _ in range(count))
         starts = (np.where(self._is_noise, best.position, guess) for guess in guesses)
         fits = (self._fit(start, self._stages[-1:]) for start in starts)
         return [fit for fit in fits if fit]
-
-    def _guess(self, tail: float) -> Floats:
-        layout, generator = self._target.layout, self._generator
-        values, fitted = np.zeros(layout.size), self._target.measurements.fitted
-        for prior, places in layout.priors:
-            shares = np.where(
-                self._is_noise[places], 0.5, generator.uniform(tail, 1 - tail, places.shape)
-            )
-            values[places] = quantiles(prior, shares)
-        priors = self._target.problem.priors
-        for column, name in enumerate(self._target.spec.data.observe):
-            if f"{name}.initial" in layout.places:
-                first = fitted.take((fitted.states == column) & (fitted.times == 0))
-                places = layout.places[f"{name}.initial"].ravel()[first.series]
-                bounds = priors[places]
-                inside = (bounds["lower"] < first.values) & (first.values < bounds["upper"])
-                values[places[inside]] = first.values[inside]
-        return unconstrain(priors, values)
 
     def _fit(self, position: Floats, stages: list[DynamicsModel]) -> Fit | None:
         for stage in stages:

@@ -1,7 +1,7 @@
-// A step's metrics, and whether it is fit to be applied, as review.py states them.
+// A step's metrics, and whether it is fit to be applied, as step_check.py states them.
 //
 // Each of BLOCKS blocks sums its share of four arrays, and a second launch of one warp finishes.
-// `enter_verdicts` then does the part of ledger.py.
+// `record_step` then does the work of `MetricsBuffer`.
 #include "constants.cuh"
 #include "warp.cuh"
 
@@ -12,7 +12,7 @@ __device__ __forceinline__ float4 sum_over_warp(float4 sums) {
           sum_over_lanes(sums.w)};
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) review_parts(
+extern "C" __global__ void __launch_bounds__(THREADS) sum_parts(
     const float* __restrict__ gradient, const float* __restrict__ position, int weights,
     const int* counts,  // [solves, 2, batch]
     int solves, int batch, float4* parts) {
@@ -37,8 +37,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) review_parts(
   if (threadIdx.x == 0) parts[blockIdx.x] = sums;
 }
 
-extern "C" __global__ void review_verdict(const float4* parts, const float* loss,
-                                          const float* loss_limit, float* metrics, bool* sound) {
+extern "C" __global__ void finish_check(const float4* parts, const float* loss,
+                                        const float* loss_limit, float* metrics, bool* sound) {
   const float4 sums = sum_over_warp(parts[threadIdx.x]);
   if (threadIdx.x > 0) return;
   metrics[0] = *loss;
@@ -48,9 +48,9 @@ extern "C" __global__ void review_verdict(const float4* parts, const float* loss
   *sound = isfinite(*loss) && isfinite(sums.x) && isfinite(sums.y) && *loss < *loss_limit;
 }
 
-// One warp enters every chain's verdict in the round's table, as ledger.py states it.
-extern "C" __global__ void enter_verdicts(const float* latest, int metrics, const bool* sound,
-                                          int chains, float* table, long long* row, bool* healthy) {
+// One warp enters every chain's status in the round's table, as `MetricsBuffer` states it.
+extern "C" __global__ void record_step(const float* latest, int metrics, const bool* sound,
+                                       int chains, float* table, long long* row, bool* healthy) {
   const long long step = *row;
   for (int i = threadIdx.x; i < metrics; i += WARP) table[step * metrics + i] = latest[i];
   float unsound = *healthy ? 0.0f : 1.0f;

@@ -1,13 +1,15 @@
-"""Picks a step's examples out of a data set on the device. On a GPU that is one kernel."""
+"""Picks a step's examples out of a data set on the device, and shifts and flips its images."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
+from torch.nn import functional
 
 from bnode.solvers.runtime import headers
 from bnode.solvers.runtime.cuda import device_unsupported_reason, load_kernels
+from bnode.spec.dataset import Augmentation
 
 SOURCE = Path(__file__).parent / "kernels" / "gather.cu"
 THREADS = 512
@@ -28,7 +30,10 @@ class GatherProgram:
 
 
 def gather(inputs: Tensor, labels: Tensor, indices: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
-    """The inputs, as floats, and the labels at one `row` of `indices`. All are contiguous."""
+    """The inputs, as floats, and the labels at one `row` of `indices`. All are contiguous.
+
+    On a GPU this is one kernel.
+    """
     dtype = torch.promote_types(inputs.dtype, torch.float32)
     if device_unsupported_reason(inputs.device):
         chosen = indices.index_select(0, row)[0]
@@ -43,3 +48,22 @@ def gather(inputs: Tensor, labels: Tensor, indices: Tensor, row: Tensor) -> tupl
     given = inputs, labels, indices, row, *batch
     load_kernels(program, inputs.device).launch("gather_batch", (count, 1), THREADS, *given)
     return batch
+
+
+def augment(images: Tensor, settings: Augmentation, generator: Generator) -> Tensor:
+    """Each image gets a move of its own. What a shift uncovers is zero, before scaling."""
+    if not settings.enabled:
+        return images
+    (count, _, height, width), device = images.shape, images.device
+    if settings.flip:
+        flipped = torch.rand(count, 1, 1, 1, generator=generator, device=device) < 0.5
+        images = torch.where(flipped, images.flip(dims=[3]), images)
+    if shift := settings.shift:
+        top, left = torch.randint(
+            2 * shift + 1, (2, count, 1, 1, 1), generator=generator, device=device
+        )
+        padded = functional.pad(images, [shift] * 4)
+        rows = top + torch.arange(height, device=device)[:, None]
+        columns = left + torch.arange(width, device=device)
+        images = padded.take_along_dim(rows, dim=2).take_along_dim(columns, dim=3)
+    return images

@@ -1,16 +1,22 @@
-"""The fast first part of a tuned burn-in, from the first weights to where the posterior is."""
+"""Kernels that take a network from its first weights to where the posterior is."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Generator, Tensor
 
 from bnode.samplers import CosineSchedule, Target
-from bnode.samplers.kernel import standard_normal
+from bnode.samplers.kernel import Kernel, standard_normal
 from bnode.samplers.optimisers import Adam, AdamState
 
 PEAK_STEP_SIZE, RISE_STEPS = 0.03, 20
 # The gradient grows as an inferred noise shrinks, so the memory of its size is shorter than Adam's.
 MEAN_RATE, SQUARE_RATE = 0.1, 0.01
+# The weight of the newest batch in the running mean of the squared residuals.
+NOISE_RATE = 0.05
+# In units of the target's deviation, a smaller noise would be lost in float32's rounding.
+LEAST_LOG_NOISE = -12.0
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Descent:
 
     target: Target
     prior_curvature: Tensor
-    """That of the prior's share in U/N, shaped [parameter]."""
+    """The curvature of the prior's share in U/N, shaped [parameter]."""
 
     def init(self, position: Tensor) -> AdamState:
         return Adam().init(position)
@@ -47,3 +53,27 @@ class Descent:
 def descent_step_size(step: int, steps: int) -> float:
     """It rises over the first steps, and then falls as a cosine."""
     return CosineSchedule(PEAK_STEP_SIZE, steps)(step) * min(1.0, step / RISE_STEPS)
+
+
+@dataclass(frozen=True)
+class NoiseFitting:
+    """An optimiser whose position ends with the log of each of `targets` noise deviations σ.
+
+    The optimiser itself would move log σ by about its step size, and take thousands of steps to
+    arrive. The loss's gradient in log σ is 1 − r²/σ², with r² the batch's mean squared residual,
+    so σ² can instead be made a running mean of r².
+    """
+
+    optimiser: Kernel[Any]
+    targets: int
+
+    def init(self, position: Tensor) -> Any:
+        return self.optimiser.init(position)
+
+    def step(
+        self, state: Any, gradient: Tensor, step_size: float | Tensor, generator: Generator
+    ) -> Any:
+        moved, last = self.optimiser.step(state, gradient, step_size, generator), -self.targets
+        log_noise = state.position[last:] + torch.log1p(-NOISE_RATE * gradient[last:]) / 2
+        moved.position[last:] = log_noise.clamp(min=LEAST_LOG_NOISE)
+        return moved

@@ -9,39 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from bnode.samplers.adaptation.windows import windows
-from bnode.samplers.mcmc import doubling
+from bnode.samplers.adaptation.windows import WindowAdaptation, windows
 from bnode.samplers.mcmc.nuts import NUTS
-from bnode.samplers.mcmc.tree import GRADIENT, POSITION
-from bnode.solvers.runtime.jit import kernel
 
 
-@kernel
-def begin(tree, log_density, step_size):
-    doubling.begin(tree, log_density, step_size)
-
-
-@kernel
-def advance(tree, log_density):
-    return doubling.advance(tree, log_density)
-
-
-def sample(density, start, draws=1000, chains=4, warm_up=500, **settings):
+def sample(density, start, draws=1000, chains=4, warm_up=500, target_acceptance=0.8, dense=False):
     """Positions shaped [coordinate, chain, draw], and their transitions."""
-
-    def follow(tree, log_density, step_size):
-        begin(tree, log_density, step_size)
-        going = True
-        while going:
-            log_density, tree.tip[GRADIENT] = density(tree.tip[POSITION])
-            going = advance(tree, float(log_density))
-
-    nuts, positions, transitions = NUTS(follow, warm_up, **settings), [], []
+    sampler = WindowAdaptation(NUTS(dense=dense), warm_up, target_acceptance)
+    positions, transitions = [], []
     for generator in map(np.random.default_rng, range(chains)):
         with np.errstate(all="ignore"):
-            state = nuts.init(start, *density(start)[::-1])
+            state = sampler.init(start, density, generator)
             for step in range(1, warm_up + draws + 1):
-                state, transition = nuts.step(state, step, generator)
+                state, transition = sampler.step(state, density, generator)
                 if step > warm_up:
                     positions.append(state.position)
                     transitions.append(transition)
@@ -88,18 +68,12 @@ def test_a_wall_of_no_density_is_reported_as_diverging_and_biases_nothing():
 def test_one_transition_leaves_a_skewed_density_unchanged_however_rough_its_steps(max_depth):
     """From exact draws of log Gamma(2), where any error in the weights would show at once."""
 
-    def follow(tree, log_density, step_size):
-        begin(tree, log_density, step_size)
-        while True:
-            (x,) = tree.tip[POSITION]
-            tree.tip[GRADIENT] = 2 - np.exp(x)
-            if not advance(tree, 2 * x - np.exp(x)):
-                return
+    def density(x):
+        return 2 * x[0] - np.exp(x[0]), 2 - np.exp(x)
 
-    nuts, generator, ends = NUTS(follow, 0, max_depth=max_depth), np.random.default_rng(0), []
+    nuts, generator, ends = NUTS(1.1, max_depth), np.random.default_rng(0), []
     for x in (starts := np.log(generator.gamma(2, size=(10_000, 1)))):
-        state = nuts.init(x, 2 - np.exp(x), 2 * x[0] - np.exp(x[0]))._replace(step_size=1.1)
-        state, transition = nuts.step(state, 2, generator)
+        state, transition = nuts.step(nuts.init(x, density, generator), density, generator)
         assert transition.n_steps < 2**max_depth
         ends.append(state.position[0])
     assert np.mean(starts[:, 0] != ends) > 0.5
