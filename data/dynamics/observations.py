@@ -37,7 +37,7 @@ class Measurements:
 
     data: SeriesData
     """The job's `data` section, with a column named for every role."""
-    courses: list[SeriesInfo]
+    series: list[SeriesInfo]
     observations: Observations
     held_out: Mask
     sha256: str | None
@@ -78,7 +78,7 @@ def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> 
     if sum(np.isfinite(cells).sum() for cells in inputs.values()) > MAX_INPUT_VALUES:
         message = f"They may have {MAX_INPUT_VALUES:,} values in all: leave repeated ones empty."
         raise FieldError("data.inputs", message)
-    courses, parts = list[SeriesInfo](), []
+    infos, parts = list[SeriesInfo](), []
     for place, name in enumerate(names):
         rows = np.flatnonzero(used & (series == place))
         rows = rows[times[rows].argsort(kind="stable")]
@@ -91,11 +91,11 @@ def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> 
         since = {k: Knots(times=list(t - start), values=list(v)) for k, (t, v) in knots.items()}
         row, state = np.nonzero(~np.isnan(observed[rows]))
         at, values = times[rows[row]], observed[rows[row], state]
-        parts.append((np.full(len(row), len(courses)), at - start, state, values))
-        courses.append(SeriesInfo(name=name, start=start, end=at[-1], inputs=since))
+        parts.append((np.full(len(row), len(infos)), at - start, state, values))
+        infos.append(SeriesInfo(name=name, start=start, end=at[-1], inputs=since))
     observations = Observations(*map(np.concatenate, zip(*parts, strict=True)))
-    held_out = _hold_out(data, clock, courses, *observations[:3])
-    return Measurements(data, courses, observations, held_out, table.sha256, tuple(notes[:20]))
+    held_out = _hold_out(data, clock, infos, *observations[:3])
+    return Measurements(data, infos, observations, held_out, table.sha256, tuple(notes[:20]))
 
 
 def _name_series(table: SeriesTable, data: SeriesData, used: Mask) -> tuple[list[str], Integers]:
@@ -148,7 +148,7 @@ def _subject(series: str) -> str:
 def _hold_out(
     data: SeriesData,
     clock: Clock,
-    courses: Sequence[SeriesInfo],
+    infos: Sequence[SeriesInfo],
     series: Integers,
     times: Floats,
     states: Integers,
@@ -159,12 +159,12 @@ def _hold_out(
     """
     if not (wanted := data.validation):
         return np.zeros(len(times), bool)
-    starts, ends = np.array([(course.start, course.end) for course in courses]).T
+    starts, ends = np.array([(info.start, info.end) for info in infos]).T
     if isinstance(wanted, HeldOut):
         after = (
             np.inf if wanted.after is None else clock.read(wanted.after, "data.validation.after")
         )
-        limits, names = after - starts, [course.name for course in courses]
+        limits, names = after - starts, [info.name for info in infos]
         for name in map(as_label, wanted.series):
             if name not in names:
                 raise no_such("series", name, names, "data.validation.series")

@@ -30,7 +30,7 @@ def summarise(measurements: Measurements) -> SeriesSummary:
     by_state = {name: fitted.take(fitted.states == place) for name, place in places.items()}
     return SeriesSummary(
         data=measurements.data,
-        series=measurements.courses,
+        series=measurements.series,
         magnitudes={name: _magnitudes(seen, fitted.times.max()) for name, seen in by_state.items()},
         extremes={
             name: _extremes(everything.take(everything.states == place), measurements)
@@ -68,7 +68,7 @@ def _changes(times: Floats, values: Floats) -> Floats:
 
 def _extremes(seen: Observations, measurements: Measurements) -> Extremes:
     def place(index: np.intp) -> str:
-        series = measurements.courses[seen.series[index]]
+        series = measurements.series[seen.series[index]]
         time = Clock(measurements.data.time_unit).show(series.start + seen.times[index])
         return f"at {time}" + (f" in series {series.name!r}" if series.name else "")
 
@@ -94,7 +94,7 @@ def _sample(
     for index in np.unique(np.linspace(0, len(fitted.times) - 1, SAMPLE_POINTS).astype(int)):
         series, time = fitted.series[index], float(fitted.times[index])
         point = {TIME: time}
-        for name, knots in measurements.courses[series].inputs.items():
+        for name, knots in measurements.series[series].inputs.items():
             point[name] = float(np.interp(time, knots.times, knots.values))
         for name, seen in by_state.items():
             if (own := slice(*seen.series.searchsorted([series, series + 1]))).stop > own.start:

@@ -38,8 +38,8 @@ class DynamicsModel:
     ) -> None:
         """Observations later than `horizon` after their series' start are left out."""
         self.spec, self.measurements = spec, measurements
-        equations, fitted = Equations(spec, len(measurements.courses)), measurements.fitted
-        forcings = [equations.forcing(course.inputs) for course in measurements.courses]
+        equations, fitted = Equations(spec, len(measurements.series)), measurements.fitted
+        forcings = [equations.forcing(series.inputs) for series in measurements.series]
         self.layout, self._order = equations.layout, equations.layout.export_order()
         self._equations, within = equations, fitted.times <= horizon
         share = fitted.times[within].max() / fitted.times.max()
@@ -98,7 +98,7 @@ class DynamicsModel:
 
     def failure(self) -> str:
         """Why the latest density was 0."""
-        return explain_failure(self._equations, self.problem, self.measurements.courses)
+        return explain_failure(self._equations, self.problem, self.measurements.series)
 
     def _of(self, batch: Integers | None) -> Problem:
         return self.problem if batch is None else self.problem._replace(batch=batch)

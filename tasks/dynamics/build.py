@@ -19,7 +19,7 @@ def build(
 ) -> tuple[Setup, DynamicsChains]:
     models = [DynamicsModel(spec, data) for _ in range(spec.sampler.chains)]
     chains = DynamicsChains(models, observer.should_stop)
-    manifest = SeriesManifest(chains=len(models), parameters=models[0].shapes, series=data.courses)
+    manifest = SeriesManifest(chains=len(models), parameters=models[0].shapes, series=data.series)
     # A job's shards share one precision, so one that has shards in float32 keeps to that.
     if not (shards and shards[0].has_layout(manifest)):
         manifest = manifest.model_copy(update={"precision": "float64"})

@@ -28,12 +28,12 @@ def trace(
 ) -> Traces:
     """States are followed, not weights, which have symmetries."""
     names, rows, clock = list[str](), list[Floats](), Clock(system.spec.data.time_unit)
-    for place, course, times in _probes(data, seen):
-        for state, values in system.paths(place, course, times).states.items():
-            subject = f"{state}[{course.name}]" if course.name else state
+    for place, series, times in _probes(data, seen):
+        for state, values in system.paths(place, series, times).states.items():
+            subject = f"{state}[{series.name}]" if series.name else state
             for time, row in zip(times, values.T, strict=True):
                 if np.ptp(row) != 0:  # A state that nothing unknown touches says nothing of mixing.
-                    names.append(f"{subject} at {clock.show(course.start + time)}")
+                    names.append(f"{subject} at {clock.show(series.start + time)}")
                     rows.append(row)
     model, densities = DynamicsModel(system.spec, data), []
     priors = model.problem.priors
@@ -56,7 +56,7 @@ def check_tolerance(
 ) -> ToleranceCheck:
     """The total variation between two normals with the noise's deviation, about the two paths."""
     spec, few = system.spec, draws[:: math.ceil(len(draws) / CHECKED_DRAWS)]
-    usual, tight = (DrawnSystem(spec, len(data.courses), few) for _ in range(2))
+    usual, tight = (DrawnSystem(spec, len(data.series), few) for _ in range(2))
     loose = usual.equations.system
     tight.equations.system = loose._replace(
         rtol=loose.rtol / TIGHTER, atol=loose.atol / TIGHTER, max_steps=10 * loose.max_steps
@@ -79,4 +79,4 @@ def _probes(data: Measurements, seen: Observations) -> Iterator[tuple[int, Serie
     series = np.unique(seen.series[seen.times > 0] if seen.times.any() else seen.series)
     for place in series[choose_rows(len(series), PROBED_SERIES)].tolist():
         times = np.unique(seen.times[seen.series == place])
-        yield place, data.courses[place], times[choose_rows(len(times), PROBED_TIMES)]
+        yield place, data.series[place], times[choose_rows(len(times), PROBED_TIMES)]

@@ -68,7 +68,7 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
     ending = (
         f", and {sum(each.examples for each in scores.values())} of the "
         f"{len(measurements.held_out)} observations. The initial state is at "
-        f"{describe_start(spec.data, measurements.courses)}."
+        f"{describe_start(spec.data, measurements.series)}."
     )
     return SeriesEvaluation(
         **report.heading(indices, ending),
@@ -89,5 +89,5 @@ def _within(seen: Observations, budget: Budget) -> Observations:
 def _charted(measurements: Measurements) -> list[int]:
     """The first few, and among them some with observations that are held out."""
     held = np.unique(measurements.observations.series[measurements.held_out])[:CHARTED_HELD_OUT]
-    places = dict.fromkeys([*held.tolist(), *range(len(measurements.courses))])
+    places = dict.fromkeys([*held.tolist(), *range(len(measurements.series))])
     return sorted(list(places)[:CHARTED_SERIES])

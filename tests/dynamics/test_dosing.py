@@ -58,13 +58,13 @@ SAME = {
 def test_a_record_gives_the_same_series_however_it_marks_its_rows(kind):
     _, found = prepare(SAME[kind], JOB)
     assert found.observations.values.tolist() == MEASURED
-    assert [(c.start, c.inputs["amt"].values[0]) for c in found.courses] == [(0, 100)] * 3
+    assert [(c.start, c.inputs["amt"].values[0]) for c in found.series] == [(0, 100)] * 3
 
 
 def test_a_sample_at_the_time_of_the_dose_and_below_it_counts():
     _, found = prepare(saved(with_row(1, TIME=0, DV=10)), JOB)
     assert (found.observations.values.tolist(), found.notes) == ([10, *MEASURED], ())
-    assert found.courses[0].inputs["amt"].values[0] == 100
+    assert found.series[0].inputs["amt"].values[0] == 100
 
 
 def test_a_series_starts_at_its_dose_even_if_the_job_does_not_read_the_amount():

@@ -83,7 +83,7 @@ MODELS = {
 
 def both(table, data, model):
     resolved, found = prepare(table, {"data": data, "model": model | {"solver": TIGHT}})
-    plain = PlainModel(resolved.spec, found.courses, found.fitted)
+    plain = PlainModel(resolved.spec, found.series, found.fitted)
     return DynamicsModel(resolved.spec, found), plain
 
 
@@ -140,7 +140,7 @@ def test_the_interpreter_differentiates_any_expression_as_autograd_does(text):
     resolved, found = sketch()
     spec = resolved.spec.model_copy(deep=True)
     spec.model.states["x"] = spec.model.states["x"].model_copy(update={"initial": text})
-    plain, position = PlainModel(spec, found.courses, found.fitted), np.array([0.7, 1.3])
+    plain, position = PlainModel(spec, found.series, found.fitted), np.array([0.7, 1.3])
     tracked = torch.tensor(position, requires_grad=True)
     draw, log_prior = plain.constrain(tracked)
     state = plain.evaluate(parse(text), draw, {})

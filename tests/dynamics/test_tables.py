@@ -14,7 +14,7 @@ RUNS = b"run,time,x,dose\nb,1,5,2\na,0,1,3\nb,3,6,\na,2,2,\na,4,3,\nb,2,7,\n"
 def cells(table, **data):
     """`(series, time since its start, state, value, held out)` of each observation."""
     _, found = prepare(table, {"data": data})
-    names, states = [course.name for course in found.courses], list(found.data.observe)
+    names, states = [series.name for series in found.series], list(found.data.observe)
     rows = zip(*found.observations, found.held_out, strict=True)
     return [(names[s], time, states[c], value, held) for s, time, c, value, held in rows]
 
@@ -52,7 +52,7 @@ def test_dates_count_in_the_chosen_unit_from_the_chosen_start():
 
 def test_each_series_has_its_own_grid_start_and_constants():
     _, found = prepare(RUNS, {"data": {"series": "run", "inputs": ["dose"]}})
-    assert [(c.name, c.start, c.end, c.inputs["dose"].values) for c in found.courses] == [
+    assert [(c.name, c.start, c.end, c.inputs["dose"].values) for c in found.series] == [
         ("b", 1, 3, [2]),
         ("a", 0, 4, [3]),
     ]
@@ -108,10 +108,10 @@ def test_runs_at_different_times_are_not_joined_unless_the_job_says_so(name, lab
     document = {"data": {"observe": ["x"]}}
     if asks:
         assert f"data.series: Column {name!r} looks like the label of 3" in refusal(table, document)
-        assert len(prepare(table, {"data": {"series": name}})[1].courses) == 3
+        assert len(prepare(table, {"data": {"series": name}})[1].series) == 3
         document["data"]["series"] = None
     resolved, found = prepare(table, document)
-    assert (len(found.courses), len(resolved.warnings)) == (1, asks)
+    assert (len(found.series), len(resolved.warnings)) == (1, asks)
     assert prepare(table, resolved.spec.model_dump(mode="json"))[0].spec == resolved.spec
 
 

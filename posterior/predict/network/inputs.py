@@ -78,10 +78,10 @@ def channels_first(values: Batch, shape: Shape) -> Batch:
 def check_shape(found: Sequence[int], shape: Shape) -> None:
     if tuple(found[1:]) != shape or not found[0]:
         alone = math.prod(found) == math.prod(shape) and len(found) <= len(shape)
-        mend = "Put a single example in a list" if alone else "Reshape or resize them"
+        fix = "Put a single example in a list" if alone else "Reshape or resize them"
         raise DataError(
             f"inputs must have shape [examples, {', '.join(map(str, shape))}] with at least one "
-            f"example, not {list(found)}. {mend}."
+            f"example, not {list(found)}. {fix}."
         )
 
 
@@ -105,16 +105,16 @@ def doubts_about_background(
 
 
 def doubts_about_scale(values: NDArray[Any], manifest: Manifest) -> list[str]:
-    mend = "Pass inputs as they were uploaded: the posterior applies its own scaling."
+    fix = "Pass inputs as they were uploaded: the posterior applies its own scaling."
     largest, (low, high) = float(values.max()), manifest.input_range
     if 0 < largest <= 1 < high / SUSPECT_RATIO or 0 < high <= 1 < largest / SUSPECT_RATIO:
         found = f"The largest input is {largest:g}"
-        return [f"{found}, but the training data ran from {low:g} to {high:g}. {mend}"]
+        return [f"{found}, but the training data ran from {low:g} to {high:g}. {fix}"]
     scaling = manifest.scaling
     if manifest.input_names and scaling != scaling.none(len(scaling.mean)):
         columns = manifest.input_names, np.median(values, axis=0), scaling.mean, scaling.deviation
         for name, typical, mean, deviation in zip(*columns, strict=True):
             if "=" not in name and abs(typical - mean) > SUSPECT_DEVIATIONS * deviation:
                 found = f"{name!r} is typically {typical:g} here"
-                return [f"{found}, but was {mean:g} ± {deviation:g}. {mend}"]
+                return [f"{found}, but was {mean:g} ± {deviation:g}. {fix}"]
     return []

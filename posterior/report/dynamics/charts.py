@@ -47,7 +47,7 @@ def summarise_parameters(
 
 def chart(system: DrawnSystem, measurements: Measurements, index: int) -> Trajectory:
     """The fit and a short forecast of the series with that index."""
-    series, clock = measurements.courses[index], Clock(system.spec.data.time_unit)
+    series, clock = measurements.series[index], Clock(system.spec.data.time_unit)
     times = np.linspace(0, (1 + FORECAST_SHARE) * (series.end - series.start), CHART_TIMES)
     paths, builder = system.paths(index, series, times), BandBuilder(DEFAULT_LEVEL, QUANTILES)
     bands, seen = builder.of_observations(system.spec, paths), measurements.observations

@@ -35,7 +35,7 @@ def score(
     for index in np.unique(seen.series).tolist():
         check()
         rows = np.flatnonzero(seen.series == index)
-        paths = system.paths(index, measurements.courses[index], seen.times[rows])
+        paths = system.paths(index, measurements.series[index], seen.times[rows])
         draws, failed = len(paths.states[names[0]]), max(failed, len(paths.failures))
         for column in np.unique(seen.states[rows]):
             name, own = names[column], seen.states[rows] == column
@@ -98,7 +98,7 @@ def find_absurd_draws(
     for index in series[choose_rows(len(series), TRIED_SERIES)].tolist():
         check()
         own = seen.take(seen.series == index)
-        paths = system.paths(index, data.courses[index], own.times)
+        paths = system.paths(index, data.series[index], own.times)
         for column, name in enumerate(spec.data.observe):
             every, here = seen.values[seen.states == column], own.states == column
             if here.any() and np.ptp(every):

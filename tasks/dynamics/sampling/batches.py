@@ -27,7 +27,7 @@ class Batches:
     """
 
     def __init__(self, model: DynamicsModel) -> None:
-        self.model, self._series = model, len(model.measurements.courses)
+        self.model, self._series = model, len(model.measurements.series)
         self._size = model.spec.data.batch_size or self._series
         self.per_epoch = self._series / self._size
         """The mean number of steps between two anchors, each of which costs a pass over all."""
