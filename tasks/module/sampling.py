@@ -14,9 +14,7 @@ from bnode.models.network.model import seeded_globally
 from bnode.posterior.report.builder import ReportBuilder
 from bnode.posterior.report.schema import Status
 from bnode.posterior.stores import LocalStore
-from bnode.spec.network.module import (
-    ModuleRequest,
-)
+from bnode.spec.network.module import ModuleRequest
 from bnode.tasks.module.fit import Fit, Watcher
 from bnode.tasks.module.preparing import prepare, read_request
 from bnode.tasks.module.trial import private_copy

@@ -80,8 +80,12 @@ def try_module(original: nn.Module, info: ModuleInfo, inputs: Tensor) -> Trial:
         with seeded_globally(inputs.device, seed):
             return call_module(module, info, inputs)
 
-    with register_module_forward_hook(count):
-        outputs = outputs_with(seed=0)
+    try:
+        with register_module_forward_hook(count):
+            outputs = outputs_with(seed=0)
+    except (RuntimeError, IndexError) as error:
+        batch = f"{list(inputs.shape)} of {info.input_dtype}"
+        raise ValueError(f"The module failed on a batch shaped {batch}: {error}") from error
     if (operation := outputs.grad_fn) is None:
         raise ValueError("The module's output depends on no parameter that requires a gradient.")
     while operation.name().startswith(RESHAPES):
