@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import quote
 
-from bnode.client.display.progress import ByteBar, StepBar, progress_console
+from bnode.client.display import ByteBar, StepBar, progress_console
 from bnode.client.documents import (
     ACTIVE_STATES,
     Dataset,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from bnode.client.commands import datasets, jobs, prediction, results, server, watching
-from bnode.client.display.console import console, show_warnings
+from bnode.client.display import console, show_warnings
 from bnode.client.errors import ClientError
 from bnode.service.redaction import filter_stderr, redact
 from bnode.service.settings import StartupError

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from bnode.client.display.progress import ByteBar
+from bnode.client.display import ByteBar
 from bnode.client.documents import Document
 from bnode.client.errors import ClientError
 from bnode.client.partial_file import PartialFile

@@ -1,18 +1,21 @@
 """The commands that predict, from a job on the server or from a downloaded posterior."""
 
+import csv
 import json
 import math
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.cells import cell_len
 
 from bnode.client.api import Client
 from bnode.client.commands import arguments
 from bnode.client.commands.arguments import AsJson, Chains, FirstDraw, StopDraw, Thin
-from bnode.client.display.console import console, show_warnings
-from bnode.client.display.predictions import show_bands, show_prediction
+from bnode.client.display import console, show_warnings
+from bnode.client.documents import Document
 from bnode.client.errors import ClientError
 from bnode.client.request_bodies import check_sources
 from bnode.service.redaction import printable
@@ -22,6 +25,14 @@ DATE_RANGE = re.compile(r"\d{4}-\d\d-\d\d.*:\d{4}-\d\d-\d\d")
 Source = Annotated[str, typer.Argument(help="A job's id, or a downloaded safetensors file.")]
 AsCsv = Annotated[bool, typer.Option("--csv", help="Print the table as CSV.")]
 Assignments = list[str] | None
+Columns = dict[str, list[Any]]
+
+VALUE_FIELDS = ("mean", "lower", "upper", "deviation", "model_deviation")
+BAND_FIELDS = ("mean", "median", "lower", "upper")
+TEXT_FIELDS = ("example", "label", "time", "name", "band")
+# A spreadsheet runs a cell that starts with one of these.
+FORMULA_STARTS = ("=", "+", "-", "@")
+LEAST_DIGITS, MOST_DIGITS = 7, 15
 
 app = typer.Typer()
 
@@ -153,3 +164,99 @@ def _parse_assignments(texts: Assignments, flag: str) -> dict[str, float]:
 def _is_file(source: str) -> bool:
     """Whether the source is meant as a file, even a missing one, and not as a job's id."""
     return "." in source or "/" in source or Path(source).is_file()
+
+
+def show_prediction(prediction: Document, *, as_csv: bool = False) -> None:
+    """Prints a network's prediction, with a row for each example."""
+    columns = _columns(prediction)
+    if as_csv:
+        for place, name in enumerate(prediction.get("classes", ())):
+            columns[f"p({name})"] = [row[place] for row in prediction["probabilities"]]
+        _print_csv(columns)
+        return
+    _print_padded(columns)
+    footer = f"Averaged over {prediction['draws']:,} draws."
+    if level := prediction.get("level"):
+        footer += f" A new observation is between lower and upper with probability {level}."
+    console(stderr=True).print(footer)
+
+
+def show_bands(prediction: Document, *, as_csv: bool) -> None:
+    """Prints a forecast, with a row for each time of each state, observation and term."""
+    rows = [
+        {"time": time, "name": name, "band": band} | {key: each[key][i] for key in BAND_FIELDS}
+        for band in ("state", "observation", "term")
+        for name, each in prediction[f"{band}s"].items()
+        for i, time in enumerate(prediction["times"])
+    ]
+    (_print_csv if as_csv else _print_padded)({key: [r[key] for r in rows] for key in rows[0]})
+    footer = "From {draws:,} draws. Each band holds a probability of {level}."
+    console(stderr=True).print(footer.format_map(prediction))
+
+
+def _print_padded(columns: Columns) -> None:
+    """Pads the cells itself, as rich takes a minute over a large data set, and cuts them."""
+    padded, digits = [], _digits(columns)
+    for title, values in columns.items():
+        cells = [title, *(_format_cell(title, value, digits) for value in values)]
+        width, is_text = max(map(cell_len, cells)), title in TEXT_FIELDS
+        gaps = (" " * (width - cell_len(cell)) for cell in cells)
+        padded.append([c + gap if is_text else gap + c for c, gap in zip(cells, gaps, strict=True)])
+    for row in zip(*padded, strict=True):
+        print("  ".join(row))
+
+
+def _print_csv(columns: Columns) -> None:
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(map(_escape_formula, columns))
+    writer.writerows(map(_escape_formula, row) for row in zip(*columns.values(), strict=True))
+
+
+def _columns(prediction: Document) -> Columns:
+    if "labels" in prediction:
+        columns = {
+            "label": prediction["labels"],
+            "probability": list(map(max, prediction["probabilities"])),
+            "entropy": prediction["entropy"],
+            "mutual_information": prediction["mutual_information"],
+        }
+    else:
+        targets = range(len(prediction["mean"][0]))
+        suffixes = [f"_{target}" for target in targets] if len(targets) > 1 else [""]
+        columns = {
+            field + suffix: [row[target] for row in prediction[field]]
+            for target, suffix in enumerate(suffixes)
+            for field in VALUE_FIELDS
+        }
+    count = len(next(iter(columns.values())))
+    return {"example": prediction.get("names") or list(range(count))} | columns
+
+
+def _digits(columns: Columns) -> int:
+    """Enough significant digits to show a tenth of each interval, however far from zero it is."""
+    ratios = (
+        abs(upper) / (upper - lower)
+        for title in columns
+        if title.startswith("lower")
+        for lower, upper in zip(
+            columns[title], columns[title.replace("lower", "upper")], strict=True
+        )
+        if None not in (lower, upper) and -math.inf < lower < upper < math.inf
+    )
+    needed = math.ceil(math.log10(max(1, max(ratios, default=1)))) + 2
+    return min(MOST_DIGITS, max(LEAST_DIGITS, needed))
+
+
+def _format_cell(title: str, value: Any, digits: int) -> str:
+    if title in TEXT_FIELDS:
+        return printable(str(value))
+    if value is None:
+        return "n/a"
+    return format(value, f".{digits}g" if title.startswith(VALUE_FIELDS + BAND_FIELDS) else ".3f")
+
+
+def _escape_formula(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text

@@ -11,9 +11,10 @@ from rich.table import Column
 
 from bnode.client.api import Client
 from bnode.client.commands.arguments import AsJson, Home, Overrides, connect, load_spec
-from bnode.client.display.console import console, show_json, show_table, show_warnings
+from bnode.client.display import console, show_json, show_table, show_warnings
 from bnode.client.errors import ClientError
 from bnode.service.redaction import filter_stderr, printable_lines
+from bnode.service.settings import Settings, token_from_environment
 
 DOCTOR_STYLES = {"ok": "green", "note": "yellow", "fault": "red"}
 
@@ -32,7 +33,6 @@ def serve(
 ) -> None:
     """Run the server and its dashboard. Jobs that are running when it stops go on without it."""
     from bnode.service.server import Server
-    from bnode.service.settings import Settings, token_from_environment
 
     filter_stderr(printable_lines)
     settings = Settings.from_environment(home)
@@ -86,7 +86,6 @@ def recover(
     """Bring back the jobs that are in the store but not in a restored or lost database."""
     from bnode.posterior.stores import StoreError
     from bnode.service.server import open_service
-    from bnode.service.settings import Settings
     from bnode.service.storage.job_file import RecoveryError
     from bnode.service.storage.recovery import recover_job, unknown_jobs
 

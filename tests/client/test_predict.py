@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from bnode.client import ClientError
-from bnode.client.display.predictions import show_prediction
+from bnode.client.commands.prediction import show_prediction
 from bnode.client.request_bodies import prediction_body
 from bnode.posterior import Prediction, load
 from examples import uncertainty_plot

@@ -1,7 +1,7 @@
 import json
 
 from bnode.client import Report
-from bnode.client.display.report import show_report
+from bnode.client.commands.results import show_report
 
 
 def test_the_report_is_shown_for_reading_or_as_json(server, finished_job):

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from bnode.client import ClientError
-from bnode.client.commands.datasets import parse_options
-from bnode.client.display.datasets import show_dataset
+from bnode.client.commands.datasets import parse_options, show_dataset
 from tests.data.idx_files import write_mnist
 from tests.data.uploading import picture
 from tests.serving import COMMAND

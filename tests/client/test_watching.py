@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from bnode.client import Client, ClientError
-from bnode.client.commands.watching import follow
-from bnode.client.display.metrics import metrics_line, sparkline
+from bnode.client.commands.watching import follow, metrics_line, sparkline
 from tests.recorded_job import RecordedJob
 from tests.serving import COMMAND, idle_server
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bnode.client.display.datasets import show_datasets
+from bnode.client.commands.datasets import show_datasets
 from bnode.data.splits import load_splits
 from bnode.service.routes.datasets import DatasetView
 from bnode.spec.network.job import JobSpec

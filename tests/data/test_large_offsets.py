@@ -7,7 +7,7 @@ import pandas
 import pytest
 import torch
 
-from bnode.client.display.predictions import show_prediction
+from bnode.client.commands.prediction import show_prediction
 from bnode.data.splits import load_splits
 from bnode.posterior import load
 from bnode.spec.dataset import Data

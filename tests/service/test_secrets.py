@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bnode.client import Client, ClientError
-from bnode.client.display.console import show_warnings
-from bnode.client.display.jobs import show_jobs
+from bnode.client.commands.jobs import show_jobs
+from bnode.client.display import show_warnings
 from bnode.service.redaction import printable, redact
 from tests.postgres import PASSWORD
 from tests.serving import COMMAND, SMALL_JOB, LiveServer, until
