@@ -31,8 +31,11 @@ from bnode.client.transport import NO_READ_TIMEOUT, Transport
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
-    from bnode.posterior.predict.predictions import Prediction, RegressionPrediction
+    from bnode.posterior.predict.predictions import (
+        Prediction,
+        RegressionPrediction,
+        SeriesPrediction,
+    )
 
 Spec = Mapping[str, Any] | AnyPath
 
@@ -222,8 +225,8 @@ class Client:
         thin: int | None = None,
     ) -> "SeriesPrediction":
         """What `bnode.posterior.SeriesPosterior.predict` gives, from a dynamics job's draws."""
-        from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
         from bnode.posterior.predict.dynamics.request import as_document
+        from bnode.posterior.predict.predictions import SeriesPrediction
 
         asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
         body = json_body(as_document(asked | {"points": points, "quantiles": quantiles}))

@@ -1,22 +1,24 @@
 """A request for predictions from any kind of job: what it holds, its limits, and its refusal."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import Protocol, Self, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.files import Entry
-from bnode.data.uploads.limits import Limit
+from bnode.data.uploads.limits import Limit, LimitError
 from bnode.data.uploads.options import Options
-from bnode.posterior.export.contents import Contents, read_contents
-from bnode.posterior.predict.selected import Choice
+from bnode.posterior.export.contents import read_contents
+from bnode.posterior.predict.selected import Choice, SelectedDraws
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.spec.document import Document
+from bnode.spec.section import FieldError
 
 _IN_PARTS = "send the examples in several requests"
 
@@ -42,20 +44,7 @@ ANSWER_FILE = "answer.json"
 
 ARRAY_TYPE = "application/x-npy"
 
-
-class DrawSource(Protocol):
-    """The class of a task's selected draws, which can be taken from a job or from a download."""
-
-    @classmethod
-    def of_job(
-        cls, stored: StoredDraws, spec: Document, warnings: Sequence[str], choice: Choice
-    ) -> Self: ...
-
-    @classmethod
-    def of_download(cls, path: Path, contents: Contents, choice: Choice) -> Self: ...
-
-
-Selected = TypeVar("Selected", bound=DrawSource)
+Selected = TypeVar("Selected", bound=SelectedDraws[Any, Any])
 
 
 class JobDraws(BaseModel):
@@ -134,6 +123,18 @@ def watch_pace(seconds: float | None, draws: int, advice: str) -> Callable[[floa
             )
 
     return progress
+
+
+@contextmanager
+def blaming(field: str, *, or_its_key: bool = False) -> Iterator[None]:
+    """Refuses the request for an error in reading its `field`, or the key that the error names."""
+    try:
+        yield
+    except LimitError as error:
+        raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
+    except (DataError, FieldError) as error:
+        key = error.key if or_its_key and isinstance(error, FieldError) else None
+        raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, str(error), key or field) from None
 
 
 @contextmanager

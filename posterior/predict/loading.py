@@ -17,32 +17,41 @@ from bnode.models.network.buffers import Buffers
 from bnode.models.network.model import seeded_globally
 from bnode.models.network.module_model import ModuleModel, matching_copy
 from bnode.posterior.export.contents import Contents, read_contents
-from bnode.posterior.predict.dynamics.loading import SeriesPosterior
+from bnode.posterior.predict.dynamics.request import ForecastRequest, as_document
 from bnode.posterior.predict.network.custom_layers import lost_buffer_warnings
-from bnode.posterior.predict.network.draw_model import DrawModel
-from bnode.posterior.predict.network.drawn_network import DrawnNetwork
+from bnode.posterior.predict.network.drawn_network import DrawModel, DrawnNetwork
 from bnode.posterior.predict.network.inputs import Prepared, prepare_inputs
 from bnode.posterior.predict.network.predictive import predict
 from bnode.posterior.predict.network.sources import prepare_files
-from bnode.posterior.predict.predictions import DEFAULT_LEVEL, Prediction, RegressionPrediction
-from bnode.posterior.predict.selected import Choice, ModuleDraws, NetworkDraws, SelectedDraws
+from bnode.posterior.predict.predictions import (
+    DEFAULT_LEVEL,
+    Prediction,
+    RegressionPrediction,
+    SeriesPrediction,
+)
+from bnode.posterior.predict.selected import (
+    Choice,
+    ModuleDraws,
+    NetworkDraws,
+    SelectedDraws,
+    SeriesDraws,
+)
 from bnode.posterior.storage.manifest import Manifest, SeriesManifest
 from bnode.posterior.storage.shards import Draw
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.spec.network.job import on_any_engine
 from bnode.spec.network.module import ModuleInfo, ModuleSpec
 from bnode.spec.presets import task_name
-from bnode.spec.section import naming_mistakes
+from bnode.spec.section import parse_as
 
 
-class Posterior:
-    """Made by `load`. The draws stay in the file and are read one at a time."""
+class _Opened:
+    """What the posterior of any kind of job has: a source of draws, and their description."""
 
-    _draws_type: type[SelectedDraws[Any, Manifest]] = NetworkDraws
+    _draws_type: type[SelectedDraws[Any, Any]]
 
     def __init__(self, source: Path | StoredDraws, contents: Contents) -> None:
         self._source, self._contents = source, contents
-        self._manifest = Manifest.of(contents.manifest)
         self.spec: dict[str, Any] = contents.spec
         """The resolved spec of the job."""
         self.chains: list[int] = contents.chains
@@ -51,6 +60,21 @@ class Posterior:
         """The step at which each draw was kept."""
         self.warnings: list[str] = contents.warnings
         """What to know before trusting the draws, such as a temperature other than 1."""
+
+    def _choose(self, choice: Choice) -> SelectedDraws[Any, Any]:
+        if isinstance(self._source, Path):
+            return self._draws_type.of_download(self._source, self._contents, choice)
+        return self._draws_type.of_job(self._source, self.spec, self.warnings, choice)
+
+
+class Posterior(_Opened):
+    """Made by `load`. The draws stay in the file and are read one at a time."""
+
+    _draws_type: type[SelectedDraws[Any, Manifest]] = NetworkDraws
+
+    def __init__(self, source: Path | StoredDraws, contents: Contents) -> None:
+        super().__init__(source, contents)
+        self._manifest = Manifest.of(contents.manifest)
         self.classes = self._manifest.classes
         """What each column of a prediction's probabilities stands for. None for a regression."""
         self.input_names = self._manifest.input_names
@@ -100,11 +124,6 @@ class Posterior:
         chosen = self._choose(Choice([chain], draw % count, draw % count + 1))
         return self._as_module(chosen.spec, *chosen)
 
-    def _choose(self, choice: Choice) -> SelectedDraws[Any, Manifest]:
-        if isinstance(self._source, Path):
-            return self._draws_type.of_download(self._source, self._contents, choice)
-        return self._draws_type.of_job(self._source, self.spec, self.warnings, choice)
-
     def _network(self, spec: Any, device: str | torch.device | None) -> DrawnNetwork:
         return DrawnNetwork.of_job(spec, self._manifest, torch.device(device or "cpu"))
 
@@ -120,8 +139,7 @@ class Posterior:
                 raise ValueError("options say how to read files: give paths, or leave them out.")
             given = inputs.numpy(force=True) if isinstance(inputs, torch.Tensor) else inputs
             return prepare_inputs(given, manifest)
-        with naming_mistakes(options):
-            checked = Options.model_validate(options)
+        checked = parse_as(Options, options)
         with TemporaryDirectory() as folder:
             files, reading = link_files(paths, Path(folder)), Reading(checked, Path(folder))
             return prepare_files(files, reading, manifest)
@@ -151,6 +169,54 @@ class ModulePosterior(Posterior):
         return module
 
 
+class SeriesPosterior(_Opened):
+    """The downloaded draws of a dynamics job, as `bnode.posterior.load` returns them."""
+
+    _draws_type = SeriesDraws
+
+    def __init__(self, source: Path, contents: Contents) -> None:
+        super().__init__(source, contents)
+        manifest = SeriesManifest.of(contents.manifest)
+        self.series: list[str] = [series.name for series in manifest.series if series.name]
+        """The series' names, if `data.series` gave any, in the order of an initial state's axis."""
+
+    def predict(
+        self,
+        times: Any = None,
+        *,
+        series: str | float | None = None,
+        initial: Mapping[str, float] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        points: Mapping[str, Any] | None = None,
+        level: float = DEFAULT_LEVEL,
+        quantiles: Sequence[float] | None = None,
+        per_draw: bool = False,
+        chains: Sequence[int] | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+        thin: int | None = None,
+    ) -> SeriesPrediction:
+        """Bands from the file's draws `start:stop:thin`.
+
+        Args:
+            times: Numbers in the table's own units, or dates.
+            series: Whose start, initial state and inputs to take, if the job has several.
+            initial: Other initial values, by state.
+            inputs: Other inputs, each a number or `{"times": ..., "values": ...}`.
+            points: By network, rows of arguments at which to give its outputs.
+            level: The probability between each band's `lower` and `upper`.
+            quantiles: Further quantiles to give.
+            per_draw: Keep each draw's own path too.
+        """
+        from bnode.posterior.predict.dynamics.forecast import predict  # Numba is slow to import.
+
+        asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
+        request = ForecastRequest.read(
+            as_document(asked | {"points": points, "quantiles": quantiles})
+        )
+        return predict(self._choose(Choice(chains, start, stop, thin)), request, level, per_draw)
+
+
 def load(
     path: str | os.PathLike[str], module: nn.Module | None = None
 ) -> Posterior | SeriesPosterior:
@@ -165,7 +231,7 @@ def load(
         case "network", None:
             posterior = Posterior(file, contents)
         case "dynamics", None:
-            posterior = SeriesPosterior(file, contents, SeriesManifest.of(contents.manifest))
+            posterior = SeriesPosterior(file, contents)
         case "module", nn.Module() as given:
             info, shapes = ModuleInfo(**contents.spec["module"]), contents.manifest.parameters
             posterior = ModulePosterior(file, contents, matching_copy(given, info, shapes))

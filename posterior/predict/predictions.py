@@ -1,7 +1,7 @@
-"""What a prediction holds, whether it comes from a server or from a file."""
+"""What a prediction holds. The client builds these too, so they need only NumPy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 
 DEFAULT_LEVEL = 0.95
+GROUPS = ("states", "observations", "terms", "networks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,15 +87,12 @@ class RegressionPrediction(Provenance):
 
     def to_frame(self) -> "DataFrame":
         """A row for each example. With several targets, each column's name ends in its number."""
-        fields, targets = (
-            ("mean", "deviation", "model_deviation", "lower", "upper"),
-            self.mean.shape[1],
-        )
+        targets = self.mean.shape[1]
         return self._frame(
             {
                 f"{name}_{target}" if targets > 1 else name: getattr(self, name)[:, target]
                 for target in range(targets)
-                for name in fields
+                for name in ("mean", "deviation", "model_deviation", "lower", "upper")
             }
         )
 
@@ -103,9 +101,72 @@ def from_document(document: Mapping[str, Any]) -> Prediction | RegressionPredict
     """Fields that a later server adds are left out."""
     kind = Prediction if "probabilities" in document else RegressionPrediction
     plain = {"level", *Provenance.__dataclass_fields__}
-    fields: dict[str, Any] = {
+    known: dict[str, Any] = {
         name: value if name in plain else np.asarray(value)
         for name, value in document.items()
         if name in kind.__dataclass_fields__
     }
-    return kind(**fields)
+    return kind(**known)
+
+
+@dataclass(frozen=True)
+class Band:
+    """A summary over the draws. Each array is shaped [time], or for a network [point, output]."""
+
+    mean: Floats
+    median: Floats
+    lower: Floats
+    upper: Floats
+    quantiles: Floats | None = None
+    """The quantiles that were asked for, along a further first axis."""
+    draws: Floats | None = None
+    """With `per_draw`, each draw's own values, along a further first axis. Not for observations."""
+
+    def document(self) -> dict[str, Any]:
+        return {
+            name: np.where(np.isfinite(array), array, np.array(None)).tolist()
+            for name, array in vars(self).items()
+            if array is not None
+        }
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> "Band":
+        known = (field.name for field in fields(cls) if field.name in document)
+        return cls(**{name: np.array(document[name], np.float64) for name in known})
+
+
+@dataclass(frozen=True)
+class SeriesPrediction:
+    """A forecast: bands for a system's states, its observations and its learned terms."""
+
+    times: list[float | str]
+    level: float
+    """The probability between each band's `lower` and `upper`."""
+    quantiles: list[float]
+    draws: int
+    failed_draws: int
+    """How many solves did not reach the last time. From there on they are beyond the bands."""
+    states: dict[str, Band]
+    """Where the system is."""
+    observations: dict[str, Band]
+    """Where a new measurement of it would fall, noise included."""
+    terms: dict[str, Band]
+    """Each call to a network along the path, by its text in the rates."""
+    networks: dict[str, Band]
+    """Each network at the `points` that were given for it."""
+    warnings: list[str]
+
+    def document(self) -> dict[str, Any]:
+        """The forecast as the REST API sends it, with None for what is not finite."""
+        return vars(self) | {
+            group: {name: band.document() for name, band in getattr(self, group).items()}
+            for group in GROUPS
+        }
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> "SeriesPrediction":
+        bands: dict[str, Any] = {
+            group: {name: Band.from_document(band) for name, band in document[group].items()}
+            for group in GROUPS
+        }
+        return cls(**{field.name: document[field.name] for field in fields(cls)} | bands)

@@ -17,7 +17,7 @@ from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.job import SpecT
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.module import ModuleSpec
-from bnode.spec.section import naming_mistakes
+from bnode.spec.section import parse_as
 
 # An open file is mapped, and every page that is read counts against the process until it closes.
 MAPPED_BYTES = 32 << 20
@@ -67,7 +67,8 @@ class SelectedDraws(Generic[SpecT, Layout]):
     ) -> Self:
         chains, draws = choice.among(range(stored.manifest.chains), stored.count)
         stored.check(draws)
-        return cls(*cls._read(spec, stored.manifest), warnings, stored, chains, draws)
+        manifest = cls.manifest_type.of(stored.manifest)
+        return cls(parse_as(cls.spec_type, spec), manifest, warnings, stored, chains, draws)
 
     @classmethod
     def of_download(cls, path: Path, contents: Contents, choice: Choice) -> Self:
@@ -80,7 +81,10 @@ class SelectedDraws(Generic[SpecT, Layout]):
                     "posterior without selecting parameters."
                 )
         chosen = choice.among(contents.chains, len(contents.steps))
-        return cls(*cls._read(contents.spec, contents.manifest), contents.warnings, path, *chosen)
+        manifest = cls.manifest_type.of(contents.manifest)
+        return cls(
+            parse_as(cls.spec_type, contents.spec), manifest, contents.warnings, path, *chosen
+        )
 
     def __len__(self) -> int:
         return len(self.chains) * len(self.draws)
@@ -95,12 +99,6 @@ class SelectedDraws(Generic[SpecT, Layout]):
             for start in range(0, len(self.draws), run):
                 with safe_open(self.source, framework="numpy") as file:
                     yield from read_draws(file, chain, self.draws[start : start + run])
-
-    @classmethod
-    def _read(cls, spec: Document, manifest: DrawLayout) -> tuple[SpecT, Layout]:
-        with naming_mistakes(spec):
-            parsed = cls.spec_type.model_validate(spec)
-        return parsed, cls.manifest_type.of(manifest)
 
 
 class NetworkDraws(SelectedDraws[JobSpec, Manifest]):

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 from functools import cache
-from http import HTTPStatus
 from pathlib import Path
 
-from bnode.data.uploads.limits import LimitError
 from bnode.posterior.predict.dynamics.forecast import HELD_VALUES, predict
-from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
 from bnode.posterior.predict.dynamics.request import ForecastRequest
+from bnode.posterior.predict.predictions import SeriesPrediction
 from bnode.posterior.predict.selected import SeriesDraws
 from bnode.spec.document import Document, parse_json
 from bnode.spec.section import FieldError
 from bnode.tasks import prediction as limits
 from bnode.tasks.json_size import measure_json
-from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError, watch_pace
+from bnode.tasks.prediction import BODY_FILE, PredictionRequest, blaming, watch_pace
 
 # Over all draws, in steps of a small system. Everyone else waits for the predictor meanwhile.
 SOLVER_STEPS = 100_000_000
@@ -32,16 +30,10 @@ def predict_series(request: PredictionRequest, folder: Path) -> Document:
 def answer_series(
     task: PredictionRequest, draws: SeriesDraws, folder: Path, progress: Callable[[float], None]
 ) -> SeriesPrediction:
-    try:
+    with blaming("body", or_its_key=True):
         question = ForecastRequest.read(_read_body(task, folder))
         limit = limits.ANSWER_NUMBERS if task.per_draw else HELD_VALUES
         return predict(draws, question, task.level, task.per_draw, limit, progress, SOLVER_STEPS)
-    except LimitError as error:
-        raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
-    except FieldError as error:
-        raise RefusedError(
-            HTTPStatus.UNPROCESSABLE_ENTITY, str(error), error.key or "body"
-        ) from None
 
 
 def _read_body(task: PredictionRequest, folder: Path) -> object:

@@ -1,8 +1,6 @@
 """Answers a request for a network's predictions, in a helper process."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +13,6 @@ from pydantic import ValidationError
 
 from bnode.data.arrays import DataError
 from bnode.data.files import Reading
-from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.raw import RawArray
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.predict.network.inputs import Prepared, prepare_inputs
@@ -24,10 +21,10 @@ from bnode.posterior.predict.network.sources import prepare_dataset, prepare_fil
 from bnode.posterior.predict.selected import NetworkDraws
 from bnode.solvers import SolverError
 from bnode.spec.document import Document, parse_json
-from bnode.spec.section import FieldError, Section, SpecError
+from bnode.spec.section import Section, SpecError
 from bnode.tasks import prediction as limits
 from bnode.tasks.json_size import measure_json
-from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError, watch_pace
+from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError, blaming, watch_pace
 
 HOW = (
     'Send {"inputs": [...]}, {"dataset": NAME, "split": SPLIT}, or files as `curl -F file=@1.png` '
@@ -93,17 +90,6 @@ def read_examples(request: PredictionRequest, draws: NetworkDraws, folder: Path)
             # A data set of arrays is read a block at a time.
             lambda examples: check_count(examples, held=manifest.input_names is not None),
         )
-
-
-@contextmanager
-def blaming(field: str) -> Iterator[None]:
-    """Refuses the request for an error in reading its `field`."""
-    try:
-        yield
-    except LimitError as error:
-        raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from None
-    except (DataError, FieldError) as error:
-        raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, str(error), field) from None
 
 
 def _open(device: str) -> torch.device:

@@ -9,9 +9,9 @@ from scipy.stats import entropy
 from sklearn import metrics
 
 from bnode.data.arrays import Examples
+from bnode.posterior.predict.network.forecasts import ClassForecast, ClassMixture
 from bnode.posterior.report.network.classes import score_classes
 from bnode.posterior.report.network.draws import Subset
-from bnode.posterior.report.network.forecasts import ClassForecast, ClassMixture
 from bnode.posterior.report.network.scorer import auroc, measure_uncertainty
 
 

@@ -10,9 +10,9 @@ from scipy.stats import norm
 from sklearn.metrics import root_mean_squared_error
 
 from bnode.data.arrays import Examples
+from bnode.posterior.predict.network.forecasts import ValueForecast, ValueMixture
 from bnode.posterior.report.network import values
 from bnode.posterior.report.network.draws import Subset
-from bnode.posterior.report.network.forecasts import ValueForecast, ValueMixture
 
 
 def scored(means, noise, labels):

@@ -8,12 +8,12 @@ import torch
 from scipy.stats import norm
 
 from bnode.data.arrays import Examples
+from bnode.posterior.predict.network.forecasts import ClassForecast, ValueForecast
 from bnode.posterior.report.baseline import constant_scores, worse_than_constant
 from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.report.network.classes import score_classes
 from bnode.posterior.report.network.draws import Subset
 from bnode.posterior.report.network.findings import Evidence, judge
-from bnode.posterior.report.network.forecasts import ClassForecast, ValueForecast
 from bnode.posterior.report.network.schema import ValueScores
 from bnode.posterior.report.network.values import score_values
 from bnode.posterior.report.schema import Diagnostics

@@ -4,11 +4,11 @@ from scipy.signal import lfilter
 from scipy.special import softmax
 
 from bnode.data.arrays import Examples
+from bnode.posterior.predict.network.forecasts import ClassForecast
 from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.report.network.classes import score_classes
 from bnode.posterior.report.network.draws import Subset
 from bnode.posterior.report.network.findings import Evidence, judge
-from bnode.posterior.report.network.forecasts import ClassForecast
 from bnode.posterior.report.schema import Diagnostics, Divergence
 from tests.training.conjugate import assessed, white
 from tests.training.jobs import LINEAR_MODEL, LOGITS, POOLED, small_spec

@@ -14,8 +14,8 @@ from bnode.data.splits import Splits
 from bnode.models.network.likelihoods import Gaussian
 from bnode.models.network.model import NetworkModel
 from bnode.posterior.predict.network.drawn_network import BATCHES_AT_ONCE, outputs_in_batches
+from bnode.posterior.predict.network.forecasts import ClassForecast, ValueForecast, forecast
 from bnode.posterior.report.network.draws import Subset
-from bnode.posterior.report.network.forecasts import ClassForecast, ValueForecast, forecast
 from bnode.solvers import SolverError
 from bnode.spec.sampling import Optimiser
 from bnode.training.chains.streams import on_work_stream

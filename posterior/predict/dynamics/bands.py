@@ -12,8 +12,7 @@ import numpy as np
 
 from bnode.models.dynamics.noise import noise_family, samples_per_draw
 from bnode.posterior.predict.dynamics.paths import Paths
-from bnode.posterior.predict.dynamics.prediction import Band
-from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.predict.predictions import Band, Floats
 from bnode.spec.dynamics.job import SeriesSpec
 
 Method = Literal["linear", "inverted_cdf"]

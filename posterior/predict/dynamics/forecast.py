@@ -9,9 +9,8 @@ import numpy as np
 from bnode.data.uploads.limits import Limit
 from bnode.posterior.predict.dynamics.bands import BandBuilder
 from bnode.posterior.predict.dynamics.paths import DrawnSystem, Paths, StepBudget, TooFarError
-from bnode.posterior.predict.dynamics.prediction import SeriesPrediction
 from bnode.posterior.predict.dynamics.request import ForecastRequest
-from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.predict.predictions import Floats, SeriesPrediction
 from bnode.posterior.predict.selected import SeriesDraws
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.spec.dynamics.dataset import Clock, SeriesInfo

@@ -1,19 +1,24 @@
-"""A network in eval mode, taking the weights and buffers of one draw after another."""
+"""A network in eval mode that takes one draw after another, or keeps one as a module."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from bnode.data.arrays import Inputs
+from bnode.models.network.buffers import Buffers
+from bnode.models.network.likelihoods import Gaussian
 from bnode.models.network.model import NetworkModel
+from bnode.models.network.network import Network
 from bnode.models.network.spec_model import SpecModel
 from bnode.posterior.predict.network.custom_layers import lost_buffer_warnings
-from bnode.posterior.report.network.forecasts import forecast
+from bnode.posterior.predict.network.forecasts import forecast
+from bnode.posterior.predict.network.inputs import channels_first, check_shape
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
 from bnode.solvers import SolverError
+from bnode.spec.dataset import Shape
 from bnode.spec.network.job import JobSpec, on_any_engine
 
 # With no activations kept for backward, a few training batches fit where one did.
@@ -97,3 +102,32 @@ def _room_bytes(device: torch.device) -> float:
     free, total = torch.cuda.mem_get_info(device)
     limit = torch.cuda.get_per_process_memory_fraction(device) * total
     return min(free, limit - torch.cuda.memory_allocated(device))
+
+
+class DrawModel(Network):
+    """Raw inputs in. Out come log probabilities, or a regression's means in the user's units."""
+
+    input_shape: Shape
+    gives_float64: bool
+    """Whether the targets are so far from zero that float32 would blur the means."""
+
+    @classmethod
+    def of_draw(cls, spec: JobSpec, manifest: Manifest, draw: Draw) -> "DrawModel":
+        described = manifest.input_shape, manifest.scaling, manifest.target_scaling
+        model = cast(DrawModel, cls.of_job(spec, *described))
+        model.input_shape = manifest.input_shape
+        targets = manifest.target_scaling
+        model.gives_float64 = targets is not None and targets.float_type == "float64"
+        for name, weight in model.named_parameters():
+            weight.detach().copy_(torch.tensor(draw[name]))
+        Buffers(model.layers, "layers").load(draw)
+        return model.eval()
+
+    def forward(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
+        inputs = channels_first(inputs, self.input_shape)
+        check_shape(inputs.shape, self.input_shape)
+        outputs = super().forward(inputs.to(self.gain.dtype), generator)
+        if isinstance(self.likelihood, Gaussian):
+            means, _ = self.likelihood.moments(outputs)
+            return means if self.gives_float64 else means.to(outputs.dtype)
+        return self.likelihood.log_probabilities(outputs)

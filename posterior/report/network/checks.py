@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from bnode.data.arrays import Inputs
 from bnode.data.splits import Splits
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
+from bnode.posterior.predict.network.forecasts import ValueForecast
 from bnode.posterior.report.baseline import absurd_among
 from bnode.posterior.report.mixing import Traces
 from bnode.posterior.report.network.classes import blind_nll
 from bnode.posterior.report.network.draws import ChosenDraws, Subset
-from bnode.posterior.report.network.forecasts import ValueForecast
 from bnode.posterior.report.schema import AbsurdDraws, ToleranceCheck
 from bnode.posterior.storage.shards import Draw
 

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from bnode.data.arrays import Indices
-from bnode.posterior.predict.predictions import Floats
-from bnode.posterior.report.network.draws import Subset, blocks, rows_of
-from bnode.posterior.report.network.forecasts import (
+from bnode.posterior.predict.network.forecasts import (
     ClassMixture,
     Predict,
     Uncertainty,
     ensemble_sizes,
     joined,
 )
+from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.report.network.draws import Subset, blocks, rows_of
 from bnode.posterior.report.network.schema import (
     ClassFigures,
     ClassScores,

@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnode.data.arrays import Inputs
-from bnode.posterior.predict.predictions import Floats
-from bnode.posterior.report.network.classes import score_classes
-from bnode.posterior.report.network.draws import ChosenDraws, Subset, blocks, rows_of
-from bnode.posterior.report.network.forecasts import (
+from bnode.posterior.predict.network.forecasts import (
     ClassMixture,
     Predict,
     Uncertainty,
     ValueMixture,
     joined,
 )
+from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.report.network.classes import score_classes
+from bnode.posterior.report.network.draws import ChosenDraws, Subset, blocks, rows_of
 from bnode.posterior.report.network.schema import Scores, Separation
 from bnode.posterior.report.network.values import score_values
 

@@ -6,10 +6,7 @@ from collections import deque
 import numpy as np
 from scipy.special import ndtr
 
-from bnode.posterior.predict.predictions import Floats
-from bnode.posterior.report.baseline import LEVELS, constant_scores, mean_absolute_normal
-from bnode.posterior.report.network.draws import Subset, blocks, rows_of
-from bnode.posterior.report.network.forecasts import (
+from bnode.posterior.predict.network.forecasts import (
     Predict,
     Uncertainty,
     ValueForecast,
@@ -17,6 +14,9 @@ from bnode.posterior.report.network.forecasts import (
     ensemble_sizes,
     joined,
 )
+from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.report.baseline import LEVELS, constant_scores, mean_absolute_normal
+from bnode.posterior.report.network.draws import Subset, blocks, rows_of
 from bnode.posterior.report.network.schema import ValueFigures, ValueScores
 from bnode.posterior.report.schema import Interval
 

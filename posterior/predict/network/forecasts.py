@@ -119,16 +119,22 @@ class ValueMixture:
         self.draws = 0
         self.mean: Floats = np.array(0.0)
         self._squares: Floats = np.array(0.0)
+        self._noise_squares: Floats = np.array(0.0)
 
     def add(self, forecast: ValueForecast) -> None:
         self.draws += 1
         surprise = forecast.means - self.mean  # Welford's update, which stays exact far from zero.
         self.mean = self.mean + surprise / self.draws
-        self._squares = self._squares + surprise * (forecast.means - self.mean) + forecast.noise**2
+        self._squares = self._squares + surprise * (forecast.means - self.mean)
+        self._noise_squares = self._noise_squares + forecast.noise**2
+
+    def deviation(self, *, with_noise: bool = True) -> Floats:
+        """The deviation of a new observation or, without the noise, that of the draws' means."""
+        return np.sqrt((self._squares + (self._noise_squares if with_noise else 0)) / self.draws)
 
     def uncertainty(self) -> Uncertainty:
         """The deviations' geometric mean over the targets, so that their units do not matter."""
-        return {"deviation": np.exp(np.log(self._squares / self.draws).mean(axis=1) / 2)}
+        return {"deviation": np.exp(np.log(self.deviation()).mean(axis=1))}
 
 
 def ensemble_sizes(draws: int) -> list[int]:
