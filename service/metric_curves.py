@@ -1,6 +1,5 @@
 """Columns of metrics as JSON can carry them, thinned for a chart if need be."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from bnode.service.database.metrics import Column
+from bnode.service.database.metrics import Column, Numbers, json_numbers
 
 # Thinning holds this many at a time, which the processor's cache has room for.
 BLOCK_STEPS = 1 << 16
 
-Numbers = list[int | float | None]
 Read = Callable[[str, range], Column]
 """Reads a metric's values at a range of steps."""
 
@@ -67,9 +65,3 @@ def _thin(
                 block = np.where(missing, 0, block)
             totals[met] += np.add.reduceat(block, starts)
         return totals / counts, low, high
-
-
-def json_numbers(name: str, column: Column) -> Numbers:
-    """A metric's values for JSON: byte counts as integers, and None if not finite."""
-    convert = round if name.endswith("_bytes") else float
-    return [convert(value) if math.isfinite(value) else None for value in column.tolist()]

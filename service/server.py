@@ -14,9 +14,8 @@ from sqlalchemy.exc import DatabaseError
 
 from bnode.posterior.stores import LocalStore
 from bnode.service.dashboard import files, session
-from bnode.service.dashboard.passes import OWNER, PageKeyFromQuery
-from bnode.service.dashboard.session import issue_link
-from bnode.service.database import sqlite_checks
+from bnode.service.dashboard.passes import OWNER
+from bnode.service.database import sqlite
 from bnode.service.database.connection import Database, explain_failure
 from bnode.service.database.migrations import upgrade
 from bnode.service.devices import Hardware
@@ -24,7 +23,6 @@ from bnode.service.local_servers import announce
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes import (
     datasets,
-    images,
     jobs,
     metrics,
     monitoring,
@@ -42,25 +40,13 @@ from bnode.service.scheduling.executor import Executor
 from bnode.service.scheduling.local import LocalExecutor
 from bnode.service.scheduling.ray.cluster import Cluster
 from bnode.service.scheduling.ray.executor import RayExecutor
-from bnode.service.scheduling.ray.head import Head
 from bnode.service.scheduling.scheduler import Scheduler
 from bnode.service.settings import JOBS, Settings, StartupError
 from bnode.service.storage.housekeeping import housekeeping
 from bnode.service.storage.ownership import claim_store, notice_lost_database
 from bnode.spec.home import make_private
 
-ROUTES = (
-    datasets,
-    images,
-    jobs,
-    metrics,
-    monitoring,
-    prediction,
-    samples,
-    submission,
-    system,
-    tokens,
-)
+ROUTES = datasets, jobs, metrics, monitoring, prediction, samples, submission, system, tokens
 # How long downloads in flight may take to finish at shutdown.
 SHUTDOWN_SECONDS = 5
 
@@ -84,7 +70,7 @@ class Server(uvicorn.Server):
         """A new link, which signs one browser in to the dashboard as the owner."""
         # Browsers do not open the address that stands for every interface.
         url = self.url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-        return f"{url}/{issue_link(self._service, OWNER).fragment}"
+        return f"{url}/{session.issue_link(self._service, OWNER).fragment}"
 
     def run_until_stopped(self, *, scheduling: bool = True) -> None:
         """Serves until a signal. Running jobs go on afterwards, and the next server finds them."""
@@ -131,7 +117,7 @@ def open_service(settings: Settings, *, recovering: bool = False) -> Service:
         raise StartupError(
             "BNODE_RAY_ADDRESS needs BNODE_DATABASE_URL too, as machines cannot share SQLite."
         )
-    cluster = Cluster(Head(settings.ray_address)) if settings.ray_address else None
+    cluster = Cluster(settings.ray_address) if settings.ray_address else None
     try:
         make_private(settings.home)
         with (settings.home / "start.lock").open("w") as lock:
@@ -139,7 +125,7 @@ def open_service(settings: Settings, *, recovering: bool = False) -> Service:
             if not settings.database_url:
                 if not recovering:
                     notice_lost_database(settings)
-                sqlite_checks.prepare(settings.database_file)
+                sqlite.prepare(settings.database_file)
             token, database = settings.ensure_token(), Database(settings)
             upgrade(database)
             claim_store(settings, database, recovering=recovering)
@@ -161,7 +147,6 @@ def create_app(service: Service, host: str) -> FastAPI:
     app.state.service = service
     service.catalog.uploads.sweep()
     handle_errors(app)
-    app.add_middleware(PageKeyFromQuery)
     app.add_middleware(Gate, listening_on=host, allowed_hosts=service.settings.allowed_hosts)
     for routes in ROUTES:
         app.include_router(routes.router, prefix="/v1", dependencies=[Depends(authorise)])

@@ -102,16 +102,12 @@ class Settings:
     def log_file(self, job_id: str) -> Path:
         return self.job_folder(job_id) / "worker.log"
 
-    def stored_token(self) -> str | None:
-        try:
-            return self.token_file.read_text("utf-8").strip() or None
-        except FileNotFoundError:
-            return None
-
     def ensure_token(self) -> str:
         """BNODE_TOKEN, or else the home's own token, which is made at the first start."""
-        token = token_from_environment() or self.stored_token()
-        if token is None:
+        token = token_from_environment()
+        if not token and self.token_file.exists():
+            token = self.token_file.read_text("utf-8").strip()
+        if not token:
             token = secrets.token_urlsafe(32)
             self.token_file.unlink(missing_ok=True)
             self.token_file.touch(mode=0o600, exist_ok=False)

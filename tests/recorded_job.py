@@ -6,7 +6,7 @@ import numpy as np
 
 from bnode.service.database import jobs
 from bnode.service.database.connection import Database
-from bnode.service.database.progress import Progress
+from bnode.service.database.metrics import Progress
 from bnode.service.settings import Settings
 from tests.serving import SMALL_JOB
 

@@ -11,14 +11,11 @@ port, and sends it in a header. A link to a download can set no header, and has 
 """
 
 import hmac
-import re
 import secrets
 from dataclasses import dataclass, field
 
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bnode.service.database.connection import now
 from bnode.service.database.tables import PassRecord
@@ -28,7 +25,6 @@ OWNER = "owner"
 LINK_SECONDS = 3600
 COOKIE_SECONDS = 30 * 24 * 3600
 PAGE_KEY_HEADER = "Bnode-Page-Key"
-_QUERY = re.compile(rb"page_key=([0-9a-f]+)")
 
 
 @dataclass(frozen=True)
@@ -76,16 +72,3 @@ class Passes:
     def _digest(self, secret: str) -> str:
         message = f"{self.purpose} {secret}".encode()
         return hmac.digest(self.owners_token.encode(), message, "sha256").hex()
-
-
-class PageKeyFromQuery:
-    """Moves a link's page key into the header, since routes refuse unknown query parameters."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if found := _QUERY.fullmatch(scope.get("query_string", b"")):
-            scope = {**scope, "query_string": b""}
-            MutableHeaders(scope=scope)[PAGE_KEY_HEADER] = found[1].decode()
-        await self._app(scope, receive, send)

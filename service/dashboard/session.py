@@ -3,18 +3,10 @@
 from http import HTTPStatus
 
 from fastapi import APIRouter, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
 from bnode.service.dashboard.passes import Passes
-from bnode.service.routes.access import (
-    Access,
-    Credential,
-    access_of,
-    admit_browser,
-    end_pass,
-    holder_of_token,
-)
+from bnode.service.routes.access import Access, Credential, access_of, holder_access, unauthorised
 from bnode.service.routes.context import Service, TheService
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
@@ -37,10 +29,11 @@ def issue_link(service: Service, holder: str) -> Link:
 
 
 @router.post("/links", status_code=HTTPStatus.CREATED)
-async def create_link(service: TheService, credential: Credential, response: Response) -> Link:
-    """Exchanges a bearer token for a link that signs one browser in."""
+def create_link(service: TheService, credential: Credential, response: Response) -> Link:
+    """Exchanges a bearer token for a link. A cookie does not count, or it would never expire."""
+    holder = _known(service, credential.holder, "The token is missing, wrong or revoked. Ask")
     response.headers["Cache-Control"] = "no-store"
-    return await run_in_threadpool(issue_link, service, await holder_of_token(service, credential))
+    return issue_link(service, holder)
 
 
 @router.get("/session")
@@ -51,21 +44,24 @@ async def show_session(service: TheService, credential: Credential, response: Re
 
 
 @router.post("/session", status_code=HTTPStatus.NO_CONTENT)
-async def sign_in(
+def sign_in(
     service: TheService, credential: Credential, request: Request, response: Response
 ) -> None:
-    """Exchanges a bearer token, or the key of a link, for a cookie."""
-    holder, cookies = await admit_browser(service, credential), credential.cookies
-
-    def replace_session() -> str:
-        with service.database.writing() as session:
-            # The browser is about to forget its present cookie, and could then never end it.
-            cookies.end(session, credential.cookie)
-            return cookies.issue(session, holder)
-
+    """Exchanges a bearer token, or the key of a link, for a cookie. The key is then used up."""
+    holder = _known(
+        service,
+        _end_pass(service, Passes.links(service.token), credential.token) or credential.holder,
+        "The token is wrong or revoked, or the link has been used or is over an hour old. "
+        "Sign in with a new link from `bnode dashboard`,",
+    )
+    cookies = credential.cookies
+    with service.database.writing() as session:
+        # The browser is about to forget its present cookie, and could then never end it.
+        cookies.end(session, credential.cookie)
+        cookie = cookies.issue(session, holder)
     response.set_cookie(
         cookies.cookie_name,
-        await run_in_threadpool(replace_session),
+        cookie,
         max_age=cookies.seconds,
         httponly=True,
         samesite="strict",
@@ -75,7 +71,26 @@ async def sign_in(
 
 
 @router.delete("/session", status_code=HTTPStatus.NO_CONTENT)
-async def sign_out(service: TheService, credential: Credential, response: Response) -> None:
+def sign_out(service: TheService, credential: Credential, response: Response) -> None:
     """Ends the session on every server, and with it any copy of its cookie."""
-    await end_pass(service, credential.cookies, credential.cookie)
+    _end_pass(service, credential.cookies, credential.cookie)
     response.delete_cookie(credential.cookies.cookie_name, httponly=True, samesite="strict")
+
+
+def _known(service: Service, holder: str | None, refusal: str) -> str:
+    """The holder, unless it has no access: then a 401 that opens with `refusal` is raised."""
+    if holder:
+        with service.database.reading() as session:
+            if holder_access(session, holder):
+                return holder
+    raise unauthorised(refusal)
+
+
+def _end_pass(service: Service, passes: Passes, secret: str) -> str | None:
+    """Ends a pass and returns its holder. Of several requests at once, only the first gets it."""
+    # Looking first keeps a caller who has no pass from holding up the database's writers.
+    with service.database.reading() as session:
+        if not passes.holder(session, secret):
+            return None
+    with service.database.writing() as session:
+        return passes.end(session, secret)

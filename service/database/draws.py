@@ -1,8 +1,9 @@
-"""The index of a job's shards. A file that it does not list is not a shard."""
+"""The index of a job's shards, and the quota on all. A file that it does not list is no shard."""
 
 from dataclasses import asdict
 
-from sqlalchemy import select
+from rich.filesize import decimal
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from bnode.posterior.storage.manifest import DrawLayout
@@ -35,3 +36,21 @@ def shards_of(session: Session, job: Job) -> list[Shard]:
         Shard(row.first_draw, row.steps, row.size_bytes, row.sha256, row.attempt, row.checksums)
         for row in session.scalars(query)
     ]
+
+
+class QuotaError(RuntimeError):
+    """Storing more would pass the quota. The message says how to make room."""
+
+
+def used_bytes(session: Session) -> int:
+    return int(session.scalar(select(func.sum(Job.stored_bytes))) or 0)
+
+
+def check_room(session: Session, quota_bytes: int, more_bytes: int) -> None:
+    """Raises a QuotaError. Pass a writing session, so that no other job can commit meanwhile."""
+    if quota_bytes and more_bytes > 0 and (used := used_bytes(session)) + more_bytes > quota_bytes:
+        raise QuotaError(
+            f"The jobs hold {decimal(used)}, and another {decimal(more_bytes)} would pass their "
+            f"quota of {decimal(quota_bytes)}. The stored draws are kept: delete other jobs or "
+            "raise BNODE_QUOTA_BYTES, then resume this one."
+        )

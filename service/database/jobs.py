@@ -1,17 +1,18 @@
-"""The table of jobs: finding and listing them, and each change of state, which is an event."""
+"""The table of jobs: finding them, their reports, and each change of state, which is an event."""
 
 import re
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import CursorResult, Text, bindparam, cast, delete, func, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.connection import now
 from bnode.service.database.tables import FINISHED, DeletedJob, Event, Job, State
 from bnode.service.redaction import redact
 from bnode.service.scheduling.admission import Admission
+from bnode.tasks.registry import task_of
 
 ID = re.compile(r"[0-9a-f]{12}")
 
@@ -158,47 +159,25 @@ def _enter(session: Session, job: Job, state: State, reason: str | None = None) 
     session.add(Event(job_id=job.id, kind="state", data=data))
 
 
-class Listing:
-    """Reads jobs for listing and showing, which is most of what a server is asked for.
-
-    A job's report is ten times the size of the rest, and parsing its spec would take longer than
-    all else. So a row has only the named columns, `number`, `checkpoint_step`, and the spec as the
-    stored JSON text in `spec_json`.
-    """
-
-    def __init__(self, names: Iterable[str]) -> None:
-        columns = Job.__table__.c
-        self._all = select(
-            *(columns[name] for name in {"number", *names} if name in columns),
-            columns.checkpoint["step"].as_integer().label("checkpoint_step"),
-            cast(columns.spec, Text).label("spec_json"),
-        )
-        self._one = self._all.where(Job.id == bindparam("id"))
-
-    def find(self, session: Session, job_id: str) -> dict[str, Any] | None:
-        found = _as_dicts(session.connection().execute(self._one, {"id": job_id}))
-        return found[0] if found else None
-
-    def newest(
-        self,
-        session: Session,
-        state: State | None,
-        before: int | None,
-        limit: int,
-        search: str = "",
-    ) -> list[dict[str, Any]]:
-        """Up to `limit` jobs numbered below `before`, newest first, that match every word."""
-        query = self._all.order_by(Job.number.desc()).limit(limit)
-        if state is not None:
-            query = query.where(Job.state == state)
-        for word in search.split():
-            in_name = Job.name.icontains(word, autoescape=True)
-            query = query.where(in_name | Job.id.istartswith(word, autoescape=True))
-        if before is not None:
-            query = query.where(Job.number < before)
-        return _as_dicts(session.connection().execute(query))
+def store_provisional_report(job: Job, evaluation: dict[str, Any]) -> None:
+    """Stores the report of a running job, unless the job has a final one."""
+    if not (job.evaluation or {}).get("final"):
+        job.evaluation = evaluation
 
 
-def _as_dicts(result: CursorResult[Any]) -> list[dict[str, Any]]:
-    names = list(result.keys())
-    return [dict(zip(names, row, strict=True)) for row in result.all()]
+def store_final_report(session: Session, job: Job, evaluation: dict[str, Any]) -> None:
+    """Stores a final report, and withdraws the last one's warnings that it does not repeat."""
+    withdrawn = _findings(job.evaluation or {}) - _findings(evaluation)
+    task = task_of(job.spec)
+    withdrawn |= {each for each in job.warnings if task.is_outdated(each, job.total_steps)}
+    job.evaluation = evaluation
+    job.warnings = [warning for warning in job.warnings if warning not in withdrawn]
+    for event in session.scalars(select(Event).filter_by(job_id=job.id, kind="warning")).all():
+        if event.data["message"] in withdrawn:
+            session.delete(event)
+
+
+def _findings(evaluation: dict[str, Any]) -> set[str]:
+    """A report's findings, worded as warnings. A report of the first format has none."""
+    findings = evaluation.get("verdict", {}).get("findings", ())
+    return {redact(f"{finding['message']} {finding['advice']}") for finding in findings}

@@ -7,10 +7,14 @@ commits when several processes write. The price is that readers and a commit wai
 
 import os
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError, OperationalError
+
+from bnode.service.database.tables import MetricChunk
+from bnode.service.settings import StartupError
 
 LOCK_WAIT_SECONDS = 60
 PRAGMAS = (
@@ -20,6 +24,9 @@ PRAGMAS = (
     "cache_spill = OFF",
     "foreign_keys = ON",
 )
+# Workers cannot commit during the check. So in a larger file it leaves out the metrics, its bulk.
+CHECKED_WHOLE_BYTES = 256 << 20
+DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 def engines(path: Path) -> tuple[Engine, Engine, Engine]:
@@ -40,14 +47,7 @@ def _engine(path: Path, wait_seconds: float) -> Engine:
     opened = path.stat()
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
-        # mode=rw makes no new file. Without an isolation level the driver leaves BEGIN to us.
-        creator=lambda: sqlite3.connect(
-            f"{path.absolute().as_uri()}?mode=rw",
-            uri=True,
-            timeout=wait_seconds,
-            isolation_level=None,
-            check_same_thread=False,
-        ),
+        creator=lambda: _connect(path, "rw", wait_seconds),
         max_overflow=-1,
     )
 
@@ -75,3 +75,61 @@ def _check_in_place(path: Path, opened: os.stat_result) -> None:
     except OSError as error:
         change = f"is gone ({error.strerror})"
     raise OperationalError(None, None, OSError(f"{path} {change}: restart the server"))
+
+
+def is_missing(path: Path) -> bool:
+    """Whether the file is absent or empty. SQLite takes either for a new database."""
+    return not path.exists() or not path.stat().st_size
+
+
+def prepare(path: Path) -> None:
+    """Refuses a damaged file, unchanged. Folds a write-ahead log into a sound one."""
+    if is_missing(path):
+        return
+    log = path.with_name(f"{path.name}-wal")
+    has_log = not is_missing(log)
+    try:
+        # Closing a connection that may write would fold the log in, even another file's log.
+        if damage := _find_damage(path, "ro" if has_log else "rw"):
+            fix = "Restore it from a backup, or move it away."
+            if has_log:
+                fix += f" If it is a backup already, move {log.name} away, which is the old file's."
+            raise StartupError(
+                f"The database {path} is damaged ({damage:.200}). {fix} Then `bnode recover` "
+                "brings back the jobs that it lacks."
+            )
+        with closing(_connect(path, "rw")) as connection:
+            connection.execute("PRAGMA journal_mode = DELETE")
+    except sqlite3.Error as error:
+        fix = "stop the other servers and workers of this home"
+        raise StartupError(
+            f"Cannot open {path} ({error}): {fix if is_locked(error) else 'check the disk'}."
+        ) from None
+
+
+def _find_damage(path: Path, mode: str) -> str | None:
+    try:
+        with closing(_connect(path, mode)) as connection:
+            scopes = ["1"]  # A number checks everything, and stops after so many findings.
+            if path.stat().st_size > CHECKED_WHOLE_BYTES:
+                query = "SELECT quote(name) FROM sqlite_master WHERE type = 'table' AND name != ?"
+                scopes = [
+                    name for (name,) in connection.execute(query, [MetricChunk.__tablename__])
+                ]
+            for scope in scopes:
+                (finding,), *_ = connection.execute(f"PRAGMA integrity_check({scope})")
+                if finding != "ok":
+                    return " ".join(finding.split())
+    except sqlite3.DatabaseError as error:
+        if not error.sqlite_errorname.startswith(DAMAGE):
+            raise
+        return str(error)
+    return None
+
+
+def _connect(path: Path, mode: str, wait_seconds: float = LOCK_WAIT_SECONDS) -> sqlite3.Connection:
+    # Neither ro nor rw makes a new file. Without an isolation level the driver leaves BEGIN to us.
+    uri = f"{path.absolute().as_uri()}?mode={mode}"
+    return sqlite3.connect(
+        uri, uri=True, timeout=wait_seconds, isolation_level=None, check_same_thread=False
+    )

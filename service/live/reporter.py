@@ -10,7 +10,7 @@ import threading
 import time
 from types import TracebackType
 
-from bnode.service.database import reports
+from bnode.service.database import jobs
 from bnode.service.devices import CPU
 from bnode.service.processes.helper import HelperError, HelperProcess
 from bnode.service.settings import Settings
@@ -77,7 +77,7 @@ class LiveReporter:
                 if evaluation := child.call(self._job_id, self._recorder.inputs.model_dump()):
                     stored += 1
                     with self._recorder.job() as (_, job):
-                        reports.store_provisional(job, evaluation)
+                        jobs.store_provisional_report(job, evaluation)
                     # The first reports are small, and most of their time is imports.
                     rest = REST_BESIDE_CPU_JOB if job.device == CPU and stored > 1 else REST
                 rest_seconds = max(MIN_REST_SECONDS, rest * (time.monotonic() - started))

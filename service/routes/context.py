@@ -1,9 +1,9 @@
-"""What the routes share: the running service, the job in the path, queries and limits."""
+"""What the routes share: the running service, the job in the path, and limits."""
 
 import asyncio
 import secrets
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -11,7 +11,6 @@ from typing import Annotated, BinaryIO, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from sqlalchemy.orm import Session
 
 from bnode.data.catalog import Catalog
@@ -19,9 +18,9 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database, LockedError
 from bnode.service.database.tables import Job, State
 from bnode.service.prediction.predictor import Predictors
-from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.scheduling.admission import Inventory
+from bnode.service.scheduling.admission import Admission, Inventory, admit
 from bnode.service.settings import Settings
+from bnode.tasks.registry import task_of
 
 # The least time between two shared reads of one thing, however many clients poll for it.
 PAUSE_SECONDS = 0.03
@@ -80,6 +79,11 @@ class Service:
     def catalog(self) -> Catalog:
         return Catalog(self.settings.data_folder, self.settings.uploads_folder)
 
+    def admit(self, document: object) -> Admission:
+        """Resolves a submitted document. Raises a SpecError if this server could never run it."""
+        resolved = task_of(document).resolve(document, self.catalog)
+        return admit(resolved, self.hardware, self.settings.quota_bytes)
+
     async def look_up(self, query: Callable[[Session], Found]) -> Found:
         """Runs one of the small, indexed reads that clients poll for.
 
@@ -123,29 +127,6 @@ def _job(service: TheService, job_id: str) -> Job:
 
 
 TheJob = Annotated[Job, Depends(_job)]
-
-
-def choose_chains(job: Job, asked: Sequence[int]) -> Sequence[int]:
-    """The chains that were asked for, in order, or else all. Refuses one that the job lacks."""
-    if any(chain >= job.chains for chain in asked):
-        raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {job.chains - 1}.")
-    return sorted(set(asked)) or range(job.chains)
-
-
-class Parameters(BaseModel):
-    """A route's query. An unknown parameter is refused, as ignoring it gives a wrong answer."""
-
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-
-
-def _split_commas(values: list[str]) -> list[str]:
-    parts = (part.strip() for value in values for part in value.split(","))
-    return list(dict.fromkeys(filter(None, parts)))
-
-
-CommaSeparated = BeforeValidator(_split_commas)
-Names = Annotated[list[str], CommaSeparated]
-Indices = Annotated[list[Annotated[int, Field(ge=0)]], CommaSeparated]
 
 
 def check_queue(service: Service, session: Session) -> None:

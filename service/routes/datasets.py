@@ -1,32 +1,46 @@
-"""Uploading, listing, showing and deleting data sets."""
+"""Uploading, listing, showing and deleting data sets.
 
+An upload's files are read in a helper process, so that no parser can bloat or crash the server.
+"""
+
+import asyncio
+import logging
+import re
+import unicodedata
 from datetime import datetime
 from http import HTTPStatus
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
+import psutil
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from pydantic import BaseModel, ConfigDict
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import BUILT_IN, Catalog
-from bnode.data.uploads.description import Description, SourceFile, Table
+from bnode.data.uploads.description import Description, SourceFile, Submission, Table
+from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.options import ColumnType
+from bnode.data.uploads.store import ID_PATTERN
 from bnode.service.database import jobs
 from bnode.service.database.tables import State
+from bnode.service.processes.helper import HelperError, HelperProcess
 from bnode.service.routes.context import TheService
-from bnode.service.uploads.form import FILE_PARTS, Form, explaining_refusals
-from bnode.service.uploads.reader import read_submission, read_upload
+from bnode.service.routes.form import FILE_PARTS, Form, explaining_refusals, is_disk_full
+from bnode.service.routes.problems import InvalidRequestError
 from bnode.spec.dataset import Data, DatasetInfo, Label, Shape
 from bnode.tasks.registry import task_of
-
-router = APIRouter(prefix="/datasets", tags=["datasets"])
 
 _NAME = {"type": "string", "description": "By default, the first file's stem."}
 _PARTS = FILE_PARTS | {"name": _NAME}
 _FORM = {"schema": {"type": "object", "required": ["file"], "properties": _PARTS}}
 FORM_BODY = {"requestBody": {"required": True, "content": {"multipart/form-data": _FORM}}}
+CONVERT = "bnode.data.convert:convert"
+MAX_NAME_CHARACTERS = 200
+
+router = APIRouter(prefix="/datasets", tags=["datasets"])
+logger = logging.getLogger(__name__)
 
 
 class ColumnView(BaseModel):
@@ -118,9 +132,11 @@ async def upload_dataset(service: TheService, request: Request, response: Respon
         async with contextmanager_in_threadpool(store.scratch()) as scratch:
             form = Form(scratch)
             await form.receive(request)
-            submission = read_submission(form)
+            submission = Submission(
+                name=_name(form), files=tuple(form.files), options=form.options().given()
+            )
             if store.find(submission.name) is None:
-                made = await read_upload(submission, form.paths, scratch)
+                made = await _convert(submission, form.paths, scratch)
                 await run_in_threadpool(store.publish, made, submission.name)
     stored = await run_in_threadpool(show_dataset, service, submission.name)
     if stored.id != submission.id:
@@ -170,3 +186,49 @@ def _existing(catalog: Catalog, name_or_id: str) -> Path:
     if (folder := catalog.uploads.find(name_or_id)) is None:
         raise HTTPException(HTTPStatus.NOT_FOUND, catalog.explain_unknown(name_or_id))
     return folder
+
+
+async def _convert(submission: Submission, paths: list[Path], scratch: Path) -> Path:
+    """Converts the submission's files at `paths`, and returns the data set's folder in `scratch`.
+
+    Raises a DataError for files that cannot be read, and an OSError if the disk is full.
+    """
+    unpacked, result = scratch / "unpacked", scratch / "dataset"
+    unpacked.mkdir()
+    result.mkdir()
+    reader = HelperProcess(CONVERT, memory_limit_bytes=psutil.virtual_memory().total)
+    try:
+        await reader.call_async(
+            submission, paths, unpacked, result, errors=[LimitError, DataError, OSError]
+        )
+    except (HelperError, OSError) as error:
+        if is_disk_full(error):
+            raise
+        logger.error("The reader of an upload failed (%s).", error)
+        cause = error if isinstance(error, HelperError) else type(error).__name__
+        raise DataError(
+            f"The reader crashed on {submission.files[0].name} ({cause}). The file may be "
+            "damaged: save it again. The server's log may say more."
+        ) from None
+    finally:
+        await asyncio.to_thread(reader.close)
+    return result
+
+
+def _name(form: Form) -> str:
+    stem = PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", form.files[0].name)).stem
+    try:
+        name = unicodedata.normalize("NFC", form.fields.get("name", b"").decode() or stem).strip()
+    except UnicodeDecodeError:
+        raise InvalidRequestError("name", "This is not UTF-8: send it as that.") from None
+    if name in BUILT_IN:
+        problem = "is a built-in data set"
+    elif ID_PATTERN.fullmatch(name):
+        problem = "has the form of an id"
+    elif "/" in name or not name.strip(".") or any(unicodedata.category(c) == "Cc" for c in name):
+        problem = "cannot be part of an address, as it is empty or has a slash or a control code"
+    elif len(name) > MAX_NAME_CHARACTERS:
+        problem = f"is over {MAX_NAME_CHARACTERS} characters"
+    else:
+        return name
+    raise InvalidRequestError("name", f"{name!r:.60} {problem}: choose another name.")

@@ -13,7 +13,10 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from bnode.service.dashboard.passes import PAGE_KEY_HEADER
 from bnode.service.routes.problems import problem
+
+PAGE_KEY_QUERY = re.compile(rb"page_key=([0-9a-f]+)")
 
 
 class Gate:
@@ -30,6 +33,10 @@ class Gate:
                 MutableHeaders(scope=message)["X-Content-Type-Options"] = "nosniff"
             await send(message)
 
+        # A link's page key is moved into the header, since routes refuse unknown parameters.
+        if found := PAGE_KEY_QUERY.fullmatch(scope.get("query_string", b"")):
+            scope = {**scope, "query_string": b""}
+            MutableHeaders(scope=scope)[PAGE_KEY_HEADER] = found[1].decode()
         refusal = self._refusal(scope) if scope["type"] == "http" else None
         await (refusal or self._app)(scope, receive, send_unsniffable)
 

@@ -8,13 +8,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, Field, computed_field
+from sqlalchemy import Select, Text, bindparam, cast, select
 from sqlalchemy.orm import Session
 
 from bnode.posterior.stores import StoreError
 from bnode.service.database import jobs
-from bnode.service.database.tables import State
+from bnode.service.database.tables import Job, State
 from bnode.service.devices import CPU
-from bnode.service.routes.context import Parameters, TheService, existing_job, no_such_job
+from bnode.service.routes.arguments import Parameters
+from bnode.service.routes.context import TheService, existing_job, no_such_job
 from bnode.service.settings import job_files
 from bnode.service.storage.orphans import places
 
@@ -77,11 +79,25 @@ class JobPage(BaseModel):
     next_cursor: int | None
 
 
-LISTING = jobs.Listing(_Status.model_fields)
+# Listing and showing jobs is most of what a server is asked for. A job's report is ten times the
+# size of the rest, and parsing its spec would take longer than all else, so neither is done.
+_COLUMNS = Job.__table__.c
+_ALL = select(
+    *(_COLUMNS[name] for name in ("number", *_Status.model_fields) if name in _COLUMNS),
+    _COLUMNS.checkpoint["step"].as_integer().label("checkpoint_step"),
+    cast(_COLUMNS.spec, Text).label("spec_json"),
+)
+_ONE = _ALL.where(Job.id == bindparam("id"))
+
+
+def _rows(query: Select[Any], session: Session, **parameters: str) -> list[dict[str, Any]]:
+    result = session.connection().execute(query, parameters)
+    names = list(result.keys())
+    return [dict(zip(names, row, strict=True)) for row in result.all()]
 
 
 def _view_json(row: dict[str, Any]) -> str:
-    """The JSON of a `JobView`, from a row of `LISTING`, whose spec is JSON text already."""
+    """The JSON of a `JobView`, from a row of `_ALL`, whose spec is JSON text already."""
     status = _Status.model_validate(row).model_dump_json()
     return f'{status.removesuffix("}")},"spec":{row["spec_json"]}}}'
 
@@ -98,15 +114,16 @@ class PageQuery(Parameters):
 @router.get("", response_model=JobPage)
 async def list_jobs(service: TheService, query: Annotated[PageQuery, Query()]) -> Response:
     """A page of jobs, newest first."""
-    read = partial(service.look_up, partial(_page, query))
-    return _json(await service.pages.get(query.model_dump_json(), read))
+    read = partial(service.look_up, partial(read_page, query))
+    page = await service.pages.get(query.model_dump_json(), read)
+    return Response(page, media_type="application/json")
 
 
 @router.get("/{job_id}", response_model=JobView)
 async def show_job(service: TheService, job_id: str) -> Response:
-    if (row := await service.look_up(lambda session: LISTING.find(session, job_id))) is None:
+    if not (rows := await service.look_up(partial(_rows, _ONE, id=job_id))):
         raise no_such_job(job_id)
-    return _json(_view_json(row))
+    return Response(_view_json(rows[0]), media_type="application/json")
 
 
 @router.post("/{job_id}/cancel")
@@ -137,13 +154,18 @@ def delete_job(service: TheService, job_id: str) -> None:
         raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, message) from None
 
 
-def _page(query: PageQuery, session: Session) -> bytes:
-    found = LISTING.newest(session, query.state, query.cursor, query.limit + 1, query.search)
+def read_page(query: PageQuery, session: Session) -> bytes:
+    """The JSON of the `JobPage` that the query asks for."""
+    newest = _ALL.order_by(Job.number.desc()).limit(query.limit + 1)
+    if query.state is not None:
+        newest = newest.where(Job.state == query.state)
+    for word in query.search.split():
+        in_name = Job.name.icontains(word, autoescape=True)
+        newest = newest.where(in_name | Job.id.istartswith(word, autoescape=True))
+    if query.cursor is not None:
+        newest = newest.where(Job.number < query.cursor)
+    found = _rows(newest, session)
     page = found[: query.limit]
     cursor = page[-1]["number"] if len(found) > len(page) else None
     items = ",".join(map(_view_json, page))
     return f'{{"items":[{items}],"next_cursor":{json.dumps(cursor)}}}'.encode()
-
-
-def _json(content: str | bytes) -> Response:
-    return Response(content, media_type="application/json")

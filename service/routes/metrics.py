@@ -12,17 +12,9 @@ from sqlalchemy.orm import Session
 
 from bnode.service.database import metrics
 from bnode.service.database.tables import Job
-from bnode.service.metric_curves import Curves, build_curves, count_numbers, json_numbers
-from bnode.service.routes.context import (
-    Indices,
-    Names,
-    Parameters,
-    Service,
-    TheJob,
-    TheService,
-    choose_chains,
-    hold_stream,
-)
+from bnode.service.metric_curves import Curves, build_curves, count_numbers
+from bnode.service.routes.arguments import Indices, Names, Parameters, choose_chains
+from bnode.service.routes.context import Service, TheJob, TheService, hold_stream
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.spec.section import MAX_STEPS
 
@@ -121,7 +113,7 @@ def _table(
         with service.database.reading() as session:
             for chain in chains:
                 columns = [
-                    json_numbers(name, metrics.read(session, job_id, chain, name, block))
+                    metrics.json_numbers(name, metrics.read(session, job_id, chain, name, block))
                     for name in names
                 ]
                 rows.append(zip([chain] * len(block), block, *columns, strict=True))

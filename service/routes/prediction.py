@@ -15,20 +15,12 @@ from bnode.data.files import Entry
 from bnode.posterior.predict.predictions import DEFAULT_LEVEL
 from bnode.posterior.predict.selected import Choice
 from bnode.service.devices import CPU, NoSuchDeviceError
-from bnode.service.routes.body import save_body
 from bnode.service.routes.context import TheJob, TheService, read_chunks
+from bnode.service.routes.form import FILE_PARTS, Form, explaining_refusals
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.samples import DrawsQuery, select_draws
-from bnode.service.uploads.form import FILE_PARTS, Form, explaining_refusals
 from bnode.tasks import prediction as limits
-from bnode.tasks.prediction import (
-    ARRAY_TYPE,
-    BODY_FILE,
-    Files,
-    JobDraws,
-    PredictionRequest,
-    RefusedError,
-)
+from bnode.tasks.prediction import ARRAY_TYPE, Files, JobDraws, PredictionRequest, RefusedError
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["prediction"])
 
@@ -82,7 +74,11 @@ async def _receive(request: Request, folder: Path) -> Files | None:
     kind = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     if kind != "multipart/form-data":
         limit = limits.FILE_BYTES if kind == ARRAY_TYPE else limits.JSON_BYTES
-        await save_body(request, folder / BODY_FILE, limit)
+        limit.check(int(request.headers.get("Content-Length", 0)), "The body")
+        with (folder / limits.BODY_FILE).open("wb") as body:
+            async for chunk in request.stream():
+                limit.check(body.tell() + len(chunk), "The body")
+                await run_in_threadpool(body.write, chunk)
         return None
     form = Form(folder, fields=("options",), limit=limits.FILE_BYTES)
     await form.receive(request)

@@ -1,11 +1,18 @@
 """A job's draws: what there is, and any selection of them as one file, whole or in part."""
 
 import base64
+import json
 import re
+import threading
+import time
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from http import HTTPStatus
+from itertools import groupby
 from typing import Annotated
 
+import numpy as np
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
@@ -16,28 +23,29 @@ from bnode.posterior.export.npz import as_npz
 from bnode.posterior.export.pieces import Piece
 from bnode.posterior.export.selection import DrawSelection, Selection
 from bnode.posterior.storage.stored_draws import StoredDraws
+from bnode.service.database import metrics
+from bnode.service.database.connection import Database
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
-from bnode.service.netcdf_download import DrawMetrics, lay_out
-from bnode.service.routes.context import (
-    Indices,
-    Names,
-    Parameters,
-    Service,
-    TheJob,
-    TheService,
-    choose_chains,
-    hold_stream,
-)
+from bnode.service.processes.helper import HelperProcess
+from bnode.service.routes.arguments import Indices, Names, Parameters, choose_chains
+from bnode.service.routes.context import Service, TheJob, TheService, existing_job, hold_stream
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.spec.dataset import Shape
 from bnode.spec.section import MAX_STEPS
 from bnode.tasks.registry import stored_spec, task_of
 
-router = APIRouter(prefix="/jobs/{job_id}", tags=["samples"], dependencies=[Depends(hold_stream)])
-
 WANTS_SHA256 = re.compile(r"(^|,)\s*sha-256\s*($|[,;]|=[1-9])")
 ONE_RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)
+LAY_OUT = "bnode.posterior.export.netcdf_skeleton:lay_out"
+LAY_OUT_SECONDS = 300
+WINDOW_STEPS = 64 * metrics.CHUNK_STEPS
+POLL_SECONDS = 0.1
+WAIT_SECONDS = 30
+
+_one_helper_at_a_time = threading.Lock()
+
+router = APIRouter(prefix="/jobs/{job_id}", tags=["samples"], dependencies=[Depends(hold_stream)])
 
 
 class DrawsQuery(Parameters):
@@ -191,3 +199,48 @@ def parse_range(header: str, size: int) -> range | None:
     if last and int(last) < int(first):
         return None
     return range(int(first), min(int(last) + 1, size) if last else size)
+
+
+@lru_cache(maxsize=16)
+def lay_out(plan: str) -> str:
+    """Returns the skeleton for a plan, both in JSON.
+
+    A helper process makes it, so that HDF5 cannot bloat or crash the server. The result is cached,
+    since a client may ask for one file in many ranges.
+    """
+    with _one_helper_at_a_time, HelperProcess(LAY_OUT) as helper:
+        return json.dumps(helper.call(json.loads(plan), seconds=LAY_OUT_SECONDS))
+
+
+class DrawMetrics:
+    """A job's metrics at the steps whose draws a download holds, which end at `last_step`."""
+
+    def __init__(self, database: Database, job_id: str, last_step: int) -> None:
+        self._database, self._job_id = database, job_id
+        self._wait_for(last_step)
+        with database.reading() as session:
+            self.names = metrics.names(session, job_id)
+
+    def at(self, name: str, chain: int, steps: Sequence[int]) -> metrics.Column:
+        """One metric of one chain at these steps. It is NaN where a worker died unrecorded."""
+        found = []
+        with self._database.reading() as session:
+            existing_job(session, self._job_id)  # A deleted job must not pass for one of NaNs.
+            for _, nearby in groupby(steps, lambda step: step // WINDOW_STEPS):
+                wanted = np.array(list(nearby))
+                window = range(int(wanted[0]), int(wanted[-1]) + 1)
+                values = metrics.read(session, self._job_id, chain, name, window)
+                found.append(values[wanted - window.start])
+        return np.concatenate(found)
+
+    def _wait_for(self, step: int) -> None:
+        """Waits for a running job's metrics, which may trail its draws by a moment."""
+        deadline = time.monotonic() + WAIT_SECONDS
+        while time.monotonic() < deadline:
+            with self._database.reading() as session:
+                job = existing_job(session, self._job_id)
+            if job.step >= step or job.state in FINISHED:
+                return
+            time.sleep(POLL_SECONDS)
+        message = f"The job has not yet stored the metrics of step {step}: try again later."
+        raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, message)

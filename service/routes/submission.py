@@ -12,19 +12,22 @@ from rich.filesize import decimal
 
 from bnode.posterior.stores import LocalStore
 from bnode.service.database import jobs
+from bnode.service.database.draws import used_bytes
 from bnode.service.database.tables import FINISHED, State
-from bnode.service.routes.body import JSON_BODY, Document, OptionalDocument, json_body
+from bnode.service.routes.arguments import Document, OptionalDocument, json_body
 from bnode.service.routes.context import Service, TheService, check_queue, existing_job
 from bnode.service.routes.jobs import JobView
 from bnode.service.routes.problems import InvalidRequestError
-from bnode.service.scheduling.admission import Admission, admit
-from bnode.service.storage import quota
+from bnode.service.scheduling.admission import least_stored_bytes
 from bnode.spec.extension import Changes, revise
 from bnode.spec.section import parse_as
 from bnode.tasks.registry import task_of
 from bnode.tasks.views import Outline
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+_SPEC = {"schema": {"type": "object"}, "example": {"preset": "digits-sgld"}}
+SPEC_BODY = {"requestBody": {"required": True, "content": {"application/json": _SPEC}}}
 
 
 class Validation(Outline):
@@ -40,14 +43,7 @@ class Validation(Outline):
     warnings: list[str]
 
 
-def examine_for(service: Service, document: object) -> Admission:
-    """Resolves a submitted document. Raises a SpecError if this server could never run it."""
-    resolved = task_of(document).resolve(document, service.catalog)
-    quota.refuse_beyond(service.settings.quota_bytes, resolved)
-    return admit(resolved, service.hardware)
-
-
-@router.post("", status_code=HTTPStatus.CREATED, openapi_extra=JSON_BODY)
+@router.post("", status_code=HTTPStatus.CREATED, openapi_extra=SPEC_BODY)
 def submit_job(
     service: TheService,
     document: Document,
@@ -61,7 +57,7 @@ def submit_job(
         if job is None:
             check_queue(service, session)
             # As the only writer, so that its data set cannot be deleted before it is queued.
-            job = jobs.submit(session, examine_for(service, document), digest, idempotency_key)
+            job = jobs.submit(session, service.admit(document), digest, idempotency_key)
     if job.request_sha256 != digest:
         message = f"Job {job.id} was submitted with this key and another spec: use a new key."
         raise InvalidRequestError("Idempotency-Key", message)
@@ -69,10 +65,10 @@ def submit_job(
     return JobView.model_validate(job)
 
 
-@router.post("/validate", openapi_extra=JSON_BODY)
+@router.post("/validate", openapi_extra=SPEC_BODY)
 def validate_job(service: TheService, document: Document) -> Validation:
     """Refuses what submitting would refuse, or says what the job would need. Queues nothing."""
-    admission = examine_for(service, document)
+    admission = service.admit(document)
     resolved, spec, task = admission.resolved, admission.resolved.spec, task_of(document)
     return Validation(
         **dict(task.outline(resolved)),
@@ -83,7 +79,7 @@ def validate_job(service: TheService, document: Document) -> Validation:
         devices=admission.devices,
         gpu_memory_bytes=admission.estimate_bytes,
         disk_bytes=task.disk_bytes(resolved),
-        warnings=[*admission.warnings, *_storage_warnings(service, quota.least_bytes(resolved))],
+        warnings=[*admission.warnings, *_storage_warnings(service, least_stored_bytes(resolved))],
     )
 
 
@@ -102,7 +98,7 @@ def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> 
         if job.state == State.SUCCEEDED and spec.run.steps == job.total_steps:
             message = f"The job has taken all its {job.total_steps} steps: give more to extend it."
             raise InvalidRequestError("steps", message)
-        admission = examine_for(service, spec.model_dump(mode="json"))
+        admission = service.admit(spec.model_dump(mode="json"))
         sha256 = admission.resolved.dataset_sha256
         if job.environment and job.environment.get("dataset_sha256") != sha256:
             name = next(iter(task.dataset_names(settled)), spec.name)
@@ -126,7 +122,7 @@ def _storage_warnings(service: Service, needed_bytes: int) -> Iterator[str]:
         )
     if quota_bytes:
         with service.database.reading() as session:
-            left_bytes = max(0, quota_bytes - quota.used_bytes(session))
+            left_bytes = max(0, quota_bytes - used_bytes(session))
         if needed_bytes > left_bytes:
             yield (
                 f"The draws will not fit the {decimal(left_bytes)} that are left of the server's "

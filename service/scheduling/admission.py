@@ -64,9 +64,25 @@ class Admission(NamedTuple):
         ]
 
 
-def admit(resolved: ResolvedJob[BaseSpec], hardware: Inventory) -> Admission:
-    """Finds the devices that could run a job. Raises a SpecError if none ever could."""
+def least_stored_bytes(resolved: ResolvedJob[BaseSpec]) -> int:
+    """The least that a finished job stores: its draws, and the positions in its checkpoint."""
+    spec, draw_bytes = resolved.spec, task_of(resolved.spec).draw_bytes(resolved)
+    return spec.sampler.chains * draw_bytes * (len(spec.kept_steps) + 1)
+
+
+def admit(resolved: ResolvedJob[BaseSpec], hardware: Inventory, quota_bytes: int = 0) -> Admission:
+    """Finds the devices that could run a job.
+
+    Raises a SpecError if none ever could, or if the job alone would pass the quota.
+    """
     spec, task = resolved.spec, task_of(resolved.spec)
+    if 0 < quota_bytes < (stored := least_stored_bytes(resolved)):
+        message = (
+            f"The job would store at least {decimal(stored)}, and the quota for all jobs is "
+            f"{decimal(quota_bytes)}: raise this in a new job, ask for fewer steps, or raise the "
+            "server's BNODE_QUOTA_BYTES."
+        )
+        raise SpecError(Mistake("run.thin", message))
     try:
         devices = hardware.candidates(_device_request(spec))
     except NoSuchDeviceError as error:

@@ -18,13 +18,15 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import FINISHED, DeletedJob, Job, ShardRecord, State
 from bnode.service.settings import DRAWS, JOBS, Settings, job_files
-from bnode.service.storage.catch_up import (
+from bnode.service.storage.job_file import (
+    JOB_FILE,
     WORKER_FILE,
+    JobFile,
+    RecoveryError,
     newer_snapshot,
     restore_progress,
     restore_state,
 )
-from bnode.service.storage.job_file import JOB_FILE, JobFile, RecoveryError
 from bnode.service.storage.ownership import is_owned, store_record
 
 logger = logging.getLogger(__name__)

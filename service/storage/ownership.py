@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from bnode.posterior.storage.shards import shard_name
 from bnode.posterior.stores import LocalStore, Store, StoreError
-from bnode.service.database import jobs, sqlite_checks
+from bnode.service.database import jobs, sqlite
 from bnode.service.database.connection import Database
 from bnode.service.database.tables import Job, ShardRecord, State, StoreRecord
 from bnode.service.settings import JOBS, Settings, StartupError, job_files, shard_files
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 def notice_lost_database(settings: Settings) -> None:
     """Refuses to make a new SQLite file where the last one has left jobs behind."""
-    if not sqlite_checks.is_missing(path := settings.database_file):
+    if not sqlite.is_missing(path := settings.database_file):
         return
     lost = f"The database {path} is missing or empty, but this home has had one"
     with suppress(StoreError):  # Claiming the store says what is wrong with it.
@@ -135,15 +135,11 @@ def _check_nothing_is_lost(
 
 def _committed_files(session: Session) -> dict[tuple[str, int], str]:
     """The job's id for each shard and checkpoint that the database lists, by name and size."""
-    columns = (
-        ShardRecord.job_id,
-        ShardRecord.first_draw,
-        ShardRecord.attempt,
-        ShardRecord.size_bytes,
-    )
+    shard = ShardRecord
+    query = select(shard.job_id, shard.first_draw, shard.attempt, shard.size_bytes)
     shards = {
         (f"{shard_files(job_id)}/{shard_name(first_draw, attempt)}", size_bytes): job_id
-        for job_id, first_draw, attempt, size_bytes in session.execute(select(*columns))
+        for job_id, first_draw, attempt, size_bytes in session.execute(query)
     }
     return shards | {
         (f"{job_files(job_id)}/{checkpoint['name']}", checkpoint["size_bytes"]): job_id

@@ -20,16 +20,19 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import DeletedJob, Job, State
 from bnode.service.routes.context import Service
-from bnode.service.routes.submission import examine_for
 from bnode.service.settings import DRAWS, Settings, job_files
-from bnode.service.storage.catch_up import (
+from bnode.service.storage.job_file import (
+    COLUMNS,
+    JOB_FILE,
+    SUBMISSION,
     WORKER_FILE,
+    JobFile,
+    RecoveryError,
     read_header,
     restore_progress,
     restore_state,
     with_unlisted_work,
 )
-from bnode.service.storage.job_file import COLUMNS, JOB_FILE, SUBMISSION, JobFile, RecoveryError
 from bnode.service.storage.orphans import job_folders
 from bnode.spec.job import BaseSpec, ResolvedJob
 from bnode.spec.section import SpecError
@@ -102,7 +105,7 @@ def _snapshot_from_spec(
     if samplers := _logged(log, "Sampler"):
         document = document | {"sampler": next(filter(_has_step_size, samplers), samplers[0])}
     try:
-        admission = examine_for(service, task_of(document).with_earlier_defaults(document))
+        admission = service.admit(task_of(document).with_earlier_defaults(document))
     except (SpecError, DataError) as error:
         raise RecoveryError(f"The spec is refused. {error}") from None
     for environment in _logged(log, "Environment")[:1]:
@@ -131,11 +134,7 @@ def _check_files(resolved: ResolvedJob[BaseSpec], files: Store, snapshot: JobFil
     """Checks that the spec fits the draws, and has whatever the checkpoint lacks."""
     if not snapshot.shards:
         raise RecoveryError("It has no draws with a checkpoint to vouch for them: submit it again.")
-    shard, checkpoint, sampler = (
-        snapshot.shards[0],
-        snapshot.row["checkpoint"],
-        resolved.spec.sampler,
-    )
+    shard, sampler = snapshot.shards[0], resolved.spec.sampler
     header = read_header(files, f"{DRAWS}/{shard.file_name}", shard.size_bytes)
     shapes = [tensor["shape"] for tensor in header.values() if "shape" in tensor]
     chains, parameter_count = shapes[0][0], sum(math.prod(shape[2:]) for shape in shapes)
@@ -145,6 +144,7 @@ def _check_files(resolved: ResolvedJob[BaseSpec], files: Store, snapshot: JobFil
             f"{sampler.chains} of {resolved.parameter_count:,}: give the spec that the job was "
             "submitted with."
         )
+    checkpoint = snapshot.row["checkpoint"]
     header = read_header(files, checkpoint["name"], checkpoint["size_bytes"])
     if header.get("__metadata__", {}).get("format_version") == "1" and sampler.lacks_step_size:
         raise RecoveryError(

@@ -9,7 +9,7 @@ from bnode.posterior.report.inputs import StoppedError
 from bnode.posterior.report.schema import Evaluation
 from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
-from bnode.service.database.draws import shards_of
+from bnode.service.database.draws import QuotaError, shards_of
 from bnode.service.database.tables import Job
 from bnode.service.devices import CPU, NoSuchDeviceError, worker_device
 from bnode.service.live.reporter import LiveReporter
@@ -17,7 +17,6 @@ from bnode.service.settings import Settings, job_files, shard_files
 from bnode.service.storage.job_file import RecoveryError
 from bnode.service.storage.orphans import orphans
 from bnode.service.storage.ownership import MARK_FILE, is_owned, recorded_url, store_record
-from bnode.service.storage.quota import QuotaError
 from bnode.service.worker.checkpoint_files import read_checkpoint
 from bnode.service.worker.recorder import Recorder
 from bnode.service.worker.report_inputs import with_history

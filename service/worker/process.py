@@ -9,21 +9,62 @@ import os
 import signal
 import socket
 import sys
+import time
+from contextlib import suppress
 
 from sqlalchemy.exc import DBAPIError
 
-from bnode.service.database import jobs, reports
+from bnode.posterior.stores import StoreError
+from bnode.service.database import jobs
 from bnode.service.database.connection import Database, now
-from bnode.service.database.tables import State
+from bnode.service.database.tables import Job, State
 from bnode.service.redaction import filter_output, printable_lines, redact
-from bnode.service.settings import Settings
-from bnode.service.storage.saving import SavingRecorder
-from bnode.service.worker.recorder import JobTakenError
+from bnode.service.settings import Settings, job_files
+from bnode.service.storage.job_file import JobFile, newer_snapshot, restore_progress
+from bnode.service.worker.recorder import JobTakenError, Recorder
+from bnode.training.observer import Setup
 
 # The step loop gives up the interpreter at every launch. Until it is back, a GPU may stand idle.
 SWITCH_SECONDS = 1e-4
 
 logger = logging.getLogger(__name__)
+
+
+class SavingRecorder(Recorder):
+    """Adds to the job's row what a restored database lacks, and writes the job's `job.json`."""
+
+    _has_started = False
+
+    def catch_up(self) -> Job:
+        """Returns the job, after adding any work that only its folder has. Call it first."""
+        with self.job() as (session, job):
+            listed = JobFile.of(session, job)
+        # A store that has failed fails every later request too, and the attempt explains that.
+        with suppress(StoreError):
+            if snapshot := newer_snapshot(self.store.within(job_files(job.id)), listed):
+                with self.job() as (session, job):
+                    restore_progress(session, job, snapshot)
+                logger.info("The job was behind its files, and now has %d draws", job.draws)
+        return job
+
+    def started(self, setup: Setup) -> None:
+        super().started(setup)
+        with self.job() as (session, job):
+            saved = JobFile.of(session, job)
+        saved.write(self.store.within(job_files(job.id)))
+        self._has_started = True
+
+    def save_ending(self, state: State, error: str | None = None) -> None:
+        """Records the ending in `job.json`, without retries: the checkpoint is enough to go on."""
+        if not self._has_started or self.store.policy.failure:
+            return
+        with self.job() as (session, job):
+            saved = JobFile.of(session, job)
+        saved = saved.changed(state=state, error=error, finished_at=time.time())
+        try:
+            saved.write(self.store.store.within(job_files(job.id)))
+        except StoreError as failure:
+            logger.warning("%s", failure)
 
 
 def main(job_id: str, attempt: str) -> None:
@@ -60,7 +101,7 @@ def _work(settings: Settings, recorder: SavingRecorder) -> None:
             failure = error
         if evaluation:
             with recorder.job() as (session, job):
-                reports.store_final(session, job, evaluation.model_dump())
+                jobs.store_final_report(session, job, evaluation.model_dump())
         # Before the job is seen to have ended, as its folder may be deleted from then on.
         if failure:
             recorder.save_ending(State.FAILED, redact(attempt.explain(failure)))

@@ -16,10 +16,10 @@ from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.storage.shards import Shard
 from bnode.service.database import draws, jobs
 from bnode.service.database.connection import Database, now
-from bnode.service.database.progress import Progress
+from bnode.service.database.draws import check_room
+from bnode.service.database.metrics import Progress
 from bnode.service.database.tables import Job
 from bnode.service.settings import Settings, job_files
-from bnode.service.storage.quota import check_room
 from bnode.service.storage.retry import RetryingStore, RetryPolicy
 from bnode.service.worker.checkpoint_files import delete_checkpoint, write_checkpoint
 from bnode.tasks.registry import task_of

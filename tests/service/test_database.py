@@ -1,5 +1,6 @@
 """What the service asks of a database, of SQLite and PostgreSQL alike."""
 
+import json
 import math
 import os
 import subprocess
@@ -20,7 +21,7 @@ from bnode.posterior.storage.shards import Shard
 from bnode.service.database import jobs, metrics
 from bnode.service.database.connection import Database, now
 from bnode.service.database.tables import Event, Job, State, Table
-from bnode.service.routes.jobs import LISTING
+from bnode.service.routes.jobs import PageQuery, read_page
 from bnode.service.worker.recorder import JobTakenError, Recorder
 
 REPEATED = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -106,7 +107,7 @@ def test_large_integers_and_numbers_that_are_not_finite_are_kept(service, enqueu
         assert repr(jobs.find(session, job_id).evaluation) == repr(report)
         assert repr(session.scalar(select(func.sum(Job.step)))) == repr(2**62 + 1)
         assert [event.kind for event in jobs.events_after(session, job_id, 2**39)] == ["late"]
-        assert len(LISTING.newest(session, None, 2**63 - 1, 10)) == 1
+        assert len(json.loads(read_page(PageQuery(cursor=2**63 - 1), session))["items"]) == 1
 
 
 def test_deleting_a_job_deletes_what_belongs_to_it(service, enqueue):

@@ -3,7 +3,7 @@
 import pytest
 
 from bnode.posterior.report.schema import Finding, Status, Verdict
-from bnode.service.database import jobs, reports
+from bnode.service.database import jobs
 from bnode.service.database.tables import State
 from bnode.tasks.dynamics.task import DynamicsTask
 from tests.recorded_job import RecordedJob
@@ -28,7 +28,7 @@ def succeed(recorded, *findings):
         for warning in DynamicsTask().warnings(verdict, job.total_steps):
             jobs.warn(session, job, warning)
         evaluation = {"final": True, "draws": job.total_steps, "verdict": verdict.model_dump()}
-        reports.store_final(session, job, evaluation)
+        jobs.store_final_report(session, job, evaluation)
         jobs.finish(session, job, State.SUCCEEDED)
 
 
@@ -41,7 +41,7 @@ def test_the_final_report_stands_until_there_is_a_new_one(idle):
     idle.client.resume(recorded.id, steps=400)
     assert shown() == (True, 200)
     with recorded.row() as (_, job):
-        reports.store_provisional(job, {"final": False, "draws": 1})
+        jobs.store_provisional_report(job, {"final": False, "draws": 1})
     idle.client.cancel(recorded.id)
     assert shown() == (True, 200)
     idle.client.resume(recorded.id)

@@ -13,7 +13,7 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import select
 
-from bnode.service.database import jobs, sqlite_checks
+from bnode.service.database import jobs, sqlite
 from bnode.service.database.connection import LockedError
 from bnode.service.database.tables import Job, State
 from bnode.service.scheduling import local
@@ -106,12 +106,12 @@ def test_another_files_log_is_not_folded_into_a_restored_backup(service, setting
     assert settings.database_file.read_bytes() == backup
 
 
-@pytest.mark.parametrize("checked_whole_bytes", [sqlite_checks.CHECKED_WHOLE_BYTES, 0])
+@pytest.mark.parametrize("checked_whole_bytes", [sqlite.CHECKED_WHOLE_BYTES, 0])
 @pytest.mark.parametrize("damage", ["cut short", "a page of zeros"])
 def test_a_damaged_database_is_refused_and_left_as_it_is(
     service, settings, monkeypatch, damage, checked_whole_bytes
 ):
-    monkeypatch.setattr(sqlite_checks, "CHECKED_WHOLE_BYTES", checked_whole_bytes)
+    monkeypatch.setattr(sqlite, "CHECKED_WHOLE_BYTES", checked_whole_bytes)
     WrittenJob(service)
     service.database.close()
     open_service(settings).database.close()

@@ -12,12 +12,12 @@ from bnode.client import ApiError
 from bnode.posterior.storage.shards import write_shard
 from bnode.posterior.stores import open_store
 from bnode.service.database import jobs
+from bnode.service.database.draws import QuotaError, used_bytes
 from bnode.service.database.tables import State
 from bnode.service.server import open_service
 from bnode.service.settings import StartupError, job_files, shard_files
 from bnode.service.storage.orphans import sweep
 from bnode.service.storage.ownership import MARK_FILE
-from bnode.service.storage.quota import QuotaError, used_bytes
 from bnode.service.worker.recorder import Recorder
 from tests.serving import SMALL_JOB, idle_server, until
 from tests.written_job import ARRAYS, FLAT, MANIFEST, WrittenJob, written_job

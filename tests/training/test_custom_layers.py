@@ -15,7 +15,7 @@ from bnode.posterior.export.export import Export
 from bnode.posterior.export.netcdf import as_netcdf
 from bnode.posterior.export.npz import as_npz
 from bnode.posterior.export.selection import Selection
-from bnode.service.netcdf_download import lay_out
+from bnode.service.routes.samples import lay_out
 from tests.custom_layers import Projection, RunningCentre, batch_norm, spec_with
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import Job, evaluate

@@ -10,8 +10,7 @@ from bnode.service.database.tables import Job
 from bnode.service.devices import CPU
 from bnode.service.scheduling.executor import Ended, Waiting, describe_exit
 from bnode.service.scheduling.placement import DeviceSlots
-from bnode.service.scheduling.ray.cluster import MODEL_LABEL, Cluster
-from bnode.service.scheduling.ray.head import RayError, last_line
+from bnode.service.scheduling.ray.cluster import MODEL_LABEL, Cluster, RayError, last_line
 from bnode.service.settings import Settings
 
 ENTRY_POINT = "bnode.service.scheduling.ray.node"
@@ -24,8 +23,7 @@ class RayExecutor:
     """An `Executor` for a Ray cluster."""
 
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
-        self._settings, self._cluster, self._head = settings, cluster, cluster.head
-        self.pool = self._head.address
+        self._settings, self._cluster, self.pool = settings, cluster, cluster.address
         self._answers: dict[str, Waiting | Ended | None] = {}
         self._polled_at = time.monotonic()
 
@@ -63,7 +61,7 @@ class RayExecutor:
         """Stops the Ray job. On a node out of reach it runs on, until its next write is refused."""
         if job.pool == self.pool and not self._cluster.outage:
             with contextlib.suppress(RayError):
-                self._head.stop(_submission_id(job))
+                self._cluster.stop(_submission_id(job))
 
     def tidy(self) -> None:
         if time.monotonic() > self._polled_at + POLL_SECONDS:
@@ -73,7 +71,7 @@ class RayExecutor:
     def _ask_about(self, job: Job) -> Waiting | Ended | None:
         if self._cluster.outage:
             return Waiting(f"Ray, which {self._cluster.outage}")
-        if (record := self._head.job(_submission_id(job))) is None:
+        if (record := self._cluster.job(_submission_id(job))) is None:
             if job.worker_pid:
                 return Ended("is unknown to Ray, whose head may have restarted")
             if job.device not in self._cluster.resources:
@@ -105,7 +103,7 @@ class RayExecutor:
             request["entrypoint_num_gpus"] = 1
             if model := self._model(str(job.device)):
                 request["entrypoint_label_selector"] = {MODEL_LABEL: model}
-        self._head.submit(request)
+        self._cluster.submit(request)
 
     def _needs(self, device: str) -> str:
         if device == CPU:

@@ -1,30 +1,44 @@
-"""A request's body, read only once the token has been checked, and only up to a limit."""
+"""A request's query and its JSON body, which is read only after the token, and up to a limit."""
 
+from collections.abc import Sequence
 from http import HTTPStatus
-from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
-from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from starlette.requests import ClientDisconnect
 
-from bnode.data.uploads.limits import Limit
+from bnode.service.database.tables import Job
+from bnode.service.routes.problems import InvalidRequestError
 from bnode.spec.document import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES, parse_json
 from bnode.spec.section import Mistake, SpecError
 from bnode.tasks.json_size import measure_json
 
-JSON_BODY = {
-    "requestBody": {
-        "required": True,
-        "content": {
-            "application/json": {"schema": {"type": "object"}, "example": {"preset": "digits-sgld"}}
-        },
-    }
-}
+
+def choose_chains(job: Job, asked: Sequence[int]) -> Sequence[int]:
+    """The chains that were asked for, in order, or else all. Refuses one that the job lacks."""
+    if any(chain >= job.chains for chain in asked):
+        raise InvalidRequestError("chain", f"The job's chains are numbered 0 to {job.chains - 1}.")
+    return sorted(set(asked)) or range(job.chains)
 
 
-def json_body(model: type[BaseModel], *, required: bool) -> dict[str, Any]:
+class Parameters(BaseModel):
+    """A route's query. An unknown parameter is refused, as ignoring it gives a wrong answer."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+def _split_commas(values: list[str]) -> list[str]:
+    parts = (part.strip() for value in values for part in value.split(","))
+    return list(dict.fromkeys(filter(None, parts)))
+
+
+CommaSeparated = BeforeValidator(_split_commas)
+Names = Annotated[list[str], CommaSeparated]
+Indices = Annotated[list[Annotated[int, Field(ge=0)]], CommaSeparated]
+
+
+def json_body(model: type[BaseModel], *, required: bool = True) -> dict[str, Any]:
     """The OpenAPI description of a request's JSON body."""
     content = {"application/json": {"schema": model.model_json_schema()}}
     return {"requestBody": {"required": required, "content": content}}
@@ -70,12 +84,3 @@ async def _optional_document(request: Request) -> object:
 
 Document = Annotated[object, Depends(_document)]
 OptionalDocument = Annotated[object, Depends(_optional_document)]
-
-
-async def save_body(request: Request, path: Path, limit: Limit) -> None:
-    """Writes the body to `path`, within `limit`, for another process to parse."""
-    limit.check(int(request.headers.get("Content-Length", 0)), "The body")
-    with path.open("wb") as file:
-        async for chunk in request.stream():
-            limit.check(file.tell() + len(chunk), "The body")
-            await run_in_threadpool(file.write, chunk)

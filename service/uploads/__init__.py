@@ -1,1 +1,0 @@
-"""Receives uploaded files, and has a helper process read them."""
