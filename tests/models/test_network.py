@@ -7,8 +7,8 @@ from bnode.models.network.network import Network
 from bnode.solvers import StepLimitError
 from bnode.spec.dataset import Scaling
 from bnode.spec.network.layers import infer_shapes
+from bnode.spec.network.model import Architecture
 from bnode.spec.network.presets import ODENET_MODEL, REFERENCE_MODEL
-from bnode.spec.section import Model
 
 SHAPE = (1, 28, 28)
 UNSCALED = Scaling(mean=(0.0,), deviation=(1.0,))
@@ -18,7 +18,7 @@ DENSE_FIELD = [{"type": "dense", "units": 16, "activation": "tanh"}]
 
 
 def built(model, scaling=UNSCALED):
-    return Network(Model.model_validate(model).layers, SHAPE, scaling)
+    return Network(Architecture.model_validate(model).layers, SHAPE, scaling)
 
 
 def with_block(field, **options):
@@ -67,7 +67,7 @@ def test_every_weight_gets_a_gradient(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_layer_makes_the_shape_that_the_spec_infers(name):
-    shapes = infer_shapes(Model.model_validate(MODELS[name]).layers, SHAPE, "layers")
+    shapes = infer_shapes(Architecture.model_validate(MODELS[name]).layers, SHAPE, "layers")
     values = IMAGES
     for layer, shape in zip(built(MODELS[name]).layers, shapes[1:], strict=True):
         values = layer(values)
