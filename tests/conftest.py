@@ -15,8 +15,11 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Or each server's home would compile the kernels anew."""
-    os.environ.setdefault("NUMBA_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "numba"))
+    cache = config.rootpath / ".pytest_cache"
+    # Or each server's home would compile the kernels anew.
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(cache / "numba"))
+    # ArviZ renames a file in there when it is imported, which fails if two workers do so at once.
+    os.environ["XDG_CACHE_HOME"] = str(cache / os.environ.get("PYTEST_XDIST_WORKER", "main"))
 
 
 def pytest_runtest_setup(item):

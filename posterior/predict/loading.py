@@ -61,7 +61,8 @@ class _Opened:
         self.warnings: list[str] = contents.warnings
         """What to know before trusting the draws, such as a temperature other than 1."""
 
-    def _choose(self, choice: Choice) -> SelectedDraws[Any, Any]:
+    def _choose(self, choice: Choice) -> Any:
+        """The chosen draws, as a `_draws_type`."""
         if isinstance(self._source, Path):
             return self._draws_type.of_download(self._source, self._contents, choice)
         return self._draws_type.of_job(self._source, self.spec, self.warnings, choice)

@@ -179,7 +179,7 @@ class Fit(ModulePosterior):
         from bnode.posterior.export.netcdf_skeleton import lay_out
 
         def at(name: str, chain: int, steps: Sequence[int]) -> NDArray[np.float64]:
-            return self.metrics[name][chain].take(np.searchsorted(self.steps, steps))
+            return np.asarray(self.metrics[name][chain, np.searchsorted(self.steps, steps)])
 
         readings: Any = SimpleNamespace(names=list(self.metrics), at=at)
         return as_netcdf(
