@@ -80,8 +80,15 @@ def test_the_sampler_example_finds_its_regression():
     assert draws.std(axis=0) == pytest.approx([500**-0.5] * 2, rel=0.3)
 
 
-def test_the_specs_on_the_spec_page_are_valid(server, tmp_path):
-    for text in code_blocks("spec.md", "yaml"):
+def test_the_module_example_samples_its_last_layer_and_opens_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_python("modules.md")
+    assert list(names["fit"].draws) == ["3.weight", "3.bias"]
+    assert (names["again"].predict(names["x"]).labels == names["y"].numpy()).mean() > 0.9
+
+
+def test_the_specs_in_the_readme_and_on_the_spec_page_are_valid(server, tmp_path):
+    for text in code_blocks("spec.md", "yaml") + code_blocks("../README.md", "yaml"):
         (tmp_path / "job.yaml").write_text(text)
         assert server.client.validate(read_spec(str(tmp_path / "job.yaml")))["parameter_count"]
 

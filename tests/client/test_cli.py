@@ -42,11 +42,11 @@ def test_run_needs_no_server_and_saves_the_draws(tmp_path, spec_file):
 
 
 @pytest.mark.parametrize(
-    ("output", "mend"), [("draws.csv", ".npz or .nc"), ("absent/draws.nc", "another --output")]
+    ("output", "fix"), [("draws.csv", ".npz or .nc"), ("absent/draws.nc", "another --output")]
 )
-def test_run_refuses_a_bad_output_before_it_starts(tmp_path, spec_file, output, mend):
+def test_run_refuses_a_bad_output_before_it_starts(tmp_path, spec_file, output, fix):
     process = start_run(tmp_path, spec_file, "-o", output)
-    assert mend in process.communicate()[1]
+    assert fix in process.communicate()[1]
     assert (process.returncode, list(tmp_path.iterdir())) == (1, [spec_file])
 
 

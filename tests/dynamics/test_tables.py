@@ -150,7 +150,7 @@ def test_unnamed_row_numbers_are_no_state_and_a_misspelt_variable_is_mentioned()
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
-def test_a_table_that_does_not_fit_its_roles_is_refused_with_the_mend(table, data, message):
+def test_a_table_that_does_not_fit_its_roles_is_refused_with_the_fix(table, data, message):
     assert message in refusal(table, {"data": data})
 
 

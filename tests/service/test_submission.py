@@ -39,7 +39,7 @@ def test_a_layer_that_does_not_fit_is_named(server):
 
 
 @pytest.mark.parametrize(
-    ("change", "field", "mend"),
+    ("change", "field", "fix"),
     [
         ({"sampler": {"stepsize": 1}}, "sampler.stepsize", "step_size"),
         ({"data": {"dataset": "imagenet"}}, "data.dataset", "mnist"),
@@ -47,10 +47,10 @@ def test_a_layer_that_does_not_fit_is_named(server):
         ({"preset": "nuts"}, "preset", "mnist-sgld"),
     ],
 )
-def test_a_bad_field_is_named_with_its_mend(server, change, field, mend):
+def test_a_bad_field_is_named_with_its_fix(server, change, field, fix):
     (error,) = refused(server, json={"preset": "digits-sgld"} | change)["errors"]
     assert error["field"] == field
-    assert mend in error["message"]
+    assert fix in error["message"]
 
 
 @pytest.mark.parametrize(

@@ -90,9 +90,7 @@ def test_labels_and_head_choose_the_likelihood(classes, head, likelihood, built_
         ),
     ],
 )
-def test_a_model_that_makes_no_sense_is_named_with_its_mend(
-    classes, layers, sections, field, words
-):
+def test_a_model_that_makes_no_sense_is_named_with_its_fix(classes, layers, sections, field, words):
     with pytest.raises(SpecError) as caught:
         examined(classes, layers, **sections)
     (mistake,) = caught.value.mistakes

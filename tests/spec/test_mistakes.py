@@ -49,7 +49,7 @@ SOLVER = [*LAYERS, 7, "solver"]
         ([*SOLVER, "adjoint"], "backsolve", "model.layers[7].solver.adjoint", "dopri5"),
     ],
 )
-def test_a_mistake_names_its_field_and_a_mend(path, value, field, words):
+def test_a_mistake_names_its_field_and_a_fix(path, value, field, words):
     mistake = only_mistake(changed(REFERENCE, path, value))
     assert mistake.field == field
     assert words in mistake.message

@@ -43,7 +43,7 @@ def test_a_warm_start_in_epochs_is_counted_in_steps_and_burnt_in():
 
 
 @pytest.mark.parametrize(
-    ("document", "field", "mend"),
+    ("document", "field", "fix"),
     [
         (job({"steps": 3}, {"cycles": 4}), "sampler.step_size.cycles", "use fewer"),
         (job({"steps": 9}, warm_start={"steps": 9}), "sampler.warm_start", "shorten it"),
@@ -55,7 +55,7 @@ def test_a_warm_start_in_epochs_is_counted_in_steps_and_burnt_in():
         (job({"steps": 9}, {"quiet": True}, type="sgnht"), "sampler.step_size.quiet", "use sghmc"),
     ],
 )
-def test_a_run_that_cannot_be_laid_out_is_refused(document, field, mend):
+def test_a_run_that_cannot_be_laid_out_is_refused(document, field, fix):
     mistake = only_mistake(document)
     assert mistake.field == field
-    assert mend in mistake.message
+    assert fix in mistake.message

@@ -57,7 +57,7 @@ def test_a_job_that_hoards_tensors_is_warned(tmp_path, monkeypatch, device):
 
 
 @ON_EACH_DEVICE
-def test_an_allocation_past_the_limit_fails_with_the_phase_the_bytes_and_the_mend(device):
+def test_an_allocation_past_the_limit_fails_with_the_phase_the_bytes_and_the_fix(device):
     place, words = torch.device(device, 0), r"while testing.* wanted 2\.0 GB .* 1\.0 GB.* raise run"
     try:
         with (

@@ -125,8 +125,8 @@ def _layers(device: torch.device) -> Iterator[Finding]:
                 errors |= {name: max(found)} if found else {}
                 continue
             problem = f"Its results are off by {', '.join(f'{error:.2g}' for error in found)}."
-        mend = f"If it is a built-in layer, {REINSTALL}; else repair its package."
-        yield Finding(f"{name} on {device}", "fault", f"{problem} {mend}")
+        fix = f"If it is a built-in layer, {REINSTALL}; else repair its package."
+        yield Finding(f"{name} on {device}", "fault", f"{problem} {fix}")
     if errors:
         detail = f"{len(errors)} types match the CPU in float64, to {max(errors.values()):.0e}"
         yield Finding(f"layers on {device}", "ok", f"{detail}, forward and backward")
@@ -134,17 +134,17 @@ def _layers(device: torch.device) -> Iterator[Finding]:
 
 
 def _fused_layers(device: torch.device) -> Finding:
-    subject, mend = (
+    subject, fix = (
         f"fused layers on {device}",
         "reinstall numba" if device.type == "cpu" else REINSTALL,
     )
     try:
         error = fused_disagreement(device)
     except Exception as failure:
-        return Finding(subject, "fault", f"{type(failure).__name__}: {failure} To mend it, {mend}.")
+        return Finding(subject, "fault", f"{type(failure).__name__}: {failure} To fix it, {fix}.")
     if error < TOLERANCE:
         return Finding(subject, "ok", f"match the plain ones in float64, to {error:.0e}")
-    return Finding(subject, "fault", f"Their results are off by {error:.2g}. To mend it, {mend}.")
+    return Finding(subject, "fault", f"Their results are off by {error:.2g}. To fix it, {fix}.")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def free_host_bytes(at_most: int) -> int:
 def explaining_memory(
     phase: Callable[[], str], limit_bytes: int | None, advice: str
 ) -> Iterator[None]:
-    """In the message, `phase` follows the word "while", and `advice` the words "To mend it"."""
+    """In the message, `phase` follows the word "while", and `advice` the words "To fix it"."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -65,5 +65,5 @@ def explaining_memory(
         raise OutOfMemoryError(
             f"The job ran out of {'GPU' if on_gpu else 'host'} memory while {phase()}. It held "
             f"{decimal(held)}{'' if on_gpu else ', Python and torch included,'}{wanted}.{limit} "
-            f"To mend it, {raising}{advice}"
+            f"To fix it, {raising}{advice}"
         ) from error

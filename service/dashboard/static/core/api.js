@@ -4,7 +4,7 @@ import { withQuery } from "./address.js";
 import { parseJson } from "./json.js";
 import { pageKey } from "./page_key.js";
 
-/** The server refused. The message names the cause and the mend. */
+/** The server refused. The message names the cause and the fix. */
 export class ApiError extends Error {
   constructor(status, problem) {
     super(problem.detail);
