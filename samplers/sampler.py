@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from bnode.samplers.kernel import AnyState, Kernel, MomentumKernel
+from bnode.samplers.kernel import AnyState, Kernel
 
 Floats = NDArray[np.float64]
 
@@ -83,6 +83,7 @@ class StochasticGradient(Generic[AnyState]):
         position: Tensor = state.position  # type: ignore[attr-defined]
         loss, gradient = density.estimate(position, generator)
         moved, temperature = self.kernel.step(state, gradient, self.step_size, generator), None
-        if isinstance(self.kernel, MomentumKernel):
-            temperature = self.kernel.kinetic_temperature(moved)
+        # Not `isinstance`, which for a protocol takes as long as a small model's update.
+        if measure := getattr(self.kernel, "kinetic_temperature", None):
+            temperature = measure(moved)
         return moved, GradientInfo(loss, gradient, temperature)

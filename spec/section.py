@@ -37,7 +37,12 @@ class Section(BaseModel):
     """A part of a spec: immutable, strict about types, and refusing unknown keys."""
 
     model_config = ConfigDict(
-        strict=True, frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+        strict=True,
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,  # A process uses few of the sections, and starts sooner for that.
     )
 
     @model_validator(mode="before")

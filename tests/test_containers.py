@@ -54,6 +54,6 @@ def test_only_the_api_is_published_and_secrets_stay_in_the_environment(files):
 
 def test_the_build_gets_what_the_wheel_needs_and_no_more():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    folders = project["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"]
+    folders = project["tool"]["hatch"]["build"]["only-include"]
     admitted = re.findall(r"^!(.+)", (DOCKER / "Dockerfile.dockerignore").read_text(), re.M)
     assert set(admitted) == {*folders, "pyproject.toml", project["project"]["readme"]}

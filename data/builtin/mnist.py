@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import metadata
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -31,6 +32,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 UNSIGNED_BYTE_MAGIC = b"\x00\x00\x08"
 CHUNK_BYTES = 1 << 20
 DIGITS, TEST_DIGITS, DARKEST_DIGIT = 1797, 360, 16
+DIGITS_FILE = "sklearn/datasets/data/digits.csv.gz"
 
 
 class Digits:
@@ -41,14 +43,14 @@ class Digits:
         return PUBLISHED.model_copy(update={"splits": splits})
 
     def load(self, root: Path) -> Loaded:
-        # Not at the top: the API process only describes, and would carry these for nothing.
-        from PIL import Image
-        from sklearn.datasets import load_digits
+        from PIL import Image  # Not at the top, as the API process only describes.
 
-        digits = load_digits()
-        small = np.round(digits.images * 255 / DARKEST_DIGIT).astype(np.uint8)
+        # Read in place, since importing scikit-learn would put off the job by a second.
+        path = metadata.distribution("scikit-learn").locate_file(DIGITS_FILE)
+        table = np.loadtxt(str(path), delimiter=",")
+        small = np.round(table[:, :-1].reshape(-1, 8, 8) * 255 / DARKEST_DIGIT).astype(np.uint8)
         resized = [Image.fromarray(i).resize((28, 28), Image.Resampling.BILINEAR) for i in small]
-        examples = Examples(np.array(resized)[:, None], digits.target.astype(np.int64))
+        examples = Examples(np.array(resized)[:, None], table[:, -1].astype(np.int64))
         train, test = hold_out(np.arange(DIGITS), examples.labels, TEST_DIGITS, seed=0)
         return Loaded(examples, {"train": train, "test": test})
 

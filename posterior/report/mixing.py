@@ -1,8 +1,4 @@
-"""Measures how well chains have mixed: rank-normalised R-hat, bulk and tail ESS, and their limits.
-
-Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Rank-normalization, folding, and
-localization: an improved R-hat for assessing convergence of MCMC.
-"""
+"""Measures how well chains have mixed, by R-hat and ESS, and sets the limits on those."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnode.posterior.predict.predictions import Floats
+from bnode.posterior.report import estimators
 from bnode.posterior.report.schema import (
     KineticTemperature,
     Mixing,
@@ -26,8 +23,10 @@ STRICT_RHAT, STRICT_ESS_OF_A_CHAIN = 1.01, 100
 FEW_DRAWS, LOOSE_RHAT, MIN_BULK_ESS, MIN_TAIL_ESS = 256, 1.05, 100, 50
 # Where chance alone nears the limit on R-hat, that limit is this many deviations of chance.
 CHANCE_DEVIATIONS = 5
-# arviz-stats needs four draws of each of two chains, and a single chain has to supply both.
+# R-hat cuts a single chain into quarters, each of which needs two draws.
 MIN_DRAWS = 8
+# The estimators hold several copies of the values that they are given.
+VALUES_AT_ONCE = 1 << 20
 WORST_TRACES = 4
 MAX_PARAMETERS, HISTOGRAM_BINS = 200, 30
 
@@ -43,8 +42,9 @@ class Limits(NamedTuple):
 def limits_for(chains: int, draws: int) -> Limits:
     """The limits for statistics that were worked out from `draws` draws of each chain.
 
-    With about a thousand draws of four chains they reach the paper's: an R-hat under 1.01, and a
-    bulk and a tail ESS of 100 a chain. Fewer draws could not meet those, even if they were exact.
+    With about a thousand draws of four chains they reach those of Vehtari et al. (2021): an R-hat
+    under 1.01, and a bulk and a tail ESS of 100 a chain. Fewer draws could not meet those, even if
+    they were exact.
     """
     plenty, strict_ess = max(1, chains * draws / FEW_DRAWS), STRICT_ESS_OF_A_CHAIN * chains
     # For m parts of n independent draws each, R-hat ≈ 1 + (χ²ₘ₋₁ / (m − 1) − 1) / 2(n − 1).
@@ -119,35 +119,26 @@ def measure_temperature(readings: Floats, target: float) -> KineticTemperature |
     """Averages kinetic temperatures shaped [chain, draw]. None if too few for a standard error."""
     if readings.shape[1] < MIN_DRAWS:
         return None
-    from arviz_stats.base import array_stats
-
-    errors = array_stats.mcse(readings[:, None], method="mean")
-    means = readings.mean(axis=1)
+    means, errors = readings.mean(axis=1), estimators.standard_error(readings[:, None])
     return KineticTemperature(target=target, means=means.tolist(), standard_errors=errors.tolist())
 
 
 def _statistics(values: Floats) -> Floats:
     """R-hat, bulk ESS and tail ESS shaped [3, quantity], of values shaped [quantity, chain, draw].
 
-    They are NaN if the draws are too few, and for a quantity that stands still in some chain, to
-    which arviz-stats would give a perfect ESS.
+    They are NaN if the draws are too few, and for a quantity that stands still in some chain, which
+    would otherwise have a perfect ESS.
     """
-    statistics, moving = np.full((3, len(values)), np.nan), np.ptp(values, axis=2).all(axis=1)
-    if values.shape[2] < MIN_DRAWS or not moving.any():
+    statistics = np.full((3, len(values)), np.nan)
+    if values.shape[2] < MIN_DRAWS:
         return statistics
-    # Not at the top: it takes seconds to import, which would put off every job's first step.
-    from arviz_stats.base import array_stats
-
-    compared = values = values[moving]
-    if values.shape[1] == 1:  # arviz-stats has no R-hat for one chain.
-        half = values.shape[2] // 2
-        compared = np.concatenate([values[..., :half], values[..., -half:]], axis=1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        rhat = array_stats.rhat(compared, method="rank")
-        bulk = array_stats.ess(values, method="bulk")
-        tail = array_stats.ess(values, method="tail", prob=(0.05, 0.95))
-    # Parts that each stand still, at different values, have an infinite R-hat.
-    statistics[:, moving] = rhat.clip(max=np.finfo(np.float32).max), bulk, tail
+    moving = np.flatnonzero(np.ptp(values, axis=2).all(axis=1) & np.isfinite(values).all((1, 2)))
+    at_once = max(1, VALUES_AT_ONCE // math.prod(values.shape[1:]))
+    for first in range(0, len(moving), at_once):
+        some = values[rows := moving[first : first + at_once]].astype(np.float64)
+        # Parts that each stand still, at different values, have an infinite R-hat.
+        rhat = estimators.rhat(some).clip(max=np.finfo(np.float32).max)
+        statistics[:, rows] = rhat, estimators.bulk_ess(some), estimators.tail_ess(some)
     return statistics
 
 

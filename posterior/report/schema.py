@@ -14,7 +14,7 @@ FORMAT_VERSION = 4
 class Part(BaseModel):
     """The base of every part of a report."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
 
 
 class Status(StrEnum):

@@ -4,6 +4,7 @@ A job that is wrong fails here, for good. If the process ends with the job still
 does when the database is lost, the scheduler tries again.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -90,7 +91,11 @@ def _work(settings: Settings, recorder: SavingRecorder) -> None:
     evaluation = failure = None
     with recorder.recording():
         # Not at the top: importing torch takes seconds, in which the heart must already beat.
+        gc.disable()
         from bnode.service.worker import attempt
+
+        gc.freeze()  # Or every full collection would go through all of torch's objects again.
+        gc.enable()
 
         try:
             evaluation = attempt.run(recorder.catch_up(), settings, recorder)

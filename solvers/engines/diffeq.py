@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import torch
-import torchdiffeq
 from torch import Tensor, nn
 
 from bnode.solvers import control
@@ -62,6 +61,8 @@ class _MonitoredField:
 
     def integrate(self, state: Tensor, times: Tensor) -> Tensor:
         """From `state` at the first of `times`, the state at each of the later ones."""
+        import torchdiffeq  # Not at the top: it loads much of SciPy, and few solves need it.
+
         field, options, odeint = self._problem.field, self._options, torchdiffeq.odeint
         forward, backward = self.solver_options(times)
         if options.adjoint == "backsolve" and isinstance(field, nn.Module):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.datasets import load_digits
 
 from bnode.data.arrays import DataError, hold_out, summarise
 from bnode.data.builtin.mnist import FILES
@@ -146,3 +147,10 @@ def test_the_real_mnist_has_its_published_counts_and_moments(test_data):
     assert np.abs(held - (held + np.bincount(splits.train.labels)) / 10).max() < 1
     assert splits.scaling.mean[0] / 255 == pytest.approx(0.1307, abs=5e-4)
     assert splits.scaling.deviation[0] / 255 == pytest.approx(0.3081, abs=5e-4)
+
+
+def test_the_digits_are_scikit_learns(tmp_path):
+    (inputs, labels), _ = catalog(tmp_path).load(Data(dataset="digits"))
+    theirs = load_digits()
+    np.testing.assert_array_equal(labels, theirs.target)
+    np.testing.assert_allclose(inputs.mean((1, 2, 3)), theirs.data.mean(1) * 255 / 16, atol=2)

@@ -14,7 +14,7 @@ def job(tmp_path):
 
 
 def given(job, device):
-    drawn = DrawnNetwork(job.spec, job.setup.manifest, torch.device(device))
+    drawn = DrawnNetwork.of_job(job.spec, job.setup.manifest, torch.device(device))
     return drawn, list(job.stored.read(range(3))), job.splits.train.inputs[:70]
 
 

@@ -133,6 +133,6 @@ def test_a_report_of_the_first_stored_format_is_still_served(service, enqueue):
 
 
 def test_the_reports_models_need_no_numerical_library():
-    heavy = "{'torch', 'scipy', 'arviz_stats'} & sys.modules.keys()"
+    heavy = "{'torch', 'scipy'} & sys.modules.keys()"
     program = f"import sys, bnode.service.routes.monitoring; sys.exit(bool({heavy}))"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -95,7 +95,7 @@ class Job(Observer):
         self.spec, self.folder, self.device, self.stop_after = spec, folder, device, stop_after
         self.store, self.splits = LocalStore(folder), splits or splits_for(spec.data)
         self.warnings, self.rounds, self.shards, self.steps_done = [], [], [], 0
-        self.divergences, self.checkpoints, self.attempt = [], {}, 0
+        self.divergences, self.checkpoints, self.attempt, self.setup = [], {}, 0, None
 
     def run(self):
         """Called again, it goes on from the last checkpoint."""

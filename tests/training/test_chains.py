@@ -101,4 +101,4 @@ def test_a_solve_that_no_step_size_could_mend_is_named(tmp_path, name):
 
 def test_a_job_stopped_during_its_trial_takes_no_step(tmp_path):
     job = Job(small_spec(sampler={"type": "sgd", "step_size": None}), tmp_path, stop_after=0).run()
-    assert (job.steps_done, job.setup.spec.sampler.step_size) == (0, None)
+    assert (job.steps_done, job.setup, job.checkpoints) == (0, None, {})

@@ -4,6 +4,7 @@ import torch
 from scipy.stats import norm
 
 from bnode.data.arrays import Examples
+from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.report import builder
 from bnode.posterior.report.network.checks import check_tolerance, choose_probes, trace
 from bnode.posterior.report.network.draws import ChosenDraws
@@ -16,7 +17,8 @@ from tests.training.jobs import LOGITS, POOLED, Job, evaluate, ode_model, small_
 
 
 def chosen(spec, stored, device="cpu"):
-    return ChosenDraws(spec, stored, torch.device(device), 256, lambda: False)
+    model = DrawnNetwork.of_job(spec, stored.manifest, torch.device(device)).model
+    return ChosenDraws(builder.ReportBuilder(stored), 256, model, spec.data.batch_size)
 
 
 @ON_EACH_DEVICE
@@ -53,7 +55,7 @@ def test_predictions_that_depend_on_the_solver_are_found(tmp_path, solver, sound
     check = check_tolerance(chosen(job.spec, job.stored, device), job.splits.train.inputs[:50])
     assert (check.draws, check.examples) == (2, 50)
     assert 0 < check.mean_change < check.max_change
-    verdict = judge(Evidence(job.spec, (1, 28, 28), {}, Diagnostics(tolerance=check), [], True))
+    verdict = judge(Evidence(job.spec, [], {}, Diagnostics(tolerance=check), [], True))
     assert [finding.code for finding in verdict.findings] == ([] if sound else ["tolerance"])
 
 

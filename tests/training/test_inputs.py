@@ -31,10 +31,11 @@ def test_a_mapped_file_gives_the_chain_that_memory_does(tmp_path, device, stream
 def test_data_too_large_for_the_device_is_streamed_a_bounded_way_ahead(monkeypatch):
     spec, cpu = small_spec(), torch.device("cpu")
     train = splits_for(spec.data).train
-    assert isinstance(feed.open_feed(spec, train, cpu), feed.ResidentFeed)
+    plan = new_chain(spec)[0].plan
+    assert isinstance(feed.open_feed(plan, train, cpu), feed.ResidentFeed)
     monkeypatch.setattr(feed, "CPU_BYTES", train.inputs.nbytes)
     monkeypatch.setattr(feed, "STREAMED_ROUND_BYTES", 2 * 16 * 784)
-    streamed = feed.open_feed(spec, train, cpu)
+    streamed = feed.open_feed(plan, train, cpu)
     for start in (1, 4, 5, 90):
         streamed.begin_round(range(start, start + 3))
         assert list(streamed._ahead) == list(range(start, start + 6))

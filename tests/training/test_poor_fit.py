@@ -28,7 +28,7 @@ def codes(verdict):
 
 def verdict_on(scores):
     spec = small_spec(model=LINEAR_MODEL)
-    return judge(Evidence(spec, (1, 28, 28), {"validation": scores}, Diagnostics(), [], True))
+    return judge(Evidence(spec, [], {"validation": scores}, Diagnostics(), [], True))
 
 
 def value_scores(labels, *forecasts):

@@ -10,6 +10,7 @@ from bnode.posterior.report.network.classes import score_classes
 from bnode.posterior.report.network.draws import Subset
 from bnode.posterior.report.network.findings import Evidence, judge
 from bnode.posterior.report.schema import Diagnostics, Divergence
+from bnode.spec.network.estimate import traits_of
 from tests.training.conjugate import assessed, white
 from tests.training.jobs import LINEAR_MODEL, LOGITS, POOLED, small_spec
 
@@ -78,7 +79,8 @@ def test_chains_that_disagree_but_predict_well_are_told_both(tmp_path):
 def test_augmentation_and_dropout_are_findings():
     model = {"layers": [*POOLED, {"type": "dropout", "rate": 0.1}, LOGITS]}
     spec = small_spec(model=model, data={"augment": {"shift": 1}})
-    verdict = judge(Evidence(spec, (1, 28, 28), {}, Diagnostics(), [], final=True))
+    places = traits_of(spec, (1, 28, 28)).dropout_places
+    verdict = judge(Evidence(spec, places, {}, Diagnostics(), [], final=True))
     assert codes(verdict) == ["augmentation", "dropout"]
     assert "model.layers[2]" in verdict.findings[1].advice
 
@@ -95,5 +97,5 @@ def test_an_ece_counts_only_if_chance_does_not_explain_it(examples, sharpening, 
     subset = Subset.of("validation", Examples(logits, labels), None)
     scores, _ = score_classes(lambda _: [forecast], 1, subset, labels, range(10))
     spec, held_out = small_spec(model=LINEAR_MODEL), {"validation": scores}
-    assert codes(judge(Evidence(spec, (1, 28, 28), held_out, Diagnostics(), [], True))) == expected
+    assert codes(judge(Evidence(spec, [], held_out, Diagnostics(), [], True))) == expected
     assert examples > 100 or scores.ece > 0.05

@@ -26,6 +26,8 @@ BATCHES_AT_ONCE = 4
 # A GPU needs far more to be kept busy. It gets as many as fit in this, and in a share of its room.
 GPU_BATCH_BYTES = 2 << 30
 GPU_ROOM_SHARE = 0.25
+# On a CPU, a batch smaller than this spends most of its time in Python.
+CPU_BATCH_BYTES = 16 << 20
 
 
 class DrawnNetwork:
@@ -36,10 +38,13 @@ class DrawnNetwork:
         self.model, self.training_batch_size = model, training_batch_size
         self.warnings: list[str] = []
         """Why its predictions may not be those of the model that was sampled."""
-        self._batch_size = BATCHES_AT_ONCE * training_batch_size
+        budget = CPU_BATCH_BYTES
         if model.device.type == "cuda":
             budget = min(GPU_BATCH_BYTES, int(GPU_ROOM_SHARE * _room_bytes(model.device)))
-            self._batch_size = max(self._batch_size, budget // model.traits.prediction_bytes)
+        elif any(block.engine()[0] == "torchdiffeq" for block in model.ode_blocks):
+            budget = 0  # A whole batch would take the steps of its hardest example.
+        affordable = budget // model.traits.prediction_bytes
+        self._batch_size = max(BATCHES_AT_ONCE * training_batch_size, affordable)
 
     @classmethod
     def of_job(cls, spec: JobSpec, manifest: Manifest, device: torch.device) -> Self:

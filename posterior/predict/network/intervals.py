@@ -5,7 +5,6 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri
 
 from bnode.posterior.predict.predictions import Floats
@@ -43,6 +42,8 @@ class NormalMixture:
                 scores = (point - sign * means[:, example, target]) / noise[:, 0, target]
                 below += ndtr(scores).sum(axis=0)
             return below / (self._count * tail) - 1
+
+        from scipy.optimize.elementwise import find_root  # Slow to import, for regressions alone.
 
         places = tuple(np.indices(self._shape))
         roots: Floats = find_root(excess, (low, high), args=places, tolerances={"fatol": 1e-10}).x

@@ -1,7 +1,7 @@
 """The distinct modes among the warm start's fits, each with a normal approximation about it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -48,9 +48,6 @@ class Modes:
 
     def __len__(self) -> int:
         return len(self.shares)
-
-    def arrays(self) -> dict[str, Floats]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def log_claims(self, position: Floats) -> Floats:
         """The logarithm of the probability that the position belongs to each mode."""
