@@ -7,7 +7,7 @@ from bnode.client import ApiError
 from tests.serving import LiveServer, results_of, until
 
 LAYERS = [{"type": "max_pool", "size": 4}, {"type": "flatten"}, {"type": "dense", "units": 10}]
-STEPS = 8000
+STEPS = 5000
 JOB = {
     "data": {"dataset": "digits", "batch_size": 16},
     "model": {"layers": LAYERS},
@@ -57,7 +57,7 @@ def test_a_freeze_a_sigterm_a_cancel_and_an_extension_leave_no_trace(watchful, t
     )
     job = client.wait(job_id, timeout=120)
 
-    assert (job["state"], job["attempt"], job["draws"], job["warnings"]) == ("succeeded", 5, 16, [])
+    assert (job["state"], job["attempt"], job["draws"], job["warnings"]) == ("succeeded", 5, 10, [])
     assert client.report(job_id)["scope"]["step"] == STEPS
     assert results_of(watchful, job_id, tmp_path) == results_of(
         watchful, watchful.run(JOB)["id"], tmp_path

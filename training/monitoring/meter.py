@@ -11,7 +11,6 @@ from functools import cache
 from typing import Protocol
 
 import numpy as np
-import psutil
 import pynvml
 import torch
 
@@ -40,13 +39,12 @@ class Meter(Protocol):
 
 class CpuMeter:
     def __init__(self) -> None:
-        self._process = psutil.Process()
         self._marks = [time.perf_counter()]
         self._resident: list[int] = []
 
     def read(self) -> None:
         self._marks.append(time.perf_counter())
-        self._resident.append(self._process.memory_info().rss)
+        self._resident.append(_resident_bytes())
 
     def read_round(self) -> None:
         pass
