@@ -86,4 +86,5 @@ def _plain_ess(values: Floats) -> Floats:
     after = np.arange(len(values)), summed.sum(axis=1)
     time += np.where((even[after] > 0) | (pairs[after] >= 0), even[after], 0)
     size = chains * draws
-    return np.where(np.ptp(values, axis=(1, 2)) > 0, size / time.clip(1 / np.log10(size)), size)
+    moves = np.ptp(values, axis=(1, 2)) > 0
+    return np.asarray(size / np.where(moves, time.clip(1 / np.log10(size)), 1))

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from bnode.client import ApiError
-from tests.serving import LiveServer, results_of, until
+from tests.serving import SMALL_JOB, LiveServer, results_of, until
 
 LAYERS = [{"type": "max_pool", "size": 4}, {"type": "flatten"}, {"type": "dense", "units": 10}]
 STEPS = 5000
@@ -65,6 +65,24 @@ def test_a_freeze_a_sigterm_a_cancel_and_an_extension_leave_no_trace(watchful, t
     reasons = [event.data["reason"] for event in client.events(job_id) if "reason" in event.data]
     expected = "no sign of life", "told to end"
     assert [words in reason for words, reason in zip(expected, reasons, strict=True)] == [True] * 2
+
+
+@pytest.mark.gpu
+def test_a_tuned_job_that_is_killed_on_a_gpu_goes_on_to_the_same_draws(tmp_path):
+    run = {"steps": 20_000, "thin": 500, "device": "cuda", "checkpoint_seconds": 0.1}
+    job = SMALL_JOB | {"sampler": {"type": "sghmc", "chains": 2}, "run": run}
+    with LiveServer(tmp_path / "home") as server:
+        job_id = server.start_drawing(job)["id"]
+        worker_after_progress(server, job_id).kill()
+        resumed = server.client.wait(job_id, timeout=200)
+        assert (resumed["state"], resumed["attempt"], resumed["engine"]) == (
+            "succeeded",
+            2,
+            "fused",
+        )
+        assert "Going on from step" in server.client.logs(job_id)
+        calm = server.run(job)["id"]
+        assert results_of(server, job_id, tmp_path) == results_of(server, calm, tmp_path)
 
 
 def test_a_damaged_checkpoint_is_named_and_costs_only_time(watchful, tmp_path):
