@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
 from bnode.data.arrays import DataError, Examples, Inputs, MappedRows, chunks
+from bnode.posterior.predict.network.inputs import plain_name
 from bnode.spec.network.model import Likelihood
 
 READ_EXAMPLES = 256
@@ -20,12 +21,25 @@ def as_array(values: Any) -> NDArray[Any]:
     return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
 
 
-def read_pairs(data: Any, name: str, folder: Path) -> tuple[Inputs, NDArray[Any]]:
-    """The inputs and the labels as they were given. A `Dataset` is read once, into `folder`."""
+def column_names(data: Any) -> tuple[str, ...] | None:
+    """Those of a pair whose inputs are a data frame, so that later frames are read by name."""
+    columns = getattr(data[0], "columns", ()) if isinstance(data, tuple | list) and data else ()
+    names = tuple(map(plain_name, columns))
+    return names if 0 < len(names) == len(set(names)) else None
+
+
+def read_pairs(
+    data: Any, name: str, folder: Path, columns: tuple[str, ...] | None
+) -> tuple[Inputs, NDArray[Any]]:
+    """The inputs, with these `columns`, and the labels. A `Dataset` is read once, into `folder`."""
     if isinstance(data, Dataset):
         inputs, labels = _read_dataset(data, name, folder / name)
     elif isinstance(data, tuple | list) and len(data) == 2:
         inputs, labels = map(as_array, data)
+        if columns and (own := column_names(data)) and own != columns:
+            if missing := set(columns) - set(own):
+                raise DataError(f"The inputs of {name} lack the column {min(missing)!r}.")
+            inputs = inputs[:, list(map(own.index, columns))]
     else:
         loader = ", such as the loader's .dataset" if isinstance(data, DataLoader) else ""
         raise TypeError(f"{name} must be a pair (x, y) or a Dataset{loader}, not {type(data)}.")

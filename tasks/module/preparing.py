@@ -54,7 +54,8 @@ def prepare(
     """Reads the data, tries the module on some of it, and fills in the spec's defaults."""
     weight = next(each for each in module.parameters() if each.requires_grad)
     float_type = str(weight.dtype).removeprefix("torch.")
-    pairs = {name: examples.read_pairs(part, name, scratch) for name, part in parts.items()}
+    columns = examples.column_names(parts["data"])
+    pairs = {name: examples.read_pairs(it, name, scratch, columns) for name, it in parts.items()}
     inputs, labels = pairs["data"]
     if any(part.shape[1:] != inputs.shape[1:] for part, _ in pairs.values()):
         raise ValueError(f"The validation inputs must be shaped {list(inputs.shape[1:])} too.")
@@ -73,7 +74,7 @@ def prepare(
         )
         for name, (x, y) in pairs.items()
     }
-    splits = _describe(held_out.pop("data"), held_out, likelihood, trial.outputs)
+    splits = _describe(held_out.pop("data"), held_out, likelihood, trial.outputs, columns)
 
     count = len(labels)
     settled = {
@@ -109,14 +110,23 @@ def prepare(
 
 
 def _describe(
-    train: Examples, held_out: dict[str, Examples], likelihood: Likelihood, outputs: int
+    train: Examples,
+    held_out: dict[str, Examples],
+    likelihood: Likelihood,
+    outputs: int,
+    columns: tuple[str, ...] | None,
 ) -> Splits:
     """The module sees its inputs unscaled. The targets' deviation is the unit of their noise."""
     shape, classes, noise_unit = train.inputs.shape[1:], tuple(range(max(2, outputs))), None
     if likelihood.type == "gaussian":
         noise_unit = Scaling(mean=(0.0,) * outputs, deviation=summarise(train.labels)[0].deviation)
     sizes = {name: len(part.labels) for name, part in ({"train": train} | held_out).items()}
-    info = DatasetInfo(input_shape=shape, classes=None if noise_unit else classes, splits=sizes)
+    info = DatasetInfo(
+        input_shape=shape,
+        classes=None if noise_unit else classes,
+        splits=sizes,
+        input_names=columns,
+    )
     return Splits(
         info, train, held_out, Scaling.none(shape[0]), summarise(train.inputs)[1], noise_unit
     )

@@ -114,6 +114,8 @@ def _read_body(path: Path, values_per_example: int) -> Body:
         raise DataError(f"This is not valid JSON ({error}). {HOW}") from None
     if not isinstance(document, dict):
         raise DataError(f"This is not a JSON object. {HOW}")
+    if "times" in document:
+        raise DataError("A network job predicts from inputs, and not at times: use `predict`.")
     try:
         body = Body.model_validate(document)
     except ValidationError as error:

@@ -112,6 +112,7 @@ def test_inputs_on_another_scale_are_warned_of(server, finished_job):
         ({"content": picture(IMAGES[0])}, "curl -F"),
         ({"content": saved(lambda file: np.save(file, IMAGES))[:-1]}, "cut short"),
         ({"json": [1]}, "not a JSON object"),
+        ({"json": {"times": [1]}}, "not at times"),
         ({"json": {}}, "either inputs or a data set"),
         ({"json": {"inputs": [1], "thin": 2}}, "go in the query"),
         ({"json": {"inputs": [[1, 2], [3]]}}, "array of numbers"),

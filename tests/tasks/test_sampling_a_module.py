@@ -5,6 +5,7 @@ import sys
 from copy import deepcopy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torchdiffeq
@@ -150,6 +151,20 @@ def test_arrays_tensors_and_a_dataset_give_the_same_draws(last_layer):
     (module, fit), (inputs, labels) = last_layer, blobs()
     assert same_draws(fit, sample_briefly(module, TensorDataset(inputs, labels)))
     assert same_draws(fit, sample_briefly(module, [inputs.double().numpy(), labels.tolist()]))
+
+
+def test_a_data_frames_columns_are_matched_by_name_in_any_order(last_layer, tmp_path):
+    (module, fit), (inputs, labels) = last_layer, blobs()
+    frame = pd.DataFrame(inputs.numpy(), columns=["a", "b ", "c=1", 4])
+    turned = frame.iloc[:, ::-1]
+    named = sample_briefly(module, (frame, labels), validation=(turned, labels))
+    assert named.report["scores"]["validation"]["accuracy"] > 0.95
+    for opened in (named, posterior.load(named.save(tmp_path / "named.safetensors"), module)):
+        np.testing.assert_array_equal(
+            opened.predict(turned).probabilities, fit.predict(inputs).probabilities
+        )
+    with pytest.raises(ValueError, match="validation lack the column 'a'"):
+        sample_briefly(module, (frame, labels), validation=(frame.iloc[:, 1:], labels))
 
 
 def test_a_module_in_float64_has_draws_in_float64():

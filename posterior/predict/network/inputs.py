@@ -125,12 +125,12 @@ def doubts_about_scale(values: NDArray[Any], manifest: Manifest) -> list[str]:
 def as_columns(inputs: Any, features: Sequence[str]) -> Columns | None:
     """From a data frame, a mapping, one record or a list of them. None if nothing has a name."""
     if isinstance(inputs, list) and inputs and all(isinstance(row, Mapping) for row in inputs):
-        keys = {_name(key): key for key in inputs[0]}
+        keys = {plain_name(key): key for key in inputs[0]}
         wanted = filter(None, {column_of(feature, keys) for feature in features})
         return {name: [row.get(keys[name]) for row in inputs] for name in wanted}
     if not hasattr(inputs, "items"):
         return None
-    return {_name(key): _cells(cells) for key, cells in inputs.items()}
+    return {plain_name(key): _cells(cells) for key, cells in inputs.items()}
 
 
 def encode_columns(table: Columns, features: Sequence[str], dtype: DTypeLike) -> NDArray[Any]:
@@ -159,7 +159,8 @@ def _cells(cells: Any) -> Sequence[Any] | NDArray[Any]:
     return cells if isinstance(cells, list | tuple) else np.atleast_1d(cells)
 
 
-def _name(key: object) -> str:
+def plain_name(key: object) -> str:
+    """A column's name, with its spaces and accents written as an upload's are."""
     return " ".join(_text(key).split())
 
 
