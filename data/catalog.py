@@ -9,7 +9,7 @@ from bnode.data.builtin.cifar import Cifar10
 from bnode.data.builtin.mnist import Digits, MnistLike
 from bnode.data.prediction_inputs import Precedent
 from bnode.data.uploads.description import Description
-from bnode.data.uploads.store import Store
+from bnode.data.uploads.store import UploadStore
 from bnode.data.uploads.view import open_view, refuse_roles
 from bnode.spec.dataset import Data, DatasetInfo, TargetKind
 from bnode.spec.section import FieldError, did_you_mean
@@ -40,8 +40,8 @@ class Catalog:
     uploads_folder: Path
 
     @property
-    def uploads(self) -> Store:
-        return Store(self.uploads_folder)
+    def uploads(self) -> UploadStore:
+        return UploadStore(self.uploads_folder)
 
     def describe(self, data: Data, kind: TargetKind = "auto") -> DatasetInfo:
         """The job's data set. Raises a FieldError for a key at fault, or else a DataError."""

@@ -25,7 +25,7 @@ DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error)
 Image.MAX_IMAGE_PIXELS = None  # PIXELS takes its place, with a message that names the file.
 
 
-class Traits(NamedTuple):
+class ImageHeader(NamedTuple):
     """What is known of an image before it is decoded. Its size is that of the upright image."""
 
     height: int
@@ -37,7 +37,7 @@ class Traits(NamedTuple):
     turned: bool
 
 
-def inspect(entry: Entry) -> Traits:
+def inspect(entry: Entry) -> ImageHeader:
     with _opened(entry) as image:
         if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
             raise DataError(f"{entry.name} is a stack of images: save each in a file of its own.")
@@ -48,7 +48,7 @@ def inspect(entry: Entry) -> Traits:
             width, height = height, width
         grey = _is_deep(image) or image.mode in GREY_MODES or _has_grey_palette(image)
         transparent = image.has_transparency_data
-        return Traits(height, width, grey, _is_deep(image), transparent, orientation != 1)
+        return ImageHeader(height, width, grey, _is_deep(image), transparent, orientation != 1)
 
 
 def decode(entry: Entry, shape: Shape) -> NDArray[np.float32] | NDArray[np.uint8]:

@@ -13,7 +13,7 @@ import numpy as np
 from bnode.data.arrays import DataError
 from bnode.data.files import Entry, Reading, quoted
 from bnode.data.formats.format import Entries, Format
-from bnode.data.formats.image_pixels import Traits, decode, inspect
+from bnode.data.formats.image_pixels import ImageHeader, decode, inspect
 from bnode.data.formats.split_names import SPLITS, split_named, split_of
 from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled
 from bnode.data.uploads.description import INPUTS_FILE, LABELS_FILE, Arrays, Column
@@ -95,7 +95,7 @@ class Images(Format):
         return Unlabelled(values, [entry.name for entry in entries])
 
 
-def _choose_shape(traits: Counter[Traits], reading: Reading) -> Shape:
+def _choose_shape(traits: Counter[ImageHeader], reading: Reading) -> Shape:
     channels = 1 if all(kind.grey for kind in traits) else 3
     if given := reading.options.shape:
         shape = (channels, *given * (2 // len(given))) if len(given) < 3 else tuple(given)
@@ -117,7 +117,7 @@ def _choose_shape(traits: Counter[Traits], reading: Reading) -> Shape:
     return channels, height, width
 
 
-def _list_conversions(traits: Counter[Traits], shape: Shape, reading: Reading) -> None:
+def _list_conversions(traits: Counter[ImageHeader], shape: Shape, reading: Reading) -> None:
     changes: Counter[str] = Counter()
     for kind, count in traits.items():
         changes["are turned upright, as their EXIF data says"] += count * kind.turned

@@ -24,7 +24,7 @@ ID_PATTERN = re.compile(r"ds-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
-class Store:
+class UploadStore:
     root: Path
 
     def find(self, name_or_id: str) -> Path | None:

@@ -1,7 +1,7 @@
 """Follows the draws at some of the fitted times: for R-hat and ESS, and for the solver's error."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import erf
@@ -12,6 +12,7 @@ from bnode.models.dynamics.priors import unconstrain
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report.baseline import choose_rows
+from bnode.posterior.report.inputs import Check
 from bnode.posterior.report.mixing import Traces
 from bnode.posterior.report.schema import ToleranceCheck
 from bnode.posterior.storage.shards import Draw
@@ -19,8 +20,6 @@ from bnode.spec.dynamics.dataset import Clock, SeriesInfo
 
 PROBED_SERIES, PROBED_TIMES = 5, 20
 CHECKED_DRAWS, TIGHTER = 32, 100
-
-Check = Callable[[], None]
 
 
 def trace(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bnode.data.arrays import DataError
-from bnode.data.uploads.store import Store
+from bnode.data.uploads.store import UploadStore
 from tests.data.uploading import Uploaded, npz
 
 
@@ -16,7 +16,7 @@ def upload():
 
 
 def test_a_sweep_removes_leftovers_and_spares_work_in_progress(tmp_path):
-    store = Store(tmp_path)
+    store = UploadStore(tmp_path)
     with store.scratch() as busy:
         (left := busy.with_name("left")).mkdir()
         store.sweep()

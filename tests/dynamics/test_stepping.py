@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.tasks.dynamics.sampling import curvature
-from bnode.tasks.dynamics.sampling.curvature import Scaling, hessian, sharpest
+from bnode.tasks.dynamics.sampling.curvature import LinearMap, hessian, sharpest
 from tests.dynamics.jobs import SeriesJob, csv, fault, normal, prepare
 
 # Of k in `many_series`, as NUTS finds it from all the series at once.
@@ -46,11 +46,11 @@ def lines(prior_scale, noise):
 @given(st.floats(-3, 3), st.floats(-3, 1))
 def test_the_curvature_is_exact_for_a_normal_posterior_in_any_units(log_scale, log_noise):
     (target, exact), position = lines(10**log_scale, 10**log_noise), np.zeros(3)
-    scaling = Scaling.whitening(hessian(target, position))
+    scaling = LinearMap.whitening(hessian(target, position))
     np.testing.assert_allclose(scaling.factor.T @ exact @ scaling.factor, np.eye(3), atol=1e-3)
     assert sharpest(target, position, scaling) == pytest.approx(1, rel=1e-2)
     largest = np.linalg.eigvalsh(exact).max()
-    assert sharpest(target, position, Scaling(np.ones(3))) == pytest.approx(largest, rel=0.2)
+    assert sharpest(target, position, LinearMap(np.ones(3))) == pytest.approx(largest, rel=0.2)
 
 
 def test_a_large_model_gets_the_diagonal_of_its_hessian(monkeypatch):

@@ -32,7 +32,9 @@ Result = TypeVar("Result")
 Metrics = dict[str, float]
 
 
-class Stream(IntEnum):
+class Purpose(IntEnum):
+    """What a chain wants random numbers for. Each purpose has a stream of its own."""
+
     START = 0
     STEPS = 1
 
@@ -55,16 +57,16 @@ class Chain:
         self._seed, self._observations = seed, observations
         self.density: Any = partial(model.value_and_grad, batch=None)
 
-    def generator(self, stream: Stream, step: int = 0) -> Generator:
+    def generator(self, purpose: Purpose, step: int = 0) -> Generator:
         """Each step has a generator of its own, so a checkpoint needs to hold none."""
-        key = self.number, stream, step
+        key = self.number, purpose, step
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=key))
 
     def start(self, position: Floats) -> None:
-        self.state = self.sampler.init(position, self.density, self.generator(Stream.STEPS))
+        self.state = self.sampler.init(position, self.density, self.generator(Purpose.STEPS))
 
     def step(self, step: int) -> Metrics:
-        generator = self.generator(Stream.STEPS, step)
+        generator = self.generator(Purpose.STEPS, step)
         self.state, info = self.sampler.step(self.state, self.density, generator)
         loss, gradient, count = -self.state.log_density, self.state.gradient, self._observations
         metrics = {"loss": loss / count, "grad_norm": float(gradient @ gradient) ** 0.5 / count}
@@ -102,7 +104,7 @@ class ChainPool:
         self.done = self._last_round_steps = 0
 
     def start(self) -> None:
-        self.each(lambda it: it.start(it.model.init(it.generator(Stream.START))), self.chains)
+        self.each(lambda it: it.start(it.model.init(it.generator(Purpose.START))), self.chains)
 
     def advance(self, steps: range, keep: Keep) -> Round:
         # Rounds grow slowly, since one quick step does not show that the next will be quick.

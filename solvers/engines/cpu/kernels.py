@@ -32,7 +32,7 @@ Tolerance = tuple[int, float, float]
 BLOCK = 16
 
 
-class Model(NamedTuple):
+class Packed(NamedTuple):
     """A dense field and the method that steps it."""
 
     tableau: NDArray[np.void]
@@ -102,7 +102,7 @@ def _gate(rows: Floats, gates: Floats, block: Block, part: Integers, slope: floa
 
 
 @inner
-def _forward(block: Block, tape: Floats, sizes: Floats, model: Model) -> None:
+def _forward(block: Block, tape: Floats, sizes: Floats, model: Packed) -> None:
     tableau, edges, leaks, weights = model
     coupling = tableau[0]["coupling"]
     for stage in range(1, len(coupling)):
@@ -120,7 +120,7 @@ def _forward(block: Block, tape: Floats, sizes: Floats, model: Model) -> None:
 
 
 @vectorised
-def _error_norm(tape: Floats, sample: int, size: float, model: Model, tolerance: Tolerance) -> Any:
+def _error_norm(tape: Floats, sample: int, size: float, model: Packed, tolerance: Tolerance) -> Any:
     """One sample's error in units of its tolerance, as in `control.error_norm`."""
     weights, slope_at = model.tableau[0]["error"], model.edges[-2]
     width, rtol, atol = tolerance[0], np.float32(tolerance[1]), np.float32(tolerance[2])
@@ -136,7 +136,7 @@ def _error_norm(tape: Floats, sample: int, size: float, model: Model, tolerance:
 
 
 @inner
-def _gather_slope(block: Block, deltas: Floats, sizes: Floats, model: Model, stage: int) -> None:
+def _gather_slope(block: Block, deltas: Floats, sizes: Floats, model: Packed, stage: int) -> None:
     """Works out the gradient of a stage's slope, from the later stages that used it."""
     coupling, edges = model.tableau[0]["coupling"], model.edges
     later, slope_at = range(stage + 1, len(coupling)), edges[-2]
@@ -148,7 +148,7 @@ def _gather_slope(block: Block, deltas: Floats, sizes: Floats, model: Model, sta
 
 
 @inner
-def _pull_back(block: Block, deltas: Floats, tape: Floats, model: Model, stage: int) -> None:
+def _pull_back(block: Block, deltas: Floats, tape: Floats, model: Packed, stage: int) -> None:
     """Takes the gradient of a stage's slope back through the layers, to the stage's state."""
     _, edges, leaks, weights = model
     rows, weights_at = deltas[stage], 0
@@ -188,7 +188,7 @@ def step_forward(
     samples: Integers,
     sizes: Floats,
     tape: Floats,
-    model: Model,
+    model: Packed,
     tolerance: Tolerance,
     errors: Floats,
 ) -> None:
@@ -220,7 +220,7 @@ def step_backward(
     sizes: Floats,
     accepted: Flags,
     tape: Floats,
-    model: Model,
+    model: Packed,
     deltas: Floats,
     sums: Floats,
 ) -> None:

@@ -55,7 +55,7 @@ class _Stepper:
     def forward(self, current: Tensor, slope: Tensor, *parameters: Tensor) -> Iterator[_TapedStep]:
         """Steps the `current` rows to the end of the span, in place."""
         weights = torch.cat([*map(_pack, parameters[::2], parameters[1::2])])
-        model = kernels.Model(self._tableau, self._edges, self._leaks, weights.numpy())
+        model = kernels.Packed(self._tableau, self._edges, self._leaks, weights.numpy())
         options, direction = self._problem.options, self._problem.span.direction
         tolerance = slope.shape[1], float(options.rtol), float(options.atol)
         for start, stop in self.progress.steps(self._problem.rate(), direction * slope):
@@ -75,7 +75,7 @@ class _Stepper:
     def backward(self, current: Tensor, steps: list[_TapedStep], *weights: Tensor) -> list[Tensor]:
         """Takes the gradients in `current` back to the start, and gives the parameters'."""
         flipped = torch.cat([_pack(each.T, torch.zeros(each.shape[1])) for each in weights[::-1]])
-        model = kernels.Model(self._tableau, self._edges, self._leaks, flipped.numpy())
+        model = kernels.Packed(self._tableau, self._edges, self._leaks, flipped.numpy())
         grad_weights = [torch.zeros_like(each) for each in weights]
         sums = current.new_zeros(-(-len(current) // kernels.BLOCK), current.shape[1])
         for step in reversed(steps):

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.solvers.dynamics.program import Floats, Integers
-from bnode.tasks.dynamics.sampling.curvature import Scaling
+from bnode.tasks.dynamics.sampling.curvature import LinearMap
 
 
 class Anchor(NamedTuple):
@@ -50,7 +50,7 @@ class Batches:
         rise, change = self._difference(position, anchor.position, batch)
         return anchor.log_density + rise, anchor.gradient + change, anchor
 
-    def noise(self, position: Floats, anchor: Floats, scaling: Scaling) -> Floats:
+    def noise(self, position: Floats, anchor: Floats, scaling: LinearMap) -> Floats:
         """The variance of each scaled coordinate of the gradient's estimate, given that anchor."""
         total, squares, count = np.zeros_like(position), np.zeros_like(position), 0
         if self.per_epoch == 1:

@@ -22,14 +22,14 @@ POWER_ITERATIONS = 12
 
 
 @dataclass(frozen=True)
-class Scaling:
+class LinearMap:
     """A linear map L, from a sampler's own coordinates to those of the model."""
 
     factor: Floats
     """L as a matrix, or its diagonal as a vector."""
 
     @classmethod
-    def whitening(cls, hessian: Floats) -> "Scaling":
+    def whitening(cls, hessian: Floats) -> "LinearMap":
         """The lower triangular one under which that Hessian, or its diagonal, is the identity."""
         if hessian.ndim == 1:
             return cls(hessian**-0.5)
@@ -61,7 +61,7 @@ def hessian(model: DynamicsModel, position: Floats) -> Floats:
     return np.asarray((vectors * np.maximum(abs(values), floors)) @ vectors.T * units)
 
 
-def sharpest(model: DynamicsModel, position: Floats, scaling: Scaling) -> float:
+def sharpest(model: DynamicsModel, position: Floats, scaling: LinearMap) -> float:
     """The largest curvature in the scaled coordinates, by power iteration. It is above 0."""
     direction = np.random.default_rng(0).normal(size=len(position))
     unit = float(abs(scaling.factor).max())
@@ -87,7 +87,7 @@ def _diagonal(model: DynamicsModel, position: Floats) -> Floats:
             diagonal[places] = found.clip(min=MIN_CURVATURE)
             move[places] = REACH / np.sqrt(diagonal[places])
     if is_weight.any():
-        diagonal[is_weight > 0] = sharpest(model, position, Scaling(is_weight))
+        diagonal[is_weight > 0] = sharpest(model, position, LinearMap(is_weight))
     return diagonal
 
 

@@ -15,8 +15,8 @@ from bnode.spec.job import Run
 from bnode.spec.sampling import StochasticSampler
 from bnode.spec.timeline import Phase, Timeline
 from bnode.tasks.dynamics.sampling.batches import Anchor, Batches
-from bnode.tasks.dynamics.sampling.curvature import Scaling, sharpest
-from bnode.tasks.dynamics.sampling.tuning import Tuner, Tuning
+from bnode.tasks.dynamics.sampling.curvature import LinearMap, sharpest
+from bnode.tasks.dynamics.sampling.tuning import LangevinTuner, Tuning
 from bnode.training.tuning.plan import kernel_of, schedule_of
 
 MAX_FAILURES_IN_A_ROW = 50
@@ -67,7 +67,7 @@ class ScaledLangevin:
             self._kernels[Phase.QUIET] = kernel(0)
         # With no noise there is no width to get right, and the step for a temperature of 1 serves.
         self.kernel = kernel(sampler.temperature or 1)
-        self._tuner = Tuner(self.kernel, run.burn_in)
+        self._tuner = LangevinTuner(self.kernel, run.burn_in)
         # A tuned chain's schedule gives shares of the tuned step size.
         self._timeline = Timeline(sampler.with_step_size(1.0) if tuned else sampler, run.steps)
         self._schedule, self._is_tuned = schedule_of(self._timeline), tuned
@@ -107,7 +107,7 @@ class ScaledLangevin:
         (size, scaling), count = self._pace(state), density.model.observations
         if isinstance(self.kernel, PSGLD):
             roots = self.kernel.root_mean_square(state.kernel).rsqrt()
-            scaling = Scaling(scaling.factor * roots.numpy())
+            scaling = LinearMap(scaling.factor * roots.numpy())
         curvature = sharpest(density.model, state.position, scaling) / count
         noise = density.noise(state.position, state.anchor.position, scaling) / count**2
         return np.hstack([size * curvature, size * noise])
@@ -121,11 +121,11 @@ class ScaledLangevin:
         ratio = inflation(self.kernel, 1.0, Direction(curvature, max(noise))) if curvature else 1
         return math.sqrt(ratio) if math.isfinite(ratio) else None
 
-    def _pace(self, state: LangevinState) -> tuple[float, Scaling]:
+    def _pace(self, state: LangevinState) -> tuple[float, LinearMap]:
         size = self._schedule(self._timeline.schedule_step(state.steps))
         if tuning := state.tuning:
             return size * tuning.step_size, tuning.scaling
-        return size, Scaling(np.ones_like(state.position))
+        return size, LinearMap(np.ones_like(state.position))
 
     def _stay(self, state: LangevinState, cause: str) -> LangevinState:
         kernel, tuning, failures = state.kernel, state.tuning, state.failures + 1

@@ -13,7 +13,7 @@ import numpy as np
 from bnode.samplers.adaptation.heating import Direction, Langevin, tuned_step_size
 from bnode.solvers.dynamics.program import Floats
 from bnode.tasks.dynamics.sampling.batches import Batches
-from bnode.tasks.dynamics.sampling.curvature import REACH, Scaling, hessian, sharpest
+from bnode.tasks.dynamics.sampling.curvature import REACH, LinearMap, hessian, sharpest
 
 # Tunings come closer together at first, while the chain spreads out. The last ends burn-in.
 TUNINGS = 16
@@ -36,11 +36,11 @@ class Tuning:
     step_size: float
 
     @cached_property
-    def scaling(self) -> Scaling:
+    def scaling(self) -> LinearMap:
         return _scaling(self.hessian, self.observations)
 
 
-class Tuner:
+class LangevinTuner:
     def __init__(self, kernel: Langevin, burn_in: int) -> None:
         self._kernel, self._burn_in = kernel, burn_in
         self.steps = {round(burn_in * (n / TUNINGS) ** 2) for n in range(1, TUNINGS + 1)}
@@ -74,9 +74,9 @@ class Tuner:
         return max(size, tuned_step_size(kernel, Direction(allowed, unit_noise * diffused), size))
 
 
-def _scaling(of_energy: Floats, observations: int) -> Scaling:
+def _scaling(of_energy: Floats, observations: int) -> LinearMap:
     """Kernels follow U/N, so it is the curvature of that which becomes 1."""
-    return Scaling.whitening(of_energy / observations)
+    return LinearMap.whitening(of_energy / observations)
 
 
 def _measure(batches: Batches, position: Floats, of_energy: Floats) -> Floats:

@@ -9,8 +9,8 @@ from scipy.special import softmax
 
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.solvers.dynamics.program import Floats
-from bnode.tasks.dynamics.sampling.curvature import Scaling, hessian
-from bnode.tasks.dynamics.starting.warm_start import Fit
+from bnode.tasks.dynamics.sampling.curvature import LinearMap, hessian
+from bnode.tasks.dynamics.starting.warm_start import Peak
 
 # Two fits are of one mode unless, at one of so many points between them, the log density is this
 # far below both.
@@ -33,15 +33,17 @@ class Modes:
     """Of the posterior's mass, by Laplace's approximation."""
 
     @classmethod
-    def among(cls, fits: Sequence[Fit], model: DynamicsModel, check: Callable[[], None]) -> "Modes":
+    def among(
+        cls, fits: Sequence[Peak], model: DynamicsModel, check: Callable[[], None]
+    ) -> "Modes":
         """`check` is called often, and may raise in order to stop."""
-        distinct = list[Fit]()
+        distinct = list[Peak]()
         for fit in sorted(fits, key=lambda fit: -fit.log_density):
             check()
             if all(_has_valley(model, fit, higher) for higher in distinct):
                 distinct.append(fit)
         heights, peaks = map(np.array, zip(*distinct, strict=True))
-        factors = np.array([Scaling.whitening(hessian(model, peak)).factor for peak in peaks])
+        factors = np.array([LinearMap.whitening(hessian(model, peak)).factor for peak in peaks])
         shares = softmax(heights / _temperature(model) + _log_volumes(factors))
         kept = shares >= NEGLIGIBLE_SHARE
         return cls(peaks[kept], factors[kept], shares[kept] / shares[kept].sum())
@@ -83,6 +85,6 @@ def _log_volumes(factors: Floats) -> Floats:
     return np.asarray(np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1))
 
 
-def _has_valley(model: DynamicsModel, lower: Fit, higher: Fit) -> bool:
+def _has_valley(model: DynamicsModel, lower: Peak, higher: Peak) -> bool:
     between = np.linspace(lower.position, higher.position, VALLEY_POINTS + 2)[1:-1]
     return any(model(point)[0] < lower.log_density - VALLEY_DEPTH for point in between)

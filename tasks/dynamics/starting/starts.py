@@ -9,9 +9,9 @@ from numpy.random import Generator
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.report.dynamics.findings import COMPARABLE_SHARE
 from bnode.solvers.dynamics.program import Floats
-from bnode.tasks.dynamics.sampling.curvature import Scaling, hessian, is_small
+from bnode.tasks.dynamics.sampling.curvature import LinearMap, hessian, is_small
 from bnode.tasks.dynamics.starting.modes import NEGLIGIBLE_SHARE, Modes
-from bnode.tasks.dynamics.starting.warm_start import Fit, WarmStart
+from bnode.tasks.dynamics.starting.warm_start import Peak, WarmStart
 from bnode.training.chains.pool import ChainPool
 
 # A start is drawn about its mode with this many times the posterior's deviation.
@@ -28,7 +28,7 @@ def find_starts(
     """Each chain's first position, and the modes if the model is small and has several."""
     model, numbers = models[0], range(len(models))
 
-    def search(number: int) -> list[Fit]:
+    def search(number: int) -> list[Peak]:
         warm_start = WarmStart(models[number], generators[number], pool.check)
         scouts = math.ceil(SCOUTS / len(models)) if is_small(model) else 0
         own = warm_start.fits()
@@ -46,7 +46,7 @@ def find_starts(
     return peaks, modes if modes and len(modes) > 1 else None
 
 
-def _far_apart(fits: Sequence[Fit], model: DynamicsModel, count: int) -> list[Floats]:
+def _far_apart(fits: Sequence[Peak], model: DynamicsModel, count: int) -> list[Floats]:
     """The best fit, and then those whose named parameters differ most from the ones before.
 
     With no measure of a mode's mass, its height has to tell whether it matters.
@@ -70,7 +70,7 @@ def _far_apart(fits: Sequence[Fit], model: DynamicsModel, count: int) -> list[Fl
 
 def _disperse(model: DynamicsModel, peak: Floats, generator: Generator) -> Floats:
     normal = DISPERSION * generator.normal(size=len(peak))
-    move = Scaling.whitening(hessian(model, peak)).of_move(normal)
+    move = LinearMap.whitening(hessian(model, peak)).of_move(normal)
     least = model(peak)[0] - MAX_FALL * normal @ normal / 2
     nearer = (peak + move / 2**halvings for halvings in range(MAX_HALVINGS))
     return next((position for position in nearer if model(position)[0] > least), peak.copy())

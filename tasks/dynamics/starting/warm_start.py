@@ -32,7 +32,7 @@ SHAKE = 0.05
 PENALTY = 1e6
 
 
-class Fit(NamedTuple):
+class Peak(NamedTuple):
     log_density: float
     position: Floats
 
@@ -52,9 +52,9 @@ class WarmStart:
             self._is_weight[places] = name not in model.layout.named
         self._failure = ""
 
-    def fits(self) -> list[Fit]:
+    def fits(self) -> list[Peak]:
         """Later fits skip the first horizons, over which all guesses tend to become alike."""
-        count, fits = FITS if self._model.layout.size <= SMALL_MODEL else LARGE_FITS, list[Fit]()
+        count, fits = FITS if self._model.layout.size <= SMALL_MODEL else LARGE_FITS, list[Peak]()
         for attempt in range(MAX_GUESSES):
             skipped = len(fits) * len(self._stages) // FITS
             if fit := self._fit(self._model.init(self._generator), self._stages[skipped:]):
@@ -69,7 +69,7 @@ class WarmStart:
             )
         return fits
 
-    def scouts(self, count: int, best: Fit) -> list[Fit]:
+    def scouts(self, count: int, best: Peak) -> list[Peak]:
         """Fits of all the data at once, from up to so many guesses that range widely.
 
         They look for other modes, since growing horizons lead most guesses to the same one. Their
@@ -80,7 +80,7 @@ class WarmStart:
         fits = (self._fit(start, self._stages[-1:]) for start in starts)
         return [fit for fit in fits if fit]
 
-    def _fit(self, position: Floats, stages: list[DynamicsModel]) -> Fit | None:
+    def _fit(self, position: Floats, stages: list[DynamicsModel]) -> Peak | None:
         for stage in stages:
             shaken = position + SHAKE * self._is_weight * self._generator.normal(size=len(position))
             if math.isfinite(stage(shaken)[0]):
@@ -93,8 +93,8 @@ class WarmStart:
 
     def _climb(
         self, stage: DynamicsModel, start: Floats, free: NDArray[np.bool_], iterations: int
-    ) -> Fit:
-        best = first = Fit(stage(start)[0], start)
+    ) -> Peak:
+        best = first = Peak(stage(start)[0], start)
 
         def loss(coordinates: Floats) -> tuple[float, Floats]:
             nonlocal best
@@ -103,7 +103,7 @@ class WarmStart:
             position[free] = coordinates
             density, gradient = stage(position)
             if density > best.log_density:
-                best = Fit(density, position)
+                best = Peak(density, position)
             if not math.isfinite(density):
                 return PENALTY + 2 * abs(first.log_density), np.zeros_like(coordinates)
             return -density, -gradient[free]
