@@ -49,6 +49,8 @@ from bnode.spec.home import make_private
 ROUTES = datasets, jobs, metrics, monitoring, prediction, samples, submission, system, tokens
 # How long downloads in flight may take to finish at shutdown.
 SHUTDOWN_SECONDS = 5
+# Longer than clients and proxies keep an idle connection, or a request could meet its closing.
+KEEP_ALIVE_SECONDS = 75
 
 
 class Server(uvicorn.Server):
@@ -62,9 +64,13 @@ class Server(uvicorn.Server):
         authority = f"[{host}]" if ":" in host else host
         self.url = f"http://{authority}:{self._listener.getsockname()[1]}"
         app = create_app(self._service, host)
-        super().__init__(
-            uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=SHUTDOWN_SECONDS)
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
+        super().__init__(config)
 
     def sign_in_link(self) -> str:
         """A new link, which signs one browser in to the dashboard as the owner."""

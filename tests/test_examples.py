@@ -5,6 +5,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -42,7 +43,10 @@ def test_the_reference_model_written_out_is_the_presets(server):
 @pytest.mark.filterwarnings("ignore:Dropout is on", "ignore:On the validation split")
 def test_the_hdf5_classifier_trains_and_then_samples(own_server, tmp_path, device):
     client = own_server.client
-    client.upload(hdf5_classifier.write_images(tmp_path / "a.h5", 64, 8), name="my-images")
+    with h5py.File(path := hdf5_classifier.write_images(tmp_path / "a.h5", 64, 8), "a") as file:
+        for name in ("tr_X", "va_X"):  # A third of the side takes a tenth of the time.
+            file[name] = file.pop(name)[:, ::3, ::3]
+    client.upload(path, name="my-images")
     run = {"steps": 40, "evaluate_every": 20, "device": device}
     spec = example("hdf5_classifier.yaml", data={"batch_size": 4}, run=run)
     trained = hdf5_classifier.fit(client, spec)
@@ -55,7 +59,7 @@ def test_the_hdf5_classifier_trains_and_then_samples(own_server, tmp_path, devic
     spec["sampler"] |= {"type": "sgld"}
     sampled = hdf5_classifier.fit(client, merge(spec, {"run": {"steps": 4}}))
     draws = posterior.load(client.download(sampled["id"], tmp_path / "posterior"))
-    prediction = draws.predict(np.random.default_rng(0).integers(255, size=(2, 80, 80, 3)))
+    prediction = draws.predict(np.random.default_rng(0).integers(255, size=(2, 27, 27, 3)))
     assert (len(draws.steps), draws.classes) == (2, (0, 1))
     assert prediction.probabilities.sum(axis=1) == pytest.approx([1, 1])
     assert (prediction.mutual_information > 0).all()

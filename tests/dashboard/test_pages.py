@@ -228,6 +228,7 @@ def test_the_cookie_that_other_ports_are_sent_is_worthless_alone(visitor, idle, 
     with httpx.Client(base_url=idle.url, cookies=cookies, trust_env=False) as copy:
         assert copy.get("/v1/jobs").status_code == 401
         assert copy.get("/v1/jobs", params=key).status_code == 200
+        visitor.excuse("401")  # The page's own requests may be under way.
         visitor.press("Sign out")
         expect(page.get_by_label("Token")).to_be_focused()
         assert copy.get("/v1/jobs", params=key).status_code == 401
@@ -251,6 +252,7 @@ def test_every_page_fits_a_phone_and_a_theme_is_kept(visitor, idle, long_job):
     visitor.press("Dark theme")
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", re.compile(r"rgb\(\d\d, "))
+    visitor.excuse("401")
     visitor.press("Sign out")
     expect(page.get_by_label("Token")).to_be_focused()
     assert page.context.cookies() == []

@@ -1,7 +1,9 @@
 """Starting, stopping and starting again."""
 
+import http.client
 import sqlite3
 import stat
+import time
 from contextlib import closing
 
 import httpx
@@ -9,13 +11,13 @@ import pytest
 
 from bnode.service.server import Server, open_service
 from bnode.service.settings import Settings, StartupError
-from tests.serving import SMALL_JOB, LiveServer, until
+from tests.serving import LINEAR_JOB, SMALL_JOB, LiveServer, idle_server, until
 
 
 def test_the_queue_and_a_running_job_survive_a_killed_server(tmp_path):
     with LiveServer(tmp_path) as server:
         running, token = server.start_drawing(), server.token
-        queued = server.client.submit(SMALL_JOB)["id"]
+        queued = server.client.submit(LINEAR_JOB)["id"]
         server.process.kill()
         server.stop()
         server.start()
@@ -66,3 +68,13 @@ def test_a_damaged_database_or_an_unusable_home_is_named(tmp_path):
         open_service(settings)
     with pytest.raises(StartupError, match="--home"):
         open_service(Settings.from_environment(settings.database_file))
+
+
+def test_a_connection_stays_open_for_longer_than_a_client_would_use_it_again(tmp_path):
+    with idle_server(tmp_path) as server:
+        connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
+        with closing(connection):
+            for pause in (0, httpx.Limits().keepalive_expiry + 0.5):
+                time.sleep(pause)
+                connection.request("GET", "/healthz")
+                assert connection.getresponse().read() == b'{"status":"ok"}'

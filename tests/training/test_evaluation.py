@@ -1,7 +1,10 @@
 import re
 from dataclasses import replace
 
+import pytest
+
 from bnode.models.network.network import Network
+from bnode.posterior.predict.network import drawn_network
 from bnode.tasks.network import report as evaluation
 from tests.training.jobs import LINEAR_MODEL, Job, evaluate, small_spec
 
@@ -35,13 +38,16 @@ def test_draws_that_predict_worse_than_a_blind_guess_are_warned_of(tmp_path):
     assert any(re.search("than a constant: NLL is .* against 2.3", it) for it in job.warnings)
 
 
-def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch):
+# The widest layer holds four copies of an image in float32. Four training batches always fit.
+@pytest.mark.parametrize(("room_bytes", "batch"), [(0, 64), (100 * 16 * 784, 100)])
+def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch, room_bytes, batch):
     job, sizes, prepare = Job(small_spec(), tmp_path).run(), [], Network.prepare
     monkeypatch.setattr(evaluation, "FINAL", replace(evaluation.FINAL, draws=5, quantities=20))
+    monkeypatch.setattr(drawn_network, "CPU_BATCH_BYTES", room_bytes)
     monkeypatch.setattr(
         Network, "prepare", lambda n, x, g: sizes.append(len(x)) or prepare(n, x, g)
     )
     result = evaluate(job)
     assert (result.draws, result.thin) == (4, 3)
     scoring, tracing, tolerance, single_draws = 144 + 360, 20, 2 * 10, (4 + 1) * 200
-    assert (sum(sizes), max(sizes)) == (4 * (scoring + tracing + tolerance) + single_draws, 64)
+    assert (sum(sizes), max(sizes)) == (4 * (scoring + tracing + tolerance) + single_draws, batch)
