@@ -59,7 +59,7 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         observer: Observer,
         shards: Sequence[Shard],
     ) -> tuple[Setup, Chains]:
-        from bnode.tasks.dynamics.sampling.chains import build
+        from bnode.tasks.dynamics.build import build
 
         return build(spec, data, observer, shards)
 

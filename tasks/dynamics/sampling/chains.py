@@ -5,22 +5,17 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from importlib import metadata
 
 import numpy as np
 import torch
 
-from bnode.data.dynamics.observations import Measurements
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.report.schema import Mode, Transitions
-from bnode.posterior.storage.manifest import SeriesManifest
-from bnode.posterior.storage.shards import Shard
 from bnode.samplers.adaptation.windows import WindowAdaptation
 from bnode.samplers.kernel import MomentumKernel
 from bnode.samplers.mcmc.nuts import NUTS
 from bnode.samplers.sampler import Floats
-from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.sampling import Nuts
 from bnode.tasks.dynamics.sampling.batches import Batches
 from bnode.tasks.dynamics.sampling.hopping import ModeHopping
@@ -30,11 +25,8 @@ from bnode.tasks.dynamics.starting.starts import find_starts
 from bnode.training.chains.pool import Chain, ChainPool, Metrics, Purpose
 from bnode.training.checkpoints import State, flatten, prefixed, under, unflatten
 from bnode.training.failures import JobError
-from bnode.training.observer import Observer, Setup
 
 TOTALS = ("diverging", "failed_solves", "acceptance_rate", "n_steps", "reached_max_depth")
-
-ENGINE_REASON = "a dynamics job's field, its Tsit5 and their adjoint are compiled for the CPU"
 
 logger = logging.getLogger(__name__)
 
@@ -195,17 +187,3 @@ def _from_series_checkpoint(state: State, chains: int) -> State:
             new["tuning.step_size"], new["tuning.means"] = old["tuning"][0], old["tuning"][1:]
         migrated |= prefixed(number, new)
     return migrated
-
-
-def build(
-    spec: SeriesSpec, data: Measurements, observer: Observer, shards: Sequence[Shard]
-) -> tuple[Setup, DynamicsChains]:
-    models = [DynamicsModel(spec, data) for _ in range(spec.sampler.chains)]
-    chains = DynamicsChains(models, observer.should_stop)
-    manifest = SeriesManifest(chains=len(models), parameters=models[0].shapes, series=data.series)
-    # A job's shards share one precision, so one that has shards in float32 keeps to that.
-    if not (shards and shards[0].has_layout(manifest)):
-        manifest = manifest.model_copy(update={"precision": "float64"})
-    environment: dict[str, object] = {name: metadata.version(name) for name in ("numba", "scipy")}
-    environment |= {"cpu_threads": chains.threads, "dataset_sha256": data.sha256}
-    return Setup(spec, manifest, environment, "numba", ENGINE_REASON), chains
