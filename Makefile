@@ -14,7 +14,7 @@ install: .venv/installed-$(EXTRAS)
 	@touch $@
 
 demo: install
-	@$(BIN)/bnode run digits-sgld --output digits-posterior.safetensors
+	@$(BIN)/bnode run digits --output digits-posterior.safetensors
 	@echo
 	@echo "For MNIST (downloaded once; uses the GPU if there is one):"
 	@echo "  $(BIN)/bnode run mnist-sgld"

@@ -105,12 +105,16 @@ class Client:
         *,
         steps: int | None = None,
         epochs: int | None = None,
+        max_seconds: float | None = None,
         priority: int | None = None,
         memory_limit_bytes: int | None = None,
     ) -> Job:
-        """Goes on from the job's last checkpoint. `steps` or `epochs` is the run's new length."""
+        """Goes on from the job's last checkpoint. `steps` or `epochs` is the run's new length.
+
+        With `max_seconds` alone, it goes on until it converges or has spent that much more.
+        """
         changes = _query(steps=steps, epochs=epochs, priority=priority)
-        changes |= _query(memory_limit_bytes=memory_limit_bytes)
+        changes |= _query(max_seconds=max_seconds, memory_limit_bytes=memory_limit_bytes)
         return cast(Job, self._transport.json("POST", _path(job_id, "/resume"), json=changes))
 
     def delete(self, job_id: str) -> None:

@@ -107,6 +107,7 @@ class Validation(TypedDict):
     series: int | None
     start: str | None
     layers: list[Layer]
+    choices: dict[str, str]
     parameter_count: int
     total_steps: int
     draws: int

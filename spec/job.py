@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import Field, field_validator
 
@@ -12,6 +12,7 @@ from bnode.spec.timeline import Timeline
 
 Steps = Annotated[int, Field(ge=0, le=MAX_STEPS)]
 Priority = Annotated[int, Field(ge=-10, le=10)]
+Seconds = Annotated[float, Field(gt=0, le=1e8)]
 MemoryLimit = Annotated[int, Field(ge=1, lt=2**60)]
 
 
@@ -31,6 +32,10 @@ class _Run(Section):
     """The most that the job may allocate on its device."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 10.0
     """The least time between checkpoints."""
+    until: Literal["converged"] | None = None
+    """Go on past `steps`, until R-hat and ESS meet their limits or `max_seconds` are spent."""
+    max_seconds: Seconds | None = None
+    """The time in which each attempt at the job should end, its report included."""
 
     @field_validator("device")
     @classmethod

@@ -8,12 +8,13 @@ from pydantic import BaseModel
 
 from bnode.spec.document import Document, check_depth
 from bnode.spec.job import Run, RunRequest, SpecT
-from bnode.spec.sampling import AnySampler, Optimiser, Sampler, WarmStart
+from bnode.spec.sampling import AnySampler, Optimiser, WarmStart
 from bnode.spec.schedules import Cyclical
 from bnode.spec.section import MAX_STEPS, FieldError, naming_mistakes
 from bnode.spec.timeline import Timeline
 
 DEFAULT_DRAWS = 100
+DEFAULT_SECONDS = 300.0
 
 
 class _RunSections(BaseModel):
@@ -39,8 +40,8 @@ def resolve_spec(spec_type: type[SpecT], document: object) -> SpecT:
 
 
 def resolve_run(
-    request: RunRequest, sampler: Sampler, steps_per_epoch: int, written: Container[str]
-) -> tuple[Sampler, Run]:
+    request: RunRequest, sampler: AnySampler, steps_per_epoch: int, written: Container[str]
+) -> tuple[AnySampler, Run]:
     """Counts epochs in steps, for the run and its warm start, and fills in burn-in and thinning.
 
     `written` holds the keys of `run` that came from the user, and not from a preset.
@@ -65,7 +66,9 @@ def settle_run(request: RunRequest, timeline: Timeline, written: Container[str])
     _check_room(timeline)
     burn_in = _burn_in(request, timeline, written)
     thin = _thin(request, timeline, burn_in, written)
-    settled = {"steps": timeline.steps, "burn_in": burn_in, "thin": thin}
+    settled: Document = {"steps": timeline.steps, "burn_in": burn_in, "thin": thin}
+    if request.until and not request.max_seconds:
+        settled["max_seconds"] = DEFAULT_SECONDS
     return Run.model_validate(dict(request) | settled)
 
 

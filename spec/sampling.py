@@ -8,6 +8,9 @@ from bnode.spec.schedules import Cosine, Cyclical, Polynomial, StepSize
 from bnode.spec.section import Count, FieldError, Positive, Section
 
 MAX_CHAINS = 64
+# MCLMC may run more. Metrics are still recorded only for the first `MAX_CHAINS`.
+MAX_MCLMC_CHAINS = 1024
+SUPERCHAIN_SIZE = 32
 # A tuned step is accurate already, so a deeper fall would only slow the chain.
 TUNED_FINAL_FRACTION = 0.4
 
@@ -88,12 +91,7 @@ class _Langevin(_Sampler):
 
     def caveats(self) -> list[str]:
         """Warnings about how far the draws are from the posterior."""
-        caveats = []
-        if self.temperature != 1:
-            caveats.append(
-                f"The temperature is {self.temperature:g}, not 1: the draws come from a tempered "
-                "posterior, and their spread is not the Bayesian one."
-            )
+        caveats = _tempering_caveats(self.temperature)
         if self.explores_quietly:
             caveats.append(
                 "No noise is added while exploring, so the chain is still warming up when a "
@@ -199,7 +197,48 @@ class Adam(Optimiser):
     usual_step_size: ClassVar[float] = 1e-3
 
 
-class Nuts(Section):
+class Ensemble(Adam):
+    """A deep ensemble. Each member keeps the weights that did best on the validation split."""
+
+    type: Literal["ensemble"]  # type: ignore[assignment]
+    chains: Annotated[int, Field(ge=1, le=MAX_CHAINS)] = 8
+
+
+class _Unscheduled(Section):
+    """A sampler with no schedule of step sizes, and nothing for the batch samplers' tuner to do."""
+
+    step_size: ClassVar[None] = None
+    explores_quietly: ClassVar[bool] = False
+    lacks_step_size: ClassVar[bool] = False
+    is_tuned: ClassVar[bool] = False
+
+    def caveats(self) -> list[str]:
+        return []
+
+
+class Mclmc(_Unscheduled):
+    """Microcanonical Langevin Monte Carlo, on the whole training split. It tunes itself."""
+
+    type: Literal["mclmc"]
+    chains: Annotated[int, Field(ge=1, le=MAX_MCLMC_CHAINS)] = 4
+    energy_error: Annotated[float, Field(ge=1e-7, le=1)] = 1e-3
+    """The target for a step's squared change in energy, for each parameter. It sets the bias."""
+    substeps: Annotated[int, Field(ge=1, le=1000)] = 1
+    """How many moves make one step. A long run needs no metrics of each."""
+    temperature: Positive = 1.0
+    warm_start: WarmStart | None = None
+    """By default a thousand moves, or a quarter of burn-in if that is less."""
+
+    @property
+    def superchains(self) -> int:
+        """How many starts its chains share in turn, for nested R-hat. 0 if each has its own."""
+        return self.chains // SUPERCHAIN_SIZE if self.chains >= 4 * SUPERCHAIN_SIZE else 0
+
+    def caveats(self) -> list[str]:
+        return _tempering_caveats(self.temperature)
+
+
+class Nuts(_Unscheduled):
     """The No-U-Turn sampler. It adapts its step size and its mass during `run.burn_in`."""
 
     type: Literal["nuts"]
@@ -211,19 +250,47 @@ class Nuts(Section):
     mass: Literal["auto", "diagonal", "dense"] = "auto"
     """`dense` learns correlations. `auto` chooses it for a model of few parameters."""
 
-    # NUTS has no schedule of step sizes, and no warm start by Adam.
-    step_size: ClassVar[None] = None
     warm_start: ClassVar[None] = None
-    explores_quietly: ClassVar[bool] = False
-    lacks_step_size: ClassVar[bool] = False
+    temperature: ClassVar[float] = 1.0
+
+
+class Laplace(_Unscheduled):
+    """Adam finds a mode during burn-in. Each later step is a draw from a normal around it."""
+
+    type: Literal["laplace"]
+    chains: Annotated[int, Field(ge=1, le=MAX_CHAINS)] = 1
+    """Each finds a mode of its own."""
+    weights: Literal["last_layer", "all"] = "last_layer"
+    """Those that vary. With `all`, predictions come from the network's tangent at the mode."""
+    learning_rate: Positive = 3e-3
+
+    warm_start: ClassVar[None] = None
+    temperature: ClassVar[float] = 1.0
 
     def caveats(self) -> list[str]:
-        return []
+        return ["The draws come from a normal approximation at one mode, not from the posterior."]
+
+
+def _tempering_caveats(temperature: float) -> list[str]:
+    message = (
+        f"The temperature is {temperature:g}, not 1: the draws come from a tempered posterior, and "
+        "their spread is not the Bayesian one."
+    )
+    return [message] * (temperature != 1)
 
 
 StochasticSampler = Sgld | Psgld | Sghmc | Sgnht | Baoa
-Sampler = Annotated[StochasticSampler | SgldLegacy | Sgd | Adam, Field(discriminator="type")]
+_BatchSampler = StochasticSampler | SgldLegacy | Sgd | Adam | Ensemble
+Sampler = Annotated[_BatchSampler, Field(discriminator="type")]
 """The samplers and optimisers that follow the gradient of a batch."""
-AnySampler = Annotated[
-    Nuts | StochasticSampler | SgldLegacy | Sgd | Adam, Field(discriminator="type")
-]
+AnySampler = Annotated[Mclmc | Nuts | _BatchSampler | Laplace, Field(discriminator="type")]
+
+
+def makes_markov_chains(sampler: AnySampler) -> bool:
+    """Whether a longer run brings its draws closer to their target, as R-hat and ESS can tell."""
+    return not isinstance(sampler, Laplace | SgldLegacy) and sampler.temperature > 0
+
+
+def is_linearised(sampler: AnySampler) -> bool:
+    """Whether its draws predict with a network's tangent, and not with the network."""
+    return isinstance(sampler, Laplace) and sampler.weights == "all"

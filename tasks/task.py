@@ -19,6 +19,7 @@ from bnode.data.catalog import Catalog
 from bnode.posterior.storage.manifest import DrawLayout
 from bnode.spec.document import Document
 from bnode.spec.job import ResolvedJob, SpecT
+from bnode.spec.sampling import MAX_CHAINS
 from bnode.spec.section import Mistake
 from bnode.tasks.prediction import PredictionRequest, RefusedError
 from bnode.tasks.views import Outline, Results
@@ -60,7 +61,7 @@ class Task(ABC, Generic[SpecT, JobT]):
     """The findings that also become warnings of the job, and so travel with its draws."""
 
     @abstractmethod
-    def resolve(self, document: object, catalog: Catalog) -> JobT:
+    def resolve(self, document: object, catalog: Catalog, has_gpu: bool = False) -> JobT:
         """Fills in a submitted document's defaults, and checks it against its data.
 
         Resolving a stored spec must give that same spec, since resuming a job does so.
@@ -69,6 +70,7 @@ class Task(ABC, Generic[SpecT, JobT]):
         Args:
             document: The request's JSON, not yet checked in any way.
             catalog: The built-in and uploaded data sets.
+            has_gpu: Whether a job that asks for no device would get a GPU.
 
         Raises:
             SpecError: It names the field at fault.
@@ -149,7 +151,8 @@ class Task(ABC, Generic[SpecT, JobT]):
     def disk_bytes(self, job: JobT) -> int:
         """The estimated size of the job's draws and metrics once it has finished."""
         draws = len(job.spec.kept_steps) * self.draw_bytes(job)
-        return int(job.spec.sampler.chains * (draws + METRIC_BYTES_PER_STEP * job.spec.run.steps))
+        chains, metrics = job.spec.sampler.chains, METRIC_BYTES_PER_STEP * job.spec.run.steps
+        return int(chains * draws + min(chains, MAX_CHAINS) * metrics)
 
     def complete_manifest(
         self, manifest: DrawLayout, stored: Document, catalog: Catalog

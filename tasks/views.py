@@ -40,6 +40,8 @@ class Outline(_View):
     start: str | None = None
     """The time of a dynamics job's initial state, and why, in words."""
     layers: list[LayerView] = Field(default=[])
+    choices: dict[str, str] = Field(default={})
+    """By a key of the spec that was left out, what was chosen for it and why."""
 
 
 class Results(_View):

@@ -43,7 +43,7 @@ class Coins:
 class CoinTask(Task):
     spec_type = CoinSpec
 
-    def resolve(self, document, catalog):
+    def resolve(self, document, catalog, has_gpu=False):
         spec = resolve_spec(CoinSpec, document)
         return ResolvedJob(spec=spec, parameter_count=len(spec.heads))
 

@@ -5,13 +5,14 @@ import time
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bnode.posterior.report.inputs import StoppedError
 from bnode.posterior.storage.manifest import DrawLayout
 from bnode.posterior.storage.shards import Shard
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import Store
+from bnode.spec.extension import next_ending
 from bnode.spec.job import BaseSpec
 from bnode.training import checkpoints
 from bnode.training.chains.chains import Chains, Keep
@@ -25,6 +26,7 @@ from bnode.training.writing.writer import DrawWriter
 # Long enough to hide the wait at a round's end, short enough for live progress and a quick cancel.
 ROUND_SECONDS = 0.4
 MEASURING_SECONDS = 1.0
+SETTLING_ROUNDS = 12
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,18 @@ class Resumption:
     checkpoint: bytes | None = None
 
 
+class LocalObserver(Observer):
+    """Remembers what a run in this process has left, so that a longer one can go on from there."""
+
+    earlier = Resumption()
+
+    def shards_written(self, *shards: Shard) -> None:
+        self.earlier = replace(self.earlier, shards=[*self.earlier.shards, *shards])
+
+    def checkpoint_taken(self, step: int, checkpoint: bytes) -> None:
+        self.earlier = replace(self.earlier, checkpoint=checkpoint)
+
+
 def run_chains(
     chains: Chains,
     spec: BaseSpec,
@@ -44,9 +58,11 @@ def run_chains(
     store: Store,
     observer: Observer,
     earlier: Resumption,
+    deadline: float = math.inf,
 ) -> StoredDraws:
     """Runs the chains to the run's last step, and gives their draws.
 
+    Once `time.monotonic()` passes the `deadline`, it ends as soon as there is enough to report on.
     It raises a StoppedError if the observer asks it to stop. Whether it ends, is stopped or fails,
     every good draw kept until then is in `store`, and the observer has been told of it.
     """
@@ -58,7 +74,7 @@ def run_chains(
         store, manifest, observer.shards_written, earlier.attempt, earlier.shards
     )
     with closing(DrawWriter(pending, manifest, chains.device, len(spec.kept_steps))) as writer:
-        Loop(chains, spec, writer, observer).run()
+        Loop(chains, spec, writer, observer).run(deadline)
     if observer.should_stop():
         raise StoppedError
     return StoredDraws(store, manifest, pending.announced)
@@ -69,13 +85,14 @@ class Loop:
         self, chains: Chains, spec: BaseSpec, writer: DrawWriter, observer: Observer
     ) -> None:
         self._chains, self._writer, self._observer = chains, writer, observer
-        self._last_step, self._kept_steps = spec.run.steps, spec.kept_steps
+        self._spec, self._last_step, self._kept_steps = spec, spec.run.steps, spec.kept_steps
         self._recovery = Recovery(chains, writer, observer, spec.run.checkpoint_seconds)
         limits = spec.run.memory_limit_bytes, writer.buffer_bytes, chains.max_round_steps
         self._leak_watches = watch_for_leaks(chains.device, *limits, observer.warn)
         self._step_seconds, self._measured_at = math.inf, time.monotonic()
+        self._rounds = 0
 
-    def run(self) -> None:
+    def run(self, deadline: float) -> None:
         while self._chains.done < self._last_step and not self._observer.should_stop():
             try:
                 self._take_round()
@@ -85,7 +102,25 @@ class Loop:
                 return self._recovery.finish(within_step=True)
             else:
                 self._recovery.after_round()
+                self._mind(deadline)
         return self._recovery.finish(within_step=False)
+
+    def _mind(self, deadline: float) -> None:
+        """The rounds that a job takes first are its slowest, so those give no warning."""
+        done, left = self._chains.done, deadline - time.monotonic()
+        if left == math.inf:
+            return
+        ending = next_ending(self._spec, done)
+        if left <= 0:
+            self._last_step = min(self._last_step, ending)
+        self._rounds += 1
+        if self._rounds == SETTLING_ROUNDS and (ending - done) * self._step_seconds > 2 * max(
+            left, 1
+        ):
+            self._observer.warn(
+                "At this pace the job will pass run.max_seconds before it has any draws to report "
+                "on, and it goes on until it has. Cancel it, or expect to wait."
+            )
 
     def _take_round(self) -> None:
         steps, kept = self._plan_round()

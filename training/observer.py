@@ -41,7 +41,8 @@ class Divergence:
 class Observer:
     """Hears what a job does. This one ignores it all, and never asks the job to stop."""
 
-    def started(self, setup: Setup) -> None: ...
+    def started(self, setup: Setup) -> None:
+        """Called again whenever the run's length changes, as `run.until` may make it."""
 
     def warn(self, message: str) -> None: ...
 

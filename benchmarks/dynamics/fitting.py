@@ -16,7 +16,7 @@ from bnode.posterior.report.dynamics.schema import SeriesEvaluation
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.resolve import examine_series
-from bnode.tasks.running import draw_samples, final_report
+from bnode.tasks.running import draw_samples, run_job
 from bnode.training.loop import Resumption
 from bnode.training.observer import Observer
 
@@ -37,5 +37,6 @@ def fitted(
     with tempfile.TemporaryDirectory() as folder:
         store = LocalStore(Path(folder))
         sampled = draw_samples(spec, measurements, CPU, store, Observer(), Resumption())
-        stored, report = sampled.stored, final_report(spec, measurements, CPU, sampled, Observer())
+        _, report = run_job(spec, measurements, CPU, lambda *_: sampled, Observer(), started=0)
+        stored = sampled.stored
         yield SeriesDraws.of_job(stored, spec.model_dump(), [], Choice()), report

@@ -1,6 +1,7 @@
 """Runs a network job on arrays in this process, as a worker would."""
 
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,13 @@ from bnode.posterior.report.network.schema import NetworkEvaluation
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dataset import DatasetInfo
 from bnode.spec.document import merge
+from bnode.spec.job import BaseSpec
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.resolve import resolve
-from bnode.tasks.running import Sampled, draw_samples, final_report
+from bnode.tasks.running import Sampled, draw_samples, run_job
 from bnode.training.checks.environment import open_device
-from bnode.training.loop import Resumption
-from bnode.training.observer import Divergence, Observer
+from bnode.training.loop import LocalObserver
+from bnode.training.observer import Divergence
 
 Floats = NDArray[np.float64]
 
@@ -41,8 +43,8 @@ class Table:
         examples = Examples(self.inputs.astype(np.float32), labels)
         return Loaded(examples, {"train": np.arange(len(labels))})
 
-    def prepare(self, document: dict[str, Any]) -> tuple[JobSpec, Splits]:
-        spec = resolve(merge({"data": {"dataset": "table"}}, document), self.describe)
+    def prepare(self, document: dict[str, Any], has_gpu: bool = False) -> tuple[JobSpec, Splits]:
+        spec = resolve(merge({"data": {"dataset": "table"}}, document), self.describe, has_gpu)
         return spec, load_splits(spec.data, self)
 
 
@@ -56,20 +58,27 @@ class Fit:
     divergences: list[Divergence]
 
 
-class _Listener(Observer):
+class _Listener(LocalObserver):
     def __init__(self) -> None:
         self.divergences: list[Divergence] = []
         self.diverged = self.divergences.append
 
 
 def fit(document: dict[str, Any], table: Table, device_name: str = "cpu") -> Fit:
-    spec, splits = table.prepare(document)
+    started = time.monotonic()
+    spec, splits = table.prepare(document, has_gpu=device_name != "cpu")
     device, listener = open_device(device_name), _Listener()
     with tempfile.TemporaryDirectory() as folder:
         store = LocalStore(Path(folder))
-        stored, inputs = draw_samples(spec, splits, device, store, listener, Resumption())
-        inputs = inputs.model_copy(update={"divergences": listener.divergences})
-        report = final_report(spec, splits, device, Sampled(stored, inputs), listener)
+
+        def sample(spec: BaseSpec, deadline: float) -> Sampled:
+            sampled = draw_samples(
+                spec, splits, device, store, listener, listener.earlier, deadline
+            )
+            inputs = sampled.inputs.model_copy(update={"divergences": listener.divergences})
+            return sampled._replace(inputs=inputs)
+
+        (stored, _, spec), report = run_job(spec, splits, device, sample, listener, started)
         draws = [
             [
                 np.concatenate([draw[name].ravel() for name in stored.manifest.parameters])

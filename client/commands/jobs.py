@@ -68,6 +68,9 @@ def resume(
     job_id: JobId,
     steps: Annotated[int | None, typer.Option(help="Extend the run to this many in all.")] = None,
     epochs: Annotated[int | None, typer.Option(help="Or to this many epochs.")] = None,
+    max_seconds: Annotated[
+        float | None, typer.Option(help="Or go on until it converges, for at most so long.")
+    ] = None,
     priority: int | None = None,
     memory_limit_bytes: int | None = None,
 ) -> None:
@@ -77,6 +80,7 @@ def resume(
             job_id,
             steps=steps,
             epochs=epochs,
+            max_seconds=max_seconds,
             priority=priority,
             memory_limit_bytes=memory_limit_bytes,
         )
@@ -139,6 +143,9 @@ def _show_network(job: Validation, shared: dict[str, str]) -> None:
         "GPU memory": f"about {decimal(job['gpu_memory_bytes'])}, beside CUDA's own",
     }
     show_facts(facts.items(), width=11)
+    if choices := job.get("choices"):
+        console().print("\nChosen for you:")
+        show_facts(choices.items(), width=11)
 
 
 def _show_dynamics(job: Validation, shared: dict[str, str]) -> None:

@@ -12,6 +12,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from bnode.models.network.buffers import Buffers
+from bnode.models.network.dense.program import Program
 from bnode.models.network.layers.ode import OdeBlock
 from bnode.models.network.likelihoods import Likelihood
 from bnode.models.network.priors import WeightPrior
@@ -79,6 +80,11 @@ class NetworkModel(ABC):
         """A copy that solves its ODEs ten times as exactly. None if bnode solves none of them."""
         return None
 
+    @property
+    def program(self) -> Program | None:
+        """The network as the kernels for small dense networks take it. None if it is not one."""
+        return None
+
     @cached_property
     def prior(self) -> WeightPrior:
         return WeightPrior(self._prior, self.weights)
@@ -103,6 +109,13 @@ class NetworkModel(ABC):
             self.position.copy_(position)
         loss = self._mean_loss(inputs, labels, generator)
         return loss.detach(), torch.cat([part.flatten() for part in self._gradients(loss)])
+
+    def log_likelihood_and_grad(self, position: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The sum over a batch in float64, for a sampler that watches small changes in it."""
+        self.position.copy_(position)
+        outputs = self.outputs(batch.inputs)
+        total = self.likelihood.log_density(outputs, batch.labels).sum(dtype=torch.float64)
+        return total.detach(), torch.cat([part.flatten() for part in self._gradients(total)])
 
     def draw(self, position: Tensor) -> Tensor:
         return self.buffers.appended_to(position)

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from bnode.models.network.buffers import Buffers
-from bnode.models.network.likelihoods import Gaussian, Likelihood, build_likelihood
+from bnode.models.network.likelihoods import Gaussian, LearnedNoise, Likelihood, build_likelihood
 from bnode.models.network.model import NetworkModel, Parts
 from bnode.models.network.priors import LOG_NOISE
 from bnode.spec.dataset import Scaling, Shape
@@ -26,6 +26,11 @@ class UnscaledGaussian(Gaussian):
 
     def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return outputs.double(), self.deviation * self.log_noise.exp()
+
+
+class UnscaledLearnedNoise(LearnedNoise):
+    def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs.chunk(2, dim=-1)[0].double(), super().moments(outputs)[1]
 
 
 class ModuleModel(NetworkModel):
@@ -124,6 +129,8 @@ def call_module(module: nn.Module, info: ModuleInfo, inputs: Tensor) -> Tensor:
 def _likelihood(spec: ModuleSpec, target_scaling: Scaling | None, like: Tensor) -> Likelihood:
     if target_scaling is None:
         return build_likelihood(spec.likelihood, None)
+    if spec.likelihood.noise == "learned":
+        return UnscaledLearnedNoise(target_scaling).to(like.device)
     likelihood = UnscaledGaussian(target_scaling, spec.likelihood.noise).to(like.device)
     likelihood.log_noise.data = likelihood.log_noise.data.to(like.dtype)
     return likelihood

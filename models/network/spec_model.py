@@ -10,10 +10,12 @@ import torch
 from torch import Generator, Tensor
 
 from bnode.models.network.buffers import Buffers
+from bnode.models.network.dense.program import Program
 from bnode.models.network.fused.network import FusedNetwork
 from bnode.models.network.model import NetworkModel, Parts
 from bnode.models.network.network import Network
 from bnode.spec.dataset import Scaling, Shape
+from bnode.spec.network.dense import dense_cost
 from bnode.spec.network.estimate import traits_of
 from bnode.spec.network.job import JobSpec, with_solvers
 from bnode.spec.network.layers import Ode
@@ -54,6 +56,11 @@ class SpecModel(NetworkModel):
         if not self.ode_blocks:
             return None
         return type(self)(with_solvers(self._spec, _tighter), *self._arguments)
+
+    @cached_property
+    def program(self) -> Program | None:
+        cost = dense_cost(self._spec.model, self._arguments[0], self._spec.prior)
+        return None if cost is None else Program.of(self.network)
 
     @cached_property
     def _fused(self) -> FusedNetwork:

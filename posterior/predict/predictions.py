@@ -83,7 +83,10 @@ class RegressionPrediction(Provenance):
     draw_means: Floats | None = None
     """With `per_draw`: shaped [chain, draw, example, target]."""
     draw_noise: Floats | None = None
-    """With `per_draw`: the deviation of each draw's noise, shaped [chain, draw, target]."""
+    """With `per_draw`: the deviation of each draw's noise, shaped [chain, draw, target].
+
+    A learned noise is shaped like `draw_means`.
+    """
 
     def to_frame(self) -> "DataFrame":
         """A row for each example. With several targets, each column's name ends in its number."""

@@ -1,17 +1,18 @@
 """Findings on whether the chains have settled, agree, and have moved enough."""
 
+import math
 from collections.abc import Iterator, Mapping
 
-from bnode.posterior.report.mixing import MIN_BULK_ESS, Limits, limits_for
+from bnode.posterior.report.mixing import LOOSE_RHAT, MIN_BULK_ESS, Limits, limits_for
 from bnode.posterior.report.schema import Finding, Mixing, ParameterSummary, Status
 
 # Shorter chains have too few lags for their ESS to mean anything.
 MIN_DRAWS_OF_A_CHAIN = 10
-# More chains than this get too small a share of a report's draws, however long they are.
-MAX_CHECKED_CHAINS = 16
 # The worst of a thousand quantities strays further by chance than one does.
 WORST_RHAT_ALLOWANCE = 3
 MAX_STUCK_SHARE = 0.1
+# The codes of the findings that a longer run may put right.
+CURED_BY_TIME = ("rhat", "log_density", "ess", "few_draws")
 
 Parameters = Mapping[str, ParameterSummary]
 
@@ -30,7 +31,10 @@ def convergence_findings(
     parameter_limits = limits_for(len(mixing.log_density.values), parameter_draws)
     yield from _stuck(mixing)
     if not mixing.stuck_chains:
-        yield from _disagreement(mixing, parameters, parameter_limits.rhat)
+        disagreements = list(_disagreement(mixing, parameters, parameter_limits.rhat))
+        yield from (
+            [_short_chains(mixing)] if disagreements and _have_forgotten(mixing) else disagreements
+        )
         if final:
             yield from _scarcity(mixing, parameters, parameter_limits)
     if mixing.single_chain:
@@ -41,6 +45,37 @@ def convergence_findings(
             "is the weaker test: it cannot see a mode that the chain never reached.",
             advice="Set sampler.chains to 4.",
         )
+
+
+def shortfall(mixing: Mixing) -> float:
+    """How many times as long the chains must be, as R-hat² − 1 and 1 / ESS fall with length."""
+    if not (mixing.rhat and mixing.rhat_limit and mixing.ess_bulk and mixing.ess_limits):
+        return MIN_DRAWS_OF_A_CHAIN / len(mixing.steps)
+    density = mixing.log_density
+    rhat = max(mixing.rhat.worst_tenth, density.rhat or 0)
+    ess = min(mixing.ess_bulk.worst_tenth, density.ess_bulk or math.inf)
+    return max((rhat**2 - 1) / (mixing.rhat_limit**2 - 1), mixing.ess_limits[0] / ess)
+
+
+def _have_forgotten(mixing: Mixing) -> bool:
+    """Whether nested R-hat meets the limits of the ordinary one, with no allowance for chance."""
+    nested, density = mixing.nested_rhat, mixing.nested_rhat_of_log_density
+    if not (nested and density):
+        return False
+    worst = 1 + (nested.worst - 1) / WORST_RHAT_ALLOWANCE
+    return max(nested.worst_tenth, worst, density) <= LOOSE_RHAT
+
+
+def _short_chains(mixing: Mixing) -> Finding:
+    assert mixing.nested_rhat
+    return Finding(
+        code="short_chains",
+        status=Status.CONVERGED_WITH_CAVEATS,
+        message="No single chain has crossed the posterior, but together they have forgotten their "
+        f"starts and no longer drift: nested R-hat is {mixing.nested_rhat.worst_tenth:.3f} or less "
+        "for nine tenths of the predictions. That cannot show that separate modes have their due.",
+        advice="Use all the chains together, and never one alone.",
+    )
 
 
 def _stuck(mixing: Mixing) -> Iterator[Finding]:
@@ -107,12 +142,12 @@ def _scarcity(mixing: Mixing, parameters: Parameters, own_limits: Limits) -> Ite
             message=f"There are too few draws to show convergence: {chains * draws} were "
             f"checked, {draws} of each chain. It takes over {MIN_BULK_ESS}, and at least "
             f"{MIN_DRAWS_OF_A_CHAIN} of each.",
-            advice=f"Lower sampler.chains to {MAX_CHECKED_CHAINS} or fewer."
-            if chains > MAX_CHECKED_CHAINS
-            else "Lower run.thin, or run for longer.",
+            advice="Lower run.thin, or run for longer.",
         )
         return
     density, traced = mixing.log_density, limits_for(chains, draws)
+    if mixing.ess_limits:
+        traced = Limits(traced.rhat, *mixing.ess_limits)
     sizes = [(name, p.ess_bulk or 0, p.ess_tail or 0, own_limits) for name, p in parameters.items()]
     sizes.append(("the log density", density.ess_bulk or 0, density.ess_tail or 0, traced))
     if mixing.ess_bulk and mixing.ess_tail:

@@ -22,6 +22,23 @@ def rhat(values: Floats) -> Floats:
     return np.fmax(*(_plain_rhat(_normal_scores(each)) for each in (halves, folded)))
 
 
+def nested_rhat(values: Floats, superchains: int) -> Floats:
+    """Whether chains have forgotten their starts, if chain i began at start i mod `superchains`.
+
+    Margossian et al. (2024), Nested R-hat: assessing the convergence of Markov chain Monte Carlo
+    when running many short chains. It is taken of the ranks, and each superchain counts as two, one
+    for each half of its draws, so that a drift which all chains share is seen too.
+    """
+    quantities, chains, _ = values.shape
+    size = chains // superchains
+    scores = _normal_scores(_halves(values[:, : size * superchains]))
+    groups = scores.reshape(quantities, 2, size, superchains, -1).swapaxes(2, 3)
+    groups = groups.reshape(quantities, 2 * superchains, size, -1)
+    means = groups.mean(axis=3)
+    within = means.var(axis=2, ddof=1) + groups.var(axis=3, ddof=1).mean(axis=2)
+    return np.asarray(np.sqrt(1 + means.mean(axis=2).var(axis=1, ddof=1) / within.mean(axis=1)))
+
+
 def bulk_ess(values: Floats) -> Floats:
     return _plain_ess(_normal_scores(_halves(values)))
 

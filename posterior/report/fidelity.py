@@ -13,12 +13,13 @@ from bnode.posterior.report.schema import (
     ToleranceCheck,
     Transitions,
 )
-from bnode.spec.sampling import Optimiser, Sampler, SgldLegacy
+from bnode.spec.sampling import AnySampler, Laplace, Optimiser, SgldLegacy
 
 # As shares of the target, beyond three standard errors.
 TEMPERATURE_SLACK, GRAVE_TEMPERATURE_ERROR = 0.1, 0.5
 # As multiples of the posterior's deviation. A tuned step aims at 1.05.
 MAX_WIDENING, GRAVE_WIDENING = 1.12, 1.25
+BIAS_ITERATIONS = 20
 # In total variation, between predictions at the job's tolerance and at a tighter one.
 MAX_MEAN_CHANGE, MAX_CHANGE = 0.01, 0.2
 # As shares of the steps after burn-in.
@@ -26,9 +27,9 @@ GRAVE_DIVERGING_SHARE, NOTABLE_DEPTH_SHARE = 0.05, 0.1
 
 
 def fidelity_findings(
-    diagnostics: Diagnostics, sampler: Sampler | None, divergences: Sequence[Divergence]
+    diagnostics: Diagnostics, sampler: AnySampler | None, divergences: Sequence[Divergence]
 ) -> Iterator[Finding]:
-    """`sampler` is None for an exact one such as NUTS, which has no setting that biases it."""
+    """`sampler` may be None for one that has no setting that biases it, such as NUTS."""
     if sampler:
         yield from _settings(sampler)
     if diagnostics.kinetic_temperature:
@@ -41,7 +42,7 @@ def fidelity_findings(
         yield from _transitions(diagnostics.transitions)
     if divergences:
         times = "once" if len(divergences) == 1 else f"{len(divergences)} times"
-        remedy = sampler.steadying_advice if sampler else "Raise run.burn_in"
+        remedy = getattr(sampler, "steadying_advice", "Raise run.burn_in")
         yield Finding(
             code="divergences",
             status=Status.CONVERGED_WITH_CAVEATS,
@@ -51,8 +52,16 @@ def fidelity_findings(
         )
 
 
-def _settings(sampler: Sampler) -> Iterator[Finding]:
-    if isinstance(sampler, SgldLegacy):
+def _settings(sampler: AnySampler) -> Iterator[Finding]:
+    if isinstance(sampler, Laplace):
+        yield Finding(
+            code="laplace",
+            status=Status.NOT_A_POSTERIOR,
+            message="The draws come from a normal approximation at a mode, which no check compares "
+            "with the posterior.",
+            advice="To sample the posterior, leave sampler out.",
+        )
+    elif isinstance(sampler, SgldLegacy):
         yield Finding(
             code="sgld_legacy",
             status=Status.NOT_A_POSTERIOR,
@@ -135,11 +144,40 @@ def _tolerance(check: ToleranceCheck) -> Iterator[Finding]:
         )
 
 
+def widening_of(energy_error: float) -> float:
+    """How many times too wide MCLMC makes the draws, as a root mean square over all directions.
+
+    For a normal posterior, a relative error b in the variances gives an energy error of at least
+    4b³ / (1 + b)²: Robnik, Cohn-Gordon and Seljak (2024), Controlling the Asymptotic Bias of the
+    Unadjusted (Microcanonical) Hamiltonian and Langevin Monte Carlo.
+    """
+    bias = 0.0
+    for _ in range(BIAS_ITERATIONS):
+        bias = (energy_error * (1 + bias) ** 2 / 4) ** (1 / 3)
+    return math.sqrt(1 + bias)
+
+
+def _energy_error(error: float) -> Iterator[Finding]:
+    if (widening := widening_of(error)) > MAX_WIDENING:
+        yield Finding(
+            code="energy_error",
+            status=Status.NOT_CONVERGED
+            if widening > GRAVE_WIDENING
+            else Status.CONVERGED_WITH_CAVEATS,
+            message=f"The steps' energy error is {error:.2g}, so the draws may be {widening:.3g} "
+            "times as wide as the posterior.",
+            advice="Lower sampler.energy_error.",
+        )
+
+
 def _transitions(seen: Transitions) -> Iterator[Finding]:
+    if seen.energy_error:
+        yield from _energy_error(fmean(seen.energy_error))
     steps, diverging = seen.steps * len(seen.diverging), sum(seen.diverging)
     if diverging:
         grave, failed = diverging > GRAVE_DIVERGING_SHARE * steps, sum(seen.failed_solves)
         smaller = "Raise sampler.target_acceptance" if seen.n_steps else "Lower sampler.step_size"
+        smaller = "Lower sampler.energy_error" if seen.energy_error else smaller
         yield Finding(
             code="divergences",
             status=Status.NOT_CONVERGED if grave else Status.CONVERGED_WITH_CAVEATS,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report import estimators
@@ -39,14 +40,14 @@ class Limits(NamedTuple):
     ess_tail: int
 
 
-def limits_for(chains: int, draws: int) -> Limits:
+def limits_for(chains: int, draws: int, *, strict: bool = True) -> Limits:
     """The limits for statistics that were worked out from `draws` draws of each chain.
 
     With about a thousand draws of four chains they reach those of Vehtari et al. (2021): an R-hat
     under 1.01, and a bulk and a tail ESS of 100 a chain. Fewer draws could not meet those, even if
-    they were exact.
+    they were exact. Unless they are `strict`, more draws only make the statistics less noisy.
     """
-    plenty, strict_ess = max(1, chains * draws / FEW_DRAWS), STRICT_ESS_OF_A_CHAIN * chains
+    plenty, strict_ess = max(1, strict * chains * draws / FEW_DRAWS), STRICT_ESS_OF_A_CHAIN * chains
     # For m parts of n independent draws each, R-hat ≈ 1 + (χ²ₘ₋₁ / (m − 1) − 1) / 2(n − 1).
     parts = 2 * max(chains, 2)
     chance = math.sqrt(2 / (parts - 1)) / (2 * max(1, chains * draws // parts - 1))
@@ -68,6 +69,10 @@ class Traces:
     """Shaped [quantity, chain, draw]."""
     log_density: Floats
     """Shaped [chain, draw]."""
+    superchains: int = 0
+    """How many starts the chains share in turn. 0 if each has its own."""
+    strict: bool = True
+    """False for a network, whose predictions are judged as a group and not one by one."""
 
 
 def measure_mixing(traces: Traces) -> Mixing:
@@ -84,6 +89,10 @@ def measure_mixing(traces: Traces) -> Mixing:
         return Trace(name=names[index], values=values[index].tolist(), **own)
 
     rhat, bulk, tail = statistics[:, 1:]
+    limits, nested = limits_for(chains, draws, strict=traces.strict), np.full(len(values), np.nan)
+    if traces.superchains and draws >= MIN_DRAWS:
+        for rows in _moving(values):
+            nested[rows] = estimators.nested_rhat(values[rows], traces.superchains)
     return Mixing(
         steps=traces.steps,
         single_chain=chains == 1,
@@ -91,11 +100,14 @@ def measure_mixing(traces: Traces) -> Mixing:
         stuck_quantities=int(still[1:].any(axis=1).sum()),
         stuck_chains=np.flatnonzero(still.all(axis=0)).tolist(),
         rhat=_spread(rhat, 0.9, 1),
-        rhat_limit=limits_for(chains, draws).rhat if draws >= MIN_DRAWS else None,
+        rhat_limit=limits.rhat if draws >= MIN_DRAWS else None,
         ess_bulk=_spread(bulk, 0.1, 0),
         ess_tail=_spread(tail, 0.1, 0),
         log_density=trace(0),
         worst=[trace(1 + index) for index in np.argsort(-rhat, kind="stable")[:WORST_TRACES]],
+        ess_limits=limits[1:],
+        nested_rhat=_spread(nested[1:], 0.9, 1),
+        nested_rhat_of_log_density=nested[0] if np.isfinite(nested[0]) else None,
     )
 
 
@@ -132,14 +144,19 @@ def _statistics(values: Floats) -> Floats:
     statistics = np.full((3, len(values)), np.nan)
     if values.shape[2] < MIN_DRAWS:
         return statistics
-    moving = np.flatnonzero(np.ptp(values, axis=2).all(axis=1) & np.isfinite(values).all((1, 2)))
-    at_once = max(1, VALUES_AT_ONCE // math.prod(values.shape[1:]))
-    for first in range(0, len(moving), at_once):
-        some = values[rows := moving[first : first + at_once]].astype(np.float64)
+    for rows in _moving(values):
+        some = values[rows].astype(np.float64)
         # Parts that each stand still, at different values, have an infinite R-hat.
         rhat = estimators.rhat(some).clip(max=np.finfo(np.float32).max)
         statistics[:, rows] = rhat, estimators.bulk_ess(some), estimators.tail_ess(some)
     return statistics
+
+
+def _moving(values: Floats) -> list[NDArray[np.intp]]:
+    """The quantities that are finite and move in every chain, a few at a time."""
+    moving = np.flatnonzero(np.ptp(values, axis=2).all(axis=1) & np.isfinite(values).all((1, 2)))
+    at_once = max(1, VALUES_AT_ONCE // math.prod(values.shape[1:]))
+    return [moving[first : first + at_once] for first in range(0, len(moving), at_once)]
 
 
 def _by_name(statistics: Floats) -> dict[str, Any]:

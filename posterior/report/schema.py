@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 # Version 1 says no version. It has `draws`, `thin`, and `scores` that are plain numbers.
-# Version 3 adds the report of a dynamics job. Version 4 adds fields that have defaults.
-FORMAT_VERSION = 4
+# Version 3 adds the report of a dynamics job. Versions 4 and 5 add fields that have defaults.
+FORMAT_VERSION = 5
 
 
 class Part(BaseModel):
@@ -84,6 +84,11 @@ class Mixing(Part):
     log_density: Trace
     worst: list[Trace]
     """The predicted quantities with the highest R-hat."""
+    ess_limits: tuple[int, int] | None = None
+    """The least bulk and tail ESS that the verdict accepts."""
+    nested_rhat: Spread | None = None
+    """For many chains that share their starts, in place of R-hat if they are too short for that."""
+    nested_rhat_of_log_density: float | None = None
 
 
 class KineticTemperature(Part):
@@ -125,6 +130,8 @@ class Transitions(Part):
     n_steps: list[float] | None = None
     """The mean number of gradients in a step."""
     reached_max_depth: list[int] | None = None
+    energy_error: list[float] | None = None
+    """For MCLMC: the mean square of a step's change in energy, for each parameter."""
 
 
 class Mode(Part):

@@ -13,7 +13,7 @@ from bnode.posterior.report.schema import (
     Status,
     Verdict,
 )
-from bnode.spec.sampling import Sampler
+from bnode.spec.sampling import AnySampler
 
 SUMMARIES = {
     Status.POOR_FIT: "Do not use this model: its predictions cannot be trusted.",
@@ -30,7 +30,7 @@ def reach_verdict(
     diagnostics: Diagnostics,
     *,
     final: bool,
-    sampler: Sampler | None = None,
+    sampler: AnySampler | None = None,
     divergences: Sequence[Divergence] = (),
     parameters: Mapping[str, ParameterSummary] = {},
     parameter_draws: int = 0,
@@ -43,7 +43,7 @@ def reach_verdict(
     Args:
         diagnostics: What was measured. Each part that is present is judged.
         final: Whether the job has ended. A provisional verdict is at best inconclusive.
-        sampler: The settings of a stochastic-gradient sampler or an optimiser. None for NUTS.
+        sampler: Its settings, some of which bias the draws. It may be None for NUTS.
         divergences: The times that the job blew up and went back to a checkpoint.
         parameters: Named parameters, each of which has to meet the limits on R-hat and ESS.
         parameter_draws: How many draws of each chain the parameters' statistics come from.

@@ -17,6 +17,7 @@ from bnode.data.catalog import Catalog
 from bnode.service.database import jobs
 from bnode.service.database.connection import Database, LockedError
 from bnode.service.database.tables import Job, State
+from bnode.service.devices import CPU
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.scheduling.admission import Admission, Inventory, admit
 from bnode.service.settings import Settings
@@ -81,7 +82,8 @@ class Service:
 
     def admit(self, document: object) -> Admission:
         """Resolves a submitted document. Raises a SpecError if this server could never run it."""
-        resolved = task_of(document).resolve(document, self.catalog)
+        has_gpu = self.hardware.candidates("auto") != [CPU]
+        resolved = task_of(document).resolve(document, self.catalog, has_gpu)
         return admit(resolved, self.hardware, self.settings.quota_bytes)
 
     async def look_up(self, query: Callable[[Session], Found]) -> Found:

@@ -85,7 +85,7 @@ def validate_job(service: TheService, document: Document) -> Validation:
 
 @router.post("/{job_id}/resume", openapi_extra=json_body(Changes, required=False))
 def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> JobView:
-    """Queues a job again, to go on from its last checkpoint. `steps` or `epochs` extends it."""
+    """Queues a job again, to go on from its last checkpoint. A length or a time extends it."""
     changes = parse_as(Changes, document)
     with service.database.writing() as session:
         job = existing_job(session, job_id)
@@ -94,8 +94,9 @@ def resume_job(service: TheService, job_id: str, document: OptionalDocument) -> 
         task = task_of(job.spec)
         # With every key spelt out, so that none is guessed anew for a job that has draws.
         settled = task.read_spec(job.spec).model_dump(mode="json")
-        spec = revise(task.resolve(settled, service.catalog), changes)
-        if job.state == State.SUCCEEDED and spec.run.steps == job.total_steps:
+        finished = job.state == State.SUCCEEDED
+        spec = revise(task.resolve(settled, service.catalog), changes, finished=finished)
+        if finished and spec.run.steps == job.total_steps:
             message = f"The job has taken all its {job.total_steps} steps: give more to extend it."
             raise InvalidRequestError("steps", message)
         admission = service.admit(spec.model_dump(mode="json"))

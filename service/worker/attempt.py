@@ -21,9 +21,10 @@ from bnode.service.worker.checkpoint_files import read_checkpoint
 from bnode.service.worker.recorder import Recorder
 from bnode.service.worker.report_inputs import with_history
 from bnode.solvers import SolverError
+from bnode.spec.job import BaseSpec
 from bnode.spec.section import FieldError
 from bnode.tasks.registry import stored_spec, task_of
-from bnode.tasks.running import Sampled, draw_samples, final_report
+from bnode.tasks.running import Sampled, draw_samples, run_job
 from bnode.training.checks.environment import open_device
 from bnode.training.failures import JobError
 from bnode.training.loop import Resumption
@@ -68,17 +69,20 @@ def _sample_and_score(job: Job, settings: Settings, recorder: Recorder) -> Evalu
         task.try_out(spec, catalog, device)
         data = task.load(spec, catalog)
 
-        phase, earlier = "sampling", _resumption(recorder)
-        logger.info("Sampling %d steps", spec.run.steps)
-        with LiveReporter(settings, job.id, recorder):
-            store = recorder.store.within(shard_files(job.id))
-            stored, inputs = draw_samples(spec, data, device, store, recorder, earlier)
+        def sample(spec: BaseSpec, deadline: float) -> Sampled:
+            nonlocal phase
+            phase, earlier = "sampling", _resumption(recorder)
+            logger.info("Sampling %d steps", spec.run.steps)
+            with LiveReporter(settings, job.id, recorder):
+                store = recorder.store.within(shard_files(job.id))
+                sampled = draw_samples(spec, data, device, store, recorder, earlier, deadline)
+            phase = "scoring its draws"
+            logger.info("Stored %d draws; scoring them", sampled.stored.count)
+            with recorder.job() as (session, row):
+                inputs = with_history(sampled.inputs, session, row, sampled.stored)
+            return sampled._replace(inputs=inputs)
 
-        phase = "scoring its draws"
-        logger.info("Stored %d draws; scoring them", stored.count)
-        with recorder.job() as (session, job):
-            sampled = Sampled(stored, with_history(inputs, session, job, stored))
-        return final_report(spec, data, device, sampled, recorder)
+        return run_job(spec, data, device, sample, recorder, recorder.began)[1]
 
 
 def outgrew_its_share(job: Job, error: Exception) -> bool:

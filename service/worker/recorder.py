@@ -42,6 +42,7 @@ class Recorder(Observer):
         self._job_id, self._attempt = job_id, attempt
         self._progress, self._stopping, self._asked_at = Progress(), False, time.monotonic()
         self._failure: DBAPIError | None = None
+        self.began = time.monotonic()
         self.inputs = ReportInputs()
         """What the chains had measured when they last said."""
         policy = RetryPolicy(settings.store_wait_seconds, self.should_stop, self.warn)
@@ -86,7 +87,7 @@ class Recorder(Observer):
         spec = setup.spec.model_dump(mode="json")
         manifest = task_of(spec).complete_manifest(setup.manifest, spec, catalog)
         with self.job() as (_, job):
-            job.spec = spec
+            job.spec, job.total_steps = spec, setup.spec.run.steps
             job.manifest, job.environment = manifest.model_dump(), setup.environment
             job.engine, job.engine_reason = setup.engine, setup.engine_reason
 

@@ -92,12 +92,13 @@ class Kernels:
         *arguments: Argument,
         shared: int = 0,
         side_stream: SideStream | None = None,
+        together: bool = False,
     ) -> None:
         """Launches the kernel `name` on a `grid` of blocks, each of that many `threads`.
 
         Tensors and None are passed as pointers, a tuple as a struct of pointers, and numbers as
         32-bit `int` and `float`. `shared` is the bytes of dynamic shared memory, which must be the
-        same at every launch of a kernel.
+        same at every launch of a kernel. Blocks that wait for each other have to run `together`.
         """
         values = [_c_value(argument) for argument in arguments]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
@@ -108,7 +109,10 @@ class Kernels:
         with self._current():
             shape = (*grid, 1, threads, 1, 1, shared)
             function, given = self._function(name, shared), ctypes.addressof(pointers)
-            _call("cuLaunchKernel", function, *shape, stream.cuda_stream, given, 0)
+            if together:
+                _call("cuLaunchCooperativeKernel", function, *shape, stream.cuda_stream, given)
+            else:
+                _call("cuLaunchKernel", function, *shape, stream.cuda_stream, given, 0)
 
     def sum_rows(
         self, table: Tensor, shapes: Sequence[Sequence[int]], side_stream: SideStream | None

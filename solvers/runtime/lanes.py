@@ -52,7 +52,7 @@ def _spread(builder: Any, number: Any) -> Any:
 
 
 @intrinsic
-def _one(_: Any, array: Any, index: Any) -> tuple[Any, Callable[..., Any]]:
+def one(_: Any, array: Any, index: Any) -> tuple[Any, Callable[..., Any]]:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, *arguments))
 
@@ -94,6 +94,17 @@ def add_scaled(_: Any, total: Any, number: Any, lanes: Any) -> tuple[Any, Callab
 
 
 @intrinsic
+def add_product(_: Any, total: Any, left: Any, right: Any) -> tuple[Any, Callable[..., Any]]:
+    """total + left × right, lane by lane."""
+
+    def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        product = builder.fmul(*arguments[1:], flags=["contract"])
+        return builder.fadd(arguments[0], product, flags=["contract"])
+
+    return LANES_TYPE(total, left, right), build
+
+
+@intrinsic
 def if_above(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> tuple[Any, Any]:
     """Lane by lane. A NaN on the left counts as above everything, so that it is never lost."""
 
@@ -119,10 +130,10 @@ def add_products(
     first, second, third, fourth = sums
     for k in range(count):
         row = load(weights, weights_at + k * LANES)
-        first = add_scaled(first, _one(values, starts[0] + k), row)
-        second = add_scaled(second, _one(values, starts[1] + k), row)
-        third = add_scaled(third, _one(values, starts[2] + k), row)
-        fourth = add_scaled(fourth, _one(values, starts[3] + k), row)
+        first = add_scaled(first, one(values, starts[0] + k), row)
+        second = add_scaled(second, one(values, starts[1] + k), row)
+        third = add_scaled(third, one(values, starts[2] + k), row)
+        fourth = add_scaled(fourth, one(values, starts[3] + k), row)
     return first, second, third, fourth
 
 

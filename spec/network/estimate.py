@@ -3,15 +3,21 @@
 import math
 
 from bnode.spec.dataset import Data, DatasetInfo, Shape
+from bnode.spec.network.dense import dense_cost
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import CustomLayer, Dropout, Ode, Placed
 from bnode.spec.network.tuning import Traits
+from bnode.spec.sampling import Mclmc, Nuts
 
 VALUE_BYTES = 4
 # The weights, their gradient, the proposal, the noise and the sampler's own state.
 WEIGHT_COPIES = 8
 # A tuned chain's second network, its scales, its anchor and the gradient there.
 TUNING_COPIES = 4
+# MCLMC's state, Adam's, the tuner's, and a step's temporaries.
+EXACT_COPIES = 20
+# A small dense network's data: as it is read, once it is scaled, and as its kernel takes it.
+DENSE_TABLE_COPIES = 4
 # The draws on their way out, and a round of streamed batches.
 FIXED_BYTES = 48 << 20
 # cuBLAS's, forward and backward, for each chain that runs beside the others.
@@ -38,6 +44,8 @@ def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -
     """An estimate of the metric `gpu_peak_bytes`, on a GPU that has `device_bytes`."""
     training = spec.data.split_sizes(dataset)["train"]
     traits = traits_of(spec, dataset.input_shape)
+    if isinstance(spec.sampler, Mclmc | Nuts):
+        return _exact_memory_bytes(spec, dataset, traits, training)
     plan = traits.plan_gradients(spec.data, training, tuned=spec.sampler.is_tuned)
     copies = WEIGHT_COPIES + TUNING_COPIES * spec.sampler.is_tuned
     weights = spec.sampler.chains * copies * parameter_count(spec, dataset)
@@ -47,6 +55,16 @@ def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -
     input_bytes = training * dataset.example_bytes
     resident = 0 if is_streamed(spec.data, input_bytes, device_bytes) else input_bytes
     return FIXED_BYTES + at_once * WORKSPACE_BYTES + VALUE_BYTES * values + resident
+
+
+def _exact_memory_bytes(spec: JobSpec, dataset: DatasetInfo, traits: Traits, training: int) -> int:
+    """Chains with the exact gradient take turns at a piece of the data, or share all of it."""
+    piece = traits.plan_gradients(spec.data, training, tuned=False).piece_examples
+    weights = spec.sampler.chains * EXACT_COPIES * parameter_count(spec, dataset)
+    table = training * math.prod(dataset.input_shape)
+    held = table if dense_cost(spec.model, dataset.input_shape, spec.prior) else 0
+    values = piece * traits.training_values + weights + DENSE_TABLE_COPIES * held
+    return FIXED_BYTES + WORKSPACE_BYTES + VALUE_BYTES * values
 
 
 def traits_of(spec: JobSpec, input_shape: Shape) -> Traits:

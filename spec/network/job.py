@@ -7,28 +7,29 @@ from pydantic import Field
 
 from bnode.spec.dataset import Data
 from bnode.spec.job import BaseSpec, Named, RunRequest
-from bnode.spec.network.layers import Layer, Ode
+from bnode.spec.network.layers import Ode
 from bnode.spec.network.model import Architecture, Likelihood, Prior
-from bnode.spec.sampling import Sampler
+from bnode.spec.sampling import AnySampler
 from bnode.spec.timeline import Timeline
 
 
 class _NetworkJob(Named):
     task: Literal["network"] = "network"
     data: Data
-    model: Architecture
-    prior: Prior = Prior()
-    sampler: Sampler
-    likelihood: Likelihood | None = None
-    """By default the one that the labels and the last layer imply."""
 
 
 class JobRequest(_NetworkJob):
-    """A network job as it is submitted."""
+    """A network job as it is submitted. What it leaves out is chosen from its data."""
 
     preset: str | None = None
     """Supplies defaults that the other keys override."""
-    run: RunRequest
+    model: Architecture | None = None
+    prior: Prior | None = None
+    sampler: AnySampler | None = None
+    """It may leave out its `type`."""
+    likelihood: Likelihood | None = None
+    """By default the one that the labels and the last layer imply."""
+    run: RunRequest = RunRequest()
 
 
 class Settings(BaseSpec):
@@ -36,7 +37,7 @@ class Settings(BaseSpec):
 
     data: Data
     prior: Prior
-    sampler: Sampler
+    sampler: AnySampler
     likelihood: Likelihood
 
     scaling_advice: ClassVar[str] = "set data.scale to auto"
@@ -53,6 +54,7 @@ class JobSpec(Settings, _NetworkJob):
     """The resolved spec of a network job. Its stored form leaves `task` to the default."""
 
     task: Literal["network"] = Field(default="network", exclude=True)
+    model: Architecture
     prior: Prior = Prior()
     likelihood: Likelihood = Likelihood()
 
@@ -63,17 +65,5 @@ def on_any_engine(spec: JobSpec) -> JobSpec:
 
 
 def with_solvers(spec: JobSpec, settings: Callable[[Ode], dict[str, Any]]) -> JobSpec:
-    """The spec with some settings of each ODE block's solver replaced, however deep it lies."""
-
-    def changed(value: Any) -> Any:
-        if isinstance(value, list):
-            return [changed(item) for item in value]
-        if not isinstance(value, Layer):
-            return value
-        update = {key: changed(part) for key, part in value}
-        if isinstance(value, Ode):
-            update["solver"] = value.solver.model_copy(update=settings(value))
-        return value.model_copy(update=update)
-
-    model = spec.model.model_copy(update={"layers": changed(spec.model.layers)})
-    return spec.model_copy(update={"model": model})
+    """The spec with some settings of each ODE block's solver replaced."""
+    return spec.model_copy(update={"model": spec.model.with_solvers(settings)})

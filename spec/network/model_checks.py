@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from bnode.spec.dataset import DatasetInfo, Shape
-from bnode.spec.network.job import JobRequest
+from bnode.spec.dataset import Data, DatasetInfo, Shape
 from bnode.spec.network.layers import Ode, Placed, Time
-from bnode.spec.network.model import FOLDED, Likelihood, activation_of
+from bnode.spec.network.model import FOLDED, Architecture, Likelihood, activation_of
 from bnode.spec.section import FieldError
 
 MAX_LAYERS = 1000
@@ -31,16 +30,18 @@ def _layer_count(node: object) -> int:
     return sum(map(_layer_count, node.values())) if isinstance(node, dict) else 0
 
 
-def check_model(job: JobRequest, dataset: DatasetInfo) -> Likelihood:
+def check_model(
+    model: Architecture, asked: Likelihood | None, data: Data, dataset: DatasetInfo
+) -> Likelihood:
     """Checks the model against its data, and returns the likelihood, as asked or as implied."""
-    layers = job.model.trace(dataset.input_shape)
+    layers = model.trace(dataset.input_shape)
     check_size(layers)
     outermost = [placed for placed in layers if not placed.inside]
     head = outermost[-1]
-    likelihood = job.likelihood or _implied_likelihood(head.output_shape, dataset)
+    likelihood = asked or _implied_likelihood(head.output_shape, dataset)
     check_places(layers, head)
     _check_width(head, likelihood, dataset)
-    _check_activation(outermost, likelihood, scaled=job.data.scale != "none")
+    _check_activation(outermost, likelihood, scaled=data.scale != "none")
     if not any(placed.layer.parameter_count(placed.input_shape) for placed in layers):
         raise FieldError("model.layers", "No layer has weights to sample: add a dense layer.")
     return likelihood
@@ -86,8 +87,9 @@ def _check_width(head: Placed, likelihood: Likelihood, dataset: DatasetInfo) -> 
     classes = len(dataset.classes or ())
     width, need = classes, f"the data set has {classes} classes"
     if likelihood.type == "gaussian":
-        width = dataset.target_size
-        need = f"the labels are real values, {width} for each example"
+        width = likelihood.output_size(dataset.target_size)
+        need = f"the labels are real values, {dataset.target_size} for each example"
+        need += ", and each has a learned noise" * (likelihood.noise == "learned")
     elif likelihood.type == "bernoulli":
         width, need = 1, "a bernoulli likelihood takes one logit"
         if classes != 2:

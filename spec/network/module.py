@@ -8,7 +8,7 @@ from bnode.spec.network.estimate import VALUE_BYTES
 from bnode.spec.network.job import Settings
 from bnode.spec.network.model import Likelihood, Prior
 from bnode.spec.network.tuning import Traits
-from bnode.spec.sampling import Sampler
+from bnode.spec.sampling import AnySampler
 from bnode.spec.section import Section
 
 DEFAULTS = {"prior": {}, "run": {"steps": 4000}}
@@ -21,7 +21,7 @@ class ModuleRequest(Section):
     data: Data
     likelihood: Likelihood | None = None
     prior: Prior
-    sampler: Sampler
+    sampler: AnySampler
     run: RunRequest
 
 

@@ -52,6 +52,17 @@ DEEP_MODEL: Document = {
     ]
 }
 
+_TANH = {"type": "dense", "units": 16, "activation": "tanh"}
+# Small and dense, so that whole chains of it run within one kernel.
+SMALL_MODEL: Document = {
+    "layers": [
+        {"type": "flatten"},
+        _TANH,
+        {"type": "ode", "field": [_TANH], "solver": {"step_size": 1.0}},
+        {"type": "dense", "units": 10},
+    ]
+}
+
 
 def _cycles(initial: float, cycles: int, temperature: float, chains: int) -> Document:
     schedule = {"type": "cyclical", "initial": initial, "cycles": cycles}
@@ -59,6 +70,13 @@ def _cycles(initial: float, cycles: int, temperature: float, chains: int) -> Doc
 
 
 NETWORK_PRESETS: dict[str, Document] = {
+    "digits": {
+        "name": "digits",
+        "data": {"dataset": "digits"},
+        "model": SMALL_MODEL,
+        "sampler": {"type": "mclmc", "chains": 4, "warm_start": {"steps": 200, "step_size": 0.02}},
+        "run": {"steps": 3000, "burn_in": 1000, "thin": 10, "until": "converged", "seed": 1},
+    },
     "digits-sgld": {
         "name": "digits-sgld",
         "data": {"dataset": "digits", "batch_size": 64},

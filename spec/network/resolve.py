@@ -10,12 +10,13 @@ from bnode.spec.dynamics.dataset import SeriesData
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.job import ResolvedJob, RunRequest
 from bnode.spec.network import estimate
+from bnode.spec.network.choices.sampling import time_warnings
+from bnode.spec.network.choices.settling import settle
 from bnode.spec.network.job import JobRequest, JobSpec
 from bnode.spec.network.layers import Dropout
-from bnode.spec.network.model_checks import check_layer_count, check_model
+from bnode.spec.network.model_checks import check_layer_count
 from bnode.spec.network.out_of_distribution import check_out_of_distribution
 from bnode.spec.presets import apply_preset
-from bnode.spec.run_length import resolve_run
 from bnode.spec.sampling import Optimiser
 from bnode.spec.section import FieldError, blaming_field, naming_mistakes
 
@@ -33,14 +34,16 @@ class Resolved(ResolvedJob[JobSpec]):
     """A resolved network job."""
 
     dataset: DatasetInfo
+    choices: dict[str, str]
+    """By a section that the document left out, what was chosen for it, in words."""
 
 
-def resolve(document: object, describe: Describe) -> JobSpec:
+def resolve(document: object, describe: Describe, has_gpu: bool = False) -> JobSpec:
     """The spec that `examine` resolves."""
-    return examine(document, describe).spec
+    return examine(document, describe, has_gpu).spec
 
 
-def examine(document: object, describe: Describe) -> Resolved:
+def examine(document: object, describe: Describe, has_gpu: bool = False) -> Resolved:
     """Fills in a submitted document's defaults, and checks it against its data set.
 
     Raises a SpecError that names the field.
@@ -49,30 +52,31 @@ def examine(document: object, describe: Describe) -> Resolved:
     with naming_mistakes(merged):
         check_layer_count(document)
         _check_task(merged)
-        request, written = JobRequest.model_validate(merged), cast(Document, document)
+        sections, sampler_keys = _without_untyped_sampler(merged)
+        request, written = JobRequest.model_validate(sections), cast(Document, document)
         dataset = _describe(request, describe)
         check_out_of_distribution(request.data, dataset, describe)
         data = _settle_data(request.data, dataset, written.get("data", ()))
-        likelihood = check_model(request, dataset)
         epoch = _steps_per_epoch(data, request.run, dataset)
-        sampler, run = resolve_run(request.run, request.sampler, epoch, written.get("run", ()))
-    spec = JobSpec(
-        name=request.name,
-        data=data,
-        model=request.model,
-        prior=request.prior,
-        sampler=sampler,
-        likelihood=likelihood,
-        run=run,
-    )
+        given = request, sampler_keys, data, dataset, has_gpu
+        spec, choices, pace = settle(*given, written.get("run", ()))
     return Resolved(
         spec=spec,
         dataset=dataset,
+        choices=choices,
         parameter_count=estimate.parameter_count(spec, dataset),
-        warnings=list(_warnings(spec, dataset)),
+        warnings=[*_warnings(spec, dataset), *time_warnings(spec.sampler, spec.run, pace)],
         dataset_sha256=dataset.sha256,
         steps_per_epoch=epoch,
     )
+
+
+def _without_untyped_sampler(document: object) -> tuple[object, Document]:
+    """A sampler with no `type` can be checked only once that is chosen. Gives its keys apart."""
+    match document:
+        case {"sampler": dict(keys), **others} if "type" not in keys:
+            return others, keys
+    return document, {}
 
 
 def _warnings(spec: JobSpec, dataset: DatasetInfo) -> Iterator[str]:

@@ -44,7 +44,7 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
     )
     warning_codes = (*Task.warning_codes, "flat_fit", "prior_bound", "divergences")
 
-    def resolve(self, document: object, catalog: Catalog) -> ResolvedSeries:
+    def resolve(self, document: object, catalog: Catalog, has_gpu: bool = False) -> ResolvedSeries:
         return examine_series(document, partial(describe_series, catalog))
 
     def load(self, spec: SeriesSpec, catalog: Catalog) -> Measurements:

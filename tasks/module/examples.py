@@ -97,7 +97,12 @@ def labelled(
     """Checks the labels against a module that gives so many `outputs` for each example."""
     labels = labels.reshape(len(labels), -1)
     if likelihood.type == "gaussian":
-        if labels.shape[1] != outputs:
+        if likelihood.noise == "learned" and 2 * labels.shape[1] != outputs:
+            raise DataError(
+                f"The module gives {outputs} values for each example, and a learned noise takes "
+                f"{2 * labels.shape[1]}: the targets' means, and then one for the noise of each."
+            )
+        if likelihood.output_size(labels.shape[1]) != outputs:
             raise DataError(
                 f"The module gives {outputs} values for each example, and the labels hold "
                 f"{labels.shape[1]}: match them or, for classes, pass the labels as integers."

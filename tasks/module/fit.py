@@ -28,15 +28,16 @@ from bnode.posterior.report import schema
 from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.spec.network.module import ModuleSpec
-from bnode.training.observer import Columns, Divergence, Observer
+from bnode.training.loop import LocalObserver
+from bnode.training.observer import Columns, Divergence
 
 
-class Watcher(Observer):
+class Watcher(LocalObserver):
     """Shows progress, and keeps the warnings and the metrics of the steps that give draws."""
 
     def __init__(self, spec: ModuleSpec, *, show: bool) -> None:
         self.warnings, self._divergences = spec.sampler.caveats(), list[schema.Divergence]()
-        self._chains, self._kept_steps = spec.sampler.chains, spec.kept_steps
+        self._kept_steps = spec.kept_steps
         self.metrics: dict[str, NDArray[np.float64]] = {}
         """Each is shaped [chain, draw]."""
         columns = (
@@ -55,6 +56,14 @@ class Watcher(Observer):
         self.describe("Sampled")
         self._bar.stop()
 
+    def follow(self, spec: ModuleSpec) -> None:
+        """Takes note of a run's new length."""
+        self._kept_steps, count = spec.kept_steps, len(spec.kept_steps)
+        for name, values in self.metrics.items():
+            room = (0, 0), (0, max(0, count - values.shape[1]))
+            self.metrics[name] = np.pad(values[:, :count], room, constant_values=np.nan)
+        self._bar.update(self._line, description="Sampling", total=spec.run.steps)
+
     def describe(self, activity: str) -> None:
         self._bar.update(self._line, description=activity)
 
@@ -68,7 +77,7 @@ class Watcher(Observer):
         rows = [step - first_step for step in kept[draws]]
         for name, values in metrics.items():
             if name not in self.metrics:
-                self.metrics[name] = np.full((self._chains, len(kept)), np.nan)
+                self.metrics[name] = np.full((len(values), len(kept)), np.nan)
             self.metrics[name][:, draws] = values[:, rows]
         self._bar.update(self._line, completed=last, loss=f"loss {metrics['loss'].mean():.3g}")
 

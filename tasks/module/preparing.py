@@ -15,6 +15,7 @@ from bnode.models.network.module_model import ModuleModel, fixed_sha256
 from bnode.posterior.report.network.draws import Subset
 from bnode.spec.dataset import DatasetInfo, Scaling
 from bnode.spec.document import merge
+from bnode.spec.network.choices.sampling import with_warm_start
 from bnode.spec.network.model import Likelihood
 from bnode.spec.network.module import (
     DEFAULT_SAMPLER,
@@ -24,6 +25,7 @@ from bnode.spec.network.module import (
     ModuleSpec,
 )
 from bnode.spec.run_length import resolve_run
+from bnode.spec.sampling import Ensemble, Laplace
 from bnode.spec.section import FieldError, naming_mistakes
 from bnode.tasks.module import examples
 from bnode.tasks.module.trial import try_module, try_step
@@ -45,6 +47,9 @@ def read_request(sections: dict[str, Any], batch_size: int) -> ModuleRequest:
         request = ModuleRequest.model_validate(document)
         for key in request.run.model_fields_set.intersection(SERVER_KEYS):
             raise FieldError(f"run.{key}", "This is for a job on a server: leave it out here.")
+        if isinstance(request.sampler, Laplace | Ensemble):
+            message = "This is for a spec's network: here, all chains start from the same weights."
+            raise FieldError("sampler.type", message)
     return request
 
 
@@ -87,7 +92,10 @@ def prepare(
         if request.run.evaluate_every and not held_out:
             raise FieldError("run.evaluate_every", "There is nothing to score: pass validation.")
         written = request.run.model_fields_set
-        sampler, run = resolve_run(request.run, request.sampler, count // data.batch_size, written)
+        epoch = count // data.batch_size
+        steps = request.run.steps or epoch * (request.run.epochs or 0)
+        sampler = with_warm_start(request.sampler, request.run, steps, is_small=False)
+        sampler, run = resolve_run(request.run, sampler, epoch, written)
     stored = [*trial.buffers, *(name for name, it in module.named_parameters() if it.requires_grad)]
     found = {"example_values": trial.example_values, "fixed_sha256": fixed_sha256(module, stored)}
     info = info.model_copy(update=found)
@@ -119,7 +127,8 @@ def _describe(
     """The module sees its inputs unscaled. The targets' deviation is the unit of their noise."""
     shape, classes, noise_unit = train.inputs.shape[1:], tuple(range(max(2, outputs))), None
     if likelihood.type == "gaussian":
-        noise_unit = Scaling(mean=(0.0,) * outputs, deviation=summarise(train.labels)[0].deviation)
+        deviation = summarise(train.labels)[0].deviation
+        noise_unit = Scaling(mean=(0.0,) * len(deviation), deviation=deviation)
     sizes = {name: len(part.labels) for name, part in ({"train": train} | held_out).items()}
     info = DatasetInfo(
         input_shape=shape,

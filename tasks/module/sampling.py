@@ -1,5 +1,6 @@
 """`bnode.sample`, from its arguments to a `Fit`."""
 
+import time
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,19 +11,27 @@ from typing import Any
 import torch
 from torch import nn
 
+from bnode.data.splits import Splits
 from bnode.models.network.model import seeded_globally
+from bnode.models.network.module_model import ModuleModel
 from bnode.posterior.report.builder import ReportBuilder
+from bnode.posterior.report.network.schema import NetworkEvaluation
 from bnode.posterior.report.schema import Status
-from bnode.posterior.stores import LocalStore
-from bnode.spec.network.module import ModuleRequest
+from bnode.posterior.stores import LocalStore, Store
+from bnode.spec.extension import extend
+from bnode.spec.network.module import ModuleRequest, ModuleSpec
+from bnode.spec.sampling import Mclmc, Nuts
 from bnode.tasks.module.fit import Fit, Watcher
 from bnode.tasks.module.preparing import prepare, read_request
 from bnode.tasks.module.trial import private_copy
 from bnode.tasks.network.build import describe_draws
 from bnode.tasks.network.report import assess
+from bnode.training.chains.chains import Chains
+from bnode.training.chains.exact.building import exact_chains
 from bnode.training.chains.graph import GraphChains
 from bnode.training.checks.environment import open_device
-from bnode.training.loop import Resumption, run_chains
+from bnode.training.loop import run_chains
+from bnode.training.stages import run_in_stages
 from bnode.training.tuning.step_search import with_step_size
 
 Section = Mapping[str, Any] | None
@@ -63,26 +72,53 @@ def sample(
         ValueError: The module, the data or a setting cannot be used. The message says why.
         RuntimeError: A chain diverged, though its step size was halved three times.
     """
+    started = time.monotonic()
     given = {"likelihood": likelihood, "prior": prior, "sampler": sampler, "run": run}
     request = read_request({key: it for key, it in given.items() if it is not None}, batch_size)
     with _on_device(module, request) as device, TemporaryDirectory(prefix="bnode-") as scratch:
         parts = {"data": data} | ({} if validation is None else {"validation": validation})
         spec, splits, first = prepare(private_copy(module, device), request, parts, Path(scratch))
         spec = with_step_size(spec, first, splits.train, check=lambda: None)
-        manifest, folder = describe_draws(spec, splits, first), TemporaryDirectory(prefix="bnode-")
+        folder = TemporaryDirectory(prefix="bnode-")
         with Watcher(spec, show=progress) as watcher:
-            models = [first.copy() for _ in range(spec.sampler.chains)]
-            chains = GraphChains(spec, models, splits, watcher)
-            store = LocalStore(Path(folder.name))
-            stored = run_chains(chains, spec, manifest, store, watcher, Resumption())
-            watcher.describe("Checking the draws")
-            inputs = watcher.with_history(chains.report_inputs(final=True))
-            report = assess(spec, first, splits, ReportBuilder(stored, inputs))
+            stages = _Stages(first, splits, LocalStore(Path(folder.name)), watcher)
+            spec, report = run_in_stages(spec, stages.sample, stages.report, started)
     grave = report.verdict.status in (Status.POOR_FIT, Status.NOT_CONVERGED)
     watcher.warnings += [f"{report.verdict.summary} The report's findings say more."] * grave
     for message in watcher.warnings:
         warnings.warn(message, stacklevel=2)
-    return Fit(first.original, spec, stored, folder, report, watcher, chains.uses_cuda_graph)
+    return Fit(first.original, spec, stages.stored, folder, report, watcher, stages.uses_cuda_graph)
+
+
+class _Stages:
+    """Every chain starts from the weights of `first`, which itself serves only the reports."""
+
+    def __init__(self, first: ModuleModel, splits: Splits, store: Store, watcher: Watcher) -> None:
+        self._first, self._splits, self._store, self._watcher = first, splits, store, watcher
+
+    def sample(self, spec: ModuleSpec, deadline: float) -> ModuleSpec:
+        watcher, chains = self._watcher, self._chains(spec)
+        watcher.follow(spec)
+        manifest = describe_draws(spec, self._splits, self._first)
+        given = manifest, self._store, watcher, watcher.earlier, deadline
+        self.stored = run_chains(chains, spec, *given)
+        self.uses_cuda_graph = isinstance(chains, GraphChains) and chains.uses_cuda_graph
+        watcher.follow(spec := extend(spec, chains.done - spec.run.steps))
+        watcher.describe("Checking the draws")
+        self._inputs = watcher.with_history(chains.report_inputs(final=True))
+        return spec
+
+    def report(self, spec: ModuleSpec) -> NetworkEvaluation:
+        return assess(spec, self._first, self._splits, ReportBuilder(self.stored, self._inputs))
+
+    def _chains(self, spec: ModuleSpec) -> Chains:
+        sampler, splits = spec.sampler, self._splits
+        if isinstance(sampler, Mclmc | Nuts):
+            model = self._first.copy()
+            starts = model.position.repeat(sampler.chains, 1)
+            return exact_chains(spec, model, starts, splits.train, self._watcher)
+        models = [self._first.copy() for _ in range(sampler.chains)]
+        return GraphChains(spec, models, splits, self._watcher)
 
 
 @contextmanager

@@ -11,18 +11,25 @@ from bnode.data.catalog import Catalog
 from bnode.data.splits import Splits, load_splits
 from bnode.models.network.model import NetworkModel
 from bnode.models.network.spec_model import SpecModel
+from bnode.posterior.predict.network.drawn_network import MODE
 from bnode.posterior.report.baseline import choose_rows
 from bnode.posterior.report.inputs import stop_check
 from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Shard
 from bnode.spec.network.job import JobSpec, Settings
 from bnode.spec.network.out_of_distribution import check_out_of_distribution
+from bnode.spec.sampling import Laplace, Mclmc, Nuts, is_linearised
 from bnode.tasks.network.report import FINAL
+from bnode.training.chains.chains import Chains
+from bnode.training.chains.exact.building import exact_chains
 from bnode.training.chains.graph import GraphChains
+from bnode.training.chains.laplace import LaplaceChains
 from bnode.training.checks.environment import choose_engines
 from bnode.training.observer import Observer, Setup
 from bnode.training.randomness import Stream, stream_seed
 from bnode.training.tuning.step_search import with_step_size
+
+CPU = torch.device("cpu")
 
 
 def load_data(spec: JobSpec, catalog: Catalog) -> Splits:
@@ -44,20 +51,35 @@ def first_model(spec: JobSpec, splits: Splits, device: torch.device, chain: int 
 
 def build(
     spec: JobSpec, splits: Splits, device: torch.device, observer: Observer, shards: Sequence[Shard]
-) -> tuple[Setup, GraphChains]:
+) -> tuple[Setup, Chains]:
     torch.backends.cudnn.deterministic = spec.run.deterministic
-    models = [first_model(spec, splits, device, chain) for chain in range(spec.sampler.chains)]
-    engines = choose_engines(models[0].network)
-    spec = with_step_size(spec, models[0], splits.train, stop_check(observer.should_stop))
+    model, sampler = first_model(spec, splits, device), spec.sampler
+    engines = choose_engines(model.network)
+    spec = with_step_size(spec, model, splits.train, stop_check(observer.should_stop))
+    chains = _chains(spec, model, splits, observer)
+    if isinstance(sampler, Mclmc | Nuts) and model.program:
+        engines = dict.fromkeys(engines, ("unrolled", "whole chains run within one kernel"))
     setup = Setup(
         spec=spec,
-        manifest=describe_draws(spec, splits, models[0], shards),
+        manifest=describe_draws(spec, splits, model, shards),
         environment={"dataset_sha256": splits.info.sha256},
         engine="+".join(sorted({name for name, _ in engines.values()})) or None,
         engine_reason="; ".join(f"{at}: {name}, as {why}" for at, (name, why) in engines.items())
         or None,
     )
-    return setup, GraphChains(spec, models, splits, observer)
+    return setup, chains
+
+
+def _chains(spec: JobSpec, first: SpecModel, splits: Splits, observer: Observer) -> Chains:
+    sampler = spec.sampler
+    if isinstance(sampler, Mclmc | Nuts):
+        count = (isinstance(sampler, Mclmc) and sampler.superchains) or sampler.chains
+        starts = [first_model(spec, splits, CPU, number).position for number in range(count)]
+        shared = torch.stack([starts[chain % count] for chain in range(sampler.chains)])
+        return exact_chains(spec, first, shared, splits.train, observer)
+    others = [first_model(spec, splits, first.device, it) for it in range(1, sampler.chains)]
+    kind = LaplaceChains if isinstance(sampler, Laplace) else GraphChains
+    return kind(spec, [first, *others], splits, observer)
 
 
 def describe_draws(
@@ -78,5 +100,8 @@ def describe_draws(
     )
     if shards and shards[0].has_layout(bare):
         return bare
-    whole = {"parameters": model.shapes, "buffers": tuple(model.buffers.shapes())}
+    buffers = model.buffers.shapes()
+    if is_linearised(settings.sampler):
+        buffers = buffers | {MODE: tuple(model.position.shape)}
+    whole = {"parameters": bare.parameters | buffers, "buffers": tuple(buffers)}
     return bare.model_copy(update=whole)

@@ -70,7 +70,8 @@ def read_examples(request: PredictionRequest, draws: NetworkDraws, folder: Path)
             values = examples * math.prod(manifest.input_shape)
             limits.INPUT_VALUES.check(values, f"{subject} request")
         # An example has a number for each class, or five for each target, and then each draw's.
-        each = (1 if manifest.classes else 5) + request.per_draw * len(draws)
+        for_a_draw = draws.spec.likelihood.output_size(1)
+        each = (1 if manifest.classes else 5) + request.per_draw * len(draws) * for_a_draw
         limits.ANSWER_NUMBERS.check(examples * manifest.output_size * each, f"{subject} answer")
 
     if request.files:

@@ -7,6 +7,7 @@ from bnode.data.splits import Splits
 from bnode.models.network.model import NetworkModel
 from bnode.posterior.predict.network.custom_layers import mode_dependent_places
 from bnode.posterior.report.builder import ReportBuilder
+from bnode.posterior.report.mixing import Traces
 from bnode.posterior.report.network.checks import (
     check_tolerance,
     choose_probes,
@@ -18,7 +19,7 @@ from bnode.posterior.report.network.findings import Evidence, judge
 from bnode.posterior.report.network.schema import NetworkEvaluation
 from bnode.posterior.report.network.scorer import Scorer
 from bnode.spec.network.job import Settings
-from bnode.spec.sampling import Optimiser
+from bnode.spec.sampling import Laplace, Mclmc, Nuts, Optimiser
 
 # Each draw is tried on this many training examples, to see whether it is absurd.
 FITTED_EXAMPLES = 200
@@ -36,13 +37,18 @@ class Budget:
     """How many of `data.out_of_distribution` are scored."""
     quantities: int
     """How many predictions are followed along each chain, for R-hat and ESS."""
+    traced_draws: int
+    """Along how many draws, over all chains together, unless those are very many."""
     searched_bytes: int = 0
     """How much of the draws is read in search of one that blew up between those that are scored."""
 
 
 # Neighbouring draws predict nearly alike, so scoring more would cost time and change little.
-FINAL = Budget(256, None, outside_examples=10_000, quantities=1000, searched_bytes=1 << 30)
-LIVE = Budget(64, 500, outside_examples=250, quantities=200)
+FINAL = Budget(256, None, 10_000, quantities=1000, traced_draws=1024, searched_bytes=1 << 30)
+LIVE = Budget(64, 500, outside_examples=250, quantities=200, traced_draws=0)
+# A small dense network is cheap to score, and its draws differ more.
+SMALL_NETWORK_DRAWS = 1024
+TRACED_OF_A_CHAIN = 16
 
 
 def assess(
@@ -51,7 +57,8 @@ def assess(
     """`model` takes the weights of one draw after another, so it must be no chain's."""
     live = replace(LIVE, draws=min(LIVE.draws, FIRST_DRAWS << report.earlier_reports))
     budget, labels = FINAL if report.final else live, splits.train.labels
-    draws = ChosenDraws(report, budget.draws, model, settings.data.batch_size)
+    scored = SMALL_NETWORK_DRAWS if report.final and model.program else budget.draws
+    draws = ChosenDraws(report, scored, model, settings.data.batch_size)
     scorer = Scorer(draws, labels)
     for name, examples in splits.held_out.items():
         if report.final or name == "validation":
@@ -74,9 +81,9 @@ def assess(
         "the check of custom layers",
         lambda: mode_dependent_places(model, fitted.inputs[: settings.data.batch_size]),
     )
-    optimises = isinstance(settings.sampler, Optimiser)
+    has_chains = not isinstance(settings.sampler, Optimiser | Laplace)
     diagnostics = report.diagnostics(
-        None if optimises else partial(trace, draws, probes, len(labels)),
+        partial(_trace, settings, draws, splits, report, budget) if has_chains else None,
         settings.sampler.temperature,
         tolerance=tolerance,
         absurd_draws=absurd,
@@ -85,6 +92,7 @@ def assess(
     fallback = Scorer(draws, labels)
     if not scorer.scores:
         fallback.score(probes[-1])
+    is_exact = isinstance(settings.sampler, Mclmc | Nuts)  # These sample in eval mode.
     evidence = Evidence(
         settings,
         model.traits.dropout_places,
@@ -93,12 +101,26 @@ def assess(
         report.inputs.divergences,
         report.final,
         training_scores=fallback.scores.get("train"),
-        mode_dependent_places=mode_dependent or (),
+        mode_dependent_places=() if is_exact else mode_dependent or (),
     )
-    scored = f"at most {budget.examples} validation examples"
+    some = f"at most {budget.examples} validation examples"
     heading = report.heading(
-        draws.indices, f" and {'every held-out example' if report.final else scored}."
+        draws.indices, f" and {'every held-out example' if report.final else some}."
     )
     return NetworkEvaluation(
         **heading, scores=scorer.scores, diagnostics=diagnostics, verdict=judge(evidence)
     )
+
+
+def _trace(
+    settings: Settings, scored: ChosenDraws, splits: Splits, report: ReportBuilder, budget: Budget
+) -> Traces:
+    """Many chains need more draws than a few, and then get fewer predictions to follow."""
+    draws, count, sampler = scored, budget.quantities, settings.sampler
+    if report.final:
+        wanted = max(budget.traced_draws, TRACED_OF_A_CHAIN * sampler.chains)
+        count = max(LIVE.quantities, count * budget.traced_draws // wanted)
+        if report.spaced(wanted) != scored.indices:
+            draws = ChosenDraws(report, wanted, scored.drawn.model, settings.data.batch_size)
+    superchains = sampler.superchains if isinstance(sampler, Mclmc) else 0
+    return trace(draws, choose_probes(splits, count), len(splits.train.labels), superchains)

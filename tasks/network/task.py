@@ -40,8 +40,8 @@ class NetworkTask(Task[JobSpec, Resolved]):
         "`bnode check` estimates what a job needs."
     )
 
-    def resolve(self, document: object, catalog: Catalog) -> Resolved:
-        return examine(document, catalog.describe)
+    def resolve(self, document: object, catalog: Catalog, has_gpu: bool = False) -> Resolved:
+        return examine(document, catalog.describe, has_gpu)
 
     def with_earlier_defaults(self, document: Document) -> Document:
         """Those releases gave the prior no fan-in, and so a scale of 1. A preset sets its own."""
@@ -102,6 +102,7 @@ class NetworkTask(Task[JobSpec, Resolved]):
             classes=dataset.classes,
             input_names=dataset.input_names,
             layers=layers,
+            choices=job.choices,
         )
 
     def memory_bytes(self, job: Resolved, device_bytes: float) -> int:

@@ -17,9 +17,8 @@ from bnode.posterior.predict.selected import Choice, SeriesDraws
 from bnode.spec.document import merge
 from bnode.spec.dynamics.resolve import examine_series
 from bnode.spec.section import SpecError
-from bnode.tasks.running import final_report
 from tests.data.uploading import Uploaded
-from tests.training.jobs import Job
+from tests.training.jobs import Job, final_report
 
 CPU = torch.device("cpu")
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -75,7 +74,7 @@ class SeriesJob(Job):
     def run(self):
         """Called again, it goes on from the last checkpoint."""
         sampled = super().run().sampled
-        self.report = sampled and final_report(self.spec, self.splits, CPU, sampled, self)
+        self.report = sampled and final_report(sampled, self.splits, self)
         return self
 
     def started(self, setup):

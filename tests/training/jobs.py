@@ -17,7 +17,7 @@ from bnode.posterior.stores import LocalStore
 from bnode.spec.document import merge
 from bnode.spec.network.resolve import resolve
 from bnode.tasks.network.build import first_model
-from bnode.tasks.running import Sampled, draw_samples, final_report
+from bnode.tasks.running import Sampled, draw_samples, run_job
 from bnode.training.chains.group import ChainGroup
 from bnode.training.checks.environment import open_device
 from bnode.training.loop import Resumption
@@ -85,9 +85,12 @@ def limit_shards(monkeypatch, spec, draws):
 
 def evaluate(job, device="cpu"):
     """The final report on the draws that the job's observer was told of. None if it stops."""
-    sampled = Sampled(job.stored, ReportInputs())
     with suppress(StoppedError):
-        return final_report(job.spec, job.splits, torch.device(device), sampled, job)
+        return final_report(Sampled(job.stored, ReportInputs(), job.spec), job.splits, job, device)
+
+
+def final_report(sampled, data, observer, device="cpu"):
+    return run_job(sampled.spec, data, torch.device(device), lambda *_: sampled, observer, 0)[1]
 
 
 class Job(Observer):

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-import torch
 from scipy.stats import norm
 
 from bnode.data.arrays import Examples
@@ -17,9 +16,9 @@ from bnode.posterior.report.network.findings import Evidence, judge
 from bnode.posterior.report.network.schema import ValueScores
 from bnode.posterior.report.network.values import score_values
 from bnode.posterior.report.schema import Diagnostics
-from bnode.tasks.running import Sampled, final_report
+from bnode.tasks.running import Sampled
 from tests.training.conjugate import assessed, plane_job, store, white
-from tests.training.jobs import LINEAR_MODEL, Job, small_spec
+from tests.training.jobs import LINEAR_MODEL, Job, final_report, small_spec
 
 
 def codes(verdict):
@@ -81,9 +80,7 @@ def test_a_poor_fit_is_found_and_warned_of_with_nothing_held_out(tmp_path, shift
     spec, splits = plane_job(sampler={"type": "adam"})
     splits.held_out.clear()
     stored, job = store(tmp_path, splits, white(2, 1) + shift), Job(small_spec(), tmp_path)
-    evaluation = final_report(
-        spec, splits, torch.device("cpu"), Sampled(stored, ReportInputs()), job
-    )
+    evaluation = final_report(Sampled(stored, ReportInputs(), spec), splits, job)
     assert (evaluation.scores, evaluation.verdict.status) == ({}, "poor_fit")
     assert warning in job.warnings[0]
 

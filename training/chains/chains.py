@@ -16,7 +16,7 @@ class Keep(NamedTuple):
     """Which of a round's steps give draws, and where those go."""
 
     steps: Container[int]
-    stage: Callable[[int, Sequence[Tensor]], None]
+    stage: Callable[[int, Sequence[Tensor] | Tensor], None]
     """Takes a step and each chain's flat draw, and copies them without waiting for the device."""
 
 

@@ -15,7 +15,7 @@ from bnode.spec.network.job import Settings
 from bnode.training.chains.chains import Keep, Round
 from bnode.training.chains.group import ChainGroup
 from bnode.training.chains.launchers import EagerLauncher, GraphLauncher
-from bnode.training.checkpoints import State
+from bnode.training.checkpoints import State, prefixed, under
 from bnode.training.failures import StepError
 from bnode.training.monitoring.meter import CpuMeter, CudaMeter, Meter
 from bnode.training.monitoring.validation import Validator
@@ -62,10 +62,10 @@ class GraphChains:
         group.begin_round(steps)
         for step in steps:
             launcher.launch()
-            if step in keep.steps:
-                keep.stage(step, [validator.draw() for validator in self._validators])
             for validator in self._validators:
                 validator.after(step)
+            if step in keep.steps:
+                keep.stage(step, [validator.draw() for validator in self._validators])
             meter.read()
         group.look_ahead(range(steps.stop, self._plan.run.steps + 1)[: launcher.round_steps])
         meter.read_round()
@@ -80,10 +80,15 @@ class GraphChains:
         return Round(metrics if applied else {})
 
     def state_dict(self) -> State:
-        return self._group.state_dict()
+        state = self._group.state_dict()
+        for number, validator in enumerate(self._validators):
+            state |= prefixed(f"{number}.validation", validator.state_dict())
+        return state
 
     def load_state_dict(self, state: State) -> None:
         self._group.load_state_dict(state)
+        for number, validator in enumerate(self._validators):
+            validator.load_state_dict(under(f"{number}.validation", state))
         self._launcher.reset()
         self.done = self._group.done
 

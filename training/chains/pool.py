@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import psutil
 import torch
 from numpy.random import Generator
 
@@ -22,6 +21,7 @@ from bnode.samplers.sampler import Floats, Sampler
 from bnode.training.chains.chains import Keep, Round
 from bnode.training.checkpoints import State, flatten, prefixed, under, unflatten
 from bnode.training.failures import JobError, StepError
+from bnode.training.monitoring.meter import resident_bytes
 from bnode.training.observer import Columns, Divergence
 
 POLL_SECONDS = 0.2
@@ -97,10 +97,7 @@ class ChainPool:
 
     def __init__(self, chains: Sequence[Chain], should_stop: Callable[[], bool]) -> None:
         self.chains, self._should_stop, self._failed = chains, should_stop, False
-        # A server with several CPU slots gives each job its share of the cores in this way.
-        share = os.environ.get("OMP_NUM_THREADS", "")
-        cores = (share.isdecimal() and int(share)) or len(os.sched_getaffinity(0))
-        self.threads = min(len(chains), cores)
+        self.threads = min(len(chains), usable_cores())
         self.done = self._last_round_steps = 0
 
     def start(self) -> None:
@@ -157,6 +154,12 @@ class ChainPool:
             raise StoppedError
 
 
+def usable_cores() -> int:
+    """A server with several CPU slots gives each job its share of the cores by this variable."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return (share.isdecimal() and int(share)) or len(os.sched_getaffinity(0))
+
+
 def _walk(steps: range, kept: Container[int], chain: Chain) -> Walk:
     metrics, draws = list[Metrics](), dict[int, Floats]()
     try:
@@ -178,5 +181,5 @@ def _columns(rows: list[list[Metrics]], seconds: float) -> Columns:
         name: np.array([[row[name] for row in chain] for chain in rows], np.float64)
         for name in rows[0][0]
     }
-    shared = {"step_seconds": seconds / taken, "host_rss_bytes": psutil.Process().memory_info().rss}
+    shared = {"step_seconds": seconds / taken, "host_rss_bytes": resident_bytes()}
     return columns | {name: np.full_like(columns["loss"], it) for name, it in shared.items()}

@@ -44,7 +44,7 @@ class CpuMeter:
 
     def read(self) -> None:
         self._marks.append(time.perf_counter())
-        self._resident.append(_resident_bytes())
+        self._resident.append(resident_bytes())
 
     def read_round(self) -> None:
         pass
@@ -81,7 +81,7 @@ class CudaMeter:
         torch.cuda.reset_peak_memory_stats()
         allocated, reserved = counters["allocated_bytes"]["all"], counters["reserved_bytes"]["all"]
         peak = max(allocated["peak"], allocated["current"] + self._hidden_bytes())
-        self._rows.append((_resident_bytes(), allocated["current"], reserved["current"], peak))
+        self._rows.append((resident_bytes(), allocated["current"], reserved["current"], peak))
 
     def read_round(self) -> None:
         self._read_process()
@@ -108,7 +108,7 @@ class CudaMeter:
                         self._process_bytes = process.usedGpuMemory
 
 
-def _resident_bytes() -> int:
+def resident_bytes() -> int:
     """In one system call. psutil makes seven, and after each would queue for the interpreter."""
     return int(os.pread(_memory_figures(), 128, 0).split()[1]) * mmap.PAGESIZE
 

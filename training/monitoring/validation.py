@@ -17,8 +17,9 @@ from bnode.posterior.predict.network.drawn_network import BATCHES_AT_ONCE, outpu
 from bnode.posterior.predict.network.forecasts import ClassForecast, ValueForecast, forecast
 from bnode.posterior.report.network.draws import Subset
 from bnode.solvers import SolverError
-from bnode.spec.sampling import Optimiser
+from bnode.spec.sampling import Ensemble, Optimiser
 from bnode.training.chains.streams import on_work_stream
+from bnode.training.checkpoints import State
 from bnode.training.observer import Columns
 from bnode.training.tuning.descents import LEAST_LOG_NOISE
 from bnode.training.tuning.plan import SamplingPlan
@@ -35,6 +36,9 @@ class Validator:
         headline = "rmse" if isinstance(model.likelihood, Gaussian) else "accuracy"
         self._names = "validation_loss", f"validation_{headline}"
         self._scores: dict[int, tuple[float, float]] = {}
+        self._stops_early = isinstance(plan.sampler, Ensemble)
+        self._least_loss = torch.tensor(math.inf, dtype=torch.float64)
+        self._best = model.draw(model.position).clone() if self._stops_early else torch.empty(0)
 
     def after(self, step: int) -> None:
         """Scores the validation split, if that is due after this step."""
@@ -48,9 +52,29 @@ class Validator:
             self._warn(f"Some validation metrics are null, as a solve in {error.layer} failed.")
         else:
             self._scores[step] = -predicted.log_density(labels).mean(), _headline(predicted, labels)
+            if self._stops_early and (loss := self._criterion(step)) < self._least_loss:
+                self._least_loss.fill_(loss)
+                self._best.copy_(self._present_draw())
 
     def draw(self) -> Tensor:
-        """The chain's present flat draw. An optimiser's inferred noise is replaced by its RMSE.
+        """The chain's flat draw. That of a member of an ensemble is its best so far."""
+        return self._best if self._least_loss < math.inf else self._present_draw()
+
+    def state_dict(self) -> State:
+        parts = {"least_loss": self._least_loss, "best": self._best} if self._stops_early else {}
+        return {name: part.to("cpu", copy=True) for name, part in parts.items()}
+
+    def load_state_dict(self, state: State) -> None:
+        if self._stops_early:
+            self._least_loss.copy_(state["least_loss"])
+            self._best.copy_(state["best"])
+
+    def _criterion(self, step: int) -> float:
+        """The NLL or, if the noise will be fitted afterwards, the RMSE."""
+        return self._scores[step][bool(self._plan.noises)]
+
+    def _present_draw(self) -> Tensor:
+        """An optimiser's inferred noise is replaced by its RMSE.
 
         That is the larger of the training and validation splits', since an optimised network fits
         its own examples too well.

@@ -31,6 +31,7 @@ KERNELS: dict[str, Callable[[Any, samplers.Target], Kernel[Any]]] = {
     "sgld_legacy": lambda *_: samplers.LegacySGLD(),
     "sgd": lambda spec, _: samplers.SGD(spec.momentum),
     "adam": lambda *_: samplers.Adam(),
+    "ensemble": lambda *_: samplers.Adam(),
 }
 
 
@@ -38,7 +39,7 @@ class SamplingPlan:
     """What follows from the settings of a run, for a model and a training set of `examples`."""
 
     def __init__(self, settings: Settings, model: NetworkModel, examples: int) -> None:
-        sampler, data, self._prior = settings.sampler, settings.data, model.prior
+        sampler, data, self._prior = cast(Sampler, settings.sampler), settings.data, model.prior
         self.sampler, self.run, self.data = sampler, settings.run, data
         self.timeline, self._scaling_advice = settings.timeline, settings.scaling_advice
         self.kept_steps = settings.kept_steps

@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from bnode.models.network.model import NetworkModel
 from bnode.posterior.report.inputs import Check
 from bnode.solvers import SolverError
 from bnode.spec.network.job import Settings
+from bnode.spec.sampling import Sampler
 from bnode.training.chains.group import ChainGroup
 from bnode.training.chains.launchers import EagerLauncher
 from bnode.training.failures import JobError, StepError
@@ -34,7 +35,7 @@ def with_step_size(
     settings: AnySettings, model: NetworkModel, train: Examples, check: Check
 ) -> AnySettings:
     """The settings with a fraction of the size that lowers the loss fastest, if they need one."""
-    sampler = settings.sampler
+    sampler = cast(Sampler, settings.sampler)  # No other lacks a step size.
     if sampler.is_tuned or not sampler.lacks_step_size:
         return settings
     short = settings.run.model_copy(update={"steps": TRIAL_STEPS})

@@ -105,12 +105,14 @@ class DrawWriter:
         self._good_step = self._last_sent_step = 0
         self._spoilt_after = math.inf
 
-    def stage(self, step: int, draws: Sequence[Tensor]) -> None:
+    def stage(self, step: int, draws: Sequence[Tensor] | Tensor) -> None:
         """Takes each chain's flat draw, less any buffers at its end that the manifest lacks."""
         if not self._staged_steps:
             self._streams.current_stream().wait_stream(self._side_stream)
-        for row, draw in zip(self._staging[len(self._staged_steps)], draws, strict=True):
-            row.copy_(draw[: len(row)])
+        rows = self._staging[len(self._staged_steps)]
+        pairs = [(rows, draws)] if isinstance(draws, Tensor) else zip(rows, draws, strict=True)
+        for row, draw in pairs:
+            row.copy_(draw[..., : row.shape[-1]])
         self._staged_steps.append(step)
 
     def release(self, last_applied_step: int) -> None:

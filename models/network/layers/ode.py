@@ -1,5 +1,6 @@
 """A layer that solves an ODE."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from bnode.solvers.options import Options
 from bnode.solvers.probes.mixing import mixes_samples
 from bnode.solvers.problem import Outcome, Problem
 from bnode.solvers.runtime.cuda import SideStream, is_capturing
-from bnode.solvers.span import Span
+from bnode.solvers.span import Span, equal_steps
 from bnode.spec.dataset import Shape
 from bnode.spec.network.layers import CustomLayer, Ode, trace
 from bnode.spec.section import FieldError
@@ -28,7 +29,7 @@ class OdeBlock(nn.Module):
     def __init__(self, field: nn.Module, layer: Ode, state_shape: Shape) -> None:
         super().__init__()
         self.field = field
-        self._span = Span.through(layer.time_span)
+        self._time_span, self._span = layer.time_span, Span.through(layer.time_span)
         self.options = Options(**layer.solver.model_dump())
         self._state_shape = state_shape
         parts = trace(*layer.branches(state_shape)["field"], "field")
@@ -63,6 +64,12 @@ class OdeBlock(nn.Module):
             raise
         self.last_counts = outcome.nfe, outcome.rejected_steps
         return outcome.ys.squeeze(0)  # Unlike an index, this costs backward nothing.
+
+    def fixed_times(self) -> list[float]:
+        """Where its steps begin and end, if they have a fixed size."""
+        start, stop = self._time_span
+        count = equal_steps(abs(stop - start), self.options.step_size or math.inf)
+        return [start + (stop - start) * index / count for index in range(count + 1)]
 
     def forget_solves(self) -> None:
         """Forgets how many steps earlier solves needed, which a diverging chain makes enormous."""

@@ -28,6 +28,11 @@ GPU_BATCH_BYTES = 2 << 30
 GPU_ROOM_SHARE = 0.25
 # On a CPU, a batch smaller than this spends most of its time in Python.
 CPU_BATCH_BYTES = 16 << 20
+# A draw that holds this array predicts with the network's tangent at those weights. Laplace's
+# approximation is right for that model, and the network itself may be wild so far from its mode.
+MODE = "laplace.mode"
+# The length of the central differences that stand for a derivative.
+TANGENT_STEP = 1e-2
 
 
 class DrawnNetwork:
@@ -38,6 +43,7 @@ class DrawnNetwork:
         self.model, self.training_batch_size = model, training_batch_size
         self.warnings: list[str] = []
         """Why its predictions may not be those of the model that was sampled."""
+        self._mode: Tensor | None = None
         budget = CPU_BATCH_BYTES
         if model.device.type == "cuda":
             budget = min(GPU_BATCH_BYTES, int(GPU_ROOM_SHARE * _room_bytes(model.device)))
@@ -77,6 +83,7 @@ class DrawnNetwork:
     def _take(self, weights: Tensor, draw: Draw) -> None:
         self.model.position.copy_(weights)
         self.model.buffers.load(draw)
+        self._mode = torch.tensor(draw[MODE], device=self.model.device) if MODE in draw else None
 
     def _collect(self, outputs: Tensor, inputs: Inputs | Tensor) -> Any:
         if self.model.statuses and torch.cat(self.model.statuses).any():
@@ -88,7 +95,17 @@ class DrawnNetwork:
         # Without TF32 a GPU predicts what a CPU does, to rounding.
         flags = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
         with flags, self.model.predicting():
-            return outputs_in_batches(self.model, inputs, self._batch_size, wait=wait)
+            if self._mode is None:
+                return outputs_in_batches(self.model, inputs, self._batch_size, wait=wait)
+            return self._on_tangent(self._mode, inputs)
+
+    def _on_tangent(self, mode: Tensor, inputs: Inputs | Tensor) -> Tensor:
+        position, drawn, found = self.model.position, self.model.position.clone(), []
+        for share in (0, TANGENT_STEP, -TANGENT_STEP):
+            position.copy_(mode.lerp(drawn, share))
+            found.append(outputs_in_batches(self.model, inputs, self._batch_size))
+        position.copy_(drawn)
+        return found[0] + (found[1] - found[2]) / (2 * TANGENT_STEP)
 
 
 def outputs_in_batches(

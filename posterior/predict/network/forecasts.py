@@ -58,7 +58,7 @@ class ValueForecast:
     means: Floats
     """Shaped [example, target]."""
     noise: Floats
-    """The deviation of the noise, shaped [target]."""
+    """The deviation of the noise, shaped [target], or like `means` if it is learned."""
 
     def log_density(self, labels: NDArray[Any]) -> Floats:
         terms = np.square((labels - self.means) / self.noise) + np.log(2 * np.pi * self.noise**2)
@@ -66,7 +66,7 @@ class ValueForecast:
         return density
 
     def quantities(self, _labels: NDArray[Any]) -> Floats:
-        return self.means
+        return self.means if self.noise.ndim == 1 else np.hstack([self.means, self.noise])
 
     def distance(self, other: "ValueForecast") -> Floats:
         """Each example's total variation from a forecast with the same noise."""

@@ -1,5 +1,6 @@
 """Exact quantiles of an equal mixture of normal distributions, one for each draw."""
 
+import math
 from collections.abc import Iterator
 from typing import IO
 
@@ -19,8 +20,8 @@ class NormalMixture:
         self._file, self._shape, self._count = file, (examples, targets), 0
 
     def add(self, means: Floats, noise: Floats) -> None:
-        """One draw's means, shaped [example, target], and its noise's deviation for each target."""
-        self._file.write(np.vstack([means, noise], dtype=np.float64).tobytes())
+        """One draw's means, shaped [example, target], and its noise, as a forecast has it."""
+        self._file.write(np.array(np.broadcast_arrays(means, noise), np.float64).tobytes())
         self._count += 1
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
@@ -39,7 +40,7 @@ class NormalMixture:
         def excess(point: Floats, example: NDArray[np.intp], target: NDArray[np.intp]) -> Floats:
             below = np.zeros_like(point)
             for means, noise in self._chunks():
-                scores = (point - sign * means[:, example, target]) / noise[:, 0, target]
+                scores = (point - sign * means[:, example, target]) / noise[:, example, target]
                 below += ndtr(scores).sum(axis=0)
             return below / (self._count * tail) - 1
 
@@ -50,10 +51,9 @@ class NormalMixture:
         return roots
 
     def _chunks(self) -> Iterator[tuple[Floats, Floats]]:
-        """Some draws' means, [draw, example, target], and their noise, [draw, 1, target]."""
-        examples, targets = self._shape
-        draw_bytes = 8 * (examples + 1) * targets
+        """Some draws' means and their noise, both shaped [draw, example, target]."""
+        draw_bytes = 2 * 8 * math.prod(self._shape)
         self._file.seek(0)
         while chunk := self._file.read(max(1, CHUNK_BYTES // draw_bytes) * draw_bytes):
-            rows = np.frombuffer(chunk).reshape(-1, examples + 1, targets)
-            yield rows[:, :-1], rows[:, -1:]
+            rows = np.frombuffer(chunk).reshape(-1, 2, *self._shape)
+            yield rows[:, 0], rows[:, 1]

@@ -103,7 +103,7 @@ def _join(name: str, blocks: list[Floats], chains: int) -> Floats:
     """One field of all blocks. Those of single draws have the draws first, and gain the chains."""
     if not name.startswith("draw_"):
         return np.concatenate(blocks)
-    joined = blocks[0] if name == "draw_noise" else np.concatenate(blocks, axis=1)
+    joined = blocks[0] if blocks[0].ndim == 2 else np.concatenate(blocks, axis=1)
     return joined.reshape(chains, -1, *joined.shape[1:])
 
 

@@ -1,8 +1,7 @@
 """Tries a network's draws on a few examples: for traces, for blow-ups and for solver error."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import chain as chained
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from bnode.data.arrays import Inputs
 from bnode.data.splits import Splits
+from bnode.models.network.priors import WeightPrior
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.predict.network.forecasts import ValueForecast
 from bnode.posterior.report.baseline import absurd_among
@@ -32,7 +32,9 @@ def choose_probes(splits: Splits, count: int) -> list[Subset]:
     return [*probes, Subset.of("train", splits.train, count - sum(map(len, probes)))]
 
 
-def trace(draws: ChosenDraws, probes: Sequence[Subset], training_examples: int) -> Traces:
+def trace(
+    draws: ChosenDraws, probes: Sequence[Subset], training_examples: int, superchains: int = 0
+) -> Traces:
     """Follows one prediction for each probe, and the log density, along each chain.
 
     Weights are not followed: permuting a layer's units changes them all and changes nothing else.
@@ -40,31 +42,33 @@ def trace(draws: ChosenDraws, probes: Sequence[Subset], training_examples: int) 
     """
     model, shape = draws.drawn.model, (draws.manifest.chains, len(draws.indices))
     predictions, log_density = np.empty((sum(map(len, probes)), *shape)), np.empty(shape)
+    prior = WeightPrior(model.prior.spec, {name: it.cpu() for name, it in model.weights.items()})
+    first, names = 0, list[str]()
+    for probe in probes:
+        rows, first = np.arange(len(probe)), first + len(probe)
+        for (chain, place), forecast in zip(
+            draws.places(), draws.forecasts(probe.inputs), strict=True
+        ):
+            # A regression's targets, and then any learned noises, take turns.
+            quantities = forecast.quantities(probe.labels)
+            columns = rows % quantities.shape[1]
+            predictions[first - len(probe) : first, chain, place] = quantities[rows, columns]
+            log_density[chain, place] = (
+                training_examples * forecast.log_density(probe.labels).mean()
+            )
+        names += _names(probe, columns)
     for chain, place, draw in draws:
-        forecasts = [draws.drawn.forecast(draw, probe.inputs) for probe in probes]
-        predictions[:, chain, place] = np.concatenate(
-            [
-                forecast.quantities(probe.labels)[np.arange(len(probe)), _targets(probe)]
-                for forecast, probe in zip(forecasts, probes, strict=True)
-            ]
-        )
-        log_likelihood = training_examples * forecasts[-1].log_density(probes[-1].labels).mean()
-        log_density[chain, place] = log_likelihood + model.prior.log_density(model.position).item()
-    names = [name for probe in probes for name in _names(probe)]
-    return Traces(draws.steps, names, predictions, log_density)
+        log_density[chain, place] += float(prior.log_density(model.flat_weights(draw)))
+    return Traces(draws.steps, names, predictions, log_density, superchains, strict=False)
 
 
-def _targets(probe: Subset) -> list[int]:
-    """Which target is traced for each example. A regression's targets take turns."""
-    return [row % probe.labels[0].size for row in range(len(probe))]
-
-
-def _names(probe: Subset) -> list[str]:
-    quantity = "log odds of the true class" if probe.labels.ndim == 1 else "mean of target {}"
-    return [
-        f"{probe.split}[{index}]: {quantity.format(target)}"
-        for index, target in zip(probe.indices, _targets(probe), strict=True)
-    ]
+def _names(probe: Subset, columns: Iterable[int]) -> list[str]:
+    targets = range(probe.labels[0].size)
+    quantities = [f"{part} of target {target}" for part in ("mean", "noise") for target in targets]
+    if probe.labels.ndim == 1:
+        quantities = ["log odds of the true class"]
+    named = zip(probe.indices, columns, strict=True)
+    return [f"{probe.split}[{index}]: {quantities[column]}" for index, column in named]
 
 
 def find_absurd_draws(
@@ -82,13 +86,14 @@ def find_absurd_draws(
         spread = training_labels.std(axis=0)
         constant = np.where(spread > 0, spread, np.inf)
     steps = draws.stored.steps()
-    chosen = ((chain, draws.indices[place], draw) for chain, place, draw in draws)
+    chosen = zip(draws.places(), draws.forecasts(fitted.inputs), strict=True)
     ratios = {
-        (chain, steps[index]): _error_ratio(
-            draws.drawn.forecast(draw, fitted.inputs), fitted, constant
-        )
-        for chain, index, draw in chained(chosen, _largest_draws(draws, searched_bytes))
+        (chain, draws.steps[place]): _error_ratio(forecast, fitted, constant)
+        for (chain, place), forecast in chosen
     }
+    for chain, index, draw in _largest_draws(draws, searched_bytes):
+        forecast = draws.drawn.forecast(draw, fitted.inputs)
+        ratios[chain, steps[index]] = _error_ratio(forecast, fitted, constant)
     return absurd_among(ratios)
 
 
@@ -96,7 +101,7 @@ def _error_ratio(forecast: Any, fitted: Subset, constant: Any) -> float:
     """A draw's error over a constant's: the NLL, or the worst target's RMSE with noise included."""
     with np.errstate(all="ignore"):
         if isinstance(forecast, ValueForecast):
-            squares = np.square(forecast.means - fitted.labels).mean(axis=0) + forecast.noise**2
+            squares = (np.square(forecast.means - fitted.labels) + forecast.noise**2).mean(axis=0)
             ratio = float(np.max(np.sqrt(squares) / constant))
         else:
             ratio = float(-forecast.log_density(fitted.labels).mean() / constant)

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from bnode.data.arrays import Examples, Indices, Inputs, MappedRows
 from bnode.models.network.model import NetworkModel
-from bnode.posterior.predict.network.drawn_network import DrawnNetwork
+from bnode.posterior.predict.network.drawn_network import MODE, DrawnNetwork
+from bnode.posterior.predict.network.many_draws import forecasts_together
 from bnode.posterior.report.baseline import choose_rows
 from bnode.posterior.report.builder import ReportBuilder
 from bnode.posterior.storage.manifest import Manifest
@@ -29,6 +30,7 @@ class ChosenDraws:
         self.manifest, self.check = Manifest.of(stored.manifest), report.check
         self.indices, self.drawn = report.spaced(limit), DrawnNetwork(model, batch_size)
         self.steps = stored.steps()[:: self.indices.step]
+        self._order: list[int] = np.random.default_rng(0).permutation(len(self.indices)).tolist()
         stored.check(self.indices)
         small = self.manifest.draw_bytes * len(self) <= KEPT_BYTES
         self._kept = list(stored.read(self.indices)) if small else None
@@ -41,14 +43,21 @@ class ChosenDraws:
 
         The order is shuffled, always alike, so that the first few stand for the whole run.
         """
-        for place in np.random.default_rng(0).permutation(len(self.indices)).tolist():
+        for place in self._order:
             for chain, draw in enumerate(self._of_every_chain(place)):
                 self.check()
                 yield chain, place, draw
 
+    def places(self) -> list[tuple[int, int]]:
+        """Each draw's chain and its place in `indices`, in the order of iteration."""
+        return [(chain, place) for place in self._order for chain in range(self.manifest.chains)]
+
     def forecasts(self, inputs: Inputs) -> Iterator[Any]:
         """Each draw's `ClassForecast` or `ValueForecast`, in the order of iteration."""
-        return self.drawn.forecasts((draw for _, _, draw in self), inputs)
+        draws, model = (draw for _, _, draw in self), self.drawn.model
+        if model.program and MODE not in self.manifest.parameters:
+            return forecasts_together(model, model.program, draws, inputs)
+        return self.drawn.forecasts(draws, inputs)
 
     def _of_every_chain(self, place: int) -> Iterable[Draw]:
         if self._kept is None:

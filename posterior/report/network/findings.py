@@ -15,6 +15,7 @@ from bnode.posterior.report.network.schema import ClassScores, Scores, ValueScor
 from bnode.posterior.report.schema import Diagnostics, Divergence, Finding, Status, Verdict
 from bnode.posterior.report.verdict import reach_verdict
 from bnode.spec.network.job import Settings
+from bnode.spec.sampling import Laplace, Mclmc, Nuts
 
 # An expected calibration error counts if it is this large, and more than chance would explain.
 MAX_ECE = 0.02
@@ -58,6 +59,8 @@ class Evidence:
 def judge(evidence: Evidence) -> Verdict:
     has_momentum = evidence.diagnostics.kinetic_temperature is not None
     faster = "lower sampler.friction" if has_momentum else "try sampler.type sghmc"
+    if isinstance(evidence.spec.sampler, Mclmc | Nuts):
+        faster = "narrow the network"
     mix_better = (
         "A neural network's chains often disagree. To mix better, raise run.epochs or run.steps, "
         f"or {faster}. If you only need good predictions, more sampler.chains usually help more "
@@ -175,10 +178,12 @@ def _chance_ece(scores: ClassScores) -> float:
 
 
 def _advice(evidence: Evidence, overconfident: bool) -> str:
-    if evidence.spec.likelihood.noise is not None:
+    if isinstance(evidence.spec.likelihood.noise, float):
         return "Remove likelihood.noise, so that the noise is inferred."
     if overconfident:
         return "Raise sampler.chains, or lower prior.scale."
+    if isinstance(evidence.spec.sampler, Mclmc | Nuts | Laplace):
+        return "Run for longer, or try another prior: `hierarchical` infers its scales."
     return "Run for longer, lower sampler.step_size, or try a sampler.temperature below 1."
 
 

@@ -22,7 +22,7 @@ from bnode.posterior.report.schema import Interval
 
 # The CRPS has a term for each pair of draws at each true value. Past this many terms, it is
 # estimated by pairing each draw with a few others only.
-MAX_PAIR_TERMS = 20_000_000
+MAX_PAIR_TERMS = 5_000_000
 MIN_PARTNERS = 8
 
 
@@ -87,7 +87,7 @@ class _ScoredMixture(ValueMixture):
         self._within_draws += within
         if self._recent:
             gaps = np.stack([other.means for other in self._recent]) - forecast.means
-            noise = np.hypot([[other.noise] for other in self._recent], forecast.noise)
+            noise = np.hypot([np.atleast_2d(other.noise) for other in self._recent], forecast.noise)
             self._between_draws += _total_distance(gaps, noise)
             self._pairs += len(self._recent)
         self._recent.append(forecast)

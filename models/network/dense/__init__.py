@@ -1,0 +1,1 @@
+"""A small dense network's whole posterior, compiled for the CPU and for CUDA."""

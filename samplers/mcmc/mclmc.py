@@ -1,0 +1,98 @@
+"""Microcanonical Langevin Monte Carlo, in plain PyTorch.
+
+Robnik, De Luca, Silverstein and Seljak (2023), Microcanonical Hamiltonian Monte Carlo, and Robnik
+and Seljak (2024), Fluctuation without Dissipation: Microcanonical Langevin Monte Carlo.
+
+Every tensor may have leading axes, so that many chains take their step at once.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# The share of a step in each of its outer kicks, which gives the least error (McLachlan, 1995).
+OUTER_KICK = 0.1931833275037836
+# A step whose energy changes by more than this has left the true trajectory, and is undone.
+MAX_ENERGY_ERROR = 1000.0
+
+TensorDensity = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""From positions [..., parameter] to their log densities [...], and the gradients of those."""
+Noise = Callable[[Tensor], Tensor]
+"""Gives standard normal numbers, shaped like its argument."""
+
+
+class MclmcState(NamedTuple):
+    position: Tensor
+    velocity: Tensor
+    """Of length 1."""
+    gradient: Tensor
+    log_density: Tensor
+
+
+class MclmcInfo(NamedTuple):
+    energy_error: Tensor
+    """The square of the step's change in energy, for each parameter. 0 if it was undone."""
+    diverging: Tensor
+    """Whether the step was undone, and the chain given a new direction."""
+
+
+@dataclass(frozen=True)
+class MCLMC:
+    """A `Sampler` that moves at a constant speed, and turns toward higher density.
+
+    Choose it for a network whose exact gradient is affordable. A step takes two gradients and is
+    never rejected for a small error, so the step size biases the draws. The mean `energy_error`
+    measures that bias, and `EnergyTuner` holds it to a target. It needs two parameters or more.
+    """
+
+    step_size: Tensor
+    """ε: how far a step goes, shaped [...]."""
+    memory: Tensor
+    """L: how far a chain goes before it has forgotten its direction, shaped [...]."""
+    scales: Tensor
+    """The unit in which each parameter counts toward a distance, shaped [..., parameter]."""
+
+    def init(self, position: Tensor, density: TensorDensity, generator: Noise) -> MclmcState:
+        log_density, gradient = density(position)
+        return MclmcState(position, _unit(generator(position)), gradient, log_density)
+
+    def step(
+        self, state: MclmcState, density: TensorDensity, generator: Noise
+    ) -> tuple[MclmcState, MclmcInfo]:
+        position, size = state.position, self.step_size[..., None]
+        velocity, heat = self._kick(state.velocity, state.gradient, OUTER_KICK * size)
+        for share in (1 - 2 * OUTER_KICK, OUTER_KICK):
+            position = position + size / 2 * self.scales * velocity
+            log_density, gradient = density(position)
+            velocity, gained = self._kick(velocity, gradient, share * size)
+            heat = heat + gained
+        error = heat - (log_density - state.log_density)
+        sound = error.abs() <= MAX_ENERGY_ERROR
+
+        count, moved = position.shape[-1], sound[..., None]
+        noise, kept = generator(velocity), torch.exp(-size / self.memory[..., None])
+        stirred = kept * velocity + ((1 - kept**2) / count).sqrt() * noise
+        following = MclmcState(
+            torch.where(moved, position, state.position),
+            _unit(torch.where(moved, stirred, noise)),
+            torch.where(moved, gradient, state.gradient),
+            torch.where(sound, log_density, state.log_density),
+        )
+        return following, MclmcInfo(torch.where(sound, error**2 / count, 0), ~sound)
+
+    def _kick(self, velocity: Tensor, gradient: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+        """The velocity turned toward the gradient, and the gain in kinetic energy."""
+        force, freedom = self.scales * gradient, velocity.shape[-1] - 1
+        strength = force.norm(dim=-1, keepdim=True).clamp(min=torch.finfo(force.dtype).tiny)
+        along = (velocity * force).sum(dim=-1, keepdim=True) / strength
+        turn = size * strength / freedom
+        lost, excess = -torch.expm1(-turn), (1 - along) * torch.expm1(-2 * turn) / 2
+        turned = lost * (2 - lost + along * lost) / 2 * force / strength + (1 - lost) * velocity
+        return turned / (1 + excess), freedom * (turn + excess.log1p())[..., 0]
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(vectors, dim=-1)
