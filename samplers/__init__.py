@@ -1,5 +1,6 @@
 """Markov kernels and step-size schedules, usable alone on any PyTorch model."""
 
+from bnode.samplers.mcmc.mclmc import MCLMC
 from bnode.samplers.optimisers import SGD, Adam
 from bnode.samplers.sampler import Sampler, StochasticGradient
 from bnode.samplers.schedules import (
@@ -19,6 +20,7 @@ from bnode.samplers.weights import FlatWeights
 
 __all__ = [
     "BAOA",
+    "MCLMC",
     "PSGLD",
     "SGD",
     "SGHMC",

@@ -222,7 +222,7 @@ class Mclmc(_Unscheduled):
     type: Literal["mclmc"]
     chains: Annotated[int, Field(ge=1, le=MAX_MCLMC_CHAINS)] = 4
     energy_error: Annotated[float, Field(ge=1e-7, le=1)] = 1e-3
-    """The target for a step's squared change in energy, for each parameter. It sets the bias."""
+    """A limit on the mean square of a move's change in energy, for each parameter."""
     substeps: Annotated[int, Field(ge=1, le=1000)] = 1
     """How many moves make one step. A long run needs no metrics of each."""
     temperature: Positive = 1.0

@@ -12,6 +12,7 @@ from bnode.models.network.layers.simple import Conv, Dropout
 from bnode.models.network.likelihoods import Categorical, Likelihood, build_likelihood
 from bnode.solvers.dense import Dense
 from bnode.spec.dataset import Scaling, Shape
+from bnode.spec.network.dense import fixed_layers
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import Layer, infer_shapes
 
@@ -38,6 +39,7 @@ class Network(nn.Module):
             self.layers.apply(_initialise)
         self.shapes = infer_shapes(layers, input_shape, "layers")
         """Of one example, as it enters each layer and as it leaves the last."""
+        self.fixed_layers = fixed_layers(layers)
         self.likelihood = likelihood or Categorical()
         per_channel = (-1, *[1] * (len(input_shape) - 1))
         dtype = getattr(torch, scaling.float_type)
@@ -74,6 +76,13 @@ class Network(nn.Module):
             values = values.to(next(self.parameters(), self.gain).dtype)
         for dropout in self._dropouts:
             dropout.redraw(values, generator)
+        return values
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """A batch once it is scaled, and has passed the first layers that only pool and flatten."""
+        values = self.prepare(inputs, None)
+        for layer in list(self.layers)[: self.fixed_layers]:
+            values = layer(values)
         return values
 
     def ode_blocks(self) -> dict[str, OdeBlock]:

@@ -145,7 +145,7 @@ def _tolerance(check: ToleranceCheck) -> Iterator[Finding]:
 
 
 def widening_of(energy_error: float) -> float:
-    """How many times too wide MCLMC makes the draws, as a root mean square over all directions.
+    """By what factor MCLMC may put the draws' width out, on average over all directions.
 
     For a normal posterior, a relative error b in the variances gives an energy error of at least
     4b³ / (1 + b)²: Robnik, Cohn-Gordon and Seljak (2024), Controlling the Asymptotic Bias of the
@@ -157,22 +157,22 @@ def widening_of(energy_error: float) -> float:
     return math.sqrt(1 + bias)
 
 
-def _energy_error(error: float) -> Iterator[Finding]:
-    if (widening := widening_of(error)) > MAX_WIDENING:
+def _step_bias(error: float, narrowest: float) -> Iterator[Finding]:
+    if (factor := max(widening_of(error), 1 / max(narrowest, 0.01))) > MAX_WIDENING:
+        grave = factor > GRAVE_WIDENING
         yield Finding(
-            code="energy_error",
-            status=Status.NOT_CONVERGED
-            if widening > GRAVE_WIDENING
-            else Status.CONVERGED_WITH_CAVEATS,
-            message=f"The steps' energy error is {error:.2g}, so the draws may be {widening:.3g} "
-            "times as wide as the posterior.",
-            advice="Lower sampler.energy_error.",
+            code="step_bias",
+            status=Status.NOT_CONVERGED if grave else Status.CONVERGED_WITH_CAVEATS,
+            message=f"The steps are too long. Their energy error of {error:.2g} may put the draws' "
+            f"width out by a factor of {widening_of(error):.3g}, and where the posterior is "
+            f"narrowest, they have {narrowest:.0%} of its width.",
+            advice="Lower sampler.energy_error, or raise run.burn_in.",
         )
 
 
 def _transitions(seen: Transitions) -> Iterator[Finding]:
-    if seen.energy_error:
-        yield from _energy_error(fmean(seen.energy_error))
+    if seen.energy_error and seen.narrowest:
+        yield from _step_bias(fmean(seen.energy_error), fmean(seen.narrowest))
     steps, diverging = seen.steps * len(seen.diverging), sum(seen.diverging)
     if diverging:
         grave, failed = diverging > GRAVE_DIVERGING_SHARE * steps, sum(seen.failed_solves)

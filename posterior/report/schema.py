@@ -132,6 +132,8 @@ class Transitions(Part):
     reached_max_depth: list[int] | None = None
     energy_error: list[float] | None = None
     """For MCLMC: the mean square of a step's change in energy, for each parameter."""
+    narrowest: list[float] | None = None
+    """For MCLMC: the draws' deviation over the posterior's, in the direction of most curvature."""
 
 
 class Mode(Part):

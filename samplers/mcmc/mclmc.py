@@ -45,7 +45,7 @@ class MCLMC:
 
     Choose it for a network whose exact gradient is affordable. A step takes two gradients and is
     never rejected for a small error, so the step size biases the draws. The mean `energy_error`
-    measures that bias, and `EnergyTuner` holds it to a target. It needs two parameters or more.
+    measures that bias, and `MclmcTuner` holds it down. It needs two parameters or more.
     """
 
     step_size: Tensor

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 
 from bnode.spec.dataset import Shape
 from bnode.spec.network.layers import (
@@ -9,8 +10,11 @@ from bnode.spec.network.layers import (
     Augment,
     Dense,
     Flatten,
+    GlobalMeanPool,
+    Layer,
     Ode,
     Placed,
+    Pool,
     Residual,
     Time,
 )
@@ -28,10 +32,15 @@ TYPICAL_CALLS = 24
 
 def dense_cost(model: Architecture, input_shape: Shape, prior: Prior) -> int | None:
     """The multiplications that one example's forward pass takes. None if no kernel covers it."""
-    layers = model.trace(input_shape)
+    layers = model.trace(input_shape)[fixed_layers(model.layers) :]
     if prior.type not in ("normal", "hierarchical") or not all(map(_is_compiled, layers)):
         return None
     return cost if (cost := multiplications(layers)) <= MAX_COST else None
+
+
+def fixed_layers(layers: Sequence[Layer]) -> int:
+    """How many layers at the start only pool and flatten. They are applied to the data once."""
+    return len(list(takewhile(lambda it: isinstance(it, Pool | GlobalMeanPool | Flatten), layers)))
 
 
 def multiplications(layers: Sequence[Placed]) -> int:
@@ -52,7 +61,7 @@ def _is_compiled(placed: Placed) -> bool:
     layer = placed.layer
     if isinstance(layer, Ode) and not (layer.solver.step_size and _field_calls(layer) <= MAX_CALLS):
         return False
-    return type(layer) in COMPILED_LAYERS and len(placed.output_shape) == 1
+    return type(layer) in COMPILED_LAYERS and len(placed.input_shape) == 1
 
 
 def _field_calls(block: Ode) -> int:

@@ -47,9 +47,7 @@ class Prior(Section):
     @model_validator(mode="after")
     def _check_degrees(self) -> Self:
         if (self.type in ("student_t", "hierarchical")) != (self.degrees_of_freedom is not None):
-            message = (
-                "A student_t prior needs this, for instance 4, and normal and laplace have none."
-            )
+            message = "A student_t prior needs this, for instance 4, and a normal one has none."
             raise FieldError("degrees_of_freedom", message)
         return self
 

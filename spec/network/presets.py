@@ -56,6 +56,7 @@ _TANH = {"type": "dense", "units": 16, "activation": "tanh"}
 # Small and dense, so that whole chains of it run within one kernel.
 SMALL_MODEL: Document = {
     "layers": [
+        {"type": "avg_pool", "size": 3},
         {"type": "flatten"},
         _TANH,
         {"type": "ode", "field": [_TANH], "solver": {"step_size": 1.0}},
@@ -111,6 +112,14 @@ NETWORK_PRESETS: dict[str, Document] = {
         "prior": {"type": "normal", "scale": 1.0},
         "sampler": _cycles(0.03, cycles=10, temperature=1.0, chains=1),
         "run": {"epochs": 60, "thin": 40, "seed": 1},
+    },
+    "mnist-converged": {
+        "name": "mnist-converged",
+        "data": {"dataset": "mnist", "batch_size": 128},
+        "model": REFERENCE_MODEL,
+        "prior": {"type": "normal", "scale": 0.1},
+        "sampler": {"type": "sghmc", "chains": 4, "step_size": 0.004, "friction": 0.025},
+        "run": {"steps": 170_000, "burn_in": 30_000, "thin": 1000, "seed": 1},
     },
     "mnist-best": {
         "name": "mnist-best",

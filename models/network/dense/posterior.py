@@ -12,6 +12,7 @@ from bnode.models.network.dense.program import Program
 from bnode.models.network.likelihoods import Gaussian
 from bnode.models.network.model import NetworkModel
 from bnode.models.network.network import Network
+from bnode.spec.network.tuning import PIECE_EXAMPLES
 
 
 class TensorPrior(NamedTuple):
@@ -39,11 +40,13 @@ class DensePosterior:
         """For a model that has a `program`. `train` is the arrays of inputs and of labels."""
         network, prior = model.module, model.prior
         assert isinstance(network, Network)
-        inputs, labels = (torch.tensor(part[:], device=model.device) for part in train)
+        inputs, labels = train
+        pieces = (inputs[at : at + PIECE_EXAMPLES] for at in range(0, len(labels), PIECE_EXAMPLES))
+        features = [network.features(torch.tensor(it, device=model.device)).cpu() for it in pieces]
+        labels = torch.tensor(labels).view(len(labels), -1)
         if isinstance(likelihood := network.likelihood, Gaussian):
-            labels = (labels - likelihood.mean) / likelihood.deviation
-        columns = network.prepare(inputs, None), labels.float()
-        table = torch.cat([part.reshape(len(labels), -1) for part in columns], dim=1).cpu()
+            labels = (labels - likelihood.mean.cpu()) / likelihood.deviation.cpu()
+        table = torch.cat([torch.cat(features), labels.float()], dim=1)
         priors = tuple(
             TensorPrior(part.start, part.stop, float(prior.scales[part.start]) ** 2, degrees)
             for part, degrees in zip(prior.tensors, prior.pooled_degrees, strict=True)

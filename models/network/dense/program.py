@@ -10,7 +10,6 @@ from enum import IntEnum
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from bnode.models.network.layers import Field, Residual, Time
@@ -72,8 +71,9 @@ class Program:
     def of(cls, network: Network) -> "Program":
         """For a network whose spec has a `dense_cost`."""
         builder, likelihood = _Builder(network), network.likelihood
-        inputs = builder.rows(torch.Size(network.shapes[0]).numel())
-        outputs, head, noises = builder.through(network.layers, inputs), Head.LOGITS, range(0)
+        inputs = builder.rows(network.shapes[network.fixed_layers][0])
+        outputs = builder.through(list(network.layers)[network.fixed_layers :], inputs)
+        head, noises = Head.LOGITS, range(0)
         if isinstance(likelihood, Bernoulli):
             outputs = builder.joined(0.0, outputs)
         elif isinstance(likelihood, LearnedNoise):
@@ -175,7 +175,7 @@ class _Builder:
 def outputs_of(program: Program, positions: Tensor, inputs: Tensor) -> Tensor:
     """What `Network` gives for many positions at once, shaped [position, example, output].
 
-    `positions` is shaped [position, parameter], and `inputs`, which are scaled, [example, input].
+    `positions` is shaped [position, parameter], and `inputs` come from `Network.features`.
     """
     values = inputs.new_empty(program.rows, len(positions), len(inputs))
     values[: program.inputs] = inputs.T[:, None]

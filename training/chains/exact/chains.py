@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.report.schema import Transitions
-from bnode.samplers.adaptation.energy import EnergyTuner
+from bnode.samplers.adaptation.microcanonical import MclmcTuner, Window, width_at
 from bnode.samplers.mcmc.mclmc import MclmcState
 from bnode.samplers.optimisers import Adam
 from bnode.spec.job import BaseSpec
@@ -33,6 +33,8 @@ class Tally(NamedTuple):
     now: Tensor
     last_tuning: Tensor
     burn_in: Tensor
+    strides: Tensor
+    """From the end of burn-in: the sum of the strides that tunings found, and their number."""
 
 
 class Target(NamedTuple):
@@ -66,11 +68,11 @@ class MclmcChains:
         self.device, self.done, starts = device, 0, starts.to(target.integrator.device)
         seeds = [stream_seed(spec.run.seed, Stream.NOISE, it) >> 1 for it in range(len(starts))]
         self._keys = torch.tensor(seeds, device=starts.device)
-        self._tuner = EnergyTuner(self._sampler.energy_error, target.tensors)
-        self._descent, self._tuning = Adam().init(starts), self._tuner.init(starts)
-        self._tally = Tally(*starts.new_zeros(3, len(starts), 2, dtype=torch.float64))
+        self._tuner = MclmcTuner(self._sampler.energy_error, target.tensors)
+        self._tally = Tally(*starts.new_zeros(4, len(starts), 2, dtype=torch.float64))
         direction = torch.nn.functional.normalize(noise(seeds, 2**63, starts), dim=1)
         self._state = MclmcState(starts, direction, starts, self._tally.now[:, 0])
+        self._descent, self._tuning = Adam().init(starts), self._tuner.init(self._state)
         self._windows = self._all_windows()
         self._window = next(self._windows)
         self._make_meter: Callable[[], Meter] = (
@@ -121,6 +123,9 @@ class MclmcChains:
             diverging=undone.tolist(),
             failed_solves=[0] * len(undone),
             energy_error=(errors / moves).tolist(),
+            narrowest=[
+                width_at(total / max(1, count)) for total, count in self._tally.strides.tolist()
+            ],
         )
         return ReportInputs(transitions=transitions)
 
@@ -143,7 +148,7 @@ class MclmcChains:
             )
         self.done += 1
         if self.done == self._warm_steps:
-            self._tuning = self._tuner.init(self._state.position)
+            self._tuning = self._tuner.init(self._state)
         value, norm = self._state.log_density, self._state.gradient.norm(dim=1)
         row = value, norm, value * math.nan, value * 0, torch.full_like(value, size)
         return torch.stack(row, dim=1)[:MAX_CHAINS, None]
@@ -161,13 +166,23 @@ class MclmcChains:
         if self.done == self._burn_in:
             tally.burn_in.copy_(tally.now)
         if self.done == self._window[-1]:
-            error, undone = (tally.now - tally.last_tuning).T / (len(self._window) * substeps)
-            progress = (self.done - self._warm_steps) / max(1, self._burn_in - self._warm_steps)
-            self._tuning = self._tuner.after_window(tuning, self._state, error, undone, progress)
-            tally.last_tuning.copy_(tally.now)
-            self._window = next(self._windows)
+            self._tune()
         sizes = tuning.step_size[:MAX_CHAINS, None, None].expand(-1, len(steps), 1)
         return torch.cat([metrics, sizes], dim=2)
+
+    def _tune(self) -> None:
+        tally, moves = self._tally, len(self._window) * self._sampler.substeps
+        errors, undone = (tally.now - tally.last_tuning).T
+        progress = (self.done - self._warm_steps) / max(1, self._burn_in - self._warm_steps)
+        window, density = (
+            Window(moves, errors / moves, undone, progress),
+            self._target.integrator.density,
+        )
+        self._tuning, stride = self._tuner.after(window, self._tuning, self._state, density)
+        if self.done >= self._burn_in:
+            tally.strides.add_(torch.stack([stride, torch.ones_like(stride)], dim=1))
+        tally.last_tuning.copy_(tally.now)
+        self._window = next(self._windows)
 
     def _move_to(self, positions: Tensor) -> None:
         value, gradient = self._target.integrator.density(positions)
