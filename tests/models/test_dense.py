@@ -93,11 +93,11 @@ def test_many_positions_at_once_give_the_networks_outputs(case):
     for position, outputs in zip(positions, together, strict=True):
         model.position.copy_(position)
         expected = model.network(inputs).detach()
-        torch.testing.assert_close(outputs[:, -expected.shape[1] :], expected, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(outputs, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_pooling_at_the_start_is_applied_to_the_data_once():
-    spec = small_spec(sampler={"type": "mclmc"})
+    spec = small_spec(sampler={"type": "mclmc", "chains": 1})
     splits = splits_for(spec.data)
     model = first_model(spec, splits, torch.device("cpu"))
     kernel, positions = (

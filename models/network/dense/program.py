@@ -66,6 +66,8 @@ class Program:
     outputs: range
     """The rows of the logits, or of the targets' means."""
     noises: range
+    returned: range
+    """The rows that the network itself returns."""
 
     @classmethod
     def of(cls, network: Network) -> "Program":
@@ -73,7 +75,7 @@ class Program:
         builder, likelihood = _Builder(network), network.likelihood
         inputs = builder.rows(network.shapes[network.fixed_layers][0])
         outputs = builder.through(list(network.layers)[network.fixed_layers :], inputs)
-        head, noises = Head.LOGITS, range(0)
+        head, noises, returned = Head.LOGITS, range(0), outputs
         if isinstance(likelihood, Bernoulli):
             outputs = builder.joined(0.0, outputs)
         elif isinstance(likelihood, LearnedNoise):
@@ -81,7 +83,8 @@ class Program:
             head, outputs, noises = Head.LEARNED_NOISE, outputs[:half], outputs[half:]
         elif isinstance(likelihood, Gaussian):
             head, noises = Head.LOG_NOISE, builder.constants(likelihood.log_noise)
-        return cls(tuple(builder.operations), builder.used, len(inputs), head, outputs, noises)
+        sizes = builder.used, len(inputs)
+        return cls(tuple(builder.operations), *sizes, head, outputs, noises, returned)
 
 
 class _Builder:
@@ -194,5 +197,4 @@ def outputs_of(program: Program, positions: Tensor, inputs: Tensor) -> Tensor:
             read = values[source : source + count].transpose(0, 1)
             mapped = bias[..., None].baddbmm(matrix.unflatten(1, (width, count)), read)
             target.copy_(mapped.transpose(0, 1))
-    last = program.noises.stop if program.head is Head.LEARNED_NOISE else program.outputs.stop
-    return values[program.outputs.start : last].permute(1, 2, 0)
+    return values[program.returned.start : program.returned.stop].permute(1, 2, 0)

@@ -19,6 +19,8 @@ from bnode.spec.sampling import (
 
 # On a GPU: for chains that run within one kernel, and for any others.
 KERNEL_SECONDS, GPU_SECONDS = 30.0, 180.0
+# More time than this makes the first stage no longer, as the job may well converge sooner.
+LONGEST_PLAN_SECONDS = 1800.0
 CPU_CHAINS, KERNEL_CHAINS = 4, 16
 # With time for fewer moves than this, MCLMC gives way to a sampler of batches.
 LEAST_MOVES = 3000
@@ -62,7 +64,7 @@ def choose_length(
 ) -> tuple[AnySampler, RunRequest, str]:
     """Fills in a run that gives no length, and says how. What the run does give is kept."""
     seconds = time_allowed(run, pace, sampler)
-    affordable = seconds / pace.step_seconds(sampler)
+    affordable = min(seconds, LONGEST_PLAN_SECONDS) / pace.step_seconds(sampler)
     few, most = _burn_in_bounds(sampler, pace)
     if not makes_markov_chains(sampler):
         steps = _rounded(max(few, min(2 * most, 2 * BURN_IN_SHARE * affordable)))

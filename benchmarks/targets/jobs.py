@@ -1,0 +1,48 @@
+"""Runs whole jobs for the table, and puts their figures into words."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from benchmarks.harness import Bench, Document
+from bnode.spec.document import merge
+
+Row = tuple[str, str, str, str]
+
+
+class Finished(NamedTuple):
+    job: Any
+    report: Any
+    seconds: float
+    """From the submission to the report."""
+
+
+def finish(bench: Bench, spec: Document) -> Finished:
+    client, started = bench.client, time.monotonic()
+    job_id = client.submit(merge(spec, {"run": {"device": bench.device}}))["id"]
+    while (job := client.job(job_id))["state"] in ("queued", "running"):
+        time.sleep(0.05)
+    if job["state"] != "succeeded":
+        raise SystemExit(f"{job['error']}\n{client.logs(job_id)}")
+    finished = Finished(job, client.report(job_id), time.monotonic() - started)
+    client.delete(job_id)
+    return finished
+
+
+def without_ode_blocks(spec: Document) -> Document:
+    layers = [layer for layer in spec["model"]["layers"] if layer["type"] != "ode"]
+    return spec | {"model": {"layers": layers}}
+
+
+def spread(values: Sequence[float], form: str) -> str:
+    """The mean, and then the least and the greatest."""
+    mean, ends = sum(values) / len(values), f" ({min(values):{form}} to {max(values):{form}})"
+    return f"{mean:{form}}{ends * (len(values) > 1)}"
+
+
+def time_and_verdicts(runs: Iterable[Finished]) -> str:
+    runs = list(runs)
+    counts = Counter(run.report["verdict"]["status"] for run in runs)
+    verdicts = ", ".join(f"{count} `{status}`" for status, count in counts.items())
+    return f"{sum(run.seconds for run in runs) / len(runs):.0f} s; {verdicts}"
