@@ -80,7 +80,9 @@ class Bench:
         )
         return path
 
-    def run_peer(self, name: str, problem: Path, *arguments: str, python: str = sys.executable) -> Document:
+    def run_peer(
+        self, name: str, problem: Path, *arguments: str, python: str = sys.executable
+    ) -> Document:
         """In a process of its own, so that no library's allocator or threads touch another's."""
         script = Path(__file__).parent / "peers" / f"{name}.py"
         output = subprocess.check_output([python, script, problem, self.device, *arguments])

@@ -56,6 +56,14 @@ def until(condition, seconds=120):
     return value
 
 
+def worker_after_progress(server, job_id):
+    """The job's worker, once it has made a checkpoint of its own."""
+    before = server.client.job(job_id)["checkpoint_step"]
+    job = until(lambda: (job := server.client.job(job_id))["checkpoint_step"] != before and job)
+    assert job["state"] == "running"
+    return psutil.Process(job["worker"]["pid"])
+
+
 def results_of(server, job_id, folder):
     """Every byte of a job's draws, their steps, and every chain's losses."""
     draws = load_file(server.client.download(job_id, folder / job_id))

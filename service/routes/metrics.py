@@ -21,6 +21,7 @@ from bnode.spec.section import MAX_STEPS
 DRAW_BYTES = "draw_bytes"
 MAX_NUMBERS = 5_000_000
 BLOCK_ROWS = 4096
+from bnode.spec.sampling import MAX_CHAINS
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["monitoring"])
 
@@ -48,7 +49,7 @@ class TableQuery(_StepsQuery):
     names: Names = Field(default=[])
     """By default all metrics."""
     chain: Indices = Field(default=[])
-    """By default all chains."""
+    """By default all chains that have metrics."""
 
 
 @router.get("/metrics", response_model_exclude_unset=True)
@@ -84,6 +85,7 @@ def download_metrics(
 ) -> StreamingResponse:
     """A row for each step of each chain, by step. A number that is not finite is an empty cell."""
     chains = choose_chains(job, query.chain)
+    chains = chains if query.chain else chains[:MAX_CHAINS]
     with service.database.reading() as session:
         names = _choose_metrics(session, job, query.names)
     headers = {"Content-Disposition": f'attachment; filename="{job.id}-metrics.csv"'}

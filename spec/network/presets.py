@@ -75,8 +75,8 @@ NETWORK_PRESETS: dict[str, Document] = {
         "name": "digits",
         "data": {"dataset": "digits"},
         "model": SMALL_MODEL,
-        "sampler": {"type": "mclmc", "chains": 4, "warm_start": {"steps": 200, "step_size": 0.02}},
-        "run": {"steps": 3000, "burn_in": 1000, "thin": 10, "until": "converged", "seed": 1},
+        "sampler": {"type": "mclmc", "chains": 4},
+        "run": {"epochs": 300, "burn_in": 1000, "thin": 10, "until": "converged", "seed": 1},
     },
     "digits-sgld": {
         "name": "digits-sgld",
@@ -119,7 +119,7 @@ NETWORK_PRESETS: dict[str, Document] = {
         "model": REFERENCE_MODEL,
         "prior": {"type": "normal", "scale": 0.1},
         "sampler": {"type": "sghmc", "chains": 4, "step_size": 0.004, "friction": 0.025},
-        "run": {"steps": 170_000, "burn_in": 30_000, "thin": 1000, "seed": 1},
+        "run": {"epochs": 400, "burn_in": 30_000, "thin": 1000, "seed": 1},
     },
     "mnist-best": {
         "name": "mnist-best",

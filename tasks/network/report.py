@@ -119,7 +119,7 @@ def _trace(
     draws, count, sampler = scored, budget.quantities, settings.sampler
     if report.final:
         wanted = max(budget.traced_draws, TRACED_OF_A_CHAIN * sampler.chains)
-        count = max(LIVE.quantities, count * budget.traced_draws // wanted)
+        count = max(min(count, LIVE.quantities), count * budget.traced_draws // wanted)
         if report.spaced(wanted) != scored.indices:
             draws = ChosenDraws(report, wanted, scored.drawn.model, settings.data.batch_size)
     superchains = sampler.superchains if isinstance(sampler, Mclmc) else 0

@@ -64,7 +64,7 @@ def test_one_layer_of_a_preset_is_overridden_and_its_twin_is_not():
 def test_a_preset_is_named_and_overridden():
     document = read_spec("mnist-sgld", ["run.epochs=1", "run.device=cuda:1"])
     assert document == {"preset": "mnist-sgld", "run": {"epochs": 1, "device": "cuda:1"}}
-    with pytest.raises(ClientError, match="presets digits-sgld"):
+    with pytest.raises(ClientError, match="presets digits, digits-sgld"):
         read_spec("mnist-sgdl")
     with pytest.raises(ClientError, match="has no value"):
         read_spec("mnist-sgld", ["run.epochs"])

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from bnode.client import ApiError
-from tests.serving import SMALL_JOB, LiveServer, results_of, until
+from tests.serving import SMALL_JOB, LiveServer, results_of, until, worker_after_progress
 
 LAYERS = [{"type": "max_pool", "size": 4}, {"type": "flatten"}, {"type": "dense", "units": 10}]
 STEPS = 5000
@@ -21,14 +21,6 @@ def watchful(tmp_path_factory):
     home = tmp_path_factory.mktemp("watchful")
     with LiveServer(home, CUDA_VISIBLE_DEVICES="", BNODE_HEARTBEAT_SECONDS="8") as server:
         yield server
-
-
-def worker_after_progress(server, job_id):
-    """The job's worker, once it has made a checkpoint of its own."""
-    before = server.client.job(job_id)["checkpoint_step"]
-    job = until(lambda: (job := server.client.job(job_id))["checkpoint_step"] != before and job)
-    assert job["state"] == "running"
-    return psutil.Process(job["worker"]["pid"])
 
 
 def await_attempt(server, job_id, attempt):

@@ -16,7 +16,7 @@ SOLVER = [*LAYERS, 7, "solver"]
     ("path", "value", "field", "words"),
     [
         (["sampler", "stepsize"], 1, "sampler.stepsize", "Did you mean 'step_size'"),
-        (["sampler"], REMOVED, "sampler", "required"),
+        (["data"], REMOVED, "data", "required"),
         (["sampler", "type"], "hmc", "sampler.type", "sgld"),
         (["sampler", "step_size"], -1, "sampler.step_size", "greater than 0"),
         (["sampler", "step_size"], float("nan"), "sampler.step_size", "finite"),
@@ -31,7 +31,7 @@ SOLVER = [*LAYERS, 7, "solver"]
         (["data", "batch_size"], 54_001, "data.batch_size", "54000"),
         (["data", "batch_size"], True, "data.batch_size", "integer"),
         (["data", "validation"], 1e-5, "data.validation", "one for each class"),
-        (["run"], {}, "run", "epochs or steps"),
+        (["sampler", "warm_start"], {}, "sampler.warm_start", "epochs or steps"),
         (["run", "device"], "gpu", "run.device", "cuda:N"),
         (["run", "burn_in"], 10**6, "run.burn_in", "No draw"),
         ([*LAYERS, 0, "type"], "convolution", "model.layers[0].type", "max_pool"),

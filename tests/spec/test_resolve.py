@@ -76,7 +76,9 @@ def test_a_step_is_kept_when_it_is_a_multiple_of_thin_past_burn_in(steps, burn_i
 @pytest.mark.parametrize("name", [name for name in NETWORK_PRESETS if not name.endswith("-best")])
 def test_a_preset_samples_its_model_at_temperature_one(name):
     spec = resolved({"preset": name})
-    assert (spec.model == resolved(REFERENCE).model) == name.endswith(("-sgld", "-bayes"))
+    assert (spec.model == resolved(REFERENCE).model) == name.endswith(
+        ("-sgld", "-bayes", "-converged")
+    )
     assert spec.sampler.temperature == 1
     assert spec.sampler.caveats() == []
 

@@ -42,12 +42,13 @@ def test_draws_that_predict_worse_than_a_blind_guess_are_warned_of(tmp_path):
 @pytest.mark.parametrize(("room_bytes", "batch"), [(0, 64), (100 * 16 * 784, 100)])
 def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch, room_bytes, batch):
     job, sizes, prepare = Job(small_spec(), tmp_path).run(), [], Network.prepare
-    monkeypatch.setattr(evaluation, "FINAL", replace(evaluation.FINAL, draws=5, quantities=20))
+    budget = replace(evaluation.FINAL, draws=5, quantities=20, traced_draws=6)
+    monkeypatch.setattr(evaluation, "FINAL", budget)
     monkeypatch.setattr(drawn_network, "CPU_BATCH_BYTES", room_bytes)
     monkeypatch.setattr(
         Network, "prepare", lambda n, x, g: sizes.append(len(x)) or prepare(n, x, g)
     )
     result = evaluate(job)
     assert (result.draws, result.thin) == (4, 3)
-    scoring, tracing, tolerance, single_draws = 144 + 360, 20, 2 * 10, (4 + 1) * 200
-    assert (sum(sizes), max(sizes)) == (4 * (scoring + tracing + tolerance) + single_draws, batch)
+    scoring, tracing, tolerance, single_draws = 144 + 360, 12 * 20, 2 * 10, (4 + 1) * 200
+    assert (sum(sizes), max(sizes)) == (4 * (scoring + tolerance) + tracing + single_draws, batch)

@@ -31,7 +31,7 @@ def heated(mean):
 def test_exact_draws_from_a_conjugate_posterior_have_converged(tmp_path, chains, draws):
     evaluation = assessed(tmp_path, white(chains, draws), heated(1))
     assert (evaluation.verdict.status, evaluation.verdict.findings) == ("converged", [])
-    assert evaluation.scores["test"].draws == chains * evaluation.draws <= 256
+    assert evaluation.scores["test"].draws == chains * evaluation.draws <= 1024
 
 
 DIVERGENCE = Divergence(chain=1, step=40, back_to=20, cause="not finite")

@@ -14,6 +14,9 @@ const SERIES = [
 export const GREY = "#8a93a3";
 export const RED = "#e5484d";
 
+// More curves than this cannot be told apart, and a job may have a thousand chains.
+export const MOST_CHAINS = 16;
+
 export function colour(index) {
   return SERIES[index % SERIES.length];
 }

@@ -28,6 +28,8 @@ const METRICS = {
   validation_accuracy: { ...SHARE, title: "Validation accuracy", note: "Of the present weights" },
   validation_rmse: { ...PLAIN, title: "Validation RMSE", note: "Of the present weights" },
   kinetic_temperature: { ...PLAIN, title: "Kinetic temperature", note: "Of the momentum" },
+  energy_error: { ...PLAIN, title: "Energy error", note: "It sets MCLMC's bias", offersLog: true },
+  diverging: { ...COUNT, title: "Diverging", note: "Moves that were undone" },
   gpu_peak_bytes: { ...BYTES, title: "GPU memory", note: "The peak of each step", ofJob: true },
   host_rss_bytes: { ...BYTES, title: "Host memory", note: "Resident in the worker", ofJob: true },
 };
@@ -40,11 +42,18 @@ const DYNAMICS_NOTES = {
   grad_norm: "Of the log density, per observation",
 };
 
+// These samplers take all the data at each step, and count the prior.
+const EXACT_SAMPLERS = ["mclmc", "nuts"];
+const EXACT_NOTES = { loss: "−log density, per example", step_size: "As the sampler tuned it" };
+
 /** `jobs` are those in the chart. It has no note if theirs would differ. */
 export function describeMetric(name, jobs = []) {
   const unlisted = name.endsWith("_bytes") ? { ...BYTES, ofJob: true } : PLAIN;
   const metric = METRICS[name] ?? { ...unlisted, title: phrase(name) };
-  const noteOf = ({ spec }) => (spec.task === "dynamics" && DYNAMICS_NOTES[name]) || metric.note;
+  const noteOf = ({ spec }) => {
+    if (spec.task === "dynamics") return DYNAMICS_NOTES[name] ?? metric.note;
+    return (EXACT_SAMPLERS.includes(spec.sampler.type) && EXACT_NOTES[name]) || metric.note;
+  };
   const notes = [...new Set(jobs.map(noteOf))];
   return { ...metric, note: notes.length === 1 ? notes[0] : null };
 }

@@ -1,5 +1,6 @@
 // A job as it runs: three answers, and the curves behind them.
 
+import { MOST_CHAINS } from "../../charts/colours.js";
 import { chartGrid } from "../../charts/grid.js";
 import { describeMetric } from "../../charts/metrics.js";
 import { POINTS, Zoom } from "../../charts/zoom.js";
@@ -22,7 +23,8 @@ export function liveView({ path, query, signal, refresh }) {
   async function readChains(job, steps) {
     const first = await metrics(steps);
     const names = String(Object.keys(first.values).filter((name) => !describeMetric(name).ofJob));
-    const others = Array.from({ length: job.spec.sampler.chains - 1 }, (_, index) => index + 1);
+    const shown = Math.min(job.spec.sampler.chains, MOST_CHAINS);
+    const others = Array.from({ length: shown - 1 }, (_, index) => index + 1);
     const rest = await Promise.all(others.map((chain) => metrics({ ...steps, chain, names })));
     return [first, ...rest];
   }

@@ -11,10 +11,15 @@ const LAYER_COLUMNS = [
   { title: "Output", cell: (layer) => shape(layer.output_shape), kind: "figure" },
   { title: "Parameters", cell: (layer) => count(layer.parameter_count), kind: "figure" },
 ];
+const CHOICE_COLUMNS = [
+  { title: "Left out", cell: ([key]) => element("code", key) },
+  { title: "Chosen for you", cell: ([, words]) => words },
+];
 
 export function estimates(validation) {
-  const { spec, devices, splits, layers, warnings } = validation;
+  const { spec, devices, splits, layers, choices, warnings } = validation;
   const sizes = Object.entries(splits).map(([split, size]) => `${count(size)} ${split}`);
+  const chosen = Object.entries(choices);
   const figures = [
     ["Parameters", count(validation.parameter_count)],
     ["Steps", count(validation.total_steps)],
@@ -30,6 +35,7 @@ export function estimates(validation) {
   return [
     facts(figures, "figures"),
     warnings.map((warning) => notice("doubt", warning)),
+    chosen.length > 0 && table("Chosen for you", CHOICE_COLUMNS, chosen),
     layers.length > 0 && table("Layers", LAYER_COLUMNS, layers),
   ];
 }

@@ -1,6 +1,6 @@
 // R-hat and effective sample size, and the traces that they were worked out from.
 
-import { colour } from "../../charts/colours.js";
+import { colour, MOST_CHAINS } from "../../charts/colours.js";
 import { line } from "../../charts/curves.js";
 import { chartGrid } from "../../charts/grid.js";
 import { element, show } from "../../core/dom.js";
@@ -44,16 +44,22 @@ function statistics(mixing) {
   return table("Mixing", columns, STATISTICS);
 }
 
-function remarks({ mixing, kinetic_temperature: kinetic, widenings, tolerance }) {
+function remarks({ mixing, kinetic_temperature: kinetic, widenings, tolerance, transitions }) {
+  const mean = (values) => values.reduce((sum, each) => sum + each) / values.length;
   return [
     mixing && !mixing.rhat && "There are too few draws for R-hat and ESS.",
     mixing?.rhat_limit && `The verdict accepts an R-hat of up to ${fixed(3)(mixing.rhat_limit)}.`,
+    mixing?.nested_rhat &&
+      `Nested R-hat is ${fixed(3)(mixing.nested_rhat.worst_tenth)} or less for nine tenths.`,
     mixing?.single_chain && "With one chain, R-hat compares its quarters: the weaker test.",
     mixing?.stuck_quantities && `${count(mixing.stuck_quantities)} quantities never change.`,
     kinetic &&
       `Kinetic temperature: ${kinetic.means.map(number).join(", ")}, for a target of ${kinetic.target}.`,
     widenings &&
       `The draws' width over the posterior's, at worst: ${widenings.map((each) => (each ? number(each) : "unstable")).join(", ")}.`,
+    transitions?.narrowest &&
+      `The draws' width over the posterior's, where that is least: ${number(mean(transitions.narrowest))}.`,
+    transitions?.energy_error && `Energy error: ${number(mean(transitions.energy_error))}.`,
     tolerance &&
       `A tighter solver moves predictions by ${number(tolerance.mean_change)} on average.`,
   ].filter(Boolean);
@@ -69,7 +75,7 @@ function traceFigure(trace, steps) {
   return {
     title: trace.name[0].toUpperCase() + trace.name.slice(1),
     note: known.map(({ key, title, format }) => `${title} ${format(trace[key])}`).join(" · "),
-    curves: trace.values.map(curve),
+    curves: trace.values.slice(0, MOST_CHAINS).map(curve),
     x: { title: "Step", hoverformat: ",d" },
     y: { hoverformat: ".4~g" },
   };
