@@ -32,6 +32,8 @@ MOST_CHANGE, MOST_LATE_CHANGE, GAIN = 0.7, 0.2, 0.03
 RATE, EARLY_RATE = 0.03, 0.3
 # The stiffest direction is refined once for so many of a window's steps, but no more often.
 STEPS_FOR_A_PROBE, MOST_PROBES = 32, 6
+# The memory, over the distance that a chain has lately covered. A network's has far more to cover.
+MEMORY = 5
 FIRST_STEP = 1e-3
 
 
@@ -43,7 +45,7 @@ class Tuning(NamedTuple):
     scales: Tensor
     mean: Tensor
     variance: Tensor
-    squared_gradient: Tensor
+    """Like `mean`, of the position and of the gradient, shaped [chain, 2, parameter]."""
     direction: Tensor
     """The stiffest, in units of the scales."""
     stiffness: Tensor
@@ -74,16 +76,12 @@ class MclmcTuner:
     """The most that the mean of `MclmcInfo.energy_error` should be."""
     groups: Sequence[int]
     """The sizes of the runs of parameters that share a scale, such as a network's tensors."""
-    stretch: float = 1.0
-    power: float = 0.5
 
     def init(self, state: MclmcState) -> Tuning:
-        position, zeros = state.position, torch.zeros_like(state.position)
+        position, mean = state.position, torch.stack([state.position, state.gradient], dim=1)
         root = position.new_full(position.shape[:1], math.sqrt(position.shape[1]))
-        moments = position.clone(), zeros, zeros
-        return Tuning(
-            FIRST_STEP * root, root, zeros + 1, *moments, state.velocity.clone(), 0 * root
-        )
+        sampler = FIRST_STEP * root, root, torch.ones_like(position)
+        return Tuning(*sampler, mean, torch.zeros_like(mean), state.velocity.clone(), 0 * root)
 
     def after(
         self, window: Window, tuning: Tuning, state: MclmcState, density: TensorDensity
@@ -110,18 +108,21 @@ class MclmcTuner:
         return self._rescaled(tuning, state) if cooled < 1 else tuning, stride
 
     def _rescaled(self, tuning: Tuning, state: MclmcState) -> Tuning:
-        """A parameter's mean squared gradient is its mean curvature, which the scales even out."""
-        surprise = state.position - tuning.mean
+        """The scales even out the curvature: the gradient's spread over the position's.
+
+        The gradient's size alone would mislead while a chain is still on its way down.
+        """
+        surprise = torch.stack([state.position, state.gradient], dim=1) - tuning.mean
         variance = (1 - RATE) * (tuning.variance + RATE * surprise**2)
-        squares = tuning.squared_gradient.lerp(state.gradient**2, RATE)
-        pooled = [it.mean(1, keepdim=True).expand_as(it) for it in squares.split(self.groups, 1)]
-        curvature = torch.cat(pooled, dim=1).clamp(min=1e-30)
+        pooled = [it.mean(2, keepdim=True).expand_as(it) for it in variance.split(self.groups, 2)]
+        positions, gradients = torch.cat(pooled, dim=2).unbind(dim=1)
+        curvature = (gradients / positions).sqrt()
         # The mean curvature stays as it is, so that the step size need not start anew.
-        scales = curvature**-self.power
-        scales = scales * (curvature.sum(1, True) / (curvature * scales**2).sum(1, True)).sqrt()
-        memory = (self.stretch * (variance / scales**2).sum(dim=1).sqrt()).maximum(tuning.step_size)
-        moments = {"mean": tuning.mean + RATE * surprise, "variance": variance}
-        return tuning._replace(memory=memory, scales=scales, squared_gradient=squares, **moments)
+        scales = (curvature.mean(dim=1, keepdim=True) / curvature).sqrt()
+        scales = torch.where(scales.isfinite().all(dim=1, keepdim=True), scales, tuning.scales)
+        covered = (variance[:, 0] / scales**2).sum(dim=1).sqrt()
+        memory, mean = (MEMORY * covered).maximum(tuning.step_size), tuning.mean + RATE * surprise
+        return tuning._replace(memory=memory, scales=scales, mean=mean, variance=variance)
 
 
 def width_at(stride: float) -> float:

@@ -16,12 +16,12 @@ from bnode.service.metric_curves import Curves, build_curves, count_numbers
 from bnode.service.routes.arguments import Indices, Names, Parameters, choose_chains
 from bnode.service.routes.context import Service, TheJob, TheService, hold_stream
 from bnode.service.routes.problems import InvalidRequestError
+from bnode.spec.sampling import MAX_CHAINS
 from bnode.spec.section import MAX_STEPS
 
 DRAW_BYTES = "draw_bytes"
 MAX_NUMBERS = 5_000_000
 BLOCK_ROWS = 4096
-from bnode.spec.sampling import MAX_CHAINS
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["monitoring"])
 

@@ -17,7 +17,7 @@ from bnode.training.chains.group import ChainGroup
 from bnode.training.chains.launchers import EagerLauncher, GraphLauncher
 from bnode.training.checkpoints import State, prefixed, under
 from bnode.training.failures import StepError
-from bnode.training.monitoring.meter import CpuMeter, CudaMeter, Meter
+from bnode.training.monitoring.meter import Meter, meter_for
 from bnode.training.monitoring.validation import Validator
 from bnode.training.observer import Columns, Divergence, Observer
 from bnode.training.tuning.inflation import measure_widenings
@@ -118,9 +118,7 @@ class GraphChains:
     @cached_property
     def _meter(self) -> Meter:
         """Made for the first round, as its clock starts with it."""
-        if self.device.type == "cuda":
-            return CudaMeter(self._launcher.hidden_bytes, self._observer.warn)
-        return CpuMeter()
+        return meter_for(self.device, self._observer.warn, self._launcher.hidden_bytes)
 
     def _readings(self, steps: range) -> Columns:
         """The meter's are of the whole job, so every chain shows the same."""

@@ -1,7 +1,6 @@
 """Laplace's approximation as `Chains`: Adam finds a mode, and each later step draws near it."""
 
 import math
-import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import cast
@@ -22,7 +21,7 @@ from bnode.training.chains.graph import GraphChains
 from bnode.training.checkpoints import State
 from bnode.training.failures import JobError, StepError
 from bnode.training.gauss_newton import precision
-from bnode.training.monitoring.meter import resident_bytes
+from bnode.training.monitoring.meter import Meter, meter_for, readings_of_round
 from bnode.training.observer import Columns, Divergence, Observer
 from bnode.training.randomness import Stream, stream_seed
 
@@ -41,7 +40,7 @@ class LaplaceChains:
         self._descent = GraphChains(descent, models, splits, observer)
         self.device, self.max_round_steps = self._descent.device, self._descent.max_round_steps
         self.snapshot_steps, self.done = self._descent.snapshot_steps, 0
-        self._metrics: Columns = {}
+        self._metrics, self._warn = Columns(), observer.warn
 
     def start(self) -> None:
         self._descent.start()
@@ -51,16 +50,14 @@ class LaplaceChains:
             taken = self._descent.advance(steps[: self._burn_in - self.done], keep)
             self.done, self._metrics = self._descent.done, taken.metrics or self._metrics
             return taken
-        factors, started = self._factors, time.perf_counter()
+        factors, meter = self._factors, self._meter
         for step in filter(keep.steps.__contains__, steps):
             normals = noise(self._keys, step, factors[0].new_empty(1, len(factors[0])))
             keep.stage(step, list(map(self._draw, self._models, factors, normals)))
         self.done, shape = steps[-1], (len(factors), len(steps))
         # A draw has no loss of its own, as the mode does not move.
         metrics = {name: np.full(shape, math.nan) for name in ("loss", *self._metrics)}
-        shared = {"step_seconds": (time.perf_counter() - started) / len(steps)}
-        shared["host_rss_bytes"] = resident_bytes()
-        return Round(metrics | {name: np.full(shape, value) for name, value in shared.items()})
+        return Round(metrics | readings_of_round(meter, shape))
 
     def state_dict(self) -> State:
         return self._descent.state_dict() | {"step": torch.tensor(self.done)}
@@ -75,6 +72,10 @@ class LaplaceChains:
 
     def report_inputs(self, *, final: bool) -> ReportInputs:
         return ReportInputs()
+
+    @cached_property
+    def _meter(self) -> Meter:
+        return meter_for(self.device, self._warn)
 
     @cached_property
     def _factors(self) -> list[Tensor]:

@@ -108,6 +108,22 @@ class CudaMeter:
                         self._process_bytes = process.usedGpuMemory
 
 
+def meter_for(
+    device: torch.device, warn: Callable[[str], None], hidden_bytes: Callable[[], int] = int
+) -> Meter:
+    """Its clock starts now."""
+    return CudaMeter(hidden_bytes, warn) if device.type == "cuda" else CpuMeter()
+
+
+def readings_of_round(meter: Meter, shape: tuple[int, int]) -> Columns:
+    """Reads the meter once for a whole round, and gives columns shaped [chain, step]."""
+    meter.read()
+    meter.read_round()
+    readings = meter.collect(1)
+    readings["step_seconds"] = readings["step_seconds"] / shape[1]
+    return {name: np.broadcast_to(column, shape) for name, column in readings.items()}
+
+
 def resident_bytes() -> int:
     """In one system call. psutil makes seven, and after each would queue for the interpreter."""
     return int(os.pread(_memory_figures(), 128, 0).split()[1]) * mmap.PAGESIZE

@@ -11,6 +11,8 @@ TABLE_WIDTH, IMAGE_WIDTH = 16, 64
 LAST_SIDE, FIRST_CHANNELS, MOST_CHANNELS = 4, 16, 32
 # With fewer examples, a noise that varies cannot be told from one that does not.
 LEAST_FOR_LEARNED_NOISE = 100
+# Standardised data leave less doubt about the scales than a user's own, and wide ones mix slowly.
+PRIOR_DEGREES = 32.0
 # How many fixed steps replace the adaptive ones of a block, for a sampler that needs them.
 FIXED_STEPS = 2
 
@@ -27,7 +29,9 @@ def choose_likelihood(dataset: DatasetInfo, examples: int) -> Likelihood:
 
 
 def choose_prior(dataset: DatasetInfo) -> Prior:
-    return Prior() if is_image(dataset) else Prior(type="hierarchical")
+    if is_image(dataset):
+        return Prior()
+    return Prior(type="hierarchical", degrees_of_freedom=PRIOR_DEGREES)
 
 
 def choose_model(dataset: DatasetInfo, likelihood: Likelihood) -> tuple[Architecture, str]:
@@ -69,11 +73,21 @@ def check_fixed_steps(model: Architecture, dataset: DatasetInfo, sampler: str) -
 
 
 def _for_table(dataset: DatasetInfo) -> tuple[list[Document], str]:
-    """A smooth activation lets a sampler take far longer steps than ReLU does."""
-    hidden = _dense(TABLE_WIDTH, "silu")
+    """A smooth activation lets a sampler take far longer steps than ReLU does.
+
+    It is bounded too. Otherwise a chain on little data may settle where the outputs and the noise
+    are both enormous, which costs less likelihood than it gains in room.
+    """
+    hidden = _dense(TABLE_WIDTH, "tanh")
     block = {"type": "ode", "field": [hidden], "solver": {"step_size": 1.0}}
     flatten = [{"type": "flatten"}] * (len(dataset.input_shape) > 1)
-    return [*flatten, hidden, block, hidden], f"a neural ODE {TABLE_WIDTH} wide, for a table"
+    return [
+        *flatten,
+        hidden,
+        block,
+        hidden,
+        hidden,
+    ], f"a neural ODE {TABLE_WIDTH} wide, for a table"
 
 
 def _for_images(dataset: DatasetInfo) -> tuple[list[Document], str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -19,7 +20,7 @@ from bnode.training.chains.chains import Keep, Round
 from bnode.training.chains.exact.integrator import Integrator, Walk, noise
 from bnode.training.checkpoints import State, prefixed, under
 from bnode.training.failures import JobError, StepError
-from bnode.training.monitoring.meter import CpuMeter, CudaMeter, Meter
+from bnode.training.monitoring.meter import meter_for, readings_of_round
 from bnode.training.observer import Columns, Divergence, Observer
 from bnode.training.randomness import Stream, stream_seed
 
@@ -75,9 +76,7 @@ class MclmcChains:
         self._descent, self._tuning = Adam().init(starts), self._tuner.init(self._state)
         self._windows = self._all_windows()
         self._window = next(self._windows)
-        self._make_meter: Callable[[], Meter] = (
-            (lambda: CudaMeter(lambda: 0, observer.warn)) if device.type == "cuda" else CpuMeter
-        )
+        self._make_meter = partial(meter_for, device, observer.warn)
 
     def start(self) -> None:
         self._move_to(self._state.position)
@@ -90,8 +89,6 @@ class MclmcChains:
         # Adam's steps take another time than the rest, so they get rounds of their own.
         while self.done < (min(steps[-1], self._warm_steps) if warm else steps[-1]):
             pieces.append(self._descend() if warm else self._sample(steps[-1], keep))
-        self._meter.read()
-        self._meter.read_round()
         return Round(self._columns(torch.cat(pieces, dim=1).double().cpu().numpy()))
 
     def state_dict(self) -> State:
@@ -200,10 +197,8 @@ class MclmcChains:
     def _columns(self, table: np.ndarray) -> Columns:
         """From the metrics as the integrator gives them. Time and memory are the whole job's."""
         value, norm, errors, undone, size = np.moveaxis(table, 2, 0)
-        readings, shape = self._meter.collect(1), value.shape
-        readings["step_seconds"] = readings["step_seconds"] / shape[1]
         scale = self._sampler.temperature / self._target.examples
-        return {name: np.broadcast_to(column, shape) for name, column in readings.items()} | {
+        return readings_of_round(self._meter, value.shape) | {
             "loss": -scale * value,
             "grad_norm": scale * norm,
             "energy_error": errors / self._sampler.substeps,
