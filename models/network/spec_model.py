@@ -41,7 +41,7 @@ class SpecModel(NetworkModel):
         names = [name for name, it in self.network.named_parameters() if it.requires_grad]
         buffers = Buffers(self.network.layers, "layers")
         parts = Parts(self.network, names, self.network.likelihood, buffers)
-        super().__init__(parts, spec.prior, traits_of(spec, input_shape))
+        super().__init__(parts, spec.prior, traits_of(spec.model, input_shape))
 
     def outputs(
         self, inputs: Tensor, generator: Generator | None = None, *, wait: bool = True

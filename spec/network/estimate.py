@@ -6,6 +6,7 @@ from bnode.spec.dataset import Data, DatasetInfo, Shape
 from bnode.spec.network.dense import dense_cost
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import CustomLayer, Dropout, Ode, Placed
+from bnode.spec.network.model import Architecture
 from bnode.spec.network.tuning import Traits
 from bnode.spec.sampling import Mclmc, Nuts
 
@@ -43,7 +44,7 @@ def parameter_count(spec: JobSpec, dataset: DatasetInfo) -> int:
 def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -> int:
     """An estimate of the metric `gpu_peak_bytes`, on a GPU that has `device_bytes`."""
     training = spec.data.split_sizes(dataset)["train"]
-    traits = traits_of(spec, dataset.input_shape)
+    traits = traits_of(spec.model, dataset.input_shape)
     if isinstance(spec.sampler, Mclmc | Nuts):
         return _exact_memory_bytes(spec, dataset, traits, training)
     plan = traits.plan_gradients(spec.data, training, tuned=spec.sampler.is_tuned)
@@ -67,8 +68,8 @@ def _exact_memory_bytes(spec: JobSpec, dataset: DatasetInfo, traits: Traits, tra
     return FIXED_BYTES + WORKSPACE_BYTES + VALUE_BYTES * values
 
 
-def traits_of(spec: JobSpec, input_shape: Shape) -> Traits:
-    layers = spec.model.trace(input_shape)
+def traits_of(model: Architecture, input_shape: Shape) -> Traits:
+    layers = model.trace(input_shape)
     dropouts = [it.place for it in layers if isinstance(it.layer, Dropout) and it.layer.rate]
     # Backward holds every layer's saved values, and two gradients of the largest.
     largest = max(math.prod(placed.output_shape) for placed in layers)

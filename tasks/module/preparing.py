@@ -16,6 +16,7 @@ from bnode.posterior.report.network.draws import Subset
 from bnode.spec.dataset import DatasetInfo, Scaling
 from bnode.spec.document import merge
 from bnode.spec.network.choices.sampling import with_warm_start
+from bnode.spec.network.choices.settling import check_evaluation
 from bnode.spec.network.model import Likelihood
 from bnode.spec.network.module import (
     DEFAULT_SAMPLER,
@@ -47,6 +48,7 @@ def read_request(sections: dict[str, Any], batch_size: int) -> ModuleRequest:
         request = ModuleRequest.model_validate(document)
         for key in request.run.model_fields_set.intersection(SERVER_KEYS):
             raise FieldError(f"run.{key}", "This is for a job on a server: leave it out here.")
+        check_evaluation(request.sampler, request.run)
         if isinstance(request.sampler, Laplace | Ensemble):
             message = "This is for a spec's network: here, all chains start from the same weights."
             raise FieldError("sampler.type", message)

@@ -16,6 +16,7 @@ from bnode.spec.document import Document, merge
 from bnode.spec.network.estimate import gpu_memory_bytes
 from bnode.spec.network.job import JobSpec, on_any_engine
 from bnode.spec.network.resolve import Resolved, examine
+from bnode.spec.sampling import is_linearised
 from bnode.spec.section import Mistake
 from bnode.tasks.prediction import PredictionRequest
 from bnode.tasks.task import Task
@@ -107,6 +108,10 @@ class NetworkTask(Task[JobSpec, Resolved]):
 
     def memory_bytes(self, job: Resolved, device_bytes: float) -> int:
         return gpu_memory_bytes(job.spec, job.dataset, device_bytes)
+
+    def draw_bytes(self, job: Resolved) -> int:
+        """A draw that predicts with the network's tangent holds the mode too."""
+        return super().draw_bytes(job) * (2 if is_linearised(job.spec.sampler) else 1)
 
     def complete_manifest(
         self, manifest: DrawLayout, stored: Document, catalog: Catalog

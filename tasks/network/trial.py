@@ -43,7 +43,7 @@ def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> Non
                 raise JobError(
                     f"{place_in_spec(name)} gets no gradient: use it, or make it a buffer."
                 )
-        if places := traits_of(spec, shape).custom_places:
+        if places := traits_of(spec.model, shape).custom_places:
             running.append("eval mode")
             _check_shapes(buffer_shapes, Buffers(network.layers, "layers").shapes())
             rebuilt = Network.of_job(spec, shape, Scaling.none(shape[0]), targets, seed=1)

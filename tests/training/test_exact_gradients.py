@@ -24,6 +24,12 @@ JOBS = {
         "sampler": {"type": "nuts", "chains": 1, "max_depth": 2},
         "run": RUN,
     },
+    "sghmc with inferred scales and a learned noise": {
+        "sampler": {"type": "sghmc", "chains": 2},
+        "prior": {"type": "hierarchical"},
+        "likelihood": LEARNED,
+        "run": RUN,
+    },
     "laplace": {"sampler": {"type": "laplace", "chains": 2, "weights": "all"}, "run": RUN},
     "ensemble": {"sampler": {"type": "ensemble", "chains": 2, "step_size": 0.3}, "run": RUN},
 }

@@ -187,7 +187,7 @@ def tuned_spec(kind, chains):
     run = {"steps": 104, "burn_in": 60, "thin": 2, "checkpoint_seconds": 0}
     spec = small_spec(**WAYS[kind], sampler=sampler, run=run)
     assert (
-        traits_of(spec, (1, 28, 28))
+        traits_of(spec.model, (1, 28, 28))
         .plan_gradients(spec.data, 1293, tuned=spec.sampler.is_tuned)
         .kind
         is kind

@@ -79,7 +79,7 @@ def test_chains_that_disagree_but_predict_well_are_told_both(tmp_path):
 def test_augmentation_and_dropout_are_findings():
     model = {"layers": [*POOLED, {"type": "dropout", "rate": 0.1}, LOGITS]}
     spec = small_spec(model=model, data={"augment": {"shift": 1}})
-    places = traits_of(spec, (1, 28, 28)).dropout_places
+    places = traits_of(spec.model, (1, 28, 28)).dropout_places
     verdict = judge(Evidence(spec, places, {}, Diagnostics(), [], final=True))
     assert codes(verdict) == ["augmentation", "dropout"]
     assert "model.layers[2]" in verdict.findings[1].advice

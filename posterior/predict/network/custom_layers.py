@@ -43,7 +43,7 @@ def mode_dependent_places(model: NetworkModel, inputs: NDArray[Any]) -> Sequence
 @torch.no_grad()
 def lost_buffer_warnings(spec: JobSpec, manifest: Manifest) -> Iterator[str]:
     """For draws that were stored without buffers, if those are random or change while sampling."""
-    if manifest.buffers or not traits_of(spec, manifest.input_shape).custom_places:
+    if manifest.buffers or not traits_of(spec.model, manifest.input_shape).custom_places:
         return
     described = manifest.input_shape, manifest.scaling, manifest.target_scaling
     fresh, used = (Network.of_job(on_any_engine(spec), *described, seed) for seed in (0, 1))

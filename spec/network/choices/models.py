@@ -81,13 +81,8 @@ def _for_table(dataset: DatasetInfo) -> tuple[list[Document], str]:
     hidden = _dense(TABLE_WIDTH, "tanh")
     block = {"type": "ode", "field": [hidden], "solver": {"step_size": 1.0}}
     flatten = [{"type": "flatten"}] * (len(dataset.input_shape) > 1)
-    return [
-        *flatten,
-        hidden,
-        block,
-        hidden,
-        hidden,
-    ], f"a neural ODE {TABLE_WIDTH} wide, for a table"
+    words = f"dense layers and a neural ODE, {TABLE_WIDTH} wide, for a table"
+    return [*flatten, hidden, block, hidden, hidden], words
 
 
 def _for_images(dataset: DatasetInfo) -> tuple[list[Document], str]:

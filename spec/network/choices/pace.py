@@ -10,9 +10,10 @@ from typing import NamedTuple, Self
 
 from bnode.spec.dataset import Data, DatasetInfo
 from bnode.spec.network.dense import MAX_CUDA_COST, calls, dense_cost, multiplications
+from bnode.spec.network.estimate import traits_of
 from bnode.spec.network.model import Architecture, Prior
-from bnode.spec.network.tuning import PIECE_EXAMPLES
-from bnode.spec.sampling import AnySampler, Laplace, Mclmc, Nuts
+from bnode.spec.network.tuning import Gradient
+from bnode.spec.sampling import AnySampler, Mclmc, Nuts
 
 
 class Rate(NamedTuple):
@@ -31,7 +32,7 @@ CORES, MULTIPROCESSORS = 2, 132
 # Outside a CUDA graph, the host's launches set the pace.
 EAGER_ON_GPU = TORCH_ON_CPU._replace(for_a_multiplication=TORCH_ON_GPU.for_a_multiplication)
 MOST_CUDA_PARAMETERS = 4000
-NUTS_GRADIENTS = 500
+NUTS_GRADIENTS, CONTROLLED_BATCHES = 500, 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Pace:
     """Those of the training split."""
     held_out: int
     batch_size: int
+    tuned_examples: int
+    """How many examples' gradients a tuned sampler of batches takes in each step."""
     layer_calls: int
     multiplications: int
     is_compiled: bool
@@ -55,8 +58,11 @@ class Pace:
         parameters = sum(it.layer.parameter_count(it.input_shape) for it in layers)
         cost, examples = dense_cost(model, dataset.input_shape, prior), sizes.pop("train")
         small = cost is not None and cost <= MAX_CUDA_COST and parameters <= MOST_CUDA_PARAMETERS
+        plan = traits_of(model, dataset.input_shape).plan_gradients(data, examples, tuned=True)
+        tuned = plan.step_examples * (CONTROLLED_BATCHES if plan.kind is Gradient.CONTROLLED else 1)
+        counts = examples, sum(sizes.values()), data.batch_size, tuned
         work = sum(map(calls, layers)), multiplications(layers)
-        return cls(on_gpu, examples, sum(sizes.values()), data.batch_size, *work, bool(cost), small)
+        return cls(on_gpu, *counts, *work, bool(cost), small)
 
     @property
     def is_in_cuda_kernel(self) -> bool:
@@ -68,17 +74,16 @@ class Pace:
             return 2 * sampler.substeps * self._exact(sampler.chains, self.is_in_cuda_kernel)
         if isinstance(sampler, Nuts):
             return NUTS_GRADIENTS * self._exact(sampler.chains, in_cuda_kernel=False)
-        # A tuned sampler takes a small training split whole.
-        whole = not isinstance(sampler, Laplace) and sampler.is_tuned
-        small = self.examples <= PIECE_EXAMPLES
-        examples = self.examples if whole and small else self.batch_size
-        return sampler.chains * self._seconds(
-            TORCH_ON_GPU if self.on_gpu else TORCH_ON_CPU, examples
-        )
+        examples = self.tuned_examples if sampler.is_tuned else self.batch_size
+        return sampler.chains * self._seconds(self._torch, examples)
 
     def scoring_seconds(self) -> float:
         """Of one draw's predictions for the held-out examples: a third of their gradient."""
-        return self._seconds(TORCH_ON_GPU if self.on_gpu else TORCH_ON_CPU, self.held_out) / 3
+        return self._seconds(self._torch, self.held_out) / 3
+
+    @property
+    def _torch(self) -> Rate:
+        return TORCH_ON_GPU if self.on_gpu else TORCH_ON_CPU
 
     def _exact(self, chains: int, in_cuda_kernel: bool) -> float:
         """Of every chain's gradient on the whole training split."""

@@ -18,8 +18,8 @@ from bnode.spec.run_length import resolve_run
 from bnode.spec.sampling import AnySampler, Ensemble, Laplace, Mclmc, Nuts, is_linearised
 from bnode.spec.section import FieldError
 
-# Laplace's approximation factorises a matrix with a row for each weight that varies.
-MAX_LAPLACE_WEIGHTS = 8192
+# Laplace's approximation, and a dense mass, factorise a matrix with a row for each weight.
+MAX_MATRIX_WEIGHTS = 8192
 
 
 class Settled(NamedTuple):
@@ -60,6 +60,7 @@ def settle(
         if fixed != model:
             model, choices["solver"] = fixed, f"fixed steps, which {sampler.type} needs"
     _check_sampler(sampler, model, likelihood, data, dataset)
+    check_evaluation(sampler, run)
 
     pace = Pace.of(model, prior, data, dataset, on_gpu)
     epoch = pace.examples // data.batch_size
@@ -73,6 +74,12 @@ def settle(
     parts = {"model": model, "prior": prior, "likelihood": likelihood, "sampler": sampler}
     spec = JobSpec.model_validate(parts | {"name": request.name, "data": data, "run": settled})
     return Settled(spec, choices, pace)
+
+
+def check_evaluation(sampler: AnySampler, run: RunRequest) -> None:
+    if run.evaluate_every and isinstance(sampler, Mclmc | Nuts):
+        message = f"{sampler.type} scores no single weights: remove this, and watch the report."
+        raise FieldError("run.evaluate_every", message)
 
 
 def _model(
@@ -114,15 +121,18 @@ def _check_sampler(
         raise FieldError(random, message)
     if isinstance(sampler, Ensemble) and "validation" not in data.split_sizes(dataset):
         raise FieldError("data.validation", "An ensemble stops early on this split: make it 0.1.")
+    if isinstance(sampler, Nuts) and sampler.mass == "dense" and sum(counts) > MAX_MATRIX_WEIGHTS:
+        message = f"This takes at most {MAX_MATRIX_WEIGHTS:,} weights: use diagonal."
+        raise FieldError("sampler.mass", message)
     if not isinstance(sampler, Laplace):
         return
     *_, head = model.without_folded_activation(likelihood)
     if sampler.weights == "last_layer" and not isinstance(head, Dense):
         raise FieldError("sampler.weights", "The last layer has to be dense: add one, or use all.")
     count = sum(counts) if is_linearised(sampler) else next(filter(None, reversed(counts)))
-    if count > MAX_LAPLACE_WEIGHTS:
+    if count > MAX_MATRIX_WEIGHTS:
         advice = "use last_layer" if is_linearised(sampler) else "narrow the layer before the last"
-        message = f"These are {count:,}, and laplace takes {MAX_LAPLACE_WEIGHTS:,}: {advice}."
+        message = f"These are {count:,}, and laplace takes {MAX_MATRIX_WEIGHTS:,}: {advice}."
         raise FieldError("sampler.weights", message)
 
 
