@@ -7,6 +7,8 @@ from bnode.spec.network.model import Architecture, Likelihood, Prior
 from bnode.spec.section import FieldError
 
 TABLE_WIDTH, IMAGE_WIDTH = 16, 64
+# So short a time that one step of the solver covers it accurately.
+TABLE_SPAN = 0.5
 # Convolutions halve an image until it is no larger than this.
 LAST_SIDE, FIRST_CHANNELS, MOST_CHANNELS = 4, 16, 32
 # With fewer examples, a noise that varies cannot be told from one that does not.
@@ -79,7 +81,8 @@ def _for_table(dataset: DatasetInfo) -> tuple[list[Document], str]:
     are both enormous, which costs less likelihood than it gains in room.
     """
     hidden = _dense(TABLE_WIDTH, "tanh")
-    block = {"type": "ode", "field": [hidden], "solver": {"step_size": 1.0}}
+    one_step = {"time_span": [0.0, TABLE_SPAN], "solver": {"step_size": TABLE_SPAN}}
+    block = {"type": "ode", "field": [hidden]} | one_step
     flatten = [{"type": "flatten"}] * (len(dataset.input_shape) > 1)
     words = f"dense layers and a neural ODE, {TABLE_WIDTH} wide, for a table"
     return [*flatten, hidden, block, hidden, hidden], words
