@@ -139,6 +139,7 @@ def test_the_network_tutorial_ends_in_intervals_that_hold_the_true_scores(tidy_s
     job_id = follow("tutorial-network.md", tidy_server, tmp_path)
     scores = tidy_server.client.report(job_id)["scores"]["validation"]
     assert scores["rmse"] == pytest.approx(50, abs=3)
+    assert tidy_server.client.report(job_id)["verdict"]["status"].startswith("converged")
     prediction = tidy_server.client.predict(job_id, [tmp_path / "new-patients.csv"], level=0.9)
     assert (prediction.lower[:, 0] < [132, 220, 57]).all()
     assert (prediction.upper[:, 0] > [132, 220, 57]).all()

@@ -15,9 +15,9 @@ from bnode.spec.job import SpecT
 
 # Of `run.max_seconds`: what is kept back for a report before any has been timed, and for the start
 # and the end of the worker, which its own clock does not see.
-FIRST_REPORT_SHARE, MARGIN_SHARE = 0.1, 0.04
+FIRST_REPORT_SHARE, MARGIN_SHARE = 0.15, 0.04
 # The next report may take this many times as long as the last, as it has more draws.
-REPORT_GROWTH = 1.5
+REPORT_GROWTH = 2
 
 Report = TypeVar("Report", bound=Evaluation)
 

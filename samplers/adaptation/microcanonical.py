@@ -62,7 +62,7 @@ class Window(NamedTuple):
     steps: int
     error: Tensor
     """The mean of their energy errors."""
-    undone: Tensor
+    diverged: Tensor
     """How many of them diverged."""
     progress: float
     """The share of the warm-up that is done, which passes 1 after it."""
@@ -92,7 +92,7 @@ class MclmcTuner:
         """
         cooled = min(1, max(0, window.progress - COOLING[0]) / (COOLING[1] - COOLING[0]))
         target = self.energy_error * max(1, FIRST_ERROR / self.energy_error) ** (1 - cooled)
-        ratio = torch.where(window.undone > 0, torch.inf, window.error / target)
+        ratio = torch.where(window.diverged > 0, torch.inf, window.error / target)
         # A logarithm finds the right size quickly, but only a difference gets the mean error right.
         change = -ratio.log() / ERROR_ORDER if cooled < 1 else GAIN * (1 - ratio)
         most = MOST_CHANGE if window.progress <= 1 else MOST_LATE_CHANGE

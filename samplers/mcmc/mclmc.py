@@ -6,6 +6,7 @@ and Seljak (2024), Fluctuation without Dissipation: Microcanonical Langevin Mont
 Every tensor may have leading axes, so that many chains take their step at once.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,13 +16,21 @@ from torch import Tensor
 
 # The share of a step in each of its outer kicks, which gives the least error (McLachlan, 1995).
 OUTER_KICK = 0.1931833275037836
-# A step whose energy changes by more than this has left the true trajectory, and is undone.
-MAX_ENERGY_ERROR = 1000.0
+# A step whose energy changes by more than this has diverged: it has left the true trajectory.
+DIVERGENT_ERROR = 1000.0
 
 TensorDensity = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From positions [..., parameter] to their log densities [...], and the gradients of those."""
 Noise = Callable[[Tensor], Tensor]
 """Gives standard normal numbers, shaped like its argument."""
+
+
+def error_limit(parameters: int) -> float:
+    """A step whose energy changes by more is undone, as Metropolis's rule surely would.
+
+    A network's curvature has rare peaks, at which a step would otherwise throw a chain far off.
+    """
+    return min(DIVERGENT_ERROR, math.sqrt(100 + 4 * parameters))
 
 
 class MclmcState(NamedTuple):
@@ -34,9 +43,8 @@ class MclmcState(NamedTuple):
 
 class MclmcInfo(NamedTuple):
     energy_error: Tensor
-    """The square of the step's change in energy, for each parameter. 0 if it was undone."""
+    """The square of the step's change in energy, up to `error_limit`, for each parameter."""
     diverging: Tensor
-    """Whether the step was undone, and the chain given a new direction."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +78,10 @@ class MCLMC:
             velocity, gained = self._kick(velocity, gradient, share * size)
             heat = heat + gained
         error = heat - (log_density - state.log_density)
-        sound = error.abs() <= MAX_ENERGY_ERROR
+        count, error = position.shape[-1], error.abs().nan_to_num(math.inf)
+        sound = error <= (limit := error_limit(count))
 
-        count, moved = position.shape[-1], sound[..., None]
+        moved = sound[..., None]
         noise, kept = generator(velocity), torch.exp(-size / self.memory[..., None])
         stirred = kept * velocity + ((1 - kept**2) / count).sqrt() * noise
         following = MclmcState(
@@ -81,7 +90,7 @@ class MCLMC:
             torch.where(moved, gradient, state.gradient),
             torch.where(sound, log_density, state.log_density),
         )
-        return following, MclmcInfo(torch.where(sound, error**2 / count, 0), ~sound)
+        return following, MclmcInfo(error.clamp(max=limit) ** 2 / count, error > DIVERGENT_ERROR)
 
     def _kick(self, velocity: Tensor, gradient: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
         """The velocity turned toward the gradient, and the gain in kinetic energy."""

@@ -38,7 +38,7 @@ class Budget:
     quantities: int
     """How many predictions are followed along each chain, for R-hat and ESS."""
     traced_draws: int
-    """Along how many draws, over all chains together, unless those are very many."""
+    """Along how many draws of all chains, where that is cheap: on a GPU, or for a small network."""
     searched_bytes: int = 0
     """How much of the draws is read in search of one that blew up between those that are scored."""
 
@@ -118,9 +118,11 @@ def _trace(
     """Many chains need more draws than a few, and then get fewer predictions to follow."""
     draws, count, sampler = scored, budget.quantities, settings.sampler
     if report.final:
-        wanted = max(budget.traced_draws, TRACED_OF_A_CHAIN * sampler.chains)
-        count = max(min(count, LIVE.quantities), count * budget.traced_draws // wanted)
+        model = scored.drawn.model
+        usual = budget.traced_draws if model.program or model.position.is_cuda else budget.draws
+        wanted = max(usual, TRACED_OF_A_CHAIN * sampler.chains)
+        count = max(min(count, LIVE.quantities), count * usual // wanted)
         if report.spaced(wanted) != scored.indices:
-            draws = ChosenDraws(report, wanted, scored.drawn.model, settings.data.batch_size)
+            draws = ChosenDraws(report, wanted, model, settings.data.batch_size)
     superchains = sampler.superchains if isinstance(sampler, Mclmc) else 0
     return trace(draws, choose_probes(splits, count), len(splits.train.labels), superchains)

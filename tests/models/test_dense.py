@@ -9,7 +9,7 @@ from scipy import stats
 
 from bnode.models.network.dense.posterior import DensePosterior
 from bnode.models.network.dense.program import outputs_of
-from bnode.samplers.mcmc.mclmc import MCLMC, MclmcState
+from bnode.samplers.mcmc.mclmc import MCLMC, MclmcState, error_limit
 from bnode.solvers.runtime.nvrtc import kernel_image, nvrtc_problem
 from bnode.tasks.network.build import first_model
 from bnode.training.chains.exact.building import choose_integrator
@@ -134,7 +134,10 @@ def test_a_move_that_blows_up_is_undone_and_counted(device):
     walk = walk_from(positions, kernel.density, step_size=1e6)
     before = MclmcState(*(part.clone() for part in walk.state))
     kernel.advance(walk, range(1, 3), substeps=2)
-    assert walk.totals.tolist() == [[0, 4]] * 3
+    count = positions.shape[1]
+    np.testing.assert_allclose(
+        walk.totals.cpu(), [[4 * error_limit(count) ** 2 / count, 4]] * 3, 1e-5
+    )
     assert torch.equal(walk.state.position, before.position)
     assert torch.equal(walk.state.gradient, before.gradient)
     torch.testing.assert_close(walk.state.velocity.norm(dim=1), positions.new_ones(3))

@@ -42,7 +42,7 @@ def test_draws_that_predict_worse_than_a_blind_guess_are_warned_of(tmp_path):
 @pytest.mark.parametrize(("room_bytes", "batch"), [(0, 64), (100 * 16 * 784, 100)])
 def test_scoring_runs_in_batches_on_evenly_spaced_draws(tmp_path, monkeypatch, room_bytes, batch):
     job, sizes, prepare = Job(small_spec(), tmp_path).run(), [], Network.prepare
-    budget = replace(evaluation.FINAL, draws=5, quantities=20, traced_draws=6)
+    budget = replace(evaluation.FINAL, draws=5, quantities=20)
     monkeypatch.setattr(evaluation, "FINAL", budget)
     monkeypatch.setattr(drawn_network, "CPU_BATCH_BYTES", room_bytes)
     monkeypatch.setattr(

@@ -51,7 +51,7 @@ def test_it_doubles_the_sampling_until_it_converges_and_has_the_draws_of_one_lon
 @pytest.mark.usefixtures("a_second_a_step")
 def test_it_ends_within_its_time_and_says_how_much_longer_it_would_need():
     result = fit(merge(SMALL, {"run": {"until": "converged", "max_seconds": 400}}), wavy())
-    assert 350 <= result.spec.run.steps <= 400
+    assert 320 <= result.spec.run.steps <= 400
     assert result.draws.shape[1] == len(result.spec.kept_steps)
     finding = result.report.verdict.findings[-1]
     assert (result.report.verdict.status, finding.code) == (Status.NOT_CONVERGED, "out_of_time")
@@ -63,12 +63,12 @@ def test_it_ends_within_its_time_and_says_how_much_longer_it_would_need():
 @pytest.mark.parametrize(
     ("sampler", "max_seconds", "steps"),
     [
-        ({"type": "mclmc"}, 200, range(170, 190)),
+        ({"type": "mclmc"}, 200, range(160, 180)),
         ({"type": "mclmc"}, 10, [110]),
         (
             {"type": "sgld", "step_size": {"type": "cyclical", "initial": 0.01, "cycles": 20}},
             300,
-            [300],
+            [250],
         ),
     ],
 )

@@ -12,7 +12,7 @@ from bnode.models.network.dense.program import Head, Kind, Operation, Program
 from bnode.models.network.likelihoods import LEAST_NOISE
 from bnode.solvers.runtime.headers import WARP, ceil_div, declare, literal
 
-SOURCE = Path(__file__).parents[1] / "kernels" / "dense.cuh"
+SOURCES = [Path(__file__).parents[1] / "kernels" / it for it in ("dense.cuh", "dense_program.cuh")]
 PITCH = WARP + 4
 
 

@@ -32,6 +32,8 @@ CORES, MULTIPROCESSORS = 2, 132
 # Outside a CUDA graph, the host's launches set the pace.
 EAGER_ON_GPU = TORCH_ON_CPU._replace(for_a_multiplication=TORCH_ON_GPU.for_a_multiplication)
 MOST_CUDA_PARAMETERS = 4000
+# Beside the held-out examples, a report tries each draw on about so many.
+CHECKED_EXAMPLES = 1200
 NUTS_GRADIENTS, CONTROLLED_BATCHES = 500, 3
 
 
@@ -44,6 +46,7 @@ class Pace:
     batch_size: int
     tuned_examples: int
     """How many examples' gradients a tuned sampler of batches takes in each step."""
+    parameters: int
     layer_calls: int
     multiplications: int
     is_compiled: bool
@@ -61,7 +64,7 @@ class Pace:
         plan = traits_of(model, dataset.input_shape).plan_gradients(data, examples, tuned=True)
         tuned = plan.step_examples * (CONTROLLED_BATCHES if plan.kind is Gradient.CONTROLLED else 1)
         counts = examples, sum(sizes.values()), data.batch_size, tuned
-        work = sum(map(calls, layers)), multiplications(layers)
+        work = parameters, sum(map(calls, layers)), multiplications(layers)
         return cls(on_gpu, *counts, *work, bool(cost), small)
 
     @property
@@ -78,8 +81,8 @@ class Pace:
         return sampler.chains * self._seconds(self._torch, examples)
 
     def scoring_seconds(self) -> float:
-        """Of one draw's predictions for the held-out examples: a third of their gradient."""
-        return self._seconds(self._torch, self.held_out) / 3
+        """Of one draw in a report. Unlike a step's, its passes overflow the caches."""
+        return self._seconds(self._torch, self.held_out + min(self.examples, CHECKED_EXAMPLES))
 
     @property
     def _torch(self) -> Rate:

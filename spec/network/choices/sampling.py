@@ -27,6 +27,8 @@ LEAST_MOVES = 3000
 # Burn-in takes this share of the time, but no more steps than these, which would gain little.
 BURN_IN_SHARE = 0.3
 MOST_MOVES_ON_CPU, MOST_MOVES_ON_GPU, MOST_NUTS_STEPS = 20_000, 100_000, 500
+# A network with fewer than these gets fewer moves, down to a tenth.
+USUAL_PARAMETERS = 900
 MOST_BATCH_STEPS, MOST_EPOCHS = 10_000, 40
 # A burn-in that is shorter than these gets nowhere, and the job says so.
 FEW_MOVES, FEW_NUTS_STEPS, FEW_BATCH_STEPS = 500, 50, 200
@@ -34,7 +36,7 @@ FEW_MOVES, FEW_NUTS_STEPS, FEW_BATCH_STEPS = 500, 50, 200
 BURN_IN_STEPS = 500
 # Over all chains: the draws of the first report, and those of a run that takes all its time.
 FIRST_DRAWS, LAST_DRAWS = 256, 2048
-LAPLACE_DRAWS = 256
+LEAST_DRAWS_OF_A_CHAIN, MOST_CROWDING, LAPLACE_DRAWS = 16, 4, 256
 REPORT_SHARE = 0.15
 ADAM_MOVES, SMALL_NETWORK_RATE = 1000, 0.01
 EVALUATIONS = 100
@@ -85,13 +87,12 @@ def choose_length(
         burn_in = run.burn_in
     elif warm := sampler.warm_start:
         burn_in += warm.steps or (warm.epochs or 0) * (pace.examples // pace.batch_size)
-    most_draws = _scored_draws(pace, seconds, LAST_DRAWS) / sampler.chains
-    thin = run.thin or _rounded(
-        max(1, (1 - BURN_IN_SHARE - REPORT_SHARE) * affordable / most_draws)
-    )
-    first = max(
-        burn_in // 2, thin * math.ceil(min(most_draws, max(16, FIRST_DRAWS / sampler.chains)))
-    )
+    draws = _scored_draws(pace, seconds, LAST_DRAWS) / sampler.chains
+    first_draws = math.ceil(min(draws, max(LEAST_DRAWS_OF_A_CHAIN, FIRST_DRAWS / sampler.chains)))
+    gap = (1 - BURN_IN_SHARE - REPORT_SHARE) * affordable / draws
+    # A job with a short burn-in is likely to converge soon, so its first report should come soon.
+    thin = run.thin or _rounded(max(gap / MOST_CROWDING, min(gap, burn_in / first_draws)))
+    first = max(burn_in // 2, thin * first_draws)
     chosen = {"steps": burn_in + first, "burn_in": burn_in, "thin": thin, "max_seconds": seconds}
     words = (
         f"{burn_in:,} steps of burn-in and {first:,} of sampling, then more until it converges or "
@@ -130,6 +131,7 @@ def _burn_in_bounds(sampler: AnySampler, pace: Pace) -> tuple[float, float]:
     """The steps that are too few for a burn-in, and those that are enough."""
     if isinstance(sampler, Mclmc):
         most = MOST_MOVES_ON_GPU if pace.is_in_cuda_kernel else MOST_MOVES_ON_CPU
+        most = round(most * min(1, max(0.1, pace.parameters / USUAL_PARAMETERS)))
         return FEW_MOVES / sampler.substeps, most / sampler.substeps
     if isinstance(sampler, Nuts):
         return FEW_NUTS_STEPS, MOST_NUTS_STEPS

@@ -114,11 +114,11 @@ class MclmcChains:
     def report_inputs(self, *, final: bool) -> ReportInputs:
         if (moves := (self.done - self._burn_in) * self._sampler.substeps) <= 0:
             return ReportInputs()
-        errors, undone = (self._tally.now - self._tally.burn_in).T.cpu()
+        errors, diverged = (self._tally.now - self._tally.burn_in).T.cpu()
         transitions = Transitions(
             steps=moves,
-            diverging=undone.tolist(),
-            failed_solves=[0] * len(undone),
+            diverging=diverged.tolist(),
+            failed_solves=[0] * len(diverged),
             energy_error=(errors / moves).tolist(),
             narrowest=[
                 width_at(total / max(1, count)) for total, count in self._tally.strides.tolist()
@@ -169,10 +169,10 @@ class MclmcChains:
 
     def _tune(self) -> None:
         tally, moves = self._tally, len(self._window) * self._sampler.substeps
-        errors, undone = (tally.now - tally.last_tuning).T
+        errors, diverged = (tally.now - tally.last_tuning).T
         progress = (self.done - self._warm_steps) / max(1, self._burn_in - self._warm_steps)
         window, density = (
-            Window(moves, errors / moves, undone, progress),
+            Window(moves, errors / moves, diverged, progress),
             self._target.integrator.density,
         )
         self._tuning, stride = self._tuner.after(window, self._tuning, self._state, density)
@@ -196,12 +196,12 @@ class MclmcChains:
 
     def _columns(self, table: np.ndarray) -> Columns:
         """From the metrics as the integrator gives them. Time and memory are the whole job's."""
-        value, norm, errors, undone, size = np.moveaxis(table, 2, 0)
+        value, norm, errors, diverged, size = np.moveaxis(table, 2, 0)
         scale = self._sampler.temperature / self._target.examples
         return readings_of_round(self._meter, value.shape) | {
             "loss": -scale * value,
             "grad_norm": scale * norm,
             "energy_error": errors / self._sampler.substeps,
-            "diverging": undone,
+            "diverging": diverged,
             "step_size": size,
         }

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bnode.models.network.dense.cpu import Workspace, log_density
 from bnode.models.network.dense.posterior import DensePosterior
-from bnode.samplers.mcmc.mclmc import MAX_ENERGY_ERROR, OUTER_KICK
+from bnode.samplers.mcmc.mclmc import DIVERGENT_ERROR, OUTER_KICK, error_limit
 from bnode.solvers.runtime.jit import inner, kernel, vectorised
 from bnode.solvers.runtime.lanes import Floats
 from bnode.training.chains.exact.integrator import Walk
@@ -61,12 +61,13 @@ class CpuIntegrator:
     def advance(self, walk: Walk, steps: range, substeps: int) -> Tensor:
         parts = *walk.state, *vars(walk.sampler).values(), walk.totals, walk.keys
         arrays = [part.view(self._chains, -1).numpy() for part in parts]
+        limit = error_limit(walk.state.position.shape[1])
         metrics = np.empty((self._chains, len(steps), 4), np.float32)
 
         def move(work: Workspace, number: int) -> None:
             chain = _Chain(*(array[number] for array in arrays))
             spare = np.empty((3, len(chain.position)), np.float32)
-            _advance(work, chain, steps.start - 1, substeps, metrics[number], spare)
+            _advance(work, chain, (steps.start - 1, substeps, limit), metrics[number], spare)
 
         self._each_chain(move)
         return torch.from_numpy(metrics)
@@ -83,27 +84,28 @@ class CpuIntegrator:
 
 @kernel
 def _advance(
-    work: Workspace, chain: _Chain, done: int, substeps: int, metrics: Floats, spare: Floats
+    work: Workspace, chain: _Chain, plan: tuple[int, int, float], metrics: Floats, spare: Floats
 ) -> None:
+    done, substeps, limit = plan
     kept = math.exp(-chain.step_size[0] / chain.memory[0])
     for step in range(len(metrics)):
-        errors = undone = 0.0
+        errors = diverged = 0.0
         for substep in range(substeps):
-            error = _move(work, chain, spare)
-            sound = abs(error) <= MAX_ENERGY_ERROR
-            errors += error * error / len(chain.position) if sound else 0
-            undone += not sound
+            error = abs(_move(work, chain, limit, spare))
+            sound = error <= limit
+            errors += (error if sound else limit) ** 2 / len(chain.position)
+            diverged += not error <= DIVERGENT_ERROR
             write_noise(chain.key[0], (done + step) * substeps + substep, spare[2])
             _stir(chain.velocity, kept if sound else 0.0, spare[2])
         chain.totals[0] += errors
-        chain.totals[1] += undone
+        chain.totals[1] += diverged
         metrics[step, 0], metrics[step, 1] = chain.log_density[0], _length(chain.gradient)
-        metrics[step, 2], metrics[step, 3] = errors, undone
+        metrics[step, 2], metrics[step, 3] = errors, diverged
 
 
 @inner
-def _move(work: Workspace, chain: _Chain, spare: Floats) -> float:
-    """Gives the change in energy. If that is too large, only the velocity has changed."""
+def _move(work: Workspace, chain: _Chain, limit: float, spare: Floats) -> float:
+    """Gives the change in energy. If that is over the limit, only the velocity has changed."""
     position, gradient, size, value = chain.position, chain.gradient, chain.step_size[0], 0.0
     for at in range(len(position)):
         spare[0, at], spare[1, at] = position[at], gradient[at]
@@ -114,7 +116,7 @@ def _move(work: Workspace, chain: _Chain, spare: Floats) -> float:
         value = log_density(work, position, gradient)
         heat += _kick(chain, share * size)
     error: float = heat - (value - chain.log_density[0])
-    if abs(error) <= MAX_ENERGY_ERROR:
+    if abs(error) <= limit:
         chain.log_density[0] = value
     else:
         for at in range(len(position)):

@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from bnode.models.network.dense.cuda import SOURCE, DenseLayout
+from bnode.models.network.dense.cuda import SOURCES, DenseLayout
 from bnode.models.network.dense.posterior import DensePosterior
 from bnode.models.network.dense.program import Kind
-from bnode.samplers.mcmc.mclmc import MAX_ENERGY_ERROR, MCLMC, OUTER_KICK, MclmcState
+from bnode.samplers.mcmc.mclmc import DIVERGENT_ERROR, MCLMC, OUTER_KICK, MclmcState, error_limit
 from bnode.solvers.runtime.cuda import device_unsupported_reason, load_kernels, max_shared_bytes
 from bnode.solvers.runtime.headers import WARP, ceil_div, declare, read_sources, sources_around
 from bnode.spec.network.dense import MAX_CUDA_COST
@@ -41,9 +41,10 @@ class MclmcProgram:
         return self.layout.shared_bytes + 16 * self.layout.parameters + 8 * self.layout.warps + 32
 
     def sources(self) -> dict[str, str]:
-        limits = {"OUTER_KICK": OUTER_KICK, "MAX_ENERGY_ERROR": MAX_ENERGY_ERROR}
+        limits = {"OUTER_KICK": OUTER_KICK, "DIVERGENT_ERROR": DIVERGENT_ERROR}
+        limits["ERROR_LIMIT"] = error_limit(self.layout.parameters)
         constants = f"{self.layout.constants()}\n{declare({}, limits)}"
-        return read_sources([SOURCE], "") | sources_around(KERNEL, constants)
+        return read_sources(SOURCES, "") | sources_around(KERNEL, constants)
 
 
 class CudaIntegrator:

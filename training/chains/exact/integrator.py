@@ -22,7 +22,7 @@ class Walk(NamedTuple):
     """Its log density is in float64."""
     sampler: MCLMC
     totals: Tensor
-    """In float64, the sum of the chain's energy errors, and the number of its moves undone."""
+    """In float64, the sum of the chain's energy errors, and how many of its moves diverged."""
     keys: Tensor
     """The seed of the chain's noise. With the number of a move, it settles that move's noise."""
 

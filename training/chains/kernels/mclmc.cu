@@ -1,7 +1,7 @@
 // Whole chains of MCLMC, as samplers/mcmc/mclmc.py states it, with no launch between their steps.
 //
-// blockIdx.x is the chain, and blockIdx.y one of its blocks. A chain's state stays in shared memory,
-// where each thread looks after the parameters threadIdx.x + n THREADS.
+// blockIdx.x is the chain, and blockIdx.y one of its blocks. A chain's state stays in shared
+// memory, where each thread looks after the parameters threadIdx.x + n THREADS.
 #include "dense.cuh"
 
 struct Chains {
@@ -9,8 +9,8 @@ struct Chains {
   double* log_density;                    // [chain]
   const float *step_size, *memory;        // [chain]
   const float* scales;                    // [chain, PARAMETERS]
-  double* totals;                         // [chain, 2]: the energy errors, and the moves undone
-  const unsigned long long* keys;         // [chain]
+  double* totals;                  // [chain, 2]: the energy errors, and the moves that diverged
+  const unsigned long long* keys;  // [chain]
 };
 
 struct Walker {
@@ -28,7 +28,8 @@ __device__ __forceinline__ float2 sum_over_block(Walker& walker, float first, fl
   if (threadIdx.x % WARP == 0) walker.partial[threadIdx.x / WARP] = own;
   __syncthreads();
   float2 total = {0.0f, 0.0f};
-  for (int warp = 0; warp < WARPS; warp++) total.x += walker.partial[warp].x, total.y += walker.partial[warp].y;
+  for (int warp = 0; warp < WARPS; warp++)
+    total.x += walker.partial[warp].x, total.y += walker.partial[warp].y;
   return total;
 }
 
@@ -56,16 +57,19 @@ __device__ __forceinline__ float kick(Walker& walker, float size) {
   const float lost = -expm1f(-turn), excess = (1.0f - along) * expm1f(-2.0f * turn) / 2;
   const float pulled = lost * (2.0f - lost + along * lost) / (2.0f * strength * (1.0f + excess));
   const float kept = (1.0f - lost) / (1.0f + excess);
-  EACH_PARAMETER(at) walker.velocity[at] = pulled * walker.scales[at] * gradient[at] + kept * walker.velocity[at];
+  EACH_PARAMETER(at)
+    walker.velocity[at] = pulled * walker.scales[at] * gradient[at] + kept * walker.velocity[at];
   return (PARAMETERS - 1) * (turn + log1pf(excess));
 }
 
 // Keeps that share of the velocity, and makes up the rest with noise.
-__device__ __forceinline__ void stir(Walker& walker, float kept, unsigned long long key, long long move) {
+__device__ __forceinline__ void stir(Walker& walker, float kept, unsigned long long key,
+                                     long long move) {
   const float fresh = sqrtf((1.0f - kept * kept) / PARAMETERS);
   float squares = 0.0f;
   EACH_PARAMETER(at) {
-    const float stirred = (kept ? kept * walker.velocity[at] : 0.0f) + fresh * normal(key, move, at);
+    const float stirred =
+        (kept ? kept * walker.velocity[at] : 0.0f) + fresh * normal(key, move, at);
     walker.velocity[at] = stirred, squares += stirred * stirred;
   }
   const float shrink = rsqrtf(sum_over_block(walker, squares, 0.0f).x);
@@ -74,54 +78,60 @@ __device__ __forceinline__ void stir(Walker& walker, float kept, unsigned long l
 
 // Takes `steps` steps of `substeps` moves each, after step `done`. With no substeps, it only finds
 // the log density and the gradient at the positions. `metrics` is shaped [chain, step, 4].
-extern "C" __global__ void __launch_bounds__(THREADS) advance(
-    Problem problem, int examples, float temperature, Chains chains, int done, int steps, int substeps,
-    float* metrics) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    advance(Problem problem, int examples, float temperature, Chains chains, int done, int steps,
+            int substeps, float* metrics) {
   Walker& walker = reinterpret_cast<Walker&>(shared_memory());
   float *position = walker.posterior.position, *gradient = walker.posterior.gradient;
   const int chain = blockIdx.x, first = chain * PARAMETERS;
   const bool leads = blockIdx.y == 0, moves = substeps > 0;
   EACH_PARAMETER(at) {
     position[at] = chains.position[first + at], gradient[at] = chains.gradient[first + at];
-    walker.velocity[at] = chains.velocity[first + at], walker.scales[at] = chains.scales[first + at];
+    walker.velocity[at] = chains.velocity[first + at],
+    walker.scales[at] = chains.scales[first + at];
   }
   Density density{problem, examples, temperature};
   const float size = chains.step_size[chain], kept = expf(-size / chains.memory[chain]);
   double log_density = chains.log_density[chain];
-  double total_error = chains.totals[2 * chain], total_undone = chains.totals[2 * chain + 1];
+  double total_error = chains.totals[2 * chain], total_diverged = chains.totals[2 * chain + 1];
 
   for (int step = 0; step < steps; step++) {
-    float errors = 0.0f, undone = 0.0f;
+    float errors = 0.0f, diverged = 0.0f;
     for (int substep = 0; substep < max(substeps, 1); substep++) {
-      EACH_PARAMETER(at) walker.earlier_position[at] = position[at], walker.earlier_gradient[at] = gradient[at];
+      EACH_PARAMETER(at)
+        walker.earlier_position[at] = position[at], walker.earlier_gradient[at] = gradient[at];
       const double earlier_density = log_density;
       float heat = moves ? kick(walker, OUTER_KICK * size) : 0.0f;
       // One call, and not three, as the density is a long piece of code.
 #pragma unroll 1
       for (int half = 0; half < 2; half++) {
-        if (moves) EACH_PARAMETER(at) position[at] += size / 2 * walker.scales[at] * walker.velocity[at];
+        if (moves)
+          EACH_PARAMETER(at) position[at] += size / 2 * walker.scales[at] * walker.velocity[at];
         log_density = density(walker.posterior);
         if (!moves) break;
         heat += kick(walker, (half ? OUTER_KICK : 1.0f - 2.0f * OUTER_KICK) * size);
       }
       if (!moves) break;
-      const float error = heat - (float)(log_density - earlier_density);
-      const bool sound = fabsf(error) <= MAX_ENERGY_ERROR;
-      if (sound) {
-        errors += error * error / PARAMETERS;
-      } else {
-        EACH_PARAMETER(at) position[at] = walker.earlier_position[at], gradient[at] = walker.earlier_gradient[at];
-        log_density = earlier_density, undone++;
+      const float error = fabsf(heat - (float)(log_density - earlier_density));
+      const bool sound = error <= ERROR_LIMIT;
+      errors += (sound ? error * error : ERROR_LIMIT * ERROR_LIMIT) / PARAMETERS;
+      diverged += !(error <= DIVERGENT_ERROR);
+      if (!sound) {
+        EACH_PARAMETER(at)
+          position[at] = walker.earlier_position[at], gradient[at] = walker.earlier_gradient[at];
+        log_density = earlier_density;
       }
-      stir(walker, sound ? kept : 0.0f, chains.keys[chain], (long long)(done + step) * substeps + substep);
+      stir(walker, sound ? kept : 0.0f, chains.keys[chain],
+           (long long)(done + step) * substeps + substep);
     }
     if (!moves) break;
     float squares = 0.0f;
     EACH_PARAMETER(at) squares += gradient[at] * gradient[at];
     const float norm = sqrtf(sum_over_block(walker, squares, 0.0f).x);
-    total_error += errors, total_undone += undone;
+    total_error += errors, total_diverged += diverged;
     if (leads && threadIdx.x == 0) {
-      reinterpret_cast<float4*>(metrics)[chain * steps + step] = {(float)log_density, norm, errors, undone};
+      reinterpret_cast<float4*>(metrics)[chain * steps + step] = {(float)log_density, norm, errors,
+                                                                  diverged};
     }
   }
 
@@ -132,6 +142,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) advance(
   }
   if (threadIdx.x == 0) {
     chains.log_density[chain] = log_density;
-    chains.totals[2 * chain] = total_error, chains.totals[2 * chain + 1] = total_undone;
+    chains.totals[2 * chain] = total_error, chains.totals[2 * chain + 1] = total_diverged;
   }
 }

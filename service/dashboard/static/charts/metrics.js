@@ -29,7 +29,7 @@ const METRICS = {
   validation_rmse: { ...PLAIN, title: "Validation RMSE", note: "Of the present weights" },
   kinetic_temperature: { ...PLAIN, title: "Kinetic temperature", note: "Of the momentum" },
   energy_error: { ...PLAIN, title: "Energy error", note: "It sets MCLMC's bias", offersLog: true },
-  diverging: { ...COUNT, title: "Diverging", note: "Moves that were undone" },
+  diverging: { ...COUNT, title: "Diverging", note: "Moves that left the path" },
   gpu_peak_bytes: { ...BYTES, title: "GPU memory", note: "The peak of each step", ofJob: true },
   host_rss_bytes: { ...BYTES, title: "Host memory", note: "Resident in the worker", ofJob: true },
 };

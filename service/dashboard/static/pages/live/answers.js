@@ -65,6 +65,9 @@ function solverAnswer(job, { values: { nfe, rejected_steps: rejected } }) {
     return { tone: "bad", word: "Gave up", detail: SEE_THE_ERROR };
   }
   if (!job.step) return UNKNOWN;
+  if (!nfe && job.engine) {
+    return { tone: "plain", word: "Fixed steps", detail: "The report checks their accuracy." };
+  }
   if (!nfe?.some(Boolean)) {
     return { tone: "plain", word: "Not used", detail: "The model has no ODE block." };
   }

@@ -13,7 +13,7 @@ const LAYER_COLUMNS = [
 ];
 const CHOICE_COLUMNS = [
   { title: "Left out", cell: ([key]) => element("code", key) },
-  { title: "Chosen for you", cell: ([, words]) => words },
+  { title: "Chosen for you", cell: ([, words]) => words, kind: "sentence" },
 ];
 
 export function estimates(validation) {
