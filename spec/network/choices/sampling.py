@@ -73,8 +73,8 @@ def choose_length(
         burn_in = steps if run.burn_in is None else run.burn_in
         chosen: Document = {"steps": max(steps, (run.burn_in or 0) + (run.thin or 1))}
         if isinstance(sampler, Laplace):
-            draws = math.ceil(_scored_draws(pace, seconds, LAPLACE_DRAWS) / sampler.chains)
-            chosen = {"steps": burn_in + draws * (run.thin or 1), "burn_in": burn_in}
+            count = math.ceil(_scored_draws(pace, seconds, LAPLACE_DRAWS) / sampler.chains)
+            chosen = {"steps": burn_in + count * (run.thin or 1), "burn_in": burn_in}
         return sampler, run.model_copy(update=chosen), f"{steps:,} steps of descent"
 
     burn_in = _rounded(max(few / 2, min(most, BURN_IN_SHARE * affordable)))
