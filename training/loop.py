@@ -110,7 +110,7 @@ class Loop:
         done, left = self._chains.done, deadline - time.monotonic()
         if left == math.inf:
             return
-        ending = next_ending(self._spec, done)
+        ending = next_ending(self._spec, max(done, self._writer.stored_step))
         if left <= 0:
             self._last_step = min(self._last_step, ending)
         self._rounds += 1

@@ -148,8 +148,8 @@ def widening_of(energy_error: float) -> float:
     """By what factor MCLMC may put the draws' width out, on average over all directions.
 
     For a normal posterior, a relative error b in the variances gives an energy error of at least
-    4b³ / (1 + b)²: Robnik, Cohn-Gordon and Seljak (2024), Controlling the Asymptotic Bias of the
-    Unadjusted (Microcanonical) Hamiltonian and Langevin Monte Carlo.
+    4b³ / (1 + b)²: Robnik, Cohn-Gordon and Seljak (2026), Practical and Scalable Hamiltonian
+    Monte Carlo Without the Metropolis Test.
     """
     bias = 0.0
     for _ in range(BIAS_ITERATIONS):

@@ -1,9 +1,9 @@
 """Tunes MCLMC from what its chains have done in each of many short windows of steps.
 
 Two things limit the step size. One is the error in energy, after Robnik, Cohn-Gordon and Seljak
-(2024), Controlling the Asymptotic Bias of the Unadjusted (Microcanonical) Hamiltonian and Langevin
-Monte Carlo. That bounds the bias only on average over all directions: with one stiff direction
-among 300, an error of 2e-4 leaves it 40% of its variance. So the other is the greatest curvature.
+(2026), Practical and Scalable Hamiltonian Monte Carlo Without the Metropolis Test. That bounds the
+bias only on average over all directions: with one stiff direction among 300, an error of 2e-4
+leaves it 40% of its variance. So the other is the greatest curvature.
 """
 
 import math

@@ -1,5 +1,6 @@
 """`run.until` and `run.max_seconds`, on a clock that the test moves."""
 
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,10 @@ from benchmarks.posteriors import regressions
 from benchmarks.posteriors.fitting import fit
 from bnode.posterior.report.schema import Status
 from bnode.spec.document import merge
+from bnode.tasks.running import run_job
 from bnode.training import loop, stages
+from tests.dynamics.jobs import CPU, DECAY, DECAY_TABLE, SeriesJob
+from tests.training.jobs import Job
 from tests.training.tables import SMALL, wavy
 
 REGRESSION = {
@@ -77,3 +81,16 @@ def test_a_run_that_is_too_long_is_cut_short_once_it_has_draws(sampler, max_seco
     result = fit(merge(SMALL, {"model": regressions.MODEL, "sampler": sampler, "run": run}), wavy())
     assert result.spec.run.steps in steps
     assert result.draws.shape[1] == len(result.spec.kept_steps) >= 10
+
+
+def test_a_dynamics_job_may_run_until_it_converges_too(tmp_path):
+    run = {"steps": 220, "burn_in": 200, "until": "converged"}
+    job = SeriesJob(DECAY_TABLE, DECAY | {"sampler": {"chains": 2}, "run": run}, tmp_path)
+
+    def sample(spec, _deadline):
+        job.spec = spec
+        return Job.run(job).sampled
+
+    sampled, report = run_job(job.spec, job.splits, CPU, sample, job, time.monotonic())
+    assert sampled.stored.count == sampled.spec.run.steps - 200 > 20
+    assert report.verdict.status in (Status.CONVERGED, Status.CONVERGED_WITH_CAVEATS)

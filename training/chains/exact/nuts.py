@@ -41,14 +41,13 @@ class FlatNetwork:
         return self.network.shapes
 
     def init(self, generator: Generator) -> Floats:
-        state = Adam().init(self.first_weights.double().cpu())
+        state = sound = Adam().init(self.first_weights.double().cpu())
         for _ in range(ADAM_STEPS):
-            sound, (value, gradient) = state, self.density(state.position.numpy())
+            value, gradient = self.density(state.position.numpy())
             if not np.isfinite(value):
                 break
-            state = Adam().step(
-                state, -torch.from_numpy(gradient), ADAM_RATE, torch.default_generator
-            )
+            sound, slope = state, -torch.from_numpy(gradient)
+            state = Adam().step(state, slope, ADAM_RATE, torch.default_generator)
         return sound.position.numpy()
 
     def value_and_grad(self, position: Floats, batch: None) -> tuple[float, Floats]:
