@@ -18,6 +18,8 @@ from bnode.spec.job import SpecT
 FIRST_REPORT_SHARE, MARGIN_SHARE = 0.15, 0.04
 # The next report may take this many times as long as the last, as it has more draws.
 REPORT_GROWTH = 2
+# Chains that stand almost still have an R-hat with no bound.
+MOST_SHORTFALL = 1000
 
 Report = TypeVar("Report", bound=Evaluation)
 
@@ -59,7 +61,7 @@ def run_in_stages(
 
 def _out_of_time(evaluation: Report, seconds: float, sampling_seconds: float) -> Report:
     mixing = evaluation.diagnostics.mixing
-    factor = max(2.0, shortfall(mixing) if mixing else 0)
+    factor = min(max(2.0, shortfall(mixing) if mixing else 0), MOST_SHORTFALL)
     more = math.ceil(float(f"{max(seconds / 2, factor * sampling_seconds):.1g}"))
     finding = Finding(
         code="out_of_time",

@@ -49,6 +49,10 @@ def test_a_gpu_gets_more_chains_and_takes_larger_tables_whole():
     assert samplers == ["sghmc", "mclmc"]
 
 
+def test_little_time_is_no_reason_for_a_slower_sampler():
+    assert chosen({"run": {"max_seconds": 2}}).spec.sampler.type == "mclmc"
+
+
 def test_what_is_written_is_kept():
     written = {
         "model": {"layers": [DENSE]},

@@ -13,6 +13,7 @@ from bnode.spec.sampling import (
     Mclmc,
     Nuts,
     Optimiser,
+    Sghmc,
     WarmStart,
     makes_markov_chains,
 )
@@ -22,7 +23,7 @@ KERNEL_SECONDS, GPU_SECONDS = 30.0, 180.0
 # More time than this makes the first stage no longer, as the job may well converge sooner.
 LONGEST_PLAN_SECONDS = 1800.0
 CPU_CHAINS, KERNEL_CHAINS = 4, 16
-# With time for fewer moves than this, MCLMC gives way to a sampler of batches.
+# With time for fewer moves than this, MCLMC gives way to a sampler of batches, if that is quicker.
 LEAST_MOVES = 3000
 # Burn-in takes this share of the time, but no more steps than these, which would gain little.
 BURN_IN_SHARE = 0.3
@@ -53,8 +54,10 @@ def time_allowed(run: RunRequest, pace: Pace, sampler: AnySampler | None = None)
 def choose_sampler(run: RunRequest, pace: Pace, exact: bool) -> tuple[Document, str]:
     """The sampler, and the reason. `exact` is whether the job allows an exact gradient."""
     chains = KERNEL_CHAINS if pace.is_in_cuda_kernel else CPU_CHAINS
-    moves = time_allowed(run, pace) / pace.step_seconds(Mclmc(type="mclmc", chains=chains))
-    if exact and pace.is_compiled and moves >= LEAST_MOVES:
+    move = pace.step_seconds(Mclmc(type="mclmc", chains=chains))
+    batches = pace.step_seconds(Sghmc(type="sghmc", chains=CPU_CHAINS))
+    affordable = move <= max(time_allowed(run, pace) / LEAST_MOVES, batches)
+    if exact and pace.is_compiled and affordable:
         reason = f"{chains} chains of mclmc, as the gradient of all the data is cheap"
         return {"type": "mclmc", "chains": chains}, reason
     reason = f"{CPU_CHAINS} chains of sghmc, as the model or the data needs batches"
