@@ -6,8 +6,8 @@ from bnode.spec.job import BaseSpec, MemoryLimit, Priority, ResolvedJob, Seconds
 from bnode.spec.schedules import Cosine, Cyclical
 from bnode.spec.section import MAX_STEPS, Count, Mistake, Section, SpecError
 
-# Of each chain. Fewer would give no R-hat.
-LEAST_DRAWS = 10
+# Shorter chains have too few lags for their ESS to mean anything.
+MIN_DRAWS_OF_A_CHAIN = 10
 
 
 class Changes(Section):
@@ -52,7 +52,7 @@ def doubled(spec: SpecT) -> SpecT:
 def next_ending(spec: BaseSpec, done: int) -> int:
     """The first step from `done` on at which a run that is short of time can end, with a report."""
     kept = spec.kept_steps
-    earliest = max(done, kept[min(len(kept), LEAST_DRAWS) - 1])
+    earliest = max(done, kept[min(len(kept), MIN_DRAWS_OF_A_CHAIN) - 1])
     if not isinstance(spec.sampler.step_size, Cyclical):
         return earliest
     return next(end for end in spec.timeline.cycle_ends if end >= earliest)

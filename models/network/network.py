@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
@@ -15,6 +16,7 @@ from bnode.spec.dataset import Scaling, Shape
 from bnode.spec.network.dense import fixed_layers
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import Layer, infer_shapes
+from bnode.spec.network.tuning import PIECE_EXAMPLES
 
 
 class Network(nn.Module):
@@ -78,12 +80,19 @@ class Network(nn.Module):
             dropout.redraw(values, generator)
         return values
 
-    def features(self, inputs: Tensor) -> Tensor:
-        """A batch once it is scaled, and has passed the first layers that only pool and flatten."""
-        values = self.prepare(inputs, None)
-        for layer in list(self.layers)[: self.fixed_layers]:
-            values = layer(values)
-        return values
+    def features(self, inputs: Any) -> Tensor:
+        """An array of examples, scaled and through the first layers that only pool and flatten.
+
+        It is read a piece at a time, as it may be on the disk.
+        """
+        pieces = []
+        for first in range(0, len(inputs), PIECE_EXAMPLES):
+            piece = torch.tensor(inputs[first : first + PIECE_EXAMPLES], device=self.gain.device)
+            values = self.prepare(piece, None)
+            for layer in list(self.layers)[: self.fixed_layers]:
+                values = layer(values)
+            pieces.append(values)
+        return torch.cat(pieces)
 
     def ode_blocks(self) -> dict[str, OdeBlock]:
         return {

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from bnode.posterior.report.mixing import LOOSE_RHAT, MIN_BULK_ESS, Limits, limits_for
 from bnode.posterior.report.schema import Finding, Mixing, ParameterSummary, Status
+from bnode.spec.extension import MIN_DRAWS_OF_A_CHAIN
 
-# Shorter chains have too few lags for their ESS to mean anything.
-MIN_DRAWS_OF_A_CHAIN = 10
 # The worst of a thousand quantities strays further by chance than one does.
 WORST_RHAT_ALLOWANCE = 3
 MAX_STUCK_SHARE = 0.1

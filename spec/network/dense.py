@@ -26,8 +26,8 @@ CALLS_PER_STEP = {"tsit5": 6, "rk4": 4}
 # Past the second, the CUDA kernel, which is unrolled, takes too long to compile.
 MAX_COST, MAX_CUDA_COST = 40_000, 12_000
 MAX_CALLS = 64
-# Of an adaptive solve, at a tolerance of 1e-3.
-TYPICAL_CALLS = 24
+# An adaptive solve's cost is not known beforehand. This is usual at a tolerance of 1e-3.
+TYPICAL_SOLVER_STEPS = 4
 
 
 def dense_cost(model: Architecture, input_shape: Shape, prior: Prior) -> int | None:
@@ -67,5 +67,5 @@ def _is_compiled(placed: Placed) -> bool:
 def _field_calls(block: Ode) -> int:
     length, solver = abs(block.time_span[1] - block.time_span[0]), block.solver
     if solver.step_size is None:
-        return TYPICAL_CALLS
+        return CALLS_PER_STEP["tsit5"] * TYPICAL_SOLVER_STEPS
     return CALLS_PER_STEP[solver.method] * math.ceil(length / solver.step_size)

@@ -3,7 +3,7 @@
 import math
 
 from bnode.spec.dataset import Data, DatasetInfo, Shape
-from bnode.spec.network.dense import dense_cost
+from bnode.spec.network.dense import CALLS_PER_STEP, TYPICAL_SOLVER_STEPS, dense_cost
 from bnode.spec.network.job import JobSpec
 from bnode.spec.network.layers import CustomLayer, Dropout, Ode, Placed
 from bnode.spec.network.model import Architecture
@@ -25,9 +25,6 @@ FIXED_BYTES = 48 << 20
 WORKSPACE_BYTES = 64 << 20
 # On a GPU so many chains take their step side by side, and the rest wait their turn.
 CHAINS_AT_ONCE = 4
-# An adaptive solve's cost is not known beforehand. This is usual at a tolerance of 1e-3.
-TYPICAL_SOLVER_STEPS = 4
-CALLS_PER_SOLVER_STEP = 6
 # Of a layer's values, which it holds at once: a solver has its slopes too.
 LAYER_COPIES = 4
 SOLVER_COPIES = 20
@@ -119,4 +116,4 @@ def _saved_calls(block: Ode) -> int:
         steps = 1
     elif solver.step_size is not None:
         steps = math.ceil(abs(block.time_span[1] - block.time_span[0]) / solver.step_size)
-    return 1 + CALLS_PER_SOLVER_STEP * steps
+    return 1 + CALLS_PER_STEP["tsit5"] * steps

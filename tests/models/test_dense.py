@@ -89,7 +89,7 @@ def test_the_kernel_gives_the_networks_density_up_to_a_constant(case, device):
 def test_many_positions_at_once_give_the_networks_outputs(case):
     _, _, positions, model, splits = built(case, "cpu")
     inputs = torch.tensor(splits.train.inputs[:20])
-    together = outputs_of(model.program, positions, model.network.features(inputs))
+    together = outputs_of(model.program, positions, model.network.features(inputs.numpy()))
     for position, outputs in zip(positions, together, strict=True):
         model.position.copy_(position)
         expected = model.network(inputs).detach()

@@ -13,7 +13,7 @@ from bnode.data.splits import Splits
 from bnode.models.network.spec_model import SpecModel
 from bnode.posterior.report.inputs import ReportInputs, stop_check
 from bnode.spec.network.job import JobSpec
-from bnode.spec.sampling import Adam, Laplace
+from bnode.spec.sampling import Adam, Laplace, is_linearised
 from bnode.spec.schedules import Cosine
 from bnode.training.chains.chains import Keep, Round
 from bnode.training.chains.exact.integrator import noise
@@ -80,7 +80,7 @@ class LaplaceChains:
     @cached_property
     def _factors(self) -> list[Tensor]:
         """For each mode, the upper Cholesky factor of the precision of its last entries."""
-        whole = self._sampler.weights == "all"
+        whole = is_linearised(self._sampler)
         found = (precision(model, self._train, whole, self._check) for model in self._models)
         try:
             return [torch.linalg.cholesky(matrix, upper=True) for matrix in found]
@@ -91,4 +91,4 @@ class LaplaceChains:
         mode, position = model.position, model.position.clone()
         offset = torch.linalg.solve_triangular(factor, normals[:, None], upper=True)
         position[-len(factor) :] += offset[:, 0].to(mode.dtype)
-        return torch.cat([model.draw(position), *[mode] * (self._sampler.weights == "all")])
+        return torch.cat([model.draw(position), *[mode] * is_linearised(self._sampler)])

@@ -12,7 +12,6 @@ from bnode.models.network.dense.program import Program
 from bnode.models.network.likelihoods import Gaussian
 from bnode.models.network.model import NetworkModel
 from bnode.models.network.network import Network
-from bnode.spec.network.tuning import PIECE_EXAMPLES
 
 
 class TensorPrior(NamedTuple):
@@ -40,18 +39,17 @@ class DensePosterior:
         """For a model that has a `program`. `train` is the arrays of inputs and of labels."""
         network, prior = model.module, model.prior
         assert isinstance(network, Network)
+        assert model.program
         inputs, labels = train
-        pieces = (inputs[at : at + PIECE_EXAMPLES] for at in range(0, len(labels), PIECE_EXAMPLES))
-        features = [network.features(torch.tensor(it, device=model.device)).cpu() for it in pieces]
         labels = torch.tensor(labels).view(len(labels), -1)
         if isinstance(likelihood := network.likelihood, Gaussian):
             labels = (labels - likelihood.mean.cpu()) / likelihood.deviation.cpu()
-        table = torch.cat([torch.cat(features), labels.float()], dim=1)
+        table = torch.cat([network.features(inputs).cpu(), labels.float()], dim=1)
         priors = tuple(
             TensorPrior(part.start, part.stop, float(prior.scales[part.start]) ** 2, degrees)
             for part, degrees in zip(prior.tensors, prior.pooled_degrees, strict=True)
         )
-        return cls(Program.of(network), priors, table, temperature)
+        return cls(model.program, priors, table, temperature)
 
     @property
     def size(self) -> int:

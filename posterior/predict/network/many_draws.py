@@ -14,7 +14,6 @@ from bnode.models.network.model import NetworkModel
 from bnode.models.network.network import Network
 from bnode.posterior.predict.network.forecasts import ClassForecast, ValueForecast
 from bnode.posterior.storage.shards import Draw
-from bnode.spec.network.tuning import PIECE_EXAMPLES
 
 # The rows of a pass. On a CPU they should stay in its cache.
 CPU_VALUES, GPU_VALUES = 1 << 21, 1 << 24
@@ -27,8 +26,7 @@ def forecasts_together(
     """Each draw's `ClassForecast` or `ValueForecast`, as `DrawnNetwork.forecasts` gives them."""
     network, likelihood, waiting = model.module, model.likelihood, iter(draws)
     assert isinstance(network, Network)
-    pieces = (inputs[at : at + PIECE_EXAMPLES] for at in range(0, len(inputs), PIECE_EXAMPLES))
-    scaled = torch.cat([network.features(torch.tensor(it, device=model.device)) for it in pieces])
+    scaled = network.features(inputs)
     room = (GPU_VALUES if scaled.is_cuda else CPU_VALUES) // program.rows
     while some := list(islice(waiting, max(1, room // len(scaled)))):
         positions = torch.stack([model.flat_weights(draw) for draw in some]).to(model.device)

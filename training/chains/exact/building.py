@@ -93,10 +93,8 @@ def _checked(check: Check, density: Density, position: Floats) -> tuple[float, F
 
 
 def _through_torch(density: ExactDensity, like: Tensor, position: Floats) -> tuple[float, Floats]:
-    values, gradients = density(torch.from_numpy(position).to(like)[None])
-    return float(values.nan_to_num(-math.inf, neginf=-math.inf)), gradients[
-        0
-    ].double().cpu().numpy()
+    (value,), (gradient,) = density(torch.from_numpy(position).to(like)[None])
+    return float(value.nan_to_num(-math.inf, neginf=-math.inf)), gradient.double().cpu().numpy()
 
 
 def _with_buffers(model: NetworkModel) -> Callable[[Tensor], Tensor]:
