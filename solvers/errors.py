@@ -102,7 +102,7 @@ def _cause(status: Status, max_steps: int, dtype: torch.dtype) -> str:
     if status is Status.STEP_LIMIT:
         return (
             f"it used all {max_steps} steps. The span is long, or the field is stiff or very fast: "
-            "loosen rtol and atol, or raise max_steps."
+            "loosen rtol and atol, or raise max_steps. For a stiff field, `solve` has rodas5p."
         )
     if status is Status.STEP_UNDERFLOW:
         wider = " or solve in float64" if dtype != torch.float64 else ""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from bnode.solvers.methods import TABLEAUS
+from bnode.solvers.methods.rodas5p import RODAS5P, Rosenbrock
 from bnode.solvers.methods.tableau import Tableau
 
 TORCHDIFFEQ_ORDERS = {"dopri5": 5, "dopri8": 8, "bosh3": 3, "rk4": 4}
@@ -26,7 +27,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, allowed in (
-            ("method", (*TABLEAUS, *TORCHDIFFEQ_ORDERS)),
+            ("method", (*TABLEAUS, RODAS5P.name, *TORCHDIFFEQ_ORDERS)),
             ("adjoint", ("discrete", "backsolve")),
             ("engine", ("auto", "fused", "torch")),
         ):
@@ -48,30 +49,35 @@ class Options:
 
     @property
     def tableau(self) -> Tableau:
-        """The method's coefficients. Raises a KeyError for one of torchdiffeq's methods."""
+        """The method's coefficients. Raises a KeyError if `missing_tableau` gives a reason."""
         return self.method if isinstance(self.method, Tableau) else TABLEAUS[self.method]
 
     @property
+    def rosenbrock(self) -> Rosenbrock | None:
+        """The method's coefficients, if it is one for stiff fields."""
+        return RODAS5P if self.method == RODAS5P.name else None
+
+    @property
     def order(self) -> int:
-        if self.missing_tableau():
-            return TORCHDIFFEQ_ORDERS[str(self.method)]
-        return self.tableau.order
+        return TORCHDIFFEQ_ORDERS.get(str(self.method)) or (self.rosenbrock or self.tableau).order
 
     def missing_tableau(self) -> str | None:
         """Why the method has no `tableau`, or None if it has one."""
         if self.method in TORCHDIFFEQ_ORDERS:
             return f"{self.method} is one of torchdiffeq's methods"
-        return None
+        return f"{self.method} is not explicit" if self.rosenbrock else None
 
     def _check_combination(self) -> None:
         if self.step_size is not None and self.max_step_size is not None:
             raise ValueError("max_step_size limits adaptive steps: leave it or step_size out.")
-        if not self.missing_tableau():
+        if self.method not in TORCHDIFFEQ_ORDERS:
+            name = (self.rosenbrock or self.tableau).name
             if self.adjoint == "backsolve":
                 raise ValueError(
-                    f"The backsolve adjoint is torchdiffeq's, which has no {self.tableau.name}: "
-                    "use dopri5."
+                    f"The backsolve adjoint is torchdiffeq's, which has no {name}: use dopri5."
                 )
+            if self.rosenbrock and self.checkpoint:
+                raise ValueError(f"checkpoint applies to tsit5 only, not to {name}.")
         elif self.method == "rk4" and self.step_size is None:
             raise ValueError("rk4 has no error estimate: give it a step_size.")
         elif self.method != "rk4" and self.step_size is not None:

@@ -20,7 +20,7 @@ from bnode.solvers.segments import cut, solve_segments, stops_within, with_margi
 from bnode.solvers.span import Field, Span, equal_steps
 
 MIXING = (
-    "The field mixes samples: one row's slope depends on another row of y or t, but tsit5 steps "
+    "The field mixes samples: one row's slope depends on another row of y or t, but bnode steps "
     "each row on its own. If y0 is one system, give it a batch axis, y0[None], and index y[:, i]. "
     "If t should scale each row, write t[:, None]. If rows are meant to interact, as in batch "
     "norm, use method 'dopri5', whose steps they share."
@@ -70,7 +70,8 @@ def solve(
         y0: The initial state, float32 or float64.
         times: Strictly rising or strictly falling. The solve lands exactly on the last.
         method: `tsit5`, which controls each sample's steps on its own and is the right choice
-            for most non-stiff fields; a `Tableau`, which is run in the same way; or torchdiffeq's
+            for most non-stiff fields; a `Tableau`, which is run in the same way; `rodas5p`, for
+            stiff fields of up to some dozens of components; or torchdiffeq's
             `dopri5`, `dopri8`, `bosh3` or `rk4`.
         rtol: Relative tolerance for the error of each step.
         atol: Absolute tolerance for the error of each step.
@@ -100,7 +101,7 @@ def solve(
     problem = replace(problem, span=replace(problem.span, exact=use.exact))
     if not is_plain_dense(field) and mixes_samples(problem):
         raise ValueError(MIXING)
-    if use.may_pulse and step_size is None and not smooth:
+    if options.rosenbrock or (use.may_pulse and step_size is None and not smooth):
         stop_times.update(problem.span.times[1:-1])
     segments = cut(problem.span, stop_times)
     _check_step_count(max(segment.length for segment in segments), options)

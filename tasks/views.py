@@ -4,9 +4,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field
 
-from bnode.posterior.report.dynamics.schema import SeriesScores, Trajectory
+from bnode.posterior.report.dynamics.schema import Residuals, SeriesScores, Trajectory
 from bnode.posterior.report.network.schema import Scores
-from bnode.posterior.report.schema import Diagnostics, ParameterSummary, Part, Scope, Verdict
+from bnode.posterior.report.schema import Diagnostics, Loo, ParameterSummary, Part, Scope, Verdict
 from bnode.spec.dataset import Label, Shape
 from bnode.spec.document import Document
 
@@ -37,6 +37,8 @@ class Outline(_View):
     input_names: tuple[str, ...] | None = None
     series: int | None = None
     """The number of series in a dynamics job."""
+    doses: int | None = None
+    """The number of doses in all of them, with their repeats."""
     start: str | None = None
     """The time of a dynamics job's initial state, and why, in words."""
     layers: list[LayerView] = Field(default=[])
@@ -60,6 +62,10 @@ class Results(_View):
     """A summary of each named parameter. Null for a network job."""
     trajectories: list[Trajectory] | None = None
     """The fitted paths of a dynamics job. Null for any other."""
+    loo: Loo | None = None
+    """Leave-one-out cross-validation, in the final report of a dynamics job."""
+    residuals: dict[str, Residuals] | None = None
+    """The patterns in a dynamics job's residuals, by what is observed."""
 
     @classmethod
     def of(cls, stored: Document) -> Self:

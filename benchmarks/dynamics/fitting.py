@@ -26,7 +26,7 @@ CPU = torch.device("cpu")
 def prepare(document: dict[str, Any], cells: dict[str, Floats]) -> tuple[SeriesSpec, Measurements]:
     table = SeriesTable.of_numbers(cells)
     spec = examine_series(document, lambda *roles: summarise(read_series(table, *roles))).spec
-    return spec, read_series(table, spec.data, list(spec.model.states))
+    return spec, read_series(table, spec.data, spec.model)
 
 
 @contextmanager

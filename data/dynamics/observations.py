@@ -6,14 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bnode.data.dynamics.dosing import DosingRecord
+from bnode.data.dynamics.doses import series_doses, settle_doses
+from bnode.data.dynamics.record import DosingRecord
 from bnode.data.dynamics.roles import assign_roles
-from bnode.data.dynamics.table import Floats, Integers, Mask, SeriesTable, as_label
+from bnode.data.dynamics.rows import name_series, select_rows
+from bnode.data.dynamics.table import Floats, Integers, Mask, SeriesTable, as_label, subject
 from bnode.data.uploads.roles import no_such
-from bnode.spec.dynamics.dataset import SECONDS, Clock, HeldOut, Knots, SeriesData, SeriesInfo
+from bnode.spec.dynamics.dataset import (
+    SECONDS,
+    Clock,
+    HeldOut,
+    Input,
+    Knots,
+    SeriesData,
+    SeriesInfo,
+)
+from bnode.spec.dynamics.doses import MAX_LISTED
+from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.section import FieldError
 
-MAX_SERIES, MAX_INPUT_VALUES = 2000, 200_000
+MAX_INPUT_VALUES = 200_000
 
 
 class Observations(NamedTuple):
@@ -22,13 +34,16 @@ class Observations(NamedTuple):
     series: Integers
     times: Floats
     """The time of each since the start of its series."""
-    states: Integers
+    columns: Integers
     """What each observes, as a position in `data.observe`."""
     values: Floats
+    sides: Integers
+    """1 where the value is only an upper limit, -1 where it is a lower one, and otherwise 0."""
+    ranks: Integers
+    """How many of its series' doses come before each. That matters at the very time of a dose."""
 
     def take(self, chosen: Mask | Integers) -> "Observations":
-        series, times, states, values = self
-        return Observations(series[chosen], times[chosen], states[chosen], values[chosen])
+        return self._make(part[chosen] for part in self)
 
 
 @dataclass(frozen=True)
@@ -53,31 +68,29 @@ class Measurements:
         return {"train": self.fitted} | (held_out if self.held_out.any() else {})
 
 
-def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> Measurements:
-    """Reads a table as `data` says, for a model with these `states`.
+def read_series(table: SeriesTable, data: SeriesData, model: SeriesModel) -> Measurements:
+    """Reads a table as `data` says, for that model.
 
     Raises a FieldError for the key of the job that is at fault.
     """
     notes: list[str] = []
-    record = DosingRecord(table)
-    data, measured = assign_roles(table, data, states, record, notes)
+    table = select_rows(table, data.where, notes)
+    record, states = DosingRecord(table), list(model.states)
+    asked, (data, measured) = data, assign_roles(table, data, list(model.variables), record, notes)
+    data = settle_doses(data, record, states, notes)
     clock, times = Clock(data.time_unit), table.cells[str(data.time)]
     times = times / SECONDS[data.time_unit] if data.time_unit else times
-    filled = np.isfinite([measured[each.column] for each in data.inputs.values()]).any(axis=0)
+    inputs = {name: _input_cells(name, each, table, measured) for name, each in data.inputs.items()}
     observed = np.column_stack([record.observations(c, measured[c]) for c in data.observe.values()])
-    used = np.isfinite(observed).any(axis=1) | filled | record.doses
-    names, series = _name_series(table, data, used)
-    early, late = record.around_dose(series, times)
-    notes += record.notes(data, np.isfinite(observed[early]).sum())
-    observed[early] = np.nan
+    used = np.isfinite([*observed.T, *inputs.values()]).any(axis=0) | record.doses
+    names, series = name_series(table, data, used)
+    times = record.unwind(series, times, used, notes)
+    if data.doses == []:
+        record.start_after_dose(data, series, times, observed, inputs, notes)
     seen: Mask = np.isfinite(observed).sum(axis=1) > 0
     record.check_observations(data, seen)
-    if (amounts := record.columns.get("AMT")) in measured:  # Beside a dose, 0 is no second value.
-        measured[amounts] = np.where(early | late, np.nan, measured[amounts])
-    inputs = {name: measured[each.column] for name, each in data.inputs.items()}
-    if sum(np.isfinite(cells).sum() for cells in inputs.values()) > MAX_INPUT_VALUES:
-        message = f"They may have {MAX_INPUT_VALUES:,} values in all: leave repeated ones empty."
-        raise FieldError("data.inputs", message)
+    sides = np.column_stack([_sides(name, table, data) for name in data.observe])
+    _check_counts(inputs, record.doses.sum() if data.doses == "table" else 0)
     infos, parts = list[SeriesInfo](), []
     for place, name in enumerate(names):
         rows = np.flatnonzero(used & (series == place))
@@ -86,63 +99,101 @@ def read_series(table: SeriesTable, data: SeriesData, states: Sequence[str]) -> 
             notes += [f"Series {name!r} has no observation, and is left out."] * bool(rows.size)
             continue
         start = _start(data, clock, name, times[rows[0]], times[rows[seen[rows]][0]])
-        record.check_doses(rows, times[rows] - start, _subject(name))
-        knots = {key: _knots(key, name, times[rows], inputs[key][rows], clock) for key in inputs}
+        if asked.doses is None and data.doses == []:
+            record.check_single_dose(rows, times[rows] - start, subject(name))
+        yields = record.doses[rows] & (data.doses == "table")
+        knots = {k: _knots(k, name, times[rows], inputs[k][rows], yields, clock) for k in inputs}
         since = {k: Knots(times=list(t - start), values=list(v)) for k, (t, v) in knots.items()}
-        row, state = np.nonzero(~np.isnan(observed[rows]))
-        at, values = times[rows[row]], observed[rows[row], state]
-        parts.append((np.full(len(row), len(infos)), at - start, state, values))
-        infos.append(SeriesInfo(name=name, start=start, end=at[-1], inputs=since))
+        row, column = np.nonzero(~np.isnan(observed[rows]))
+        info = SeriesInfo(name=name, start=start, end=times[rows[row[-1]]], inputs=since)
+        doses, ranks = series_doses(data, record, states, info, rows, times, inputs)
+        own = (
+            times[rows[row]] - start,
+            column,
+            observed[rows[row], column],
+            sides[rows[row], column],
+        )
+        parts.append((np.full(len(row), len(infos)), *own, ranks[row]))
+        infos.append(info.model_copy(update={"doses": doses}))
+    _check_dosed_series(data, infos)
     observations = Observations(*map(np.concatenate, zip(*parts, strict=True)))
     held_out = _hold_out(data, clock, infos, *observations[:3])
     return Measurements(data, infos, observations, held_out, table.sha256, tuple(notes[:20]))
 
 
-def _name_series(table: SeriesTable, data: SeriesData, used: Mask) -> tuple[list[str], Integers]:
-    for role, name in (("time", data.time), ("series", data.series)):
-        if name and np.isnan(table.cells[name][used]).any():
-            raise FieldError(
-                f"data.{role}",
-                f"A row with measurements has no cell in {name!r}, whose first gap is in "
-                f"{table.columns[name].first_missing}: fill it in, or remove the row.",
-            )
-    if data.series is None:
-        return [""], np.zeros(len(used), np.int64)
-    names, rows = table.labels(table.columns[data.series], "data.series")
-    if len(names) > MAX_SERIES:
-        message = f"This makes {len(names):,} series, and a job may have {MAX_SERIES:,}: use fewer."
-        raise FieldError("data.series", message)
-    return names, rows
+def _input_cells(name: str, each: Input, table: SeriesTable, measured: dict[str, Floats]) -> Floats:
+    if each.equals is None:
+        return measured[each.column].copy()
+    key = f"data.inputs.{name}.equals"
+    labels, rows = table.labels(table.columns[each.column], key)
+    if each.equals not in labels:
+        raise no_such("text", each.equals, labels, key)
+    return np.where(rows < 0, np.nan, rows == labels.index(each.equals))
+
+
+def _sides(name: str, table: SeriesTable, data: SeriesData) -> Integers:
+    """For each row, whether and how its observation of `name` is censored."""
+    if name not in data.censored:
+        return np.zeros(len(table), np.int64)
+    column = table.column(data.censored[name], key := f"data.censored.{name}")
+    cells = np.nan_to_num(table.cells[column.name])
+    if column.type not in ("number", "boolean") or not np.isin(cells, (-1, 0, 1)).all():
+        message = "1 for a value that is an upper limit, -1 for a lower limit, and otherwise 0"
+        raise FieldError(key, f"Column {column.name!r} must hold {message}: fix it.")
+    return cells.astype(np.int64)
+
+
+def _check_counts(inputs: dict[str, Floats], doses: int) -> None:
+    if sum(np.isfinite(cells).sum() for cells in inputs.values()) > MAX_INPUT_VALUES:
+        message = f"They may have {MAX_INPUT_VALUES:,} values in all: leave repeated ones empty."
+        raise FieldError("data.inputs", message)
+    if doses > MAX_LISTED:
+        message = f"A table may have {MAX_LISTED:,} rows of doses: write repeats with ADDL and II."
+        raise FieldError("data.dataset", message)
+
+
+def _check_dosed_series(data: SeriesData, infos: Sequence[SeriesInfo]) -> None:
+    names = dict.fromkeys(info.name for info in infos)
+    for dose in data.doses if isinstance(data.doses, list) else ():
+        if dose.series is not None and as_label(dose.series) not in names:
+            raise no_such("series", as_label(dose.series), list(names), "data.doses")
 
 
 def _start(data: SeriesData, clock: Clock, series: str, first: float, first_seen: float) -> float:
+    listed = data.doses if isinstance(data.doses, list) else ()
+    own = (it.time for it in listed if it.series is None or as_label(it.series) == series)
+    first = min([first, *(clock.read(time, "data.doses") for time in own if time is not None)])
     start = first if data.start is None else clock.read(data.start, "data.start")
     if start > first_seen:
-        message = f"{_subject(series)} is observed at {clock.show(first_seen)}: start no later."
+        message = f"{subject(series)} is observed at {clock.show(first_seen)}: start no later."
         raise FieldError("data.start", message)
     return start
 
 
 def _knots(
-    name: str, series: str, times: Floats, values: Floats, clock: Clock
+    name: str, series: str, times: Floats, values: Floats, is_dose: Mask, clock: Clock
 ) -> tuple[Floats, Floats]:
-    times, values = times[~np.isnan(values)], values[~np.isnan(values)]
+    """An input's curve. A dose may have a value of its own, beside the series' at that time."""
+    filled = ~np.isnan(values)
+    first_doses = np.zeros_like(filled)
+    first_doses[np.flatnonzero(filled & is_dose)[np.unique(times[filled & is_dose], True)[1]]] = (
+        True
+    )
+    others = filled & ~is_dose
+    kept = others | (first_doses & ~np.isin(times, times[others]))
+    times, values = times[kept], values[kept]
     if not len(times):
-        message = f"{_subject(series)} has no value of it: give one in at least one row."
+        message = f"{subject(series)} has no value of it: give one in at least one row."
         raise FieldError(f"data.inputs.{name}", message)
     if (clashes := np.flatnonzero((np.diff(times) == 0) & (np.diff(values) != 0))).size:
         raise FieldError(
             f"data.inputs.{name}",
-            f"{_subject(series)} has two values of it at {clock.show(times[clashes[0]])}: keep "
+            f"{subject(series)} has two values of it at {clock.show(times[clashes[0]])}: keep "
             "one. For a jump, set its interpolation to previous. For separate runs, set "
             "data.series.",
         )
-    kept = np.unique(times, return_index=True)[1][: len(times) if np.ptp(values) else 1]
-    return times[kept], values[kept]
-
-
-def _subject(series: str) -> str:
-    return f"Series {series!r}" if series else "The table"
+    firsts = np.unique(times, return_index=True)[1][: len(times) if np.ptp(values) else 1]
+    return times[firsts], values[firsts]
 
 
 def _hold_out(
@@ -151,9 +202,9 @@ def _hold_out(
     infos: Sequence[SeriesInfo],
     series: Integers,
     times: Floats,
-    states: Integers,
+    columns: Integers,
 ) -> Mask:
-    """Which observations are held out, given each one's series, time since its start and state.
+    """Which observations are held out, given each one's series, time since its start and column.
 
     A series' first observations are always fitted, as they are what fixes its initial state.
     """
@@ -175,6 +226,6 @@ def _hold_out(
     if not held_out.any():
         raise FieldError("data.validation", "This holds out no observation: widen it, or give 0.")
     for place, name in enumerate(data.observe):
-        if held_out[states == place].all():
+        if held_out[columns == place].all():
             raise FieldError("data.validation", f"No observation of {name} is left: hold out less.")
     return held_out

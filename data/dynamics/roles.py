@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bnode.data.dynamics.dosing import DosingRecord
+from bnode.data.dynamics.record import DosingRecord
 from bnode.data.dynamics.table import MAX_CELLS, Floats, SeriesTable
 from bnode.data.files import quoted
 from bnode.data.uploads.description import Column
@@ -27,7 +27,7 @@ RUN_NAME = re.compile(
 def assign_roles(
     table: SeriesTable,
     data: SeriesData,
-    states: Sequence[str],
+    variables: Sequence[str],
     record: DosingRecord,
     notes: list[str],
 ) -> tuple[SeriesData, dict[str, Floats]]:
@@ -43,25 +43,53 @@ def assign_roles(
         raise FieldError("data.time_unit", f"This is for dates, and {time.name!r} holds numbers.")
     unit = (data.time_unit or "days") if time.type == "date" else None
     data = data.model_copy(update={"time": time.name, "time_unit": unit})
+    data = _with_roles_of_record(table, data, record)
     _check_distinct(table, data)
-    left = [c for c in table.columns.values() if c.name not in (data.time, data.series)]
+    left = [c for c in table.columns.values() if c.name != data.time]
     measured = {c.name: table.cells[c.name] for c in left if c.type in ("number", "boolean")}
     inputs = {each.column for each in data.inputs.values()}
-    taken = inputs.union(record.columns.values())
+    taken = inputs.union(record.columns.values(), data.series_columns, data.censored.values())
     usual = [name for name in measured if name not in taken and _is_measurement(table, name)]
     if data.variable is not None:
-        data = data.model_copy(update={"value": _value_column(table, data, usual)})
-        variables = _pivot_variables(table, data, record, notes)
-        measured, usual = measured | variables, [name for name in variables if name not in inputs]
+        value = _value_column(table, data, [record.measurement] if record.measurement else usual)
+        data = data.model_copy(update={"value": value})
+        pivoted = _pivot_variables(table, data, record, notes)
+        measured, usual = measured | pivoted, [name for name in pivoted if name not in inputs]
     elif data.value is not None:
         raise FieldError("data.value", "This is for a long table: set data.variable too.")
     notes += _check_unnamed_groups(table.take(~record.without_value), data)
-    observe = data.observe or _default_observed(states, measured, usual, notes)
+    observable = {name: it for name, it in measured.items() if name not in data.series_columns}
+    observe = data.observe or _default_observed(variables, observable, usual, notes)
     for name, column in observe.items():
-        _check_measured(table, measured, column, f"data.observe.{name}")
+        _check_measured(table, observable, column, f"data.observe.{name}")
     for name, each in data.inputs.items():
-        _check_measured(table, measured, each.column, f"data.inputs.{name}")
-    return data.model_copy(update={"observe": observe}), measured
+        if each.equals is None:
+            _check_measured(table, measured, each.column, f"data.inputs.{name}")
+        else:
+            table.column(each.column, f"data.inputs.{name}")
+    censored = _censored(data, observe, record)
+    return data.model_copy(update={"observe": observe, "censored": censored}), measured
+
+
+def _with_roles_of_record(table: SeriesTable, data: SeriesData, record: DosingRecord) -> SeriesData:
+    """In a dosing record, ID tells subjects apart, and DVID what is observed in DV."""
+    roles = {}
+    if "ID" in record.columns and "series" not in data.model_fields_set:
+        roles["series"] = record.columns["ID"]
+    no_columns = data.observe and table.columns.keys().isdisjoint(data.observe.values())
+    if no_columns and record.kind_column and "variable" not in data.model_fields_set:
+        cells = table.labels(table.columns[record.kind_column], "data.variable")[0]
+        roles |= {"variable": record.kind_column} if set(cells) & set(data.observe.values()) else {}
+    return data.model_copy(update=roles)
+
+
+def _censored(data: SeriesData, observe: dict[str, str], record: DosingRecord) -> dict[str, str]:
+    for name in data.censored.keys() - observe.keys():
+        raise no_such("observed name", name, list(observe), "data.censored")
+    if data.censored or not record.numbers("CENS").any():
+        return data.censored
+    columns = record.table.columns.keys() - {record.measurement} if record.measurement else ()
+    return {name: record.columns["CENS"] for name, it in observe.items() if it not in columns}
 
 
 def _default_time(table: SeriesTable) -> Column:
@@ -75,8 +103,9 @@ def _default_time(table: SeriesTable) -> Column:
 
 def _check_distinct(table: SeriesTable, data: SeriesData) -> None:
     roles: dict[str, str] = {}
-    for role in ("time", "series", "variable", "value"):
-        if (name := getattr(data, role)) is not None:
+    named = [("time", data.time), *(("series", name) for name in data.series_columns)]
+    for role, name in [*named, ("variable", data.variable), ("value", data.value)]:
+        if name is not None:
             table.column(name, f"data.{role}")
             if roles.setdefault(name, role) != role:
                 raise FieldError(f"data.{role}", f"{name!r} is data.{roles[name]}: name another.")
@@ -157,8 +186,8 @@ def _check_unnamed_groups(table: SeriesTable, data: SeriesData) -> list[str]:
 
     A job that writes the role's key as null has answered, and gets a note in place of the error.
     """
-    taken = {data.time, data.series, data.variable, data.value, *data.observe.values()}
-    taken |= {each.column for each in data.inputs.values()}
+    taken = {data.time, *data.series_columns, data.variable, data.value, *data.observe.values()}
+    taken |= {each.column for each in data.inputs.values()}.union(data.censored.values())
     unused = [each for each in table.columns.values() if each.name not in taken][:MAX_COLUMNS]
     return _check_shared_times(table, data, unused) or _check_joined_runs(table, data, unused)
 
@@ -167,7 +196,8 @@ def _check_shared_times(
     table: SeriesTable, data: SeriesData, unused: Sequence[Column]
 ) -> list[str]:
     """Rows of one time are taken for replicates only if the job says so."""
-    keys = np.array([table.cells[name] for name in (data.time, data.series, data.variable) if name])
+    names = data.time, *data.series_columns, data.variable
+    keys = np.array([table.cells[name] for name in names if name])
     rows = np.flatnonzero(~np.isnan(keys).any(axis=0))
     _, moments, repeats = np.unique(keys[:, rows], axis=1, return_inverse=True, return_counts=True)
     if len(repeats) == len(rows):
@@ -179,7 +209,7 @@ def _check_shared_times(
         if parted and len(kinds) < len(rows) and _names_groups(column, kinds, repeats.max()):
             found = (
                 f"Rows with the same time differ in {column.name!r}. If that names separate runs, "
-                "set data.series to it; if it names what was measured, data.variable."
+                "name it in data.series; if it names what was measured, data.variable."
             )
             role = "series" if data.series is None else "variable"
             if role not in data.model_fields_set:

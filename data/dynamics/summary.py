@@ -1,7 +1,6 @@
 """What a spec needs to know of its series. Sizes come from the fitted observations alone."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from bnode.data.dynamics.observations import Measurements, Observations, read_se
 from bnode.data.dynamics.table import Floats, open_table
 from bnode.spec.dynamics.dataset import Clock, Extremes, Magnitudes, SeriesData, SeriesSummary
 from bnode.spec.dynamics.expression import TIME
+from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.section import FieldError
 
 SAMPLE_POINTS = 128
@@ -17,8 +17,8 @@ SAMPLE_POINTS = 128
 SLOPE_RUNS = 24
 
 
-def describe_series(catalog: Catalog, data: SeriesData, states: Sequence[str]) -> SeriesSummary:
-    return summarise(read_series(open_table(catalog, data.dataset), data, states))
+def describe_series(catalog: Catalog, data: SeriesData, model: SeriesModel) -> SeriesSummary:
+    return summarise(read_series(open_table(catalog, data.dataset), data, model))
 
 
 def summarise(measurements: Measurements) -> SeriesSummary:
@@ -26,14 +26,18 @@ def summarise(measurements: Measurements) -> SeriesSummary:
     if not fitted.times.any():
         key = "data.validation" if everything.times.any() else "data.time"
         raise FieldError(key, "Every observation to fit is at its series' start: fit later ones.")
+    if fitted.sides.all():
+        raise FieldError(
+            "data.censored", "Every observation to fit is censored: fit exact ones too."
+        )
     places = {name: place for place, name in enumerate(measurements.data.observe)}
-    by_state = {name: fitted.take(fitted.states == place) for name, place in places.items()}
+    by_state = {name: fitted.take(fitted.columns == place) for name, place in places.items()}
     return SeriesSummary(
         data=measurements.data,
         series=measurements.series,
         magnitudes={name: _magnitudes(seen, fitted.times.max()) for name, seen in by_state.items()},
         extremes={
-            name: _extremes(everything.take(everything.states == place), measurements)
+            name: _extremes(everything.take(everything.columns == place), measurements)
             for name, place in places.items()
         },
         at_start={name: _at_start(seen) for name, seen in by_state.items()},
@@ -74,11 +78,16 @@ def _extremes(seen: Observations, measurements: Measurements) -> Extremes:
 
     least, odd = seen.values.argmin(), (seen.values % 1).argmax()
     fraction = f"{seen.values[odd]:g} {place(odd)}" if seen.values[odd] % 1 else None
-    return Extremes(least=seen.values[least], least_place=place(least), fraction=fraction)
+    return Extremes(
+        least=seen.values[least],
+        least_place=place(least),
+        fraction=fraction,
+        censored=seen.sides.any(),
+    )
 
 
 def _at_start(seen: Observations) -> dict[int, float]:
-    first = seen.take(seen.times == 0)
+    first = seen.take((seen.times == 0) & (seen.sides <= 0))
     return dict(sorted(zip(first.series.tolist(), first.values.tolist(), strict=True)))
 
 

@@ -65,6 +65,11 @@ def as_label(name: float | str) -> str:
     return name if isinstance(name, str) else f"{name:.15g}"
 
 
+def subject(series: str) -> str:
+    """A series, as the subject of a sentence."""
+    return f"Series {series!r}" if series else "The table"
+
+
 def open_table(catalog: Catalog, name: str) -> SeriesTable:
     """The uploaded or simulated table of this name, read whole."""
     if name.startswith(PREFIX):

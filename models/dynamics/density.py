@@ -5,38 +5,46 @@ It is the fast path of `plain.PlainModel`, which states the same density in PyTo
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.models.dynamics.equations import Equations, InitialStates, start, start_backward
+from bnode.models.dynamics.courses import course_of
+from bnode.models.dynamics.equations import Equations, Evaluator, start, start_backward
 from bnode.models.dynamics.noise import log_likelihood
+from bnode.models.dynamics.population import Population, spread_out, spread_out_backward
 from bnode.models.dynamics.priors import constrain, tabulate_priors
-from bnode.solvers.dynamics.adjoint import solve_backward
+from bnode.solvers.dynamics.algebra import clear, copy
+from bnode.solvers.dynamics.course import Course, solve, solve_backward
+from bnode.solvers.dynamics.interpreter import run, run_backward
 from bnode.solvers.dynamics.program import Floats, Integers
-from bnode.solvers.dynamics.solve import clear, solve
+from bnode.solvers.dynamics.schedule import Schedule, most_events
 from bnode.solvers.dynamics.system import Forcing, System, Tape
 from bnode.solvers.errors import Status
-from bnode.solvers.runtime.jit import kernel
+from bnode.solvers.runtime.jit import inlined, inner, kernel
+from bnode.spec.dynamics.dataset import SeriesInfo
+from bnode.spec.dynamics.expression import Name
 
-Observed = tuple[Integers, Floats, Integers, Floats]
-"""Each observation's series, time since its start, column of `data.observe`, and value.
+if TYPE_CHECKING:
+    from bnode.data.dynamics.observations import Observations
 
-The four arrays are shaped [observation], and sorted by series.
-"""
 OBSERVATION = np.dtype(
     [
         ("time", np.int64),  # An index into its series' distinct times.
-        ("state", np.int64),
+        ("column", np.int64),  # An index into `data.observe`.
         ("value", np.float64),
+        ("side", np.int64),  # This and the next three are arguments of `log_likelihood`.
         ("kind", np.int64),
-        ("scale", np.int64),  # Where the scale of its noise is in the values.
-        ("degrees", np.float64),
+        ("scale", np.int64),  # Places in the values.
+        ("other", np.int64),
+        # The value that is observed, and the observation's log likelihood, at the latest position.
+        ("mean", np.float64),
+        ("term", np.float64),
     ]
 )
 # Where a series' parts start. Each ends where the next series' starts.
-OFFSETS = np.dtype([(name, np.int64) for name in ("pieces", "times", "observations")])
+OFFSETS = np.dtype([(name, np.int64) for name in ("pieces", "times", "doses", "observations")])
 TALLY = np.dtype(
     [(name, np.int64) for name in ("solves", "calls", "rejected", "failed", "status", "series")]
 )
@@ -46,15 +54,21 @@ class Problem(NamedTuple):
     """A model and its observations, packed into the arrays that the compiled density reads."""
 
     system: System
-    initial: InitialStates
+    schedule: Schedule
+    initial: Evaluator
+    initial_places: Integers
+    observed: Evaluator
+    """Gives the value of each of `data.observe`."""
     priors: NDArray[np.void]
+    population: Population
     batch: Integers
     """The series to look at. Their likelihood is scaled up to stand for that of all."""
     tally: NDArray[np.void]
     """One record: counts that only grow, and the `Status` and the series of the latest solve."""
     # The data of all series, end to end, and where those of each series start.
-    forcings: Forcing
-    times: Floats
+    courses: Course
+    inputs: Floats
+    """The inputs at each of the courses' times, shaped [time, input]."""
     observations: NDArray[np.void]
     offsets: NDArray[np.void]
     # Room to work in, since a kernel may not allocate. `ys` are shaped [time, state].
@@ -66,45 +80,60 @@ class Problem(NamedTuple):
     tape: Tape
 
 
-def build_problem(equations: Equations, forcings: Sequence[Forcing], observed: Observed) -> Problem:
-    """Packs the observations, and the inputs of each series in `forcings`."""
-    series, times, columns, values = observed
-    bounds = series.searchsorted(np.arange(len(forcings) + 1))
-    distinct = [np.unique(each, return_inverse=True) for each in np.split(times, bounds[1:-1])]
-    observations = _describe_columns(equations)[columns]
-    observations["time"] = np.concatenate([places for _, places in distinct])
-    observations["value"] = values
-    pieces, outputs = [len(each.starts) for each in forcings], [len(each) for each, _ in distinct]
+def build_problem(
+    equations: Equations, series: Sequence[SeriesInfo], seen: "Observations"
+) -> Problem:
+    """Packs the observations, and the inputs and doses of each series."""
+    spec, layout = equations.spec, equations.layout
+    bounds = seen.series.searchsorted(np.arange(len(series) + 1))
+    observations, courses = _describe_columns(equations)[seen.columns], list[Course]()
+    observations["value"], observations["side"] = seen.values, seen.sides
+    for each, rows in zip(series, map(slice, bounds, bounds[1:]), strict=True):
+        course, observations["time"][rows] = course_of(
+            spec, each, seen.times[rows], seen.ranks[rows]
+        )
+        courses.append(course)
+    sizes = np.array([(len(it.forcing.starts), len(it.times), len(it.doses)) for it in courses])
     offsets = np.zeros(len(bounds), OFFSETS)
-    offsets["pieces"][1:], offsets["times"][1:] = np.cumsum(pieces), np.cumsum(outputs)
+    offsets["pieces"][1:], offsets["times"][1:], offsets["doses"][1:] = sizes.cumsum(axis=0).T
     offsets["observations"] = bounds
-    blank, shape = equations.layout.blank_values(), (max(outputs), len(equations.system.atol))
+    forcings, *parts = zip(*courses, strict=True)
+    forcing = Forcing(*map(np.concatenate, zip(*forcings, strict=True)))
+    events, (pieces, times, _) = max(most_events(it.doses) for it in courses), sizes.max(axis=0)
+    observed = equations.evaluator(map(Name, spec.data.observe))
+    population = Population.of(spec.model, layout, len(series))
+    blank, shape = layout.blank_values(), (times, len(spec.model.states))
     return Problem(
         system=equations.system,
+        schedule=equations.schedule(events),
         initial=equations.initial,
-        priors=tabulate_priors(equations.layout),
-        offsets=offsets,
-        forcings=Forcing(*map(np.concatenate, zip(*forcings, strict=True))),
-        times=np.concatenate([each for each, _ in distinct]),
+        initial_places=equations.initial_places,
+        observed=observed,
+        priors=tabulate_priors(layout),
+        population=population,
+        batch=np.arange(len(series)),
+        tally=np.zeros(1, TALLY),
+        courses=Course(forcing, *map(np.concatenate, parts)),
+        inputs=np.ascontiguousarray(np.concatenate([it.forcing.at(it.times) for it in courses])),
         observations=observations,
-        batch=np.arange(len(forcings)),
+        offsets=offsets,
         values=blank,
         grad_values=np.zeros_like(blank),
         slopes=np.zeros_like(blank),
         ys=np.zeros(shape),
         grad_ys=np.zeros(shape),
-        tape=Tape.for_solves(equations.system, max(pieces), adjoint=True),
-        tally=np.zeros(1, TALLY),
+        tape=Tape.for_solves(equations.system, pieces + times + events, adjoint=True),
     )
 
 
 def _describe_columns(equations: Equations) -> NDArray[np.void]:
     """An `OBSERVATION` without a time or a value, for each column of `data.observe`."""
-    states, described = equations.spec.model.states, []
-    for name in equations.spec.data.observe:
-        noise, scale = equations.noises[name], equations.noise_places[name]
-        described.append((0, list(states).index(name), 0, noise.kind, scale, noise.degrees))
-    return np.array(described, OBSERVATION)
+    described = np.zeros(len(equations.spec.data.observe), OBSERVATION)
+    for column, name in enumerate(equations.spec.data.observe):
+        noise = equations.noises[name]
+        scale, other, *_ = *equations.noise_places[name], equations.layout.constant(noise.degrees)
+        described[["column", "kind", "scale", "other"]][column] = column, noise.kind, scale, other
+    return described
 
 
 @kernel
@@ -112,73 +141,108 @@ def log_density(problem: Problem, position: Floats, gradient: Floats) -> float:
     """The log density at `position`, up to a constant. Writes its gradient into `gradient`.
 
     Both arrays are shaped [coordinate]. The result is −∞ if a solve fails, if an observation is
-    impossible, or if the gradient is not finite.
+    impossible, or if the gradient is not finite. The likelihood's own gradient, by the values,
+    is left in `problem.grad_values`.
     """
-    values, grad_values, tape = problem.values, problem.grad_values, problem.tape
-    total = constrain(problem.priors, position, values, problem.slopes, gradient)
+    values, grad_values, slopes = problem.values, problem.grad_values, problem.slopes
+    total = constrain(problem.priors, position, values, slopes, gradient)
+    total += spread_out(problem.population, position, values, slopes)
     weight = (len(problem.offsets) - 1) / len(problem.batch)
-    ys, grad_ys = problem.ys, problem.grad_ys
     clear(grad_values)
     for member in range(len(problem.batch)):
-        series = problem.batch[member]
-        here, after = problem.offsets[series], problem.offsets[series + 1]
-        times = problem.times[here["times"] : after["times"]]
-        if not len(times):
-            continue
-        if not _solve_series(problem, series):
-            return -math.inf
-        for time in range(len(times)):
-            clear(grad_ys[time])
-        for index in range(here["observations"], after["observations"]):
-            seen = problem.observations[index]
-            time, state, scale = seen["time"], seen["state"], seen["scale"]
-            term, grad_state, grad_scale = log_likelihood(
-                seen["kind"], seen["value"], ys[time, state], values[scale], seen["degrees"]
-            )
-            total += weight * term
-            grad_ys[time, state] += grad_state
-            grad_values[scale] += grad_scale
+        total += weight * _series_likelihood(problem, problem.batch[member])
         if not math.isfinite(total):
             return -math.inf
-        solve_backward(problem.system.field, values, times, grad_ys, tape, grad_values)
-        start_backward(problem.initial, series, values, tape.grad_stages[-1], grad_values)
     for i in range(len(position)):
-        gradient[i] += weight * grad_values[i] * problem.slopes[i]
+        grad_values[i] *= weight
+    spread_out_backward(problem.population, position, values, slopes, grad_values, gradient)
+    for i in range(len(position)):
+        gradient[i] += grad_values[i] * slopes[i] if i < len(problem.priors) else 0.0
         total += 0 * gradient[i]  # NaN, if the gradient is not finite.
     return total if math.isfinite(total) else -math.inf
 
 
-def pointwise_log_likelihood(equations: Equations, problem: Problem, draw: Floats) -> Floats:
-    """The log density of each observation, constants included, shaped [observation].
-
-    `draw` is flat, and on the natural scale. A series whose solve fails gets −∞ throughout.
-    """
-    seen, bounds = problem.observations, problem.offsets["observations"]
-    problem.values[equations.layout.export_order()] = draw
-    states, found = np.full(len(seen), np.nan), np.empty(len(seen))
-    for series in np.flatnonzero(np.diff(bounds)).tolist():
-        if _solve_series(problem, series):
-            rows = slice(bounds[series], bounds[series + 1])
-            states[rows] = problem.ys[seen["time"][rows], seen["state"][rows]]
-    for name, noise in equations.noises.items():
-        own = seen["state"] == list(equations.spec.model.states).index(name)
-        scale = problem.values[[equations.noise_places[name]]]
-        found[own] = noise.log_density(states[own], scale, seen["value"][own])
-    return found
-
-
-@kernel
-def _solve_series(problem: Problem, series: int) -> bool:
-    """Solves one series at `problem.values` into `problem.ys`, and says whether that succeeded."""
-    here, after = problem.offsets[series], problem.offsets[series + 1]
-    times, tape = problem.times[here["times"] : after["times"]], problem.tape
-    pieces, tally = slice(here["pieces"], after["pieces"]), problem.tally[0]
-    forcing = Forcing(problem.forcings.starts[pieces], problem.forcings.lines[pieces])
-    start(problem.initial, series, problem.values, forcing.lines[0], tape.rows[0])
-    status = solve(problem.system, problem.values, forcing, times, problem.ys, tape)
+@inlined
+def _series_likelihood(problem: Problem, series: int) -> float:
+    """One series' log likelihood at `problem.values`. Its gradient is added to `grad_values`."""
+    values, grad_values, tape = problem.values, problem.grad_values, problem.tape
+    course, places, tally = (
+        _course(problem, series),
+        problem.initial_places[series],
+        problem.tally[0],
+    )
+    if not len(course.times):
+        return 0.0
+    varying = problem.population.varying
+    for j in range(len(varying)):
+        values[varying[j]["current"]] = values[varying[j]["first"] + series]
+        grad_values[varying[j]["current"]] = 0.0
+    start(problem.initial, places, values, course.forcing.lines[0], tape.state)
+    status = solve(problem.system, problem.schedule, course, values, problem.ys, tape)
     tally["status"], tally["series"] = status, series
     tally["solves"] += 1
-    tally["calls"] += tape.outcome[0]["calls"]
-    tally["rejected"] += tape.outcome[0]["rejected"]
+    tally["calls"] += tape.progress[0]["calls"]
+    tally["rejected"] += tape.progress[0]["rejected"]
     tally["failed"] += status != Status.SOLVED.value
-    return status == Status.SOLVED.value
+    total = _observe(problem, series) if status == Status.SOLVED.value else -math.inf
+    if not math.isfinite(total):
+        return -math.inf
+    solve_backward(
+        problem.system, problem.schedule, course, values, problem.grad_ys, tape, grad_values
+    )
+    start_backward(problem.initial, places, values, tape.grad_state, grad_values)
+    for j in range(len(varying)):
+        grad_values[varying[j]["first"] + series] = grad_values[varying[j]["current"]]
+    return total
+
+
+@inner
+def _observe(problem: Problem, series: int) -> float:
+    """The log likelihood of a series' observations, given `ys`. It fills in `grad_ys`."""
+    here, after = problem.offsets[series], problem.offsets[series + 1]
+    (program, row, grad_row), values, grad_values = (
+        problem.observed,
+        problem.values,
+        problem.grad_values,
+    )
+    states, index, total = problem.ys.shape[1], here["observations"], 0.0
+    for time in range(after["times"] - here["times"]):
+        copy(problem.ys[time], row, states)
+        row[states] = problem.courses.times[here["times"] + time]
+        copy(problem.inputs[here["times"] + time], row[states + 1 :], problem.inputs.shape[1])
+        run(program.code, values, row)
+        clear(grad_row)
+        while index < after["observations"] and problem.observations[index]["time"] == time:
+            seen = problem.observations[index]
+            register, scale, other = program.outputs[seen["column"]], seen["scale"], seen["other"]
+            term, grad_mean, grad_scale, grad_other = log_likelihood(
+                seen["kind"],
+                seen["value"],
+                seen["side"],
+                row[register],
+                values[scale],
+                values[other],
+            )
+            seen["mean"], seen["term"] = row[register], term
+            grad_row[register] += grad_mean
+            grad_values[scale] += grad_scale
+            grad_values[other] += grad_other
+            total, index = total + term, index + 1
+        run_backward(program.code, values, row, grad_row, grad_values)
+        copy(grad_row, problem.grad_ys[time], states)
+    return total
+
+
+@inner
+def _course(problem: Problem, series: int) -> Course:
+    here, after, every = problem.offsets[series], problem.offsets[series + 1], problem.courses
+    pieces, times = slice(here["pieces"], after["pieces"]), slice(here["times"], after["times"])
+    doses = slice(here["doses"], after["doses"])
+    forcing = Forcing(every.forcing.starts[pieces], every.forcing.lines[pieces])
+    return Course(
+        forcing,
+        every.times[times],
+        every.ranks[times],
+        every.doses[doses],
+        every.dose_inputs[doses],
+    )

@@ -5,14 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.random import Generator
 
-from bnode.models.dynamics.density import (
-    Problem,
-    build_problem,
-    log_density,
-    pointwise_log_likelihood,
-)
+from bnode.models.dynamics.density import Problem, build_problem, log_density
 from bnode.models.dynamics.equations import Equations
 from bnode.models.dynamics.failures import explain_failure
+from bnode.models.dynamics.population import gather_in, spread_out
 from bnode.models.dynamics.priors import constrain, quantiles, unconstrain
 from bnode.samplers.mcmc.doubling import GRADIENT, POSITION, Tree, advance, begin
 from bnode.solvers.dynamics.program import Floats, Integers
@@ -38,18 +34,15 @@ class DynamicsModel:
     ) -> None:
         """Observations later than `horizon` after their series' start are left out."""
         self.spec, self.measurements = spec, measurements
-        equations, fitted = Equations(spec, len(measurements.series)), measurements.fitted
-        forcings = [equations.forcing(series.inputs) for series in measurements.series]
+        equations, fitted = Equations(spec, measurements.series), measurements.fitted
         self.layout, self._order = equations.layout, equations.layout.export_order()
         self._equations, within = equations, fitted.times <= horizon
         share = fitted.times[within].max() / fitted.times.max()
         equations.system = equations.system._replace(max_steps=spec.model.solver.steps_for(share))
-        self.problem = build_problem(equations, forcings, fitted.take(within))
+        self.problem = build_problem(equations, measurements.series, fitted.take(within))
         self.observations = len(self.problem.observations)
-        self.is_noise = np.zeros(self.layout.size, bool)
-        """Which coordinates are the scales of the observations' noise."""
-        for name, places in self.layout.places.items():
-            self.is_noise[places] = name.endswith(".noise")
+        self.is_scale = self.layout.where(".noise", ".noise.proportional", ".spread")
+        """Which coordinates are the scales of a noise, or of the spread between series."""
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -65,21 +58,20 @@ class DynamicsModel:
     def init(self, generator: Generator, tail: float = FIT_TAIL) -> Floats:
         """A guess from the priors, which avoids that share of each one's tails."""
         layout = self.layout
-        values, fitted = np.zeros(layout.size), self.measurements.fitted
-        for prior, places in layout.priors:
-            shares = np.where(
-                self.is_noise[places], 0.5, generator.uniform(tail, 1 - tail, places.shape)
-            )
-            values[places] = quantiles(prior, shares)
+        values, fitted = np.zeros(layout.series_start), self.measurements.fitted
+        for name, prior in layout.priors.items():
+            places = layout.places[name]
+            shares = generator.uniform(tail, 1 - tail, places.shape)
+            values[places] = quantiles(prior, np.where(self.is_scale[places], 0.5, shares))
         priors = self.problem.priors
         for column, name in enumerate(self.spec.data.observe):
             if f"{name}.initial" in layout.places:
-                first = fitted.take((fitted.states == column) & (fitted.times == 0))
+                first = fitted.take((fitted.columns == column) & (fitted.times == 0))
                 places = layout.places[f"{name}.initial"].ravel()[first.series]
                 bounds = priors[places]
                 inside = (bounds["lower"] < first.values) & (first.values < bounds["upper"])
                 values[places[inside]] = first.values[inside]
-        return unconstrain(priors, values)
+        return np.pad(unconstrain(priors, values), (0, layout.size - len(values)))
 
     def follow(self, tree: Tree, first_density: float, step_size: float) -> None:
         """The fast path of `NUTS`."""
@@ -87,14 +79,41 @@ class DynamicsModel:
 
     def draw(self, position: Floats) -> Floats:
         """On the natural scale, and in the order of a flat draw."""
-        values, slopes, gradient = np.empty((3, len(position)))
+        return np.take(self.values(position), self._order)
+
+    def values(self, position: Floats) -> Floats:
+        """On the natural scale, in the order of the position and followed by the constants."""
+        values, (slopes, gradient) = self.problem.values.copy(), np.empty((2, len(position)))
         constrain(self.problem.priors, position, values, slopes, gradient)
-        return np.take(values, self._order)
+        spread_out(self.problem.population, position, values, slopes)
+        return values
+
+    def position(self, values: Floats) -> Floats:
+        """The inverse of `values`. One that was rounded onto its bound is taken as just inside."""
+        priors, whole = self.problem.priors, self.problem.values.copy()
+        inside = np.nextafter(priors["lower"], np.inf), np.nextafter(priors["upper"], -np.inf)
+        whole[: self.layout.size] = values[: self.layout.size]
+        whole[: len(priors)] = whole[: len(priors)].clip(*inside)
+        position = np.pad(
+            unconstrain(priors, whole[: len(priors)]), (0, self.layout.size - len(priors))
+        )
+        gather_in(self.problem.population, position, whole)
+        return position
 
     def pointwise_log_likelihood(self, draw: Floats, batch: Integers | None = None) -> Floats:
-        terms = pointwise_log_likelihood(self._equations, self.problem, draw)
-        series = np.repeat(self.problem.batch, np.diff(self.problem.offsets["observations"]))
-        return terms if batch is None else terms[np.isin(series, batch)]
+        """Constants included. A series whose solve fails gets −∞ throughout."""
+        values, seen = np.empty(self.layout.size), self.problem.observations
+        values[self._order] = draw
+        position, bounds, terms = self.position(values), self.problem.offsets["observations"], []
+        for series in self.problem.batch if batch is None else np.sort(batch):
+            own = seen[bounds[series] : bounds[series + 1]]
+            own["term"] = -np.inf
+            self.value_and_grad(position, np.array([series]))
+            terms.append(np.nan_to_num(own["term"], nan=-np.inf, neginf=-np.inf))
+            for column, name in enumerate(self.spec.data.observe):
+                exact = (own["column"] == column) & (own["side"] == 0)
+                terms[-1][exact] += self._equations.noises[name].log_constant(own["value"][exact])
+        return np.concatenate(terms)
 
     def failure(self) -> str:
         """Why the latest density was 0."""

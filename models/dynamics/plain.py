@@ -6,6 +6,7 @@ interpreter gives a root of 0 a slope of 0, and takes a state just below 0 for 0
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,27 +14,36 @@ from torch import Tensor, distributions
 from torch.distributions import AffineTransform, ComposeTransform, ExpTransform, SigmoidTransform
 from torch.nn import functional
 
-from bnode.models.dynamics.density import Observed
 from bnode.models.dynamics.layout import Layout
-from bnode.solvers import solve
+from bnode.models.dynamics.plain_course import PlainCourse
 from bnode.spec.dynamics import priors
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.expression import CONSTANTS, TIME, Call, Name, Node, Number, parse
 from bnode.spec.dynamics.job import SeriesSpec
-from bnode.spec.dynamics.model import MAX_STEPS, Noise
+from bnode.spec.dynamics.model import Noise
+
+if TYPE_CHECKING:
+    from bnode.data.dynamics.observations import Observations
 
 Draw = Mapping[str, Tensor]
 """What is inferred, on its natural scale, by the names and in the shapes of a stored draw."""
 
 # PyTorch has every other function and activation under the name that a spec gives it.
 OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow"}
+FROM_LINK = {
+    "normal": AffineTransform(0, 1),
+    "lognormal": ExpTransform(),
+    "logitnormal": SigmoidTransform(),
+}
 
 
 class PlainModel:
     """The posterior of a resolved spec, given its series and their observations. In float64."""
 
-    def __init__(self, spec: SeriesSpec, series: Sequence[SeriesInfo], observed: Observed) -> None:
-        self.spec, self.series, self.observed = spec, series, observed
+    def __init__(
+        self, spec: SeriesSpec, series: Sequence[SeriesInfo], seen: "Observations"
+    ) -> None:
+        self.spec, self.series, self.seen = spec, series, seen
         self.layout = Layout(spec.model, len(series))
 
     def log_density(self, position: Tensor) -> Tensor:
@@ -42,52 +52,65 @@ class PlainModel:
         return log_prior + self.pointwise_log_likelihood(draw).sum()
 
     def constrain(self, position: Tensor) -> tuple[Draw, Tensor]:
-        """The draw at an unbounded position, and its log prior with the Jacobian included."""
+        """The draw at an unbounded position, and its log prior with the Jacobian included.
+
+        A series' own coordinates are its distances from the typical values, in spreads.
+        """
         draw, log_prior = {}, _tensor(0)
-        for name, (prior, places) in zip(self.layout.places, self.layout.priors, strict=True):
-            free, transform = position[torch.as_tensor(places)], _transform(prior)
-            draw[name] = value = transform(free)
-            terms = _prior(prior).log_prob(value) + transform.log_abs_det_jacobian(free, value)
+        free = {name: position[torch.as_tensor(at)] for name, at in self.layout.places.items()}
+        for name, prior in self.layout.priors.items():
+            draw[name] = value = (transform := _transform(prior))(free[name])
+            terms = _prior(prior).log_prob(value) + transform.log_abs_det_jacobian(
+                free[name], value
+            )
             log_prior = log_prior + terms.sum()
+        for name, varies in self.spec.model.variations.items():
+            distances, link = free[f"{name}.series"], FROM_LINK[varies.type]
+            spread = _value(draw, f"{name}.spread", varies.scale)
+            draw[f"{name}.series"] = link(link.inv(draw[name]) + spread * distances)
+            log_prior = log_prior - distances.square().sum() / 2
         return draw, log_prior
 
     def pointwise_log_likelihood(self, draw: Draw) -> Tensor:
         """The log density of each observation, shaped [observation]."""
-        (series, times, columns, values), model = self.observed, self.spec.model
         names, terms = list(self.spec.data.observe), []
-        for index in np.unique(series).tolist():
-            distinct = np.union1d(0, times[series == index]).tolist()
-            paths = dict(zip(model.states, self.solve(draw, index, distinct).T, strict=True))
-            for row in np.flatnonzero(series == index):
-                name = names[columns[row]]
-                noise, state = model.noises[name], paths[name][distinct.index(times[row])]
-                scale = _value(draw, f"{name}.noise", noise.scale)
-                terms.append(_observation(noise, state, scale).log_prob(_tensor(values[row])))
+        for index in np.unique(self.seen.series).tolist():
+            own = self.seen.take(self.seen.series == index)
+            path = self.solve(draw, index, own.times.tolist(), own.ranks.tolist())
+            for states, *row in zip(
+                path, own.times, own.columns, own.values, own.sides, strict=True
+            ):
+                time, column, seen, side = row
+                noise, known = (
+                    self.spec.model.noises[names[column]],
+                    self._names(draw, index, _tensor(time)),
+                )
+                known |= dict(zip(self.spec.model.states, states, strict=True))
+                scales = [_value(draw, *scale) for scale in noise.scales(names[column]).items()]
+                family = _observation(
+                    noise, self.evaluate(Name(names[column]), draw, known), *scales
+                )
+                if side:
+                    below = family.cdf(_tensor(seen))
+                    terms.append((below if side > 0 else 1 - below).log())
+                else:
+                    terms.append(family.log_prob(_tensor(seen)))
         return torch.stack(terms)
 
-    def solve(self, draw: Draw, index: int, times: Sequence[float]) -> Tensor:
-        """The states of series `index` at `times`, which rise from 0, shaped [time, state]."""
-        model, series = self.spec.model, self.series[index]
+    def solve(self, draw: Draw, index: int, times: Sequence[float], ranks: Sequence[int]) -> Tensor:
+        """The states of series `index`, shaped [time, state]. See `PlainCourse.states_at`."""
 
-        def rates(time: Tensor, states: Tensor) -> Tensor:
-            names = dict(zip(model.states, states.unbind(1), strict=True))
-            names |= self._inputs(series, time)
-            found = (self.evaluate(parse(it.rate), draw, names) for it in model.states.values())
-            return torch.stack([rate.expand(len(states)) for rate in found], dim=1)
+        def value(text: str, time: Tensor, given: Mapping[str, Tensor]) -> Tensor:
+            return self.evaluate(parse(text), draw, self._names(draw, index, time) | dict(given))
 
-        initial = self.initial_states(draw, index)[None]
-        if len(times) == 1:
-            return initial
-        stops = [time for knots in series.inputs.values() for time in knots.times]
-        rtol, atol = model.solver.rtol, min(map(model.tolerance, model.states))
-        solution = solve(
-            rates, initial, times, rtol=rtol, atol=atol, max_steps=MAX_STEPS, stops=stops
+        course = PlainCourse(
+            self.spec.model, self.series[index], value, self.initial_states(draw, index)
         )
-        return solution.ys[:, 0]
+        return course.states_at(times, ranks)
 
     def initial_states(self, draw: Draw, index: int) -> Tensor:
         """Shaped [state]. An expression reads the other states, and inputs such as a dose, at 0."""
-        states, names = self.spec.model.states, self._inputs(self.series[index], _tensor(0))
+        states, names = self.spec.model.states, self._names(draw, index, _tensor(0))
         for name, state in states.items():
             if not isinstance(state.initial, str):
                 value = _value(draw, f"{name}.initial", state.initial)
@@ -98,12 +121,14 @@ class PlainModel:
         return torch.stack([self.evaluate(parse(text), draw, names) for text in initial])
 
     def evaluate(self, node: Node, draw: Draw, names: Mapping[str, Tensor]) -> Tensor:
-        """The value of an expression. `names` has the states, the time and the inputs."""
+        """The value of an expression. `names` has the states, and what `_names` gives."""
         match node:
             case Number(value):
                 return _tensor(value)
             case Name(name) if name in names:
                 return names[name]
+            case Name(name) if name in self.spec.model.quantities:
+                return self.evaluate(parse(self.spec.model.quantities[name].value), draw, names)
             case Name(name):
                 return _value(draw, name, CONSTANTS.get(name) or self.spec.model.parameters[name])
         arguments = [self.evaluate(argument, draw, names) for argument in node.arguments]
@@ -120,10 +145,14 @@ class PlainModel:
             units = functional.linear(units, draw[f"{layer}.weight"], draw[f"{layer}.bias"])
         return units[..., output] * network.output_scale[output]
 
-    def _inputs(self, series: SeriesInfo, time: Tensor) -> dict[str, Tensor]:
-        """The time and each input. An input is its first value plus its changes so far."""
-        found, now = {TIME: time}, time[..., None]
-        for name, knots in series.inputs.items():
+    def _names(self, draw: Draw, index: int, time: Tensor) -> dict[str, Tensor]:
+        """The time, and a series' own parameters and inputs.
+
+        An input is its first value plus its changes so far.
+        """
+        found = {name: draw[f"{name}.series"][index] for name in self.spec.model.variations}
+        found[TIME], now = time, time[..., None]
+        for name, knots in self.series[index].inputs.items():
             times, values = _tensor(knots.times), _tensor(knots.values)
             if self.spec.data.inputs[name].interpolation == "previous":
                 shares = (now >= times[1:]).double()
@@ -138,8 +167,14 @@ def _function(name: str) -> Callable[..., Tensor]:
     return function
 
 
-def _observation(noise: Noise, state: Tensor, scale: Tensor) -> distributions.Distribution:
+def _observation(
+    noise: Noise, state: Tensor, scale: Tensor, *proportional: Tensor
+) -> distributions.Distribution:
     match noise.type:
+        case "proportional":
+            return distributions.Normal(state, scale * state.abs())
+        case "combined":
+            return distributions.Normal(state, torch.hypot(scale, proportional[0] * state))
         case "normal":
             return distributions.Normal(state, scale)
         case "student_t":

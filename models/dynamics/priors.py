@@ -42,10 +42,10 @@ PRIOR = np.dtype(
 
 
 def tabulate_priors(layout: Layout) -> NDArray[np.void]:
-    """A `PRIOR` record for each coordinate of the position."""
-    table = np.zeros(layout.size, PRIOR)
-    for prior, places in layout.priors:
-        table[places.ravel()] = (*_describe(prior), *prior.support)
+    """A `PRIOR` record for each coordinate of the position, up to the series' own values."""
+    table = np.zeros(layout.series_start, PRIOR)
+    for name, prior in layout.priors.items():
+        table[layout.places[name].ravel()] = (*_describe(prior), *prior.support)
     return table
 
 

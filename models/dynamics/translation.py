@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from bnode.models.dynamics.layout import Layout
 from bnode.solvers.dynamics.program import Assembler, Op, Program
-from bnode.spec.dynamics.expression import CONSTANTS, TIME, Call, Name, Node, Number
+from bnode.spec.dynamics.expression import CONSTANTS, TIME, Call, Name, Node, Number, parse
 from bnode.spec.dynamics.model import SeriesModel
 
 OPERATORS = {"+": Op.ADD, "-": Op.SUBTRACT, "*": Op.MULTIPLY, "/": Op.DIVIDE, "^": Op.POWER}
@@ -16,12 +16,16 @@ class Translator:
     def __init__(
         self, model: SeriesModel, layout: Layout, states: Sequence[str], inputs: Sequence[str]
     ) -> None:
-        """The program's row starts with `states`, the time and `inputs`."""
+        """The program's row starts with `states`, the time and `inputs`.
+
+        A name that the model does not have is read from the layout's slot of that name.
+        """
         self._model, self._layout = model, layout
         self._assembler = Assembler(len(states), len(inputs))
         names = [*states, TIME, *inputs]
         self._registers: dict[Node, int] = {Name(name): place for place, name in enumerate(names)}
         self._outputs: dict[tuple[str, tuple[Node, ...]], range] = {}
+        self._floors: dict[str, Node] = {}
 
     def program(self, outputs: Iterable[Node]) -> Program:
         """The program whose outputs are the values of those expressions."""
@@ -41,9 +45,12 @@ class Translator:
         match node:
             case Number(value):
                 return assembler.load(layout.constant(value))
+            case Name(name) if name in self._model.quantities:
+                return self._register(parse(self._model.quantities[name].value))
+            case Name(name) if name in self._model.parameters:
+                return assembler.load(layout.parameter(name))
             case Name(name):
-                quantity = CONSTANTS.get(name) or self._model.parameters[name]
-                return assembler.load(int(layout.place(name, quantity)))
+                return assembler.load(layout.slot(name, CONSTANTS.get(name, 0.0)))
             case Call("^", (base, Number(power))) if power in range(1, MAX_MULTIPLIED_POWER + 1):
                 lower = Call("^", (base, Number(power - 1)))
                 return self._register(Call("*", (lower, base)) if power > 1 else base)
@@ -64,6 +71,10 @@ class Translator:
         Further below 0 the root is still NaN, since there the model is at fault.
         """
         match radicand:
+            case Name(name) if name in self._model.quantities:
+                if name not in self._floors:
+                    self._floors[name] = self._floored(parse(self._model.quantities[name].value))
+                return self._floors[name]
             case Call("*", factors):
                 return Call("*", tuple(map(self._floored, factors)))
             case Call("/", (numerator, denominator)):

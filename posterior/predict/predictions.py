@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 
 DEFAULT_LEVEL = 0.95
-GROUPS = ("states", "observations", "terms", "networks")
+GROUPS = ("states", "quantities", "observations", "terms", "networks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,10 +151,12 @@ class SeriesPrediction:
     """How many solves did not reach the last time. From there on they are beyond the bands."""
     states: dict[str, Band]
     """Where the system is."""
+    quantities: dict[str, Band]
+    """Each named quantity along the path."""
     observations: dict[str, Band]
     """Where a new measurement of it would fall, noise included."""
     terms: dict[str, Band]
-    """Each call to a network along the path, by its text in the rates."""
+    """Each call to a network along the path, by its text in the model."""
     networks: dict[str, Band]
     """Each network at the `points` that were given for it."""
     warnings: list[str]

@@ -13,6 +13,7 @@ from bnode.posterior.storage.manifest import DrawLayout, Manifest, SeriesManifes
 from bnode.posterior.storage.shards import Draw, read_draws
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.spec.document import Document
+from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.job import SpecT
 from bnode.spec.network.job import JobSpec
@@ -111,3 +112,7 @@ class ModuleDraws(SelectedDraws[ModuleSpec, Manifest]):
 
 class SeriesDraws(SelectedDraws[SeriesSpec, SeriesManifest]):
     spec_type, manifest_type = SeriesSpec, SeriesManifest
+
+    @property
+    def series(self) -> list[SeriesInfo]:
+        return self.manifest.series

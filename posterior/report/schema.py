@@ -201,6 +201,26 @@ class ParameterSummary(Part):
     """A histogram over `edges`, which leave out the outermost half percent on each side."""
 
 
+class Loo(Part):
+    """How well each fitted observation would be predicted if it were left out of the fit."""
+
+    elpd: float
+    """The sum of their log densities. Higher is better."""
+    se: float
+    """The standard error of that sum."""
+    p_loo: float
+    """The effective number of parameters."""
+    observations: int
+    draws: int
+    pareto_k_limit: float
+    unreliable: int
+    """How many observations have a Pareto k above the limit, and so too high an estimate."""
+    fingerprint: str
+    """Two reports have the same one if they are of the same observations, in the same order."""
+    pointwise: list[float]
+    pareto_k: list[float]
+
+
 class Scope(Part):
     """What a report was made from."""
 

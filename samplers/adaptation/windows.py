@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.random import Generator
 
+from bnode.samplers.mcmc.doubling import dense_size
 from bnode.samplers.mcmc.nuts import NUTS, NutsState, Transition
 from bnode.samplers.sampler import Density, Floats
 
@@ -54,7 +55,7 @@ class Moments(NamedTuple):
     seen: float
     mean: Floats
     squares: Floats
-    """A matrix, or its diagonal as a single row."""
+    """Laid out like the factor of the mass: a matrix, a diagonal, or the one and then the other."""
 
     @classmethod
     def empty(cls, shape: tuple[int, ...]) -> "Moments":
@@ -62,20 +63,22 @@ class Moments(NamedTuple):
 
     def after(self, position: Floats) -> "Moments":
         seen, surprise = self.seen + 1, position - self.mean
-        products = surprise**2 if len(self.squares) == 1 else np.outer(surprise, surprise)
+        dense, products = dense_size(self.squares), np.zeros_like(self.squares)
+        products[:dense, :dense] = np.outer(surprise[:dense], surprise[:dense])
+        products[-1, dense:] = surprise[dense:] ** 2
         return Moments(seen, self.mean + surprise / seen, self.squares + products * (1 - 1 / seen))
 
     def factor(self, before: Floats) -> Floats:
         """The root of the covariance. It owes nothing to the parameters' units."""
-        covariance, dense = self.squares / (self.seen - 1), len(self.squares) > 1
-        variances = covariance.diagonal() if dense else covariance[0]
-        if not (np.isfinite(covariance).all() and variances.all()):  # The chain never moved.
-            return before
-        if not dense:
-            return np.sqrt(covariance)
-        trust = self.seen / (self.seen + max(PRIOR_DRAWS, len(variances) / 2))
-        shrunk = trust * covariance + (1 - trust) * np.diag(variances)
-        return np.ascontiguousarray(np.linalg.cholesky(shrunk), np.float64)
+        covariance, dense = self.squares / (self.seen - 1), dense_size(self.squares)
+        variances, rest = covariance.diagonal()[:dense], covariance[-1, dense:]
+        if not (np.isfinite(covariance).all() and variances.all() and rest.all()):
+            return before  # The chain never moved.
+        trust = self.seen / (self.seen + max(PRIOR_DRAWS, dense / 2))
+        shrunk = trust * covariance[:dense, :dense] + (1 - trust) * np.diag(variances)
+        factor = np.zeros_like(covariance)
+        factor[:dense, :dense], factor[-1, dense:] = np.linalg.cholesky(shrunk), np.sqrt(rest)
+        return factor
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class Tree(NamedTuple):
     """
 
     factor: Floats
-    """L, where L Lᵀ is the inverse mass: lower triangular, or its diagonal as a single row."""
+    """L, where L Lᵀ is the inverse mass, laid out as `dense_size` says."""
     uniforms: Floats
     tip: Floats
     """The end that grows. The density is wanted at its position."""
@@ -78,6 +78,15 @@ class Tree(NamedTuple):
 
 
 jitable = register_jitable(_nrt=False, error_model="numpy")
+
+
+@jitable
+def dense_size(factor: Floats) -> int:
+    """In how many of the first coordinates a factor is lower triangular, with a row for each.
+
+    In any later ones it is diagonal, and one further row holds that diagonal.
+    """
+    return len(factor) if len(factor) == factor.shape[1] else len(factor) - 1
 
 
 def follow(density: Density, tree: Tree, log_density: float, step_size: float) -> None:
@@ -197,22 +206,22 @@ def _leap(tree: Tree) -> None:
     """A leapfrog step, but for the second half of its kick."""
     factor, tip, size = tree.factor, tree.tip, tree.progress[0]["step_size"]
     _kick(factor, tip, size / 2)
-    for i in range(tip.shape[1]):
-        if len(factor) == 1:
-            tip[POSITION, i] += size * factor[0, i] * tip[MOMENTUM, i]
-        else:
-            for j in range(i + 1):
-                tip[POSITION, i] += size * factor[i, j] * tip[MOMENTUM, j]
+    dense = dense_size(factor)
+    for i in range(dense):
+        for j in range(i + 1):
+            tip[POSITION, i] += size * factor[i, j] * tip[MOMENTUM, j]
+    for i in range(dense, tip.shape[1]):
+        tip[POSITION, i] += size * factor[dense, i] * tip[MOMENTUM, i]
 
 
 @jitable
 def _kick(factor: Floats, tip: Floats, size: float) -> None:
-    for i in range(tip.shape[1]):
-        if len(factor) == 1:
-            tip[MOMENTUM, i] += size * factor[0, i] * tip[GRADIENT, i]
-        else:
-            for j in range(i + 1):
-                tip[MOMENTUM, j] += size * factor[i, j] * tip[GRADIENT, i]
+    dense = dense_size(factor)
+    for i in range(dense):
+        for j in range(i + 1):
+            tip[MOMENTUM, j] += size * factor[i, j] * tip[GRADIENT, i]
+    for i in range(dense, tip.shape[1]):
+        tip[MOMENTUM, i] += size * factor[dense, i] * tip[GRADIENT, i]
 
 
 @jitable

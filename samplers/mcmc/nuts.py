@@ -22,7 +22,7 @@ class NutsState:
     log_density: float
     step_size: float
     factor: Floats
-    """L, where L Lᵀ is the inverse mass: lower triangular, or its diagonal as a single row."""
+    """L, where L Lᵀ is the inverse mass, laid out as `doubling.dense_size` says."""
 
 
 State = TypeVar("State", bound=NutsState)
@@ -55,10 +55,14 @@ class NUTS:
     """Whether the mass is a whole matrix, and not a diagonal."""
     follow: Callable[[Tree, float, float], None] | None = None
     """A fast path: `doubling.follow`, compiled together with the density."""
+    dense_block: int = 0
+    """How many of the first coordinates have a whole matrix, if the mass is not `dense`."""
 
     def init(self, position: Floats, density: Density, generator: Generator) -> NutsState:
         log_density, gradient = density(position)
-        factor = np.eye(len(position)) if self.dense else np.ones((1, len(position)))
+        size = len(position)
+        factor = np.eye(size if self.dense else min(self.dense_block + 1, size), size)
+        factor[-1, doubling.dense_size(factor) :] = 1
         return NutsState(position, gradient, float(log_density), self.step_size, factor)
 
     def step(

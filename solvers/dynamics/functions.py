@@ -86,19 +86,41 @@ def derivative_of(op: int, x: float, value: float) -> float:
         return math.cos(x)
     if op == Op.COS:
         return -math.sin(x)
+    if op == Op.TANH:
+        return 1 - value * value
     if op == Op.SIGMOID:
         return value * (1 - value)
     gate = sigmoid(x)
     return gate if op == Op.SOFTPLUS else gate + value * (1 - gate)
 
 
+@inner
+def second_derivative_of(op: int, x: float, value: float) -> float:
+    if op == Op.COPY or op == Op.RELU or op == Op.ABS:
+        return 0.0
+    if op == Op.SQRT:
+        return -0.25 / (x * value) if x * value else 0.0
+    if op == Op.EXP:
+        return value
+    if op == Op.LOG:
+        return -1 / (x * x)
+    if op == Op.SIN or op == Op.COS:
+        return -value
+    if op == Op.TANH:
+        return -2 * value * (1 - value * value)
+    if op == Op.SIGMOID:
+        return value * (1 - value) * (1 - 2 * value)
+    gate = sigmoid(x)
+    return gate * (1 - gate) * (1 if op == Op.SOFTPLUS else 2 + x * (1 - 2 * gate))
+
+
 @vectorised
-def dense(weights: Floats, inputs: Floats, outputs: Floats) -> None:
+def dense(weights: Floats, inputs: Floats, outputs: Floats, biased: bool) -> None:
     """Applies a dense layer whose weights and biases lie as `dense_places` says."""
     fan_in, units = len(inputs), len(outputs)
     biases = weights[fan_in * units :]
     for unit in range(units):
-        outputs[unit] = biases[unit]
+        outputs[unit] = biases[unit] if biased else 0.0
     if units > fan_in:
         _add_columns(weights, inputs, outputs)
     else:
@@ -107,12 +129,17 @@ def dense(weights: Floats, inputs: Floats, outputs: Floats) -> None:
 
 @vectorised
 def dense_backward(
-    weights: Floats, inputs: Floats, grad_outputs: Floats, grad_weights: Floats, grad_inputs: Floats
+    weights: Floats,
+    inputs: Floats,
+    grad_outputs: Floats,
+    grad_weights: Floats,
+    grad_inputs: Floats,
+    biased: bool,
 ) -> None:
     """From the gradient of the outputs, adds to those of the weights and of the inputs."""
     fan_in, units = len(inputs), len(grad_outputs)
     grad_biases = grad_weights[fan_in * units :]
-    for unit in range(units):
+    for unit in range(units if biased else 0):
         grad_biases[unit] += grad_outputs[unit]
     if units > fan_in:
         _add_products(weights, grad_outputs, grad_inputs)

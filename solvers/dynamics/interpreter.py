@@ -9,6 +9,7 @@ from bnode.solvers.dynamics.functions import (
     dense,
     dense_backward,
     derivative_of,
+    second_derivative_of,
     tanh_of_each,
     value_of,
 )
@@ -36,9 +37,11 @@ def run(code: NDArray[np.void], values: Floats, row: Floats) -> None:
             row[target] = row[left] ** row[right]
         elif op == Op.MIN or op == Op.MAX:
             row[target] = row[_chosen(op, row, left, right)]
-        elif op == Op.DENSE:
+        elif op == Op.DENSE or op == Op.LINEAR:
             inputs = row[left : left + line["fan_in"]]
-            dense(values[right:], inputs, row[target : target + line["count"]])
+            dense(values[right:], inputs, row[target : target + line["count"]], op == Op.DENSE)
+        elif op >= Op.WHOLE:
+            _run_tangent(line, row)
         elif op == Op.TANH:
             tanh_of_each(row[left:], row[target : target + line["count"]])
         else:
@@ -55,6 +58,8 @@ def run_backward(
         line = code[index]
         op, target, left, right = line["op"], line["target"], line["left"], line["right"]
         weight = grad_row[target]
+        if weight == 0 and line["count"] == 1:
+            continue  # A term that nothing needs may be infinite, and 0 times that is NaN.
         if op == Op.LOAD:
             grad_values[left] += weight
         elif op == Op.MULTIPLY:
@@ -66,7 +71,7 @@ def run_backward(
         elif op == Op.DIVIDE:
             grad_row[left] += weight / row[right]
             grad_row[right] -= weight * row[target] / row[right]
-        elif op == Op.POWER:
+        elif op == Op.POWER or op == Op.FINITE_POWER:
             # At a base of 0 the derivative is 0, or else infinite and dropped as that of sqrt is.
             if row[left] != 0 or row[right] == 1:
                 grad_row[left] += weight * row[right] * row[left] ** (row[right] - 1)
@@ -74,11 +79,18 @@ def run_backward(
                 grad_row[right] += weight * row[target] * math.log(row[left])
         elif op == Op.MIN or op == Op.MAX:
             grad_row[_chosen(op, row, left, right)] += weight
-        elif op == Op.DENSE:
+        elif op == Op.DENSE or op == Op.LINEAR:
             end, grad_outputs = left + line["fan_in"], grad_row[target : target + line["count"]]
             dense_backward(
-                values[right:], row[left:end], grad_outputs, grad_values[right:], grad_row[left:end]
+                values[right:],
+                row[left:end],
+                grad_outputs,
+                grad_values[right:],
+                grad_row[left:end],
+                op == Op.DENSE,
             )
+        elif op >= Op.WHOLE:
+            _run_tangent_backward(line, row, grad_row)
         elif op == Op.TANH:
             for i in range(line["count"]):
                 grad_row[left + i] += grad_row[target + i] * (1 - row[target + i] * row[target + i])
@@ -86,6 +98,36 @@ def run_backward(
             for i in range(line["count"]):
                 slope = derivative_of(op, row[left + i], row[target + i])
                 grad_row[left + i] += grad_row[target + i] * slope
+
+
+@inner
+def _run_tangent(line: np.void, row: Floats) -> None:
+    op, target, left, right = line["op"], line["target"], line["left"], line["right"]
+    if op == Op.WHOLE:
+        row[target] = left
+    elif op == Op.CHOICE:
+        row[target] = row[left] == row[right]
+    elif op == Op.FINITE_POWER:
+        row[target] = row[left] ** row[right] if row[left] != 0 or row[right] >= 0 else 0.0
+    elif op == Op.SLOPE:
+        for i in range(line["count"]):
+            row[target + i] = derivative_of(np.int64(line["fan_in"]), row[left + i], row[right + i])
+    else:
+        for i in range(line["count"]):
+            row[target + i] = row[left + i] * row[right + i]
+
+
+@inner
+def _run_tangent_backward(line: np.void, row: Floats, grad_row: Floats) -> None:
+    op, target, left, right = line["op"], line["target"], line["left"], line["right"]
+    if op == Op.SLOPE:
+        for i in range(line["count"]):
+            bend = second_derivative_of(np.int64(line["fan_in"]), row[left + i], row[right + i])
+            grad_row[left + i] += grad_row[target + i] * bend
+    elif op == Op.PRODUCTS:
+        for i in range(line["count"]):
+            grad_row[left + i] += grad_row[target + i] * row[right + i]
+            grad_row[right + i] += grad_row[target + i] * row[left + i]
 
 
 @inner

@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
+# A multiplication by a network's weight costs this share of an instruction.
+WEIGHT_COST = 0.1
+
 
 class Op(IntEnum):
     LOAD = auto()
@@ -39,6 +42,19 @@ class Op(IntEnum):
     SIGMOID = auto()
     SOFTPLUS = auto()
     SILU = auto()
+    # From here on, what only a derivative's program needs. See `jacobian`.
+    WHOLE = auto()
+    """The whole number `left`."""
+    CHOICE = auto()
+    """1 if the `min` or `max` whose result is in `right` chose `left`, and otherwise 0."""
+    FINITE_POWER = auto()
+    """A power that is 0 at a base of 0."""
+    SLOPE = auto()
+    """The derivative of the function `fan_in`, from runs of its arguments and of its values."""
+    PRODUCTS = auto()
+    """Multiplies two runs."""
+    LINEAR = auto()
+    """A dense layer without its biases."""
 
 
 INSTRUCTION = np.dtype(
@@ -62,15 +78,22 @@ class Program(NamedTuple):
     width: int
     """The number of registers in a row."""
 
+    @property
+    def cost(self) -> float:
+        """About how many plain instructions take as long as one run of it."""
+        layers = self.code[np.isin(self.code["op"], (Op.DENSE, Op.LINEAR))]
+        return len(self.code) + WEIGHT_COST * int(layers["count"] @ layers["fan_in"])
+
 
 class Assembler:
     """Builds a `Program`. Each method adds instructions, and returns the registers they write."""
 
-    def __init__(self, states: int, inputs: int) -> None:
+    def __init__(self, states: int, inputs: int, width: int = 0) -> None:
+        """With a `width`, the instructions go on from a row of which that much is filled in."""
         self.states, self.time = range(states), states
         self.inputs = range(states + 1, states + 1 + inputs)
         self._code: list[tuple[int, ...]] = []
-        self._width = self.inputs.stop
+        self._width = max(width, self.inputs.stop)
 
     def load(self, place: int) -> int:
         return self._add(Op.LOAD, 1, place)[0]
@@ -78,8 +101,9 @@ class Assembler:
     def apply(self, op: Op, *registers: int) -> int:
         return self._add(op, 1, *registers)[0]
 
-    def apply_to_each(self, op: Op, registers: range) -> range:
-        return self._add(op, len(registers), registers.start)
+    def apply_to_each(self, op: Op, registers: range, others: int = 0, detail: int = 0) -> range:
+        """`others` is where a second run starts, and `detail` becomes the record's `fan_in`."""
+        return self._add(op, len(registers), registers.start, others, detail)
 
     def gather(self, registers: Sequence[int]) -> range:
         """Consecutive registers with the same values, which are copied if need be."""
@@ -89,9 +113,9 @@ class Assembler:
         copies = [self.apply(Op.COPY, register) for register in registers]
         return range(copies[0], copies[-1] + 1)
 
-    def dense(self, registers: range, units: int, place: int) -> range:
+    def dense(self, registers: range, units: int, place: int, op: Op = Op.DENSE) -> range:
         """A dense layer, whose weights and biases start at `place` in the values."""
-        return self._add(Op.DENSE, units, registers.start, place, len(registers))
+        return self._add(op, units, registers.start, place, len(registers))
 
     def finish(self, outputs: Sequence[int]) -> Program:
         return Program(np.array(self._code, INSTRUCTION), np.array(outputs, np.int64), self._width)

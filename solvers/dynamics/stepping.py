@@ -100,20 +100,27 @@ def size_factor(order: float, error: float, last_error: float) -> float:
 
 @inner
 def first_size(
-    order: float, system: System, values: Floats, rows: Floats, length: float, lines: Floats
+    order: float,
+    system: System,
+    values: Floats,
+    rows: Floats,
+    edge: float,
+    since: float,
+    lines: Floats,
 ) -> float:
-    """The size of the first step to try. It calls the field once, on the second of `rows`."""
+    """The size of the first step to try, on the way to `edge`. It overwrites the second row."""
     rates, states = system.field.outputs, len(system.field.outputs)
+    start = rows[0, states]
     magnitude = speed = change = 0.0
     for state in range(states):
         scale = system.atol[state] + system.rtol * abs(rows[0, state])
         magnitude += (rows[0, state] / scale) ** 2 / states
         speed += (rows[0, rates[state]] / scale) ** 2 / states
     magnitude, speed = math.sqrt(magnitude), math.sqrt(speed)
-    trial = min(0.01 * magnitude / speed if min(magnitude, speed) >= 1e-5 else 1e-6, length)
+    trial = min(0.01 * magnitude / speed if min(magnitude, speed) >= 1e-5 else 1e-6, edge - start)
     for state in range(states):
         rows[1, state] = rows[0, state] + trial * rows[0, rates[state]]
-    set_time(rows[1], states, trial, 0.0, lines)
+    set_time(rows[1], states, start + trial, since, lines)
     run(system.field.code, values, rows[1])
     for state in range(states):
         scale = system.atol[state] + system.rtol * abs(rows[0, state])

@@ -35,7 +35,7 @@ MAX_ROOT_ITERATIONS = 150
 class Trial(NamedTuple):
     """A step that has been taken but not yet accepted, and all that it takes to call its field."""
 
-    tableau: np.void
+    cell_slopes: Floats
     field: Program
     values: Floats
     since: float
@@ -90,7 +90,7 @@ def _argument_at(watch: np.void, trial: Trial, time: float) -> float:
 def _extremes(watch: np.void, trial: Trial) -> tuple[tuple[float, float], tuple[float, float]]:
     """The time and the value of the argument's least, and of its greatest, over the step."""
     times, seen = trial.stages[:, len(trial.field.outputs)], trial.buffers.arguments
-    cell_slopes = trial.tableau["cell_slopes"]
+    cell_slopes = trial.cell_slopes
     stages = cell_slopes.shape[1]
     start, size = times[0], times[stages - 1] - times[0]
     low, high = (start, math.inf), (start, -math.inf)

@@ -6,6 +6,7 @@ from bnode.solvers.engines.cpu import NumbaEngine
 from bnode.solvers.engines.diffeq import TorchdiffeqEngine
 from bnode.solvers.engines.fused.engine import FusedEngine
 from bnode.solvers.engines.plain import PlainEngine
+from bnode.solvers.engines.stiff import StiffEngine
 from bnode.solvers.problem import Outcome, Problem
 
 
@@ -27,7 +28,13 @@ class Engine(Protocol):
 
 
 # The fastest come first.
-ENGINES: tuple[Engine, ...] = (FusedEngine(), NumbaEngine(), PlainEngine(), TorchdiffeqEngine())
+ENGINES: tuple[Engine, ...] = (
+    FusedEngine(),
+    NumbaEngine(),
+    PlainEngine(),
+    StiffEngine(),
+    TorchdiffeqEngine(),
+)
 
 
 def choose_engine(problem: Problem, *, allow_numba: bool = False) -> tuple[Engine, str]:

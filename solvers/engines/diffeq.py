@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bnode.solvers import control
 from bnode.solvers.errors import Status
+from bnode.solvers.options import TORCHDIFFEQ_ORDERS
 from bnode.solvers.problem import Outcome, Problem
 from bnode.solvers.span import equal_steps
 
@@ -25,7 +26,9 @@ class TorchdiffeqEngine:
     name, is_compiled = "torchdiffeq", False
 
     def unsupported_reason(self, problem: Problem) -> str | None:
-        return None if problem.options.missing_tableau() else "torchdiffeq takes no tableau"
+        return (
+            None if problem.options.method in TORCHDIFFEQ_ORDERS else "torchdiffeq takes no tableau"
+        )
 
     def solve(self, problem: Problem) -> Outcome:
         y0, span, options = problem.y0, problem.span, problem.options

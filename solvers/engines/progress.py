@@ -1,4 +1,4 @@
-"""The loop over trial steps that the plain engine and the Numba engine share."""
+"""The loop over trial steps that the engines in Python share."""
 
 from collections.abc import Iterator
 
@@ -63,7 +63,10 @@ class Progress:
 
     def counts(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's field calls, accepted steps and rejected steps."""
-        calls = self._problem.options.tableau.calls_per_step * (self._accepted + self._rejected)
+        options = self._problem.options
+        calls = (options.rosenbrock or options.tableau).calls_per_step * (
+            self._accepted + self._rejected
+        )
         return 1 + self._controller.setup_calls + calls, self._accepted, self._rejected
 
 

@@ -1,5 +1,6 @@
 """The coefficients of an explicit Runge-Kutta method, which check themselves."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,16 +54,10 @@ class Tableau:
         """The weight of each stage's slope in the new state."""
         return (*self.coupling[-1], 0.0)
 
-    def as_record(self, dtype: DTypeLike, **extra: ArrayLike) -> NDArray[np.void]:
-        """The coefficients and `extra` as an array of one record, for a Numba kernel.
-
-        The record's type holds their shapes, so loops over the stages unroll when it is compiled.
-        """
-        square = [row + (0.0,) * (self.stages - len(row)) for row in self.coupling]
+    def as_record(self, dtype: DTypeLike) -> NDArray[np.void]:
+        """The coefficients as an array of one record, for a Numba kernel."""
         parts = {name: getattr(self, name) for name in ("order", "nodes", "error", "dense")}
-        parts |= {"coupling": square, **extra}
-        layout = np.dtype([(name, dtype, np.shape(part)) for name, part in parts.items()], True)
-        return np.array([tuple(parts.values())], layout)
+        return as_record(parts | {"coupling": square(self.coupling)}, dtype)
 
     def _check_shapes(self) -> None:
         if list(map(len, self.coupling)) != list(range(self.stages)) or self.nodes[-1:] != (1,):
@@ -84,3 +79,14 @@ class Tableau:
         residuals = [*(integrals - 1), *(powers[:-1] @ self.error)]
         if self.order < 2 or not np.allclose(residuals, 0, atol=ROUNDING):
             raise ValueError(f"{self.name} is not a pair of orders {self.order} and one less.")
+
+
+def square(rows: Sequence[tuple[float, ...]]) -> list[tuple[float, ...]]:
+    """A triangle of coefficients, filled up with zeros."""
+    return [row + (0.0,) * (len(rows) - len(row)) for row in rows]
+
+
+def as_record(parts: Mapping[str, ArrayLike], dtype: DTypeLike) -> NDArray[np.void]:
+    """An array of one record. Its type holds the parts' shapes, so loops over them can unroll."""
+    layout = np.dtype([(name, dtype, np.shape(part)) for name, part in parts.items()], True)
+    return np.array([tuple(parts.values())], layout)

@@ -52,6 +52,14 @@ def inner(function: Function) -> Function:
     return register_jitable(**OPTIONS)(function)
 
 
+def inlined(function: Function) -> Function:
+    """Compiles an `inner` function as a part of its one caller.
+
+    LLVM optimises all that a function calls once more, so this saves time where that is a lot.
+    """
+    return register_jitable(inline="always", **OPTIONS)(function)
+
+
 def vectorised(function: Function) -> Function:
     """Compiles an `inner` function whose sums may be reordered. NaN and ∞ keep their meaning."""
     return register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)(function)

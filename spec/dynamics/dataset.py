@@ -18,18 +18,24 @@ from pydantic import (
 )
 
 from bnode.spec.dataset import Share
+from bnode.spec.dynamics.doses import MAX_LISTED, Dose, SeriesDose
 from bnode.spec.dynamics.expression import NAME, RESERVED
-from bnode.spec.dynamics.priors import MAPPING, NUMBER, TEXT, number_or_mapping
-from bnode.spec.section import Count, FieldError, Section
+from bnode.spec.dynamics.priors import LIST, MAPPING, NUMBER, TEXT, NumberOrText, number_or_mapping
+from bnode.spec.section import Count, FieldError, Section, did_you_mean
 
 TimeUnit = Literal["seconds", "minutes", "hours", "days", "weeks"]
-NumberOrText = Annotated[
-    Annotated[float, Tag(NUMBER)] | Annotated[str, Tag(TEXT)],
-    Discriminator(lambda value: TEXT if isinstance(value, str) else NUMBER),
-]
-"""A time is a number or an ISO 8601 date. A series goes by its cell in `data.series`."""
 SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TEXT_OR_LIST = Discriminator(lambda value: TEXT if isinstance(value, str) else LIST)
+Columns = Annotated[
+    Annotated[str, Tag(TEXT)] | Annotated[list[str], Field(min_length=1, max_length=8), Tag(LIST)],
+    _TEXT_OR_LIST,
+]
+Doses = Annotated[
+    Annotated[Literal["table"], Tag(TEXT)]
+    | Annotated[list[SeriesDose], Field(max_length=MAX_LISTED), Tag(LIST)],
+    _TEXT_OR_LIST,
+]
 
 
 class Input(Section):
@@ -38,6 +44,8 @@ class Input(Section):
     column: str
     interpolation: Literal["linear", "previous"] = "linear"
     """`previous` keeps each value until the next, as for a switch or a rate of dosing."""
+    equals: str | None = None
+    """For a column of texts: the input is 1 where the cell is this text, and otherwise 0."""
 
 
 class HeldOut(Section):
@@ -59,22 +67,28 @@ class SeriesData(Section):
     """The roles of a table's columns."""
 
     dataset: str
+    where: Annotated[str, Field(max_length=5000)] | None = None
+    """A condition on a row's cells, as in `TIME > 0 or AMT > 0`. Other rows are left out."""
     time: str | None = None
     """The column of times. By default the one of dates, or the one with a usual name."""
     time_unit: TimeUnit | None = None
     """For dates: what `t` counts, and rates are per. By default days."""
     start: NumberOrText | None = None
     """The time of the initial state. By default each series' first."""
-    series: str | None = None
-    """The column that tells one series from another. Null says that all rows are one series."""
+    series: Columns | None = None
+    """The column or columns that tell series apart. Null says that all rows are one series."""
     variable: str | None = None
     """For a long table: the column that says what each row measures."""
     value: str | None = None
     """For a long table: the column of measurements. By default the only one left."""
     observe: dict[str, str] = Field(default={})
-    """The column of each observed state. By default that of its name. With no model, all."""
+    """The column of each observed state or quantity. By default that of its name, or else all."""
+    censored: dict[str, str] = Field(default={})
+    """By what is observed, a column whose 1 makes the value an upper limit, and -1 a lower one."""
     inputs: dict[str, Input] = Field(default={})
     """Measured forcings, and constants of each series."""
+    doses: Doses | None = None
+    """A list, or `table` for those of a dosing record. That is the default for such a record."""
     validation: Annotated[
         Annotated[Share, Tag(NUMBER)] | Annotated[HeldOut, Tag(MAPPING)],
         Discriminator(number_or_mapping),
@@ -88,6 +102,8 @@ class SeriesData(Section):
     def _name_after_columns(cls, columns: Any) -> Any:
         if isinstance(columns, list) and all(isinstance(column, str) for column in columns):
             return named_after(columns)
+        if isinstance(columns, dict):  # The variables of a long table may be numbered.
+            return {name: str(it) if type(it) is int else it for name, it in columns.items()}
         return columns
 
     @model_validator(mode="before")
@@ -98,6 +114,10 @@ class SeriesData(Section):
             return values
         spelt = {name: {"column": it} if isinstance(it, str) else it for name, it in inputs.items()}
         return values | {"inputs": spelt}
+
+    @property
+    def series_columns(self) -> list[str]:
+        return [self.series] if isinstance(self.series, str) else self.series or []
 
 
 def name_for(column: str) -> str:
@@ -135,10 +155,16 @@ class SeriesInfo(_Record):
     end: float
     """The time of its last observation, whether fitted or held out."""
     inputs: dict[str, Knots]
+    doses: list[Dose] = []
+    """In order of time, which counts from `start`. Each names its state."""
+
+    @property
+    def span(self) -> float:
+        return self.end - self.start
 
 
 class Magnitudes(_Record):
-    """The usual sizes of one state's fitted observations."""
+    """The usual sizes of the fitted observations of one state or quantity."""
 
     deviation: float
     slope: float
@@ -155,6 +181,7 @@ class Extremes(_Record):
     least_place: str
     fraction: str | None
     """An observation that is not a whole number, in words, if there is one."""
+    censored: bool
 
 
 class SeriesSummary(_Record):
@@ -170,7 +197,7 @@ class SeriesSummary(_Record):
     most_times: int
     """The number of different times in the series that has the most."""
     sample: list[dict[str, float]]
-    """`t`, the inputs and the observed states at some of the fitted times."""
+    """`t`, the inputs and all that is observed, at some of the fitted times."""
     splits: dict[str, int]
     """The observations in `train`, and in `validation` if some are held out."""
     sha256: str | None
@@ -207,6 +234,27 @@ class Clock:
     def show(self, time: float) -> str:
         """A time as a message shows it."""
         return written if isinstance(written := self.write(time), str) else f"{written:.10g}"
+
+
+def place_doses(
+    doses: Sequence[Dose], states: Sequence[str], clock: Clock, start: float, key: str
+) -> list[Dose]:
+    """Listed doses as those of a series that begins at `start`. Raises a FieldError under `key`."""
+    placed = []
+    for dose in doses:
+        time = start if dose.time is None else clock.read(dose.time, key)
+        if time < start:
+            raise FieldError(
+                key,
+                f"A dose at {clock.show(time)} comes before the series starts, at "
+                f"{clock.show(start)}: give it later, or fit with an earlier data.start.",
+            )
+        if (state := dose.state or states[0]) not in states:
+            raise FieldError(key, f"There is no state {state!r:.60}.{did_you_mean(state, states)}")
+        reset = dose.steady_state if dose.reset is None else dose.reset
+        settled = {"time": time - start, "state": state, "reset": reset}
+        placed.append(Dose(**{name: getattr(dose, name) for name in Dose.model_fields} | settled))
+    return sorted(placed, key=lambda dose: dose.elapsed)
 
 
 def describe_start(data: SeriesData, series: Sequence[SeriesInfo]) -> str:

@@ -11,17 +11,19 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from bnode.spec.section import FieldError
 
 NAME = re.compile(r"[^\W\d]\w*")
 NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-TOKEN = re.compile(rf"{NUMBER.pattern}|{NAME.pattern}|\*\*|\S")
 # As a word processor or a paper sets them.
 SPELLINGS = {"**": "^", "−": "-", "–": "-", "×": "*", "·": "*"}
-# These keep every walk of a tree far from Python's limit on recursion.
-MAX_TOKENS, MAX_NESTING = 300, 30
+MAX_TOKENS = 10_000
+# These keep every walk of a tree far from Python's limit on recursion. A longer sum or product is
+# split in halves, so that its depth grows only with the logarithm of its length.
+MAX_NESTING, MAX_DEPTH, LONGEST_CHAIN = 30, 160, 16
+INVERSES = {"+": "-", "-": "+", "*": "/", "/": "*"}
 SHOWN_CHARACTERS = 30
 TIME = "t"
 CONSTANTS = {"pi": math.pi}
@@ -73,21 +75,39 @@ class Call:
     at: int = field(default=0, compare=False)
     end: int = field(default=0, compare=False)
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.name, self.arguments, self.output))
+
 
 Node = Number | Name | Call
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2048)
 def parse(text: str) -> Node:
     """Parses an expression. Raises a FieldError that shows where a mistake is."""
-    return _Parser(text).whole()
+    return Parser(text).whole()
 
 
 def walk(node: Node) -> Iterator[Node]:
     """Yields the node and every node below it."""
-    yield node
-    for argument in node.arguments if isinstance(node, Call) else ():
-        yield from walk(argument)
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(node.arguments) if isinstance(node, Call) else ()
+
+
+def depth(node: Node, of_names: Mapping[str, int] = {}) -> int:
+    """The number of levels in a tree, where a name may stand for a tree of so many."""
+    deepest, pending = 0, [(node, 1)]
+    while pending:
+        node, level = pending.pop()
+        deepest = max(deepest, level + (of_names.get(node.name, 0) if type(node) is Name else 0))
+        pending += [(each, level + 1) for each in node.arguments] if type(node) is Call else ()
+    return deepest
 
 
 def mistake(text: str, at: int, problem: str) -> FieldError:
@@ -97,19 +117,29 @@ def mistake(text: str, at: int, problem: str) -> FieldError:
     return FieldError("", f"At character {at + 1}, {shown!r}: {problem}")
 
 
-class _Parser:
+class Parser:
+    """Reads one text by the grammar above. A subclass may add tokens and rules."""
+
+    token = re.compile(rf"{NUMBER.pattern}|{NAME.pattern}|\*\*|\S")
+
     def __init__(self, text: str) -> None:
         self._text, self._next, self._nesting = text, 0, 0
-        self._tokens = [(SPELLINGS.get(m[0], m[0]), m.start()) for m in TOKEN.finditer(text)]
+        self._tokens = [(SPELLINGS.get(m[0], m[0]), m.start()) for m in self.token.finditer(text)]
         if len(self._tokens) > MAX_TOKENS:
-            problem = f"an expression may have {MAX_TOKENS} names, numbers and signs. Shorten it."
+            problem = f"an expression may have {MAX_TOKENS:,} names, numbers and signs. Shorten it."
             raise mistake(text, self._tokens[MAX_TOKENS][1], problem)
         self._tokens.append(("", len(text)))
 
     def whole(self) -> Node:
-        node = self._sum()
+        node = self._outermost()
         self._expect("", "an operator, such as * for a product")
+        if depth(node) > MAX_DEPTH:
+            raise mistake(self._text, 0, "this is nested too deeply. Simplify it.")
         return node
+
+    def _outermost(self) -> Node:
+        """The rule for the whole text, and for what stands in brackets."""
+        return self._sum()
 
     def _sum(self) -> Node:
         return self._chain(("+", "-"), self._product)
@@ -118,10 +148,11 @@ class _Parser:
         return self._chain(("*", "/"), self._signed)
 
     def _chain(self, operators: tuple[str, ...], operand: Callable[[], Node]) -> Node:
-        node = operand()
+        operands, symbols = [operand()], []
         while symbol := self._take(*operators):
-            node = Call(symbol, (node, operand()))
-        return node
+            symbols.append(symbol)
+            operands.append(operand())
+        return _join(operands, symbols)
 
     def _signed(self) -> Node:
         self._nesting += 1
@@ -138,7 +169,7 @@ class _Parser:
     def _atom(self) -> Node:
         token, at = self._tokens[self._next]
         if self._take("("):
-            node = self._sum()
+            node = self._outermost()
             self._expect(")", "an operator or ')'")
             return node
         if NUMBER.fullmatch(token):
@@ -181,6 +212,20 @@ class _Parser:
 
     def _mistake(self, problem: str) -> FieldError:
         return mistake(self._text, self._tokens[self._next][1], problem)
+
+
+def _join(operands: list[Node], symbols: list[str]) -> Node:
+    """The tree of operands with a symbol between each two, which bind equally and to the left."""
+    if len(operands) > LONGEST_CHAIN:
+        half = len(operands) // 2
+        middle, later = symbols[half - 1], symbols[half:]
+        later = [INVERSES[symbol] for symbol in later] if middle in ("-", "/") else later
+        halves = _join(operands[:half], symbols[: half - 1]), _join(operands[half:], later)
+        return Call(middle, halves)
+    node = operands[0]
+    for symbol, operand in zip(symbols, operands[1:], strict=True):
+        node = Call(symbol, (node, operand))
+    return node
 
 
 def arity(function: str) -> int:

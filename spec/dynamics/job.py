@@ -1,8 +1,8 @@
 """A dynamics job as it is asked for, and as it is stored once every default is filled in."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from bnode.spec.dynamics.dataset import SeriesData
 from bnode.spec.dynamics.model import SeriesModel
@@ -12,13 +12,15 @@ from bnode.spec.sampling import Nuts, StochasticSampler
 SeriesSampler = Annotated[Nuts | StochasticSampler, Field(discriminator="type")]
 
 
-class _SeriesJob(Named):
+class SeriesJob(Named):
+    """A model and its data, which is all that it takes to solve it."""
+
     task: Literal["dynamics"]
     data: SeriesData
     model: SeriesModel = SeriesModel()
 
 
-class SeriesRequest(_SeriesJob):
+class SeriesRequest(SeriesJob):
     """A dynamics job as it is submitted."""
 
     preset: str | None = None
@@ -28,8 +30,14 @@ class SeriesRequest(_SeriesJob):
     run: RunRequest = RunRequest()
 
 
-class SeriesSpec(BaseSpec, _SeriesJob):
+class SeriesSpec(BaseSpec, SeriesJob):
     """The resolved spec of a dynamics job."""
 
     task: Literal["dynamics"]
     sampler: SeriesSampler
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _without_doses(cls, data: Any) -> Any:
+        """A spec that was stored with no `doses` was fitted with none, whatever its table has."""
+        return {"doses": []} | data if isinstance(data, dict) else data

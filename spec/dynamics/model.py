@@ -1,20 +1,31 @@
 """A system of ODEs: its states, how they are observed, and what is unknown about it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from bnode.spec.dynamics.expression import Call, parse, walk
-from bnode.spec.dynamics.priors import NUMBER, TEXT, Prior, Quantity, TaggedPrior, number_or_mapping
+from bnode.spec.dynamics.expression import Call, Name, Node, evaluate, parse, walk
+from bnode.spec.dynamics.priors import (
+    NUMBER,
+    TEXT,
+    NumberOrPrior,
+    Prior,
+    TaggedPrior,
+    Variation,
+    check_scale,
+    number_or_mapping,
+    refuse_variation,
+)
 from bnode.spec.section import FieldError, Positive, Section, not_a_mapping
 
-MAX_STATES, MAX_NAMED_PARAMETERS, MAX_NETWORKS = 64, 1000, 16
+MAX_STATES, MAX_QUANTITIES, MAX_NAMED_PARAMETERS, MAX_NETWORKS = 64, 1000, 1000, 16
+MAX_VARYING = 32
 USUAL_STEPS, MAX_STEPS = 1000, 1_000_000
 
 Width = Annotated[int, Field(ge=1, le=512)]
-Text = Annotated[str, Field(max_length=5000)]
+Text = Annotated[str, Field(max_length=50_000)]
 Expression = Annotated[
     Text, BeforeValidator(lambda value: repr(value) if type(value) in (int, float) else value)
 ]
@@ -31,11 +42,21 @@ Initial = Annotated[
 
 
 class Noise(Section):
-    """How an observation scatters about its state."""
+    """How an observation scatters about its state or quantity."""
 
-    type: Literal["normal", "lognormal", "student_t", "poisson", "negative_binomial"] = "normal"
-    scale: Quantity | None = None
+    type: Literal[
+        "normal",
+        "proportional",
+        "combined",
+        "lognormal",
+        "student_t",
+        "poisson",
+        "negative_binomial",
+    ] = "normal"
+    scale: NumberOrPrior | None = None
     """A negative binomial's variance is mean + (scale × mean)². By default it is inferred."""
+    proportional: NumberOrPrior | None = None
+    """For `combined`, whose variance is scale² + (proportional × mean)². By default inferred."""
     degrees_of_freedom: Annotated[float, Field(gt=1, le=1e6)] | None = None
     """For `student_t`. By default 4."""
 
@@ -55,9 +76,10 @@ class Noise(Section):
             raise FieldError("scale", "Poisson noise has none: use negative_binomial for wider.")
         if self.type != "student_t" and self.degrees_of_freedom is not None:
             raise FieldError("degrees_of_freedom", "Only student_t noise has this: remove it.")
-        most = self.scale.support[1] if isinstance(self.scale, Prior) else self.scale
-        if most is not None and most <= 0:
-            raise FieldError("scale", "A scale is positive: let this be above 0.")
+        if self.type != "combined" and self.proportional is not None:
+            raise FieldError("proportional", "Only combined noise has this: set type to combined.")
+        check_scale(self.scale, "scale")
+        check_scale(self.proportional, "proportional")
         return self
 
     @property
@@ -65,18 +87,48 @@ class Noise(Section):
         """Whether the observations are counts."""
         return self.type in ("poisson", "negative_binomial")
 
+    @property
+    def has_units(self) -> bool:
+        """Whether `scale` is in the units of the observations."""
+        return self.type in ("normal", "combined", "student_t")
+
+    def scales(self, name: str) -> dict[str, float | Prior]:
+        """The settled scales of the noise on `name`, by the names that their draws would have."""
+        found = {f"{name}.noise": self.scale or 0.0}
+        if self.type == "combined":
+            found[f"{name}.noise.proportional"] = self.proportional or 0.0
+        return found
+
+
+class Dosing(Section):
+    """How a state takes its doses. Each expression is worked out at the time of a dose."""
+
+    lag: Expression | None = None
+    """The delay with which a dose arrives."""
+    fraction: Expression | None = None
+    """The share of a dose that arrives."""
+    rate: Expression | None = None
+    duration: Expression | None = None
+    """With `rate`, for infusions that leave one of the two to the model."""
+
 
 class State(Section):
     """One state variable of the system."""
 
     rate: Expression
-    """The state's derivative, from the states, parameters, inputs, networks and `t`."""
+    """The state's derivative, from states, quantities, parameters, inputs, networks and `t`."""
     initial: Initial | None = None
     """A number, an expression, or a prior. By default a prior about the first observations."""
     noise: Noise | None = None
     """For an observed state. By default normal, with an inferred scale."""
     scale: Positive | None = None
     """The state's usual size, of which `solver.atol` is a share. By default from the data."""
+    dosing: Dosing = Dosing()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        refuse_variation(self.initial, "initial")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -85,6 +137,19 @@ class State(Section):
             return value
         rate = value if isinstance(value, str) and len(value) <= 60 else "-k * x"
         raise not_a_mapping(value, f"{{rate: {rate!r}}}")
+
+
+class Quantity(Section):
+    """A named expression: for other expressions to use, to be observed, or to be reported."""
+
+    value: Expression
+    noise: Noise | None = None
+    """For an observed quantity. By default normal, with an inferred scale."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | cls) else {"value": value}
 
 
 class Network(Section):
@@ -105,15 +170,17 @@ class Network(Section):
 
 
 class SeriesSolver(Section):
-    """The tolerances and the step limit of the ODE solver."""
+    """The method, the tolerances and the step limit of the ODE solver."""
 
+    method: Literal["auto", "tsit5", "rodas5p"] = "auto"
+    """`auto` starts each solve with Tsit5, and goes on with Rodas5P if it proves to be stiff."""
     rtol: Annotated[float, Field(ge=0, le=0.1)] = 1e-6
     atol: Positive = 1e-8
     """The absolute tolerance, as a share of each state's `scale`."""
     max_steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] = USUAL_STEPS
     """The most steps that one series may try, beside those that its inputs force.
 
-    By default it grows with the number of times in a series.
+    By default it grows with the number of times and doses in a series.
     """
 
     def steps_for(self, share: float) -> int:
@@ -122,47 +189,119 @@ class SeriesSolver(Section):
         return max(least, int(min(share * self.max_steps, MAX_STEPS)))
 
 
+class Formula(NamedTuple):
+    """One of a model's expressions, and its place in the spec."""
+
+    owner: str
+    """The state or quantity that it belongs to."""
+    role: Literal["rate", "initial", "dosing", "value"]
+    key: str
+    text: str
+
+
 class SeriesModel(Section):
     """The `model` section of a dynamics job."""
 
     states: Annotated[dict[str, State], Field(max_length=MAX_STATES)] = Field(default={})
     """The system's states. With none, the model is a neural ODE over the observed columns."""
-    parameters: Annotated[dict[str, Quantity], Field(max_length=MAX_NAMED_PARAMETERS)] = Field(
+    quantities: Annotated[dict[str, Quantity], Field(max_length=MAX_QUANTITIES)] = Field(default={})
+    parameters: Annotated[dict[str, NumberOrPrior], Field(max_length=MAX_NAMED_PARAMETERS)] = Field(
         default={}
     )
     networks: Annotated[dict[str, Network], Field(max_length=MAX_NETWORKS)] = Field(default={})
     solver: SeriesSolver = SeriesSolver()
 
     @property
+    def variables(self) -> dict[str, State | Quantity]:
+        """All that has a path, and can be observed."""
+        return {**self.states, **self.quantities}
+
+    @property
     def noises(self) -> dict[str, Noise]:
-        """The noise of each observed state, once the defaults are filled in."""
-        return {name: state.noise for name, state in self.states.items() if state.noise}
+        """The noise of each observed variable, once the defaults are filled in."""
+        return {name: each.noise for name, each in self.variables.items() if each.noise}
+
+    @property
+    def variations(self) -> dict[str, Variation]:
+        """How each parameter varies between series, if it does."""
+        priors = ((name, it) for name, it in self.parameters.items() if isinstance(it, Prior))
+        return {name: prior.varies for name, prior in priors if prior.varies}
 
     def tolerance(self, state: str) -> float:
         """The solver's absolute tolerance, in that state's units."""
         return self.solver.atol * (self.states[state].scale or 1)
 
-    def network_calls(self) -> Iterator[tuple[str, Call]]:
-        """Yields each call of a network, after the name of the state whose rate holds it."""
+    def formulas(self) -> Iterator[Formula]:
+        """Yields every expression of the model."""
         for name, state in self.states.items():
-            for node in walk(parse(state.rate)):
+            key = f"model.states.{name}"
+            yield Formula(name, "rate", f"{key}.rate", state.rate)
+            if isinstance(state.initial, str):
+                yield Formula(name, "initial", f"{key}.initial", state.initial)
+            for part, text in state.dosing:
+                if text is not None:
+                    yield Formula(name, "dosing", f"{key}.dosing.{part}", text)
+        for name, quantity in self.quantities.items():
+            yield Formula(name, "value", f"model.quantities.{name}.value", quantity.value)
+
+    def network_calls(self) -> Iterator[tuple[Formula, Call]]:
+        """Yields each call of a network, after the expression that holds it."""
+        for formula in self.formulas() if self.networks else ():
+            for node in walk(parse(formula.text)):
                 if isinstance(node, Call) and node.name in self.networks:
-                    yield name, node
+                    yield formula, node
+
+    def reach(self, *texts: str) -> Iterator[Node]:
+        """Yields the nodes of the expressions, and of every quantity that they need."""
+        pending, seen = list(texts), set[str]()
+        while pending:
+            for node in walk(parse(pending.pop())):
+                yield node
+                if type(node) is Name and node.name in self.quantities and node.name not in seen:
+                    seen.add(node.name)
+                    pending.append(self.quantities[node.name].value)
+
+    def names_in(self, *texts: str) -> set[str]:
+        """The names and networks that the expressions read, also through quantities."""
+        nodes = (node for node in self.reach(*texts) if isinstance(node, Name | Call))
+        return {node.name for node in nodes if type(node) is Name or node.name in self.networks}
+
+    def evaluate(
+        self, node: Node, known: Mapping[str, float], network: Callable[[Call], float]
+    ) -> float:
+        """As `expression.evaluate`, and a quantity that is not `known` is worked out."""
+        quantities = self.quantities
+
+        class Scope(dict[str, float]):
+            def __missing__(self, name: str) -> float:
+                return self.setdefault(name, evaluate(parse(quantities[name].value), self, network))
+
+        return evaluate(node, Scope(known), network)
 
     def unknowns(self, series: int) -> dict[str, tuple[Prior, tuple[int, ...]]]:
-        """The prior and the shape of all that is inferred, other than networks' weights."""
-        found: dict[str, tuple[Prior, tuple[int, ...]]] = {
-            name: (prior, ()) for name, prior in self.parameters.items() if isinstance(prior, Prior)
+        """The prior and the shape of all that is inferred and has a prior of its own.
+
+        That leaves out networks' weights, and each series' values of the parameters that vary.
+        """
+        given: dict[str, object] = {}
+        for name, parameter in self.parameters.items():
+            given[name] = parameter
+            if isinstance(parameter, Prior) and parameter.varies:
+                given[f"{name}.spread"] = parameter.varies.scale
+        for name, variable in self.variables.items():
+            given[f"{name}.initial"] = variable.initial if isinstance(variable, State) else None
+            given |= variable.noise.scales(name) if variable.noise else {}
+        found = {
+            name: (prior, (series,) if name.endswith(".initial") and series > 1 else ())
+            for name, prior in given.items()
+            if isinstance(prior, Prior)
         }
-        for name, state in self.states.items():
-            if isinstance(state.initial, Prior):
-                found[f"{name}.initial"] = state.initial, (series,) if series > 1 else ()
-            if state.noise and isinstance(state.noise.scale, Prior):
-                found[f"{name}.noise"] = state.noise.scale, ()
-        return found
+        # A population's sampler learns the correlations among the first coordinates.
+        return dict(sorted(found.items(), key=lambda it: it[1][1])) if self.variations else found
 
     def parameter_count(self, series: int) -> int:
         """The number of inferred values, weights included, for data with that many series."""
         layers = (layer for network in self.networks.values() for layer in network.layers())
         named = sum(series if shape else 1 for _, shape in self.unknowns(series).values())
-        return named + sum((fan_in + 1) * units for fan_in, units in layers)
+        weights = sum((fan_in + 1) * units for fan_in, units in layers)
+        return named + weights + series * len(self.variations)

@@ -11,6 +11,8 @@ from bnode.spec.section import FieldError, Positive, Section
 class _Bounded(Section):
     lower: float | None = None
     upper: float | None = None
+    varies: "Variation | None" = None
+    """For a parameter that differs between series. The prior is then that of its typical value."""
 
     least: ClassVar[float] = -math.inf
     """The lower end of the distribution's support, before any bound."""
@@ -27,6 +29,15 @@ class _Bounded(Section):
         """The lower and the upper end of the truncated distribution."""
         low = self.least if self.lower is None else max(self.least, self.lower)
         return low, math.inf if self.upper is None else self.upper
+
+    def within(self, low: float, high: float = math.inf) -> Self:
+        """The same prior, truncated further. Raises a FieldError if no value is left."""
+        least, most = self.support
+        if most <= low or high <= least:
+            between = f"above {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+            raise FieldError("", f"This has to be {between}: let its prior allow that.")
+        bounds = {"lower": low} if least < low else {}
+        return self.model_copy(update=bounds | ({"upper": high} if most > high else {}))
 
     @property
     def bulk(self) -> tuple[float, float]:
@@ -102,7 +113,7 @@ class Uniform(_Bounded):
 Prior = Normal | LogNormal | Cauchy | StudentT | Gamma | Uniform
 
 # No name in a spec can look like these tags, so they never show in the place of a mistake.
-NUMBER, MAPPING, TEXT = "a number", "a mapping", "a text"
+NUMBER, MAPPING, TEXT, LIST = "a number", "a mapping", "a text", "a list"
 TaggedPrior = Annotated[Annotated[Prior, Field(discriminator="type")], Tag(MAPPING)]
 
 
@@ -111,8 +122,49 @@ def number_or_mapping(value: Any) -> str:
     return MAPPING if isinstance(value, dict | Section) else NUMBER
 
 
-Quantity = Annotated[Annotated[float, Tag(NUMBER)] | TaggedPrior, Discriminator(number_or_mapping)]
+def number_or_text(value: Any) -> str:
+    """The union tag of a value that may be a number or a text."""
+    return TEXT if isinstance(value, str) else NUMBER
+
+
+NumberOrPrior = Annotated[
+    Annotated[float, Tag(NUMBER)] | TaggedPrior, Discriminator(number_or_mapping)
+]
 """A known number, or the prior of an inferred one."""
+NumberOrText = Annotated[
+    Annotated[float, Tag(NUMBER)] | Annotated[str, Tag(TEXT)], Discriminator(number_or_text)
+]
+"""A time is a number or an ISO 8601 date. A series goes by its cell in `data.series`."""
+
+RANGES = {"normal": (-math.inf, math.inf), "lognormal": (0.0, math.inf), "logitnormal": (0.0, 1.0)}
+
+
+class Variation(Section):
+    """How a parameter differs between series: normally, on the plain, log or logit scale."""
+
+    type: Literal["normal", "lognormal", "logitnormal"]
+    scale: NumberOrPrior | None = None
+    """The standard deviation between series, on that scale. By default it is inferred."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_scale(self.scale, "scale")
+        return self
+
+
+def check_scale(scale: float | Prior | None, key: str) -> None:
+    """Raises a FieldError at `key` unless a standard deviation can be what `scale` says."""
+    refuse_variation(scale, key)
+    most = scale.support[1] if isinstance(scale, Prior) else scale
+    if most is not None and most <= 0:
+        raise FieldError(key, "A scale is positive: let this be above 0.")
+
+
+def refuse_variation(value: object, key: str) -> None:
+    """Raises a FieldError if `value`, which is not a parameter's, is a prior that varies."""
+    if isinstance(value, Prior) and value.varies:
+        message = "Only a prior in model.parameters can vary between series: remove this."
+        raise FieldError(f"{key}.varies", message)
 
 
 def typical(quantity: float | Prior) -> float:

@@ -1,17 +1,25 @@
 """From a dynamics job's document to a spec that is complete and known to fit its data."""
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
 from bnode.spec.document import Document, merge
-from bnode.spec.dynamics.checks import check_names, check_start
+from bnode.spec.dynamics.checks import check_names
 from bnode.spec.dynamics.dataset import SeriesData, SeriesSummary
-from bnode.spec.dynamics.defaults import neural_ode, relative_tolerance, settle_states, step_budget
+from bnode.spec.dynamics.defaults import (
+    neural_ode,
+    relative_tolerance,
+    settle_variables,
+    settle_variations,
+    step_budget,
+)
+from bnode.spec.dynamics.doses import count_doses
 from bnode.spec.dynamics.job import SeriesRequest, SeriesSampler, SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.scaling import scale_networks
+from bnode.spec.dynamics.series_checks import check_doses, check_start
 from bnode.spec.job import ResolvedJob, Run, RunRequest
 from bnode.spec.presets import apply_preset
 from bnode.spec.run_length import settle_run
@@ -19,8 +27,8 @@ from bnode.spec.sampling import Nuts
 from bnode.spec.section import FieldError, Section, blaming_field, naming_mistakes, parse_as
 from bnode.spec.timeline import Timeline
 
-Describe = Callable[[SeriesData, Sequence[str]], SeriesSummary]
-"""Summarises a table, given its roles and the states' names. Raises a ValueError on a misfit."""
+Describe = Callable[[SeriesData, SeriesModel], SeriesSummary]
+"""Summarises a table, given its roles and the model as written. Raises a ValueError on a misfit."""
 AnySection = TypeVar("AnySection", bound=Section)
 
 MAX_PARAMETERS = 2_000_000
@@ -29,6 +37,8 @@ SMALL_MODEL, FEW_PARAMETERS, MAX_DENSE = 2000, 30, 2000
 NUTS_STEPS, STOCHASTIC_STEPS = 2000, 20_000
 # Among a network's weights nearly every tree grows to its limit, and a coarser solve loses nothing.
 NETWORK_STEPS, NETWORK_DEPTH, NETWORK_RTOL = 1000, 8, 1e-4
+# With larger steps, NUTS diverges where a series' data bound a parameter from one side only.
+POPULATION_ACCEPTANCE = 0.9
 MIN_ADAPTATION_STEPS = 100
 # A small model keeps this many times the usual draws, which is enough for the strictest verdict.
 SMALL_MODEL_DRAWS_FACTOR = 10
@@ -52,11 +62,14 @@ def examine_series(document: object, describe: Describe) -> ResolvedSeries:
         typed = merged if untyped is None else merge(merged, {"sampler": None})
         request = SeriesRequest.model_validate(typed)
         with blaming_field("data.dataset"):
-            info = describe(request.data, list(request.model.states))
-        model = _settle_model(request.model, info)
-        parameters = model.parameter_count(len(info.series))
+            info = describe(request.data, request.model)
+        model = settle_model(request.model, info)
+        if not (parameters := model.parameter_count(len(info.series))):
+            raise FieldError("model", "Nothing is left to infer: give a parameter a prior.")
         if request.sampler is None:
-            usual = _usual_sampler(request, parameters, untyped or {})
+            # NUTS moves a population's series apart from each other, however many they are.
+            coupled = parameters - len(info.series) * len(model.variations)
+            usual = _usual_sampler(request, coupled, untyped or {})
             request = parse_as(SeriesRequest, merge(merged, {"sampler": usual}))
         sampler = _settle_sampler(request, model, info)
         run = _settle_run(request.run, sampler, model, cast(Document, document).get("run", ()))
@@ -84,18 +97,22 @@ def examine_series(document: object, describe: Describe) -> ResolvedSeries:
     )
 
 
-def _settle_model(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
+def settle_model(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
+    """Checks a model against its data, and fills in its defaults. Raises a FieldError."""
     model = model if model.states else neural_ode(model, info.data)
     check_names(model, info.data)
-    model = scale_networks(settle_states(model, info), info)
-    if not (count := model.parameter_count(len(info.series))):
-        raise FieldError("model", "Nothing is left to infer: give a parameter a prior.")
+    model = scale_networks(settle_variables(settle_variations(model), info), info)
+    count = model.parameter_count(len(info.series))
     if count > MAX_PARAMETERS:
         message = f"There are {count:,} parameters, and may be {MAX_PARAMETERS:,}: narrow these."
         raise FieldError("model.networks", message)
     check_start(model, info)
+    check_doses(model, info.series, "data.doses")
+    doses = max(count_doses(series.doses, series.span) for series in info.series)
     rtol = relative_tolerance(NETWORK_RTOL if model.networks else model.solver.rtol, info)
-    solver = _by_default(model.solver, rtol=rtol, max_steps=step_budget(model, info.most_times))
+    solver = _by_default(
+        model.solver, rtol=rtol, max_steps=step_budget(model, info.most_times, doses)
+    )
     return model.model_copy(update={"solver": solver})
 
 
@@ -141,6 +158,8 @@ def _settle_sampler(
         raise FieldError("sampler.mass", message)
     if model.networks:
         sampler = _by_default(sampler, max_depth=NETWORK_DEPTH)
+    if model.variations:
+        return _by_default(sampler, target_acceptance=POPULATION_ACCEPTANCE)
     mass = "dense" if parameters <= FEW_PARAMETERS else "diagonal"
     return sampler.model_copy(update={"mass": mass}) if sampler.mass == "auto" else sampler
 

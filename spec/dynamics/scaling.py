@@ -1,12 +1,12 @@
 """Scales each network, so that weights of about 1 suit the data whatever its units."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 from bnode.spec.dynamics.dataset import SeriesSummary
 from bnode.spec.dynamics.defaults import round_off
-from bnode.spec.dynamics.expression import TIME, Call, Node, evaluate, parse
+from bnode.spec.dynamics.expression import TIME, Call, Node, parse
 from bnode.spec.dynamics.model import Network, SeriesModel
 from bnode.spec.dynamics.priors import typical
 from bnode.spec.section import FieldError
@@ -22,7 +22,7 @@ Point = Mapping[str, float]
 
 def scale_networks(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
     """Fills in each network's `input_mean`, `input_scale` and `output_scale`."""
-    calls = list(model.network_calls())
+    calls = list(_uses(model))
     evaluations = sum(2 + len(call.arguments) for _, call in calls) * len(info.sample)
     stride = min(1 + evaluations // MAX_EVALUATIONS, max(1, len(info.sample) // MIN_POINTS))
     points, networks = _points(model, info.sample[::stride]), {}
@@ -33,6 +33,15 @@ def scale_networks(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
         except FieldError as error:
             raise error.under(f"model.networks.{name}") from None
     return model.model_copy(update={"networks": networks})
+
+
+def _uses(model: SeriesModel) -> Iterator[tuple[str, Call]]:
+    """Each call of a network, after each variable that depends on it. States come first."""
+    for formula in model.formulas() if model.networks else ():
+        if formula.role in ("rate", "value"):
+            for node in model.reach(formula.text):
+                if isinstance(node, Call) and node.name in model.networks:
+                    yield formula.owner, node
 
 
 def _points(model: SeriesModel, sample: Sequence[Point]) -> list[Point]:
@@ -51,7 +60,7 @@ def _scaled(
     points: Sequence[Point],
 ) -> Network:
     arguments = zip(*dict.fromkeys(call.arguments for _, call in uses), strict=True)
-    inputs = [_standardisation(each, points) for each in arguments]
+    inputs = [_standardisation(each, model, points) for each in arguments]
     outputs = [1.0] * (1 + max(call.output or 0 for _, call in uses))
     for state, call in reversed(uses):
         if size := _output_size(state, call, model, info, points):
@@ -70,26 +79,37 @@ def _scaled(
     return network.model_copy(update=settled)
 
 
-def _standardisation(nodes: Sequence[Node], points: Sequence[Point]) -> tuple[float, float]:
-    values = _finite(evaluate(node, point, lambda _: 0.0) for node in nodes for point in points)
+def _standardisation(
+    nodes: Sequence[Node], model: SeriesModel, points: Sequence[Point]
+) -> tuple[float, float]:
+    values = _finite(model.evaluate(node, at, lambda _: 0.0) for node in nodes for at in points)
     mean = fmean(values or [0])
     deviation = _rms([value - mean for value in values])
     return mean, deviation if deviation > 1e-13 * abs(mean) else abs(mean) or 1.0
 
 
 def _output_size(
-    state: str, call: Call, model: SeriesModel, info: SeriesSummary, points: Sequence[Point]
+    name: str, call: Call, model: SeriesModel, info: SeriesSummary, points: Sequence[Point]
 ) -> float:
-    """The output that could supply the state's rate, or cancel the rest of it. 0 if unknown."""
-    rate = parse(model.states[state].rate)
-    without = [evaluate(rate, point, lambda _: 0.0) for point in points]
-    with_one = [evaluate(rate, point, lambda other: float(other == call)) for point in points]
+    """The output that could supply a state's rate or an observed quantity, or cancel its rest.
+
+    It is 0 if that is unknown.
+    """
+    state, seen = model.states.get(name), info.magnitudes.get(name)
+    node = parse(state.rate if state else model.quantities[name].value)
+    without = [model.evaluate(node, point, lambda _: 0.0) for point in points]
+    with_one = [model.evaluate(node, point, lambda other: float(other == call)) for point in points]
     effect = _rms(_finite(b - a for a, b in zip(without, with_one, strict=True)))
-    if seen := info.magnitudes.get(state):
-        slope = seen.slope
+    rest = _rms(_finite(without))
+    if seen:
+        wanted = max(seen.slope if state else seen.deviation, rest)
+    elif state:
+        wanted = (state.scale or 1) / (max(point[TIME] for point in points) or 1)
+        # A dose passes through the states, so they are never all as full as `rest` assumes.
+        wanted = wanted * HEADROOM if any(it.doses for it in info.series) else max(wanted, rest)
     else:
-        slope = (model.states[state].scale or 1) / (max(point[TIME] for point in points) or 1)
-    size = HEADROOM * max(slope, _rms(_finite(without))) / effect if effect else 0.0
+        return 0.0
+    size = HEADROOM * wanted / effect if effect else 0.0
     return size if math.isfinite(size) else 0.0
 
 

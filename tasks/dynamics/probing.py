@@ -8,7 +8,6 @@ from scipy.special import erf
 
 from bnode.data.dynamics.observations import Measurements, Observations
 from bnode.models.dynamics.model import DynamicsModel
-from bnode.models.dynamics.priors import unconstrain
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report.baseline import choose_rows
@@ -16,32 +15,36 @@ from bnode.posterior.report.inputs import Check
 from bnode.posterior.report.mixing import Traces
 from bnode.posterior.report.schema import ToleranceCheck
 from bnode.posterior.storage.shards import Draw
-from bnode.spec.dynamics.dataset import Clock, SeriesInfo
+from bnode.spec.dynamics.dataset import Clock
+from bnode.spec.dynamics.job import SeriesSpec
 
 PROBED_SERIES, PROBED_TIMES = 5, 20
 CHECKED_DRAWS, TIGHTER = 32, 100
 
 
 def trace(
-    system: DrawnSystem, data: Measurements, seen: Observations, check: Check, steps: list[int]
+    spec: SeriesSpec,
+    system: DrawnSystem,
+    data: Measurements,
+    seen: Observations,
+    check: Check,
+    steps: list[int],
 ) -> Traces:
     """States are followed, not weights, which have symmetries."""
-    names, rows, clock = list[str](), list[Floats](), Clock(system.spec.data.time_unit)
-    for place, series, times in _probes(data, seen):
-        for state, values in system.paths(place, series, times).states.items():
+    names, rows, clock = list[str](), list[Floats](), Clock(spec.data.time_unit)
+    for place, times in _probes(seen):
+        series = data.series[place]
+        for state, values in system.paths(place, times).variables.items():
             subject = f"{state}[{series.name}]" if series.name else state
             for time, row in zip(times, values.T, strict=True):
                 if np.ptp(row) != 0:  # A state that nothing unknown touches says nothing of mixing.
                     names.append(f"{subject} at {clock.show(series.start + time)}")
                     rows.append(row)
-    model, densities = DynamicsModel(system.spec, data), []
-    priors = model.problem.priors
-    # A value may have been rounded onto its bound.
-    inside = np.nextafter(priors["lower"], math.inf), np.nextafter(priors["upper"], -math.inf)
+    model, densities = DynamicsModel(spec, data), []
     for values in system.values():
         check()
-        densities.append(model(unconstrain(priors, values[: len(priors)].clip(*inside)))[0])
-    shape = system.spec.sampler.chains, len(steps)
+        densities.append(model(model.position(values))[0])
+    shape = spec.sampler.chains, len(steps)
     return Traces(
         steps=steps,
         names=names,
@@ -51,22 +54,24 @@ def trace(
 
 
 def check_tolerance(
-    system: DrawnSystem, data: Measurements, seen: Observations, check: Check, draws: Sequence[Draw]
+    system: DrawnSystem, seen: Observations, check: Check, draws: Sequence[Draw]
 ) -> ToleranceCheck:
     """The total variation between two normals with the noise's deviation, about the two paths."""
     spec, few = system.spec, draws[:: math.ceil(len(draws) / CHECKED_DRAWS)]
-    usual, tight = (DrawnSystem(spec, len(data.series), few) for _ in range(2))
+    usual, tight = (DrawnSystem(spec, system.series, few) for _ in range(2))
     loose = usual.equations.system
     tight.equations.system = loose._replace(
         rtol=loose.rtol / TIGHTER, atol=loose.atol / TIGHTER, max_steps=10 * loose.max_steps
     )
     changes = []
-    for probe in _probes(data, seen):
+    for probe in _probes(seen):
         check()
         before, after = usual.paths(*probe), tight.paths(*probe)
         for name, noise in system.equations.noises.items():
-            spread = noise.deviation(before.states[name], before.noise[name])
-            changes.append(erf(abs(after.states[name] - before.states[name]) / (8**0.5 * spread)))
+            spread = noise.deviation(before.variables[name], before.noise[name])
+            changes.append(
+                erf(abs(after.variables[name] - before.variables[name]) / (8**0.5 * spread))
+            )
     if not np.isfinite(every := np.hstack(changes)).all():
         raise FloatingPointError("some draws cannot be solved at a tighter tolerance")
     return ToleranceCheck(
@@ -74,8 +79,8 @@ def check_tolerance(
     )
 
 
-def _probes(data: Measurements, seen: Observations) -> Iterator[tuple[int, SeriesInfo, Floats]]:
+def _probes(seen: Observations) -> Iterator[tuple[int, Floats]]:
     series = np.unique(seen.series[seen.times > 0] if seen.times.any() else seen.series)
     for place in series[choose_rows(len(series), PROBED_SERIES)].tolist():
         times = np.unique(seen.times[seen.series == place])
-        yield place, data.series[place], times[choose_rows(len(times), PROBED_TIMES)]
+        yield place, times[choose_rows(len(times), PROBED_TIMES)]

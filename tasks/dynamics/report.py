@@ -1,5 +1,7 @@
 """Makes a dynamics job's report from its draws."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +12,12 @@ from bnode.posterior.report.baseline import choose_rows
 from bnode.posterior.report.builder import ReportBuilder
 from bnode.posterior.report.dynamics.charts import chart, summarise_parameters
 from bnode.posterior.report.dynamics.findings import judge
+from bnode.posterior.report.dynamics.predicted import Predictions, predict_observations
+from bnode.posterior.report.dynamics.residuals import measure_residuals
 from bnode.posterior.report.dynamics.schema import SeriesEvaluation
 from bnode.posterior.report.dynamics.scores import find_absurd_draws, score
+from bnode.posterior.report.loo import leave_one_out
+from bnode.posterior.report.schema import Loo
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.spec.dynamics.dataset import describe_start
 from bnode.spec.dynamics.job import SeriesSpec
@@ -47,23 +53,30 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
     affordable = max(MIN_DRAWS, min(budget.solves // series, HELD_VALUES // path_values))
     indices = report.spaced(min(budget.draws, room, affordable))
     draws, steps = list(stored.read(indices)), stored.steps()[:: indices.step]
-    system = DrawnSystem(spec, series, draws)
+    system, fitted = DrawnSystem(spec, manifest.series, draws), splits["train"]
 
-    scores = {name: score(system, measurements, seen, check) for name, seen in splits.items()}
-    probed = system, measurements, splits["train"], check
-    tolerance = attempt("the tolerance check", lambda: check_tolerance(*probed, draws))
-    named, many = system.equations.layout.named, report.spaced(budget.summarised_draws)
+    predictions = {name: predict_observations(system, seen, check) for name, seen in splits.items()}
+    scored = {name: score(each, measurements.fitted) for name, each in predictions.items()}
+    scores, fit = {name: each for name, each in scored.items() if each}, predictions["train"]
+    tolerance = attempt(
+        "the tolerance check", lambda: check_tolerance(system, fitted, check, draws)
+    )
+    many = report.spaced(budget.summarised_draws)
     parameters = attempt(
-        "its parameters", lambda: summarise_parameters(named, manifest, stored.read(many))
+        "its parameters", lambda: summarise_parameters(spec, manifest, stored.read(many))
     )
     charts = attempt(
         "its charts", lambda: [chart(system, measurements, p) for p in _charted(measurements)]
     )
+    residuals = attempt(
+        "the residuals", lambda: {it.name: measure_residuals(it) for it in fit.parts}
+    )
+    loo = attempt("LOO", lambda: _cross_validate(fit, measurements)) if report.final else None
     diagnostics = report.diagnostics(
-        lambda: trace(*probed, steps),
+        lambda: trace(spec, system, measurements, fitted, check, steps),
         getattr(spec.sampler, "temperature", 1.0),
         tolerance=tolerance,
-        absurd_draws=find_absurd_draws(*probed, steps),
+        absurd_draws=find_absurd_draws(fit, manifest.chains, steps),
     )
     ending = (
         f", and {sum(each.examples for each in scores.values())} of the "
@@ -74,16 +87,39 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
         **report.heading(indices, ending),
         scores=scores,
         diagnostics=diagnostics,
-        verdict=judge(spec, scores, parameters or {}, len(many), diagnostics, report.final),
+        verdict=judge(
+            spec, scores, parameters or {}, len(many), diagnostics, report.final, residuals or {}
+        ),
         parameters=parameters or {},
         trajectories=charts or [],
+        loo=loo,
+        residuals=residuals or {},
     )
 
 
 def _within(seen: Observations, budget: Budget) -> Observations:
+    """As many observations as the budget allows, with an exact one among them if there is any."""
     series = np.unique(seen.series)
-    seen = seen.take(np.isin(seen.series, series[choose_rows(len(series), budget.series)]))
-    return seen.take(choose_rows(len(seen.times), budget.observations))
+    some = seen.take(np.isin(seen.series, series[choose_rows(len(series), budget.series)]))
+    some = some.take(choose_rows(len(some.times), budget.observations))
+    return (
+        _within(seen.take(seen.sides == 0), budget) if some.sides.all() > seen.sides.all() else some
+    )
+
+
+def _cross_validate(fit: Predictions, measurements: Measurements) -> Loo | None:
+    """The observations go in an order that depends on the table alone, and not on the model."""
+    keys = []
+    for part in fit.parts:
+        for index, time, _, value, side, _ in zip(*(it.tolist() for it in part.seen), strict=True):
+            series, column = measurements.series[index], measurements.data.observe[part.name]
+            # Rounded, since the time has been counted from a start that a job may choose.
+            keys.append((series.name, float(f"{series.start + time:.12g}"), column, value, side))
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    fingerprint = hashlib.sha256(json.dumps([keys[row] for row in order]).encode()).hexdigest()
+    return leave_one_out(
+        np.hstack([it.log_likelihood() for it in fit.parts])[:, order], fingerprint
+    )
 
 
 def _charted(measurements: Measurements) -> list[int]:

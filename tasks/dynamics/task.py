@@ -14,6 +14,7 @@ from bnode.data.dynamics.table import open_table
 from bnode.posterior.report.schema import Status, Verdict
 from bnode.spec.document import Document
 from bnode.spec.dynamics.dataset import describe_start
+from bnode.spec.dynamics.doses import count_doses
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
 from bnode.tasks.prediction import PredictionRequest
@@ -42,14 +43,14 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         "lower sampler.chains or model.solver.max_steps, narrow the layers in model.networks, or "
         "with NUTS set sampler.mass to diagonal."
     )
-    warning_codes = (*Task.warning_codes, "flat_fit", "prior_bound", "divergences")
+    warning_codes = (*Task.warning_codes, "flat_fit", "prior_bound", "divergences", "residuals")
 
     def resolve(self, document: object, catalog: Catalog, has_gpu: bool = False) -> ResolvedSeries:
         return examine_series(document, partial(describe_series, catalog))
 
     def load(self, spec: SeriesSpec, catalog: Catalog) -> Measurements:
         table = open_table(catalog, spec.data.dataset)
-        return read_series(table, spec.data, list(spec.model.states))
+        return read_series(table, spec.data, spec.model)
 
     def build(
         self,
@@ -91,6 +92,7 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         return Outline(
             splits=dataset.splits,
             series=len(dataset.series),
+            doses=sum(count_doses(each.doses, each.span) for each in dataset.series),
             start=describe_start(spec.data, dataset.series),
             layers=layers,
         )

@@ -35,6 +35,19 @@ def normal(loc=0, scale=1, **bounds):
     return {"type": "normal", "loc": loc, "scale": scale, **bounds}
 
 
+def lognormal(loc=0, scale=1, **keys):
+    return {"type": "lognormal", "loc": loc, "scale": scale, **keys}
+
+
+def assert_gradient_matches(model, position, step=1e-5, tolerance=1e-5):
+    """Against central differences."""
+    density, gradient = model(position)
+    assert np.isfinite(density), model.failure()
+    moves = step * np.eye(len(position))
+    slopes = [(model(position + it)[0] - model(position - it)[0]) / (2 * step) for it in moves]
+    np.testing.assert_allclose(gradient, slopes, tolerance, tolerance * abs(gradient).max())
+
+
 def csv(**columns):
     rows = zip(*columns.values(), strict=True)
     return "\n".join([",".join(columns), *(",".join(map(str, row)) for row in rows)]).encode()
@@ -56,8 +69,8 @@ def prepare(table, document):
     upload = Uploaded(table)
     document = merge({"task": "dynamics", "data": {"dataset": "mine"}}, document)
     resolved = examine_series(document, partial(describe_series, upload.catalog))
-    data, states = resolved.spec.data, list(resolved.spec.model.states)
-    return resolved, read_series(open_table(upload.catalog, data.dataset), data, states)
+    data, model = resolved.spec.data, resolved.spec.model
+    return resolved, read_series(open_table(upload.catalog, data.dataset), data, model)
 
 
 def refusal(table, document):

@@ -13,7 +13,7 @@ import numpy as np
 from bnode.models.dynamics.noise import noise_family, samples_per_draw
 from bnode.posterior.predict.dynamics.paths import Paths
 from bnode.posterior.predict.predictions import Band, Floats
-from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.dynamics.job import SeriesJob
 
 Method = Literal["linear", "inverted_cdf"]
 
@@ -37,7 +37,7 @@ class BandBuilder:
             return band
         return replace(band, draws=np.where(np.isfinite(values), values, np.nan))
 
-    def of_observations(self, spec: SeriesSpec, paths: Paths) -> dict[str, Band]:
+    def of_observations(self, spec: SeriesJob, paths: Paths) -> dict[str, Band]:
         """By observed state, the band of a new observation, noise included."""
         bands = {}
         for name, scales in paths.noise.items():

@@ -2,20 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from bnode.data.uploads.limits import Limit
 from bnode.posterior.predict.dynamics.bands import BandBuilder
+from bnode.posterior.predict.dynamics.draws import ChangedDraws, Draws
 from bnode.posterior.predict.dynamics.paths import DrawnSystem, Paths, StepBudget, TooFarError
 from bnode.posterior.predict.dynamics.request import ForecastRequest
 from bnode.posterior.predict.predictions import Floats, SeriesPrediction
-from bnode.posterior.predict.selected import SeriesDraws
-from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.spec.dynamics.dataset import Clock, SeriesInfo
-from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.dynamics.job import SeriesJob
 from bnode.spec.dynamics.model import MAX_STEPS
+from bnode.spec.dynamics.priors import Prior
+from bnode.spec.dynamics.series_checks import check_doses
 from bnode.spec.section import FieldError
 
 HELD_VALUES = Limit(40_000_000, "values", "ask for fewer times or points, or draws with thin")
@@ -26,7 +27,7 @@ FARTHEST = 1e12
 
 
 def predict(
-    draws: SeriesDraws,
+    draws: Draws,
     request: ForecastRequest,
     level: float,
     per_draw: bool,
@@ -38,7 +39,7 @@ def predict(
 
     Args:
         draws: The draws to solve.
-        request: The times, the series, and any other initial states or inputs.
+        request: The times, the series, and whatever is to differ from the fit.
         level: The probability between each band's ends.
         per_draw: Whether to keep each draw's own path too.
         limit: The most values that may be held, over all draws.
@@ -48,32 +49,36 @@ def predict(
     if not 0 < level < 1:
         raise FieldError("level", f"level is a probability such as 0.95, not {level:g}.")
     spec, clock = draws.spec, Clock(draws.spec.data.time_unit)
-    index, series = request.choose_series(spec, draws.manifest)
-    times = _elapsed(request, clock, series, draws.manifest)
+    index, series = request.choose_series(spec, draws.series)
+    times = _elapsed(request, clock, series, draws.series)
+    check_doses(spec.model, [series], "doses", times.max(initial=0))
     limit.check(len(draws) * _values_of_a_draw(spec, request), f"With {len(draws):,} draws, this")
-    system = DrawnSystem(spec, len(draws.manifest.series), draws)
+    changed = ChangedDraws(draws, spec.model, request.parameters, request.is_new(draws.series))
+    every = [*draws.series[:index], series, *draws.series[index + 1 :]]
+    system = DrawnSystem(_with_fixed(spec, request.parameters), every, changed)
     builder, paths = BandBuilder(level, request.quantiles, per_draw), Paths({}, {}, {}, [], {})
     if len(times):
         budget = StepBudget(system.equations.system, len(draws), steps)
         try:
             paths = system.paths(
                 index,
-                series,
                 times,
-                request.initial,
-                with_terms=True,
-                budget=budget if times.max() > NEAR * (series.end - series.start) else None,
+                initial=request.initial,
+                whole=True,
+                budget=budget if times.max() > NEAR * series.span else None,
                 after_draw=lambda done: progress(done / len(draws)),
             )
         except TooFarError:
             raise _too_far(clock.show(series.start + times.max()), budget, len(draws)) from None
+    bands = {name: builder.of_draws(paths.with_escapes(name)) for name in paths.variables}
     return SeriesPrediction(
         times=request.times,
         level=level,
         quantiles=request.quantiles,
         draws=len(draws),
         failed_draws=len(paths.failures),
-        states={name: builder.of_draws(paths.with_escapes(name)) for name in paths.states},
+        states={name: band for name, band in bands.items() if name in spec.model.states},
+        quantities={name: band for name, band in bands.items() if name in spec.model.quantities},
         observations=builder.of_observations(spec, paths),
         terms={text: builder.of_draws(values) for text, values in paths.terms.items()},
         networks={
@@ -84,15 +89,26 @@ def predict(
     )
 
 
+def _with_fixed(spec: SeriesJob, given: Mapping[str, float]) -> SeriesJob:
+    """The spec with other values for those of its parameters that are not inferred."""
+    parameters = {
+        name: known if isinstance(known, Prior) else given.get(name, known)
+        for name, known in spec.model.parameters.items()
+    }
+    return spec.model_copy(
+        update={"model": spec.model.model_copy(update={"parameters": parameters})}
+    )
+
+
 def _elapsed(
-    request: ForecastRequest, clock: Clock, series: SeriesInfo, manifest: SeriesManifest
+    request: ForecastRequest, clock: Clock, series: SeriesInfo, every: Sequence[SeriesInfo]
 ) -> Floats:
     """The request's times since the start of the series."""
     times: Floats = np.array([clock.read(time, "times") - series.start for time in request.times])
     if (times < 0).any():
         message = f"The series starts at {clock.show(series.start)}: ask for no earlier time."
         raise FieldError("times", message)
-    if (times > FARTHEST * max(each.end - each.start for each in manifest.series)).any():
+    if (times > FARTHEST * (max(each.span for each in every) or math.inf)).any():
         raise FieldError("times", "No solve can go so far beyond the data: ask for earlier times.")
     return times
 
@@ -106,9 +122,9 @@ def _too_far(time: str, budget: StepBudget, draws: int) -> FieldError:
     )
 
 
-def _values_of_a_draw(spec: SeriesSpec, request: ForecastRequest) -> int:
+def _values_of_a_draw(spec: SeriesJob, request: ForecastRequest) -> int:
     calls = {call for _, call in spec.model.network_calls()}
-    count = len(request.times) * (len(spec.model.states) + len(calls))
+    count = len(request.times) * (len(spec.model.variables) + len(calls))
     for name, points in request.points.items():
         network = spec.model.networks[name]
         if any(len(point) != len(network.input_scale) for point in points):
@@ -119,7 +135,7 @@ def _values_of_a_draw(spec: SeriesSpec, request: ForecastRequest) -> int:
 
 
 def _warnings(
-    spec: SeriesSpec, series: SeriesInfo, times: Floats, paths: Paths, draws: int
+    spec: SeriesJob, series: SeriesInfo, times: Floats, paths: Paths, draws: int
 ) -> Iterator[str]:
     outcome = (
         "From there on those draws count as beyond the bands, and the mean is not finite."

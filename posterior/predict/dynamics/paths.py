@@ -1,32 +1,34 @@
 """Solves a model under one draw after another, within a budget of solver steps."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from bnode.models.dynamics.courses import course_of
 from bnode.models.dynamics.equations import Equations
 from bnode.models.dynamics.failures import explain_solve
 from bnode.models.dynamics.translation import Translator
 from bnode.posterior.storage.shards import Draw
+from bnode.solvers.dynamics.course import solve
 from bnode.solvers.dynamics.interpreter import tabulate
-from bnode.solvers.dynamics.program import Floats, Program
-from bnode.solvers.dynamics.solve import solve
+from bnode.solvers.dynamics.program import Floats, Integers, Program
+from bnode.solvers.dynamics.schedule import most_events
 from bnode.solvers.dynamics.system import Forcing, System, Tape
 from bnode.solvers.errors import Status
 from bnode.spec.dynamics.dataset import SeriesInfo
+from bnode.spec.dynamics.defaults import STEPS_A_DOSE
 from bnode.spec.dynamics.expression import Call, Name
-from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.dynamics.job import SeriesJob
 from bnode.spec.dynamics.model import MAX_STEPS
 
 # A state blows up if its own rate would double it within this share of the time so far, or if it
 # has grown to this size.
 SUDDEN, HUGE = 1e-9, 1e100
 UNLIMITED = 1 << 62
-# A step's cost is counted in steps of a small system, which has about this many instructions. A
-# multiplication by a network's weight costs this share of an instruction.
-SMALL_SYSTEM, WEIGHT_COST = 30, 0.1
+# A step's cost is counted in steps of a small system, which has about this many instructions.
+SMALL_SYSTEM = 30
 
 
 class TooFarError(Exception):
@@ -42,9 +44,7 @@ class StepBudget:
 
     def __init__(self, system: System, draws: int, total: float = math.inf) -> None:
         """`total` is the budget of all `draws` together, counted in steps of a small system."""
-        code = system.field.code
-        weights = int(code["count"] @ code["fan_in"])
-        cost = max(1, (len(code) + WEIGHT_COST * weights) / SMALL_SYSTEM)
+        cost = max(1, system.field.cost / SMALL_SYSTEM)
         self.each = math.ceil(min(total / cost / draws, MAX_STEPS))
         """The steps that one draw earns."""
         self._left, self._is_binding = self.each + math.ceil(MAX_STEPS / cost), False
@@ -54,98 +54,129 @@ class StepBudget:
         self._is_binding = self._left < system.max_steps
         return system._replace(max_steps=self._left) if self._is_binding else system
 
-    def spend(self, outcome: np.void, status: Status) -> None:
+    def spend(self, progress: np.void, status: int) -> None:
         """Pays for one draw's solve and earns the next draw's steps, or raises a TooFarError."""
-        if self._is_binding and status is Status.STEP_LIMIT:
+        if self._is_binding and status == Status.STEP_LIMIT:
             raise TooFarError
-        steps = int(outcome["accepted"] + outcome["rejected"])
+        steps = int(progress["accepted"] + progress["rejected"])
         self._left = max(0, self._left - steps) + self.each
 
 
 class Paths(NamedTuple):
     """One series under each draw. Paths are shaped [draw, time], and NaN after a solve fails."""
 
-    states: dict[str, Floats]
+    variables: dict[str, Floats]
+    """The states, and then the quantities."""
     terms: dict[str, Floats]
-    """The value of each call to a network, by its text in the rates."""
+    """The value of each call to a network, by its text in the model."""
     noise: dict[str, Floats]
-    """Each observed state's scale of noise, shaped [draw, 1]."""
+    """By what is observed, the scales of its noise, shaped [draw, scale]."""
     failures: list[str]
     """The cause of each failed solve."""
     escapes: dict[str, Floats]
     """Shaped [draw, 1]: the infinity towards which each state blew up, and otherwise NaN."""
 
-    def with_escapes(self, state: str) -> Floats:
-        """That state's paths, infinite from where they blew up."""
-        return np.where(np.isnan(self.states[state]), self.escapes[state], self.states[state])
+    def with_escapes(self, name: str) -> Floats:
+        """That variable's paths. A state's are infinite from where they blew up."""
+        paths = self.variables[name]
+        return np.where(np.isnan(paths), self.escapes.get(name, np.nan), paths)
 
 
 class DrawnSystem:
-    """A model of so many `series`, with the draws that its parameters take."""
+    """A model and its `series`, with the draws that its parameters take."""
 
-    def __init__(self, spec: SeriesSpec, series: int, draws: Iterable[Draw]) -> None:
+    def __init__(
+        self, spec: SeriesJob, series: Sequence[SeriesInfo], draws: Iterable[Draw]
+    ) -> None:
         """`draws` is iterated anew at each call of a method, so it cannot be an iterator."""
-        self.spec, self._draws, self.equations = spec, draws, Equations(spec, series)
+        self.spec, self.series, self._draws = spec, series, draws
+        self.equations = Equations(spec, series)
         self._terms: dict[Call, str] = {}
-        for state, call in spec.model.network_calls():
-            self._terms.setdefault(call, spec.model.states[state].rate[call.at : call.end])
+        for formula, call in spec.model.network_calls():
+            self._terms.setdefault(call, formula.text[call.at : call.end])
 
     def paths(
         self,
         index: int,
-        series: SeriesInfo,
         times: Floats,
-        initial: Mapping[str, float] = {},
+        ranks: Integers | None = None,
         *,
-        with_terms: bool = False,
+        initial: Mapping[str, float] = {},
+        whole: bool = False,
         budget: StepBudget | None = None,
         after_draw: Callable[[int], None] = lambda _: None,
     ) -> Paths:
         """Solves one series under each draw.
 
         Args:
-            index: Which series' inferred initial states to take.
-            series: Its span and its inputs.
+            index: Which series.
             times: Since the series' start, in any order.
+            ranks: How many of its doses come before each time, as `course_of` takes them.
             initial: Initial states that replace the series' own.
-            with_terms: Whether to follow the calls to networks too.
+            whole: Whether to follow the quantities that are not observed too, and the networks.
             budget: A limit on the steps of all draws, beyond which a TooFarError is raised.
             after_draw: Called with the number of draws that are done.
         """
-        equations, names = self.equations, list(self.spec.model.states)
-        distinct, order = np.unique(times, return_inverse=True)
-        forcing = equations.forcing(series.inputs)
+        equations, model, series = self.equations, self.spec.model, self.series[index]
+        course, order = course_of(self.spec, series, times, ranks)
         # A forecast may be far longer than the fit, and gets steps in proportion.
-        reach = 2 * max(1, distinct[-1] / (series.end - series.start or distinct[-1] or 1))
-        most = min(reach * equations.system.max_steps, UNLIMITED if budget else MAX_STEPS)
-        system = equations.system._replace(max_steps=int(most))
-        tape, count = Tape.for_solves(system, 0, adjoint=False), len(names)
-        terms = equations.translator().program(self._terms if with_terms else [])
-        along = _rows(terms, count, distinct, forcing.at(distinct))
-        results, noise, failures, escapes = [], [], [], []
-        for values, start in self._starts(index, forcing, initial):
-            tape.rows[0, :count] = start
-            ys = np.full((len(distinct), count), np.nan)
-            limited = budget.limit(system) if budget else system
-            status = Status(solve(limited, values, forcing, distinct, ys, tape))
+        reach = 2 * max(1, course.times[-1] / (series.span or course.times[-1] or 1))
+        most = reach * equations.system.max_steps + STEPS_A_DOSE * len(course.doses)
+        system = equations.system._replace(
+            max_steps=int(min(most, UNLIMITED if budget else MAX_STEPS))
+        )
+        tape, count = Tape.for_solves(system, 0, adjoint=False), len(model.states)
+        schedule = equations.schedule(most_events(course.doses))
+        names = [
+            *model.states,
+            *(name for name, it in model.quantities.items() if whole or it.noise),
+        ]
+        followed = equations.translator().program(
+            [*map(Name, names), *(self._terms if whole else ())]
+        )
+        rows = _rows(followed, count, course.times, course.forcing.at(course.times))
+        results, scales, failures, escapes = [], [], [], []
+        places = [place for own in equations.noise_places.values() for place in own]
+        for values, tape.state[:] in self._starts(index, course.forcing, initial):
+            ys = np.full((len(rows), count), np.nan)
+            status = solve(
+                budget.limit(system) if budget else system, schedule, course, values, ys, tape
+            )
             if budget:
-                budget.spend(tape.outcome[0], status)
+                budget.spend(tape.progress[0], status)
             if status:
-                failures.append(explain_solve(equations, status, tape.rows))
-            escapes.append(_escapes(system, tape) if status else np.full(count, np.nan))
-            along[:, :count] = ys
-            tabulate(terms, values, along)
-            results.append(np.hstack([ys, along[:, terms.outputs]])[order])
-            noise.append(values[list(equations.noise_places.values())])
+                failures.append(explain_solve(equations, status, tape))
+            escapes.append(_escapes(system, tape, status))
+            rows[:, :count] = ys
+            tabulate(followed, values, rows)
+            results.append(rows[:, followed.outputs][order])
+            scales.append(values[places])
             after_draw(len(results))
         columns = np.transpose(results, (2, 0, 1))
+        bounds = np.cumsum(list(map(len, equations.noise_places.values())), dtype=int)
         return Paths(
-            states=dict(zip(names, columns, strict=False)),
-            terms=dict(zip(self._terms.values(), columns[count:], strict=False)),
-            noise=dict(zip(equations.noise_places, np.transpose(noise)[..., None], strict=True)),
+            variables=dict(zip(names, columns, strict=False)),
+            terms=dict(zip(self._terms.values(), columns[len(names) :], strict=False)),
+            noise=dict(
+                zip(equations.noise_places, np.split(np.array(scales), bounds, 1), strict=False)
+            ),
             failures=failures,
-            escapes=dict(zip(names, np.transpose(escapes)[..., None], strict=True)),
+            escapes=dict(zip(model.states, np.transpose(escapes)[..., None], strict=True)),
         )
+
+    def typical(self, quantities: Sequence[str]) -> Iterator[tuple[Floats, Floats]]:
+        """Each draw's values, and quantities that read only parameters, at the typical ones."""
+        layout, program = (
+            self.equations.layout,
+            self.equations.translator().program(map(Name, quantities)),
+        )
+        current = [layout.parameter(name) for name in layout.varying]
+        typical = [int(layout.places[name]) for name in layout.varying]
+        row = np.zeros((1, program.width))
+        for values in self.values():
+            values[current] = values[typical]
+            tabulate(program, values, row)
+            yield values, row[0, program.outputs]
 
     def network(self, name: str, points: Floats) -> Floats:
         """A network's outputs at `points` shaped [point, argument], as [draw, point, output]."""
@@ -166,29 +197,39 @@ class DrawnSystem:
         layout = self.equations.layout
         values, order = layout.blank_values(), layout.export_order()
         for draw in self._draws:
-            values[order] = np.concatenate([draw[name] for name in layout.places], axis=None)
+            values[order] = np.concatenate([[], *(draw[name] for name in layout.places)], axis=None)
             yield values
 
     def _starts(
         self, index: int, forcing: Forcing, replaced: Mapping[str, float]
     ) -> Iterator[tuple[Floats, Floats]]:
         """Each draw's values and initial states. Expressions read the `replaced` states."""
-        initial, names = self.equations.initial, list(self.spec.model.states)
-        rows = _rows(initial.program, len(names), np.zeros(1), forcing.at(np.zeros(1)))
+        equations, names, layout = (
+            self.equations,
+            list(self.spec.model.states),
+            self.equations.layout,
+        )
+        program = equations.initial.program
+        rows = _rows(program, len(names), np.zeros(1), forcing.at(np.zeros(1)))
         places, given = np.array(list(map(names.index, replaced)), int), list(replaced.values())
+        current = np.array([layout.parameter(name) for name in layout.varying], int)
+        own = np.array([layout.places[f"{name}.series"][index] for name in layout.varying], int)
         for values in self.values():
-            rows[0, : len(names)] = values[initial.places[index]]
+            values[current] = values[own]
+            rows[0, : len(names)] = values[equations.initial_places[index]]
             rows[0, places] = given
-            tabulate(initial.program, values, rows)
-            start = rows[0, initial.program.outputs]
+            tabulate(program, values, rows)
+            start = rows[0, program.outputs]
             start[places] = given
             yield values, start
 
 
-def _escapes(system: System, tape: Tape) -> Floats:
-    """After a solve that failed: the infinity towards which each state was going, or NaN."""
+def _escapes(system: System, tape: Tape, status: int) -> Floats:
+    """After a solve: the infinity towards which each state was going if it failed, or NaN."""
     rates = tape.rows[0, system.field.outputs]
-    states, time = tape.rows[0, : len(rates)], tape.outcome[0]["time"]
+    if not Status.SOLVED < status <= max(Status):
+        return np.full_like(rates, np.nan)
+    states, time = tape.rows[0, : len(rates)], tape.progress[0]["time"]
     with np.errstate(all="ignore"):
         sudden = (rates / states * SUDDEN * time > 1) & (abs(states) > system.atol)
     return np.where(sudden | (abs(states) > HUGE), np.copysign(np.inf, states), np.nan)

@@ -1,20 +1,19 @@
 """What a dynamics job can be asked to predict."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, Tag, ValidationError
 
 from bnode.data.dynamics.table import as_label
 from bnode.data.uploads.roles import no_such
-from bnode.posterior.storage.manifest import SeriesManifest
-from bnode.spec.dynamics.dataset import Clock, Knots, NumberOrText, SeriesInfo
-from bnode.spec.dynamics.expression import Name, parse, walk
-from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.dynamics.dataset import Clock, Knots, SeriesInfo, place_doses
+from bnode.spec.dynamics.doses import MAX_LISTED, Dose
+from bnode.spec.dynamics.job import SeriesJob
 from bnode.spec.dynamics.model import SeriesModel
-from bnode.spec.dynamics.priors import MAPPING, NUMBER, number_or_mapping
+from bnode.spec.dynamics.priors import MAPPING, NUMBER, NumberOrText, Prior, number_or_mapping
 from bnode.spec.section import FieldError, Section, SpecError
 
 MAX_TIMES = 10_000
@@ -43,7 +42,16 @@ class ForecastRequest(Section):
     times: Times = Field(default=[])
     """In the table's own units, or as ISO 8601 dates. In any order, from the series' start on."""
     series: NumberOrText | None = None
-    """Whose start, initial state and inputs to take, if the job has several."""
+    """Whose start, initial state, inputs, doses and parameters to take, if the job has several."""
+    new: bool = False
+    """Whether to draw the parameters that vary from the population, as for a series not yet seen.
+
+    They are, too, if the job has several series and none is named.
+    """
+    parameters: dict[str, float] = Field(default={})
+    """By name, values that replace those of the draws or of the spec."""
+    doses: Annotated[list[Dose], Field(max_length=MAX_LISTED)] | None = None
+    """Doses that replace all of the series' own."""
     initial: dict[str, float] = Field(default={})
     """By state, initial values that replace the series' own."""
     inputs: dict[str, Input] = Field(default={})
@@ -54,7 +62,7 @@ class ForecastRequest(Section):
     """By network: rows of arguments at which to give its outputs."""
 
     @classmethod
-    def read(cls, document: object) -> "ForecastRequest":
+    def read(cls, document: object) -> Self:
         """Validates parsed JSON. Raises a FieldError for the first mistake."""
         try:
             request = cls.model_validate(document)
@@ -65,34 +73,64 @@ class ForecastRequest(Section):
             raise FieldError("times", "A dynamics job predicts at times: list some.")
         return request
 
-    def choose_series(self, spec: SeriesSpec, manifest: SeriesManifest) -> tuple[int, SeriesInfo]:
-        """The index of the series to forecast, and that series with the requested inputs."""
+    def is_new(self, every: Sequence[SeriesInfo]) -> bool:
+        """Whether the forecast is of a new member of the population of `every` series."""
+        return self.new or (self.series is None and len(every) > 1)
+
+    def choose_series(self, spec: SeriesJob, every: Sequence[SeriesInfo]) -> tuple[int, SeriesInfo]:
+        """The index of the series to forecast, and that series with the inputs and doses asked."""
         _check_known("state", self.initial, spec.model.states, "initial")
         _check_known("input", self.inputs, spec.data.inputs, "inputs")
         _check_known("network", self.points, spec.model.networks, "points")
-        index, clock = self._index(spec, manifest), Clock(spec.data.time_unit)
-        series = manifest.series[index]
+        self._check_parameters(spec.model, self.is_new(every))
+        index, clock = self._index(spec, every), Clock(spec.data.time_unit)
+        series = every[index]
         given = {
             name: _knots(each, clock, series.start, f"inputs.{name}")
             for name, each in self.inputs.items()
         }
         _check_changes_are_read(given, spec.model)
-        return index, series.model_copy(update={"inputs": series.inputs | given})
+        if self.doses is None:
+            doses = [_without(given, dose) for dose in series.doses]
+        else:
+            doses = place_doses(self.doses, list(spec.model.states), clock, series.start, "doses")
+        return index, series.model_copy(update={"inputs": series.inputs | given, "doses": doses})
 
-    def _index(self, spec: SeriesSpec, manifest: SeriesManifest) -> int:
-        names = [series.name for series in manifest.series]
+    def _check_parameters(self, model: SeriesModel, is_new: bool) -> None:
+        spreads = [f"{name}.spread" for name in model.variations]
+        _check_known("parameter", self.parameters, [*model.parameters, *spreads], "parameters")
+        for name in self.parameters.keys() & spreads:
+            if self.parameters[name] < 0 or not is_new:
+                message = "A spread is at least 0, and matters only to a new series: set new too."
+                raise FieldError(f"parameters.{name}", message)
+
+    def _index(self, spec: SeriesJob, every: Sequence[SeriesInfo]) -> int:
+        names = [series.name for series in every]
         if self.series is not None:
             if spec.data.series is None:
                 raise FieldError("series", "The job has a single series: leave this out.")
             _check_known("series", [as_label(self.series)], names, "series")
             return names.index(as_label(self.series))
-        inferred = {name for name in spec.model.states if f"{name}.initial" in manifest.parameters}
-        lacking = inferred - self.initial.keys() or spec.data.inputs.keys() - self.inputs.keys()
-        starts = {series.start for series in manifest.series}
-        if self.times and len(names) > 1 and (lacking or len(starts) > 1):
-            new = "" if len(starts) > 1 else " For a new one, give every initial state and input."
+        if self.times and len(names) > 1 and (lacking := self._lacking(spec, every)):
+            new = f" For a new one, give {', '.join(lacking):.300}."
+            new = "" if len({series.start for series in every}) > 1 else new
             raise FieldError("series", f"Name one of the job's series, such as {names[0]!r}.{new}")
         return 0
+
+    def _lacking(self, spec: SeriesJob, every: Sequence[SeriesInfo]) -> list[str]:
+        """What differs between the series, and is not given by this request."""
+        first, states = every[0], spec.model.states
+        inferred = (name for name, state in states.items() if isinstance(state.initial, Prior))
+        lacking = [f"initial.{name}" for name in inferred if name not in self.initial]
+        lacking += [f"inputs.{name}" for name in spec.data.inputs if name not in self.inputs]
+        lacking += ["doses"] * (self.doses is None and any(it.doses != first.doses for it in every))
+        return lacking + ["its start"] * any(it.start != first.start for it in every)
+
+
+def _without(inputs: Collection[str], dose: Dose) -> Dose:
+    """The dose without values of its own for those inputs."""
+    kept = {name: value for name, value in dose.inputs.items() if name not in inputs}
+    return dose.model_copy(update={"inputs": kept})
 
 
 def as_document(value: Any) -> Any:
@@ -116,15 +154,17 @@ def _check_known(kind: str, asked: Collection[str], known: Collection[str], key:
 
 def _check_changes_are_read(inputs: Mapping[str, Knots], model: SeriesModel) -> None:
     """An `initial` reads an input only at the start, so a later change needs a rate to read it."""
-    nodes = {node for state in model.states.values() for node in walk(parse(state.rate))}
+    read = model.names_in(
+        *(formula.text for formula in model.formulas() if formula.role != "initial")
+    )
     for name, knots in inputs.items():
         later = knots.values[max(0, bisect_right(knots.times, 0) - 1) :]
-        if Name(name) not in nodes and (knots.times[0] > 0 or len(set(later)) > 1):
+        if name not in read and (knots.times[0] > 0 or len(set(later)) > 1):
             raise FieldError(
                 f"inputs.{name}",
                 f"No rate reads {name}, so only its value at the start counts, through an "
                 "initial state, and a later change would do nothing. Give one number, or fit a "
-                f"model that has {name} in a rate.",
+                f"model that has {name} in a rate. For a later dose, give doses.",
             )
 
 

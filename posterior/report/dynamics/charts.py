@@ -1,7 +1,7 @@
 """What a report shows of the parameters, and of the series' paths."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,44 +17,66 @@ from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.posterior.storage.shards import Draw
 from bnode.spec.dynamics.dataset import Clock
 from bnode.spec.dynamics.defaults import round_off
+from bnode.spec.dynamics.expression import CONSTANTS
+from bnode.spec.dynamics.job import SeriesSpec
 
 QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
 # A chart goes this share of its series' time span past the last observation.
 FORECAST_SHARE = 0.15
-CHART_TIMES, CHART_DRAWS, CHART_OBSERVATIONS, CHART_STATES = 160, 12, 400, 12
+CHART_TIMES, CHART_DRAWS, CHART_OBSERVATIONS, CHART_STATES, CHART_DOSES = 160, 12, 400, 12, 100
 
 
 def summarise_parameters(
-    names: Sequence[str], manifest: SeriesManifest, draws: Iterator[Draw]
+    spec: SeriesSpec, manifest: SeriesManifest, draws: Iterator[Draw]
 ) -> dict[str, ParameterSummary]:
     """Summarises the named arrays of `draws`, which come chain after chain.
 
     An array with a value for each series gets a summary for each, as `x.initial[a]`. If there are
-    too many to summarise, those that all series share come first.
+    too many to summarise, those that all series share come first. Quantities that follow from the
+    parameters alone come next, at the typical values.
     """
-    names = sorted(names, key=manifest.parameters.__getitem__)
-    labels = [
-        f"{name}[{series.name}]" if manifest.parameters[name] else name
-        for name in names
-        for series in manifest.series[: math.prod(manifest.parameters[name])]
-    ][:MAX_PARAMETERS]
+    model, system = spec.model, DrawnSystem(spec, manifest.series, draws)
+    places, known = (
+        system.equations.layout.places,
+        {*model.parameters, *model.quantities, *CONSTANTS},
+    )
+    named = {name: places[name] for name in system.equations.layout.named}
+    shared = [name for name, at in named.items() if not at.shape]
+    own = {
+        f"{name}[{series.name}]" if series.name else name: place
+        for name, at in named.items()
+        for series, place in zip(manifest.series, at.tolist() if at.shape else (), strict=False)
+    }
+    derived = [name for name in model.quantities if known >= model.names_in(name)]
+    labels = [*shared, *derived, *own][:MAX_PARAMETERS]
     if not labels:
         return {}
-    rows = [np.concatenate([d[name] for name in names], axis=None)[: len(labels)] for d in draws]
-    values = np.array(rows, np.float64).T.reshape(len(labels), manifest.chains, -1)
-    return summarise(labels, values)
+    columns = [*(int(places[name]) for name in shared), *own.values()][:MAX_PARAMETERS]
+    rows = [
+        np.insert(values[columns], min(len(shared), len(columns)), found)[: len(labels)]
+        for values, found in system.typical(derived)
+    ]
+    values = np.array(rows).T.reshape(len(labels), manifest.chains, -1)
+    # A quantity of fixed parameters has no posterior, and one that is undefined has no summary.
+    kept = [
+        row
+        for row, label in enumerate(labels)
+        if label not in derived or (np.isfinite(values[row]).all() and np.ptp(values[row]))
+    ]
+    return summarise([labels[row] for row in kept], values[kept])
 
 
 def chart(system: DrawnSystem, measurements: Measurements, index: int) -> Trajectory:
     """The fit and a short forecast of the series with that index."""
     series, clock = measurements.series[index], Clock(system.spec.data.time_unit)
-    times = np.linspace(0, (1 + FORECAST_SHARE) * (series.end - series.start), CHART_TIMES)
-    paths, builder = system.paths(index, series, times), BandBuilder(DEFAULT_LEVEL, QUANTILES)
+    times = np.linspace(0, (1 + FORECAST_SHARE) * series.span, CHART_TIMES)
+    paths, builder = system.paths(index, times), BandBuilder(DEFAULT_LEVEL, QUANTILES)
     bands, seen = builder.of_observations(system.spec, paths), measurements.observations
     columns, fans = {name: c for c, name in enumerate(system.spec.data.observe)}, {}
-    for name, values in list(paths.states.items())[:CHART_STATES]:
-        rows = np.flatnonzero((seen.series == index) & (seen.states == columns.get(name)))
-        rows = rows[choose_rows(len(rows), CHART_OBSERVATIONS)]
+    observed_first = sorted(paths.variables, key=lambda name: name not in columns)
+    for name in observed_first[:CHART_STATES]:
+        rows = np.flatnonzero((seen.series == index) & (seen.columns == columns.get(name)))
+        rows, values = rows[choose_rows(len(rows), CHART_OBSERVATIONS)], paths.variables[name]
         fans[name] = Fan(
             state=_short(builder.of_draws(paths.with_escapes(name)).quantiles),
             observation=_short(bands[name].quantiles) if name in bands else None,
@@ -62,9 +84,20 @@ def chart(system: DrawnSystem, measurements: Measurements, index: int) -> Trajec
             observed_times=[clock.write(series.start + time) for time in seen.times[rows]],
             observed_values=seen.values[rows].tolist(),
             held_out=measurements.held_out[rows].tolist(),
+            censored=seen.sides[rows].tolist() if seen.sides[rows].any() else [],
         )
-    written = [clock.write(series.start + time) for time in times]
-    return Trajectory(series=series.name, times=written, quantiles=QUANTILES, states=fans)
+    given = (
+        dose.elapsed + repeat * (dose.interval or 0)
+        for dose in series.doses
+        for repeat in range(dose.count(times[-1]) if dose.amount else 0)
+    )
+    return Trajectory(
+        series=series.name,
+        times=[clock.write(series.start + time) for time in times],
+        quantiles=QUANTILES,
+        states=fans,
+        dose_times=[clock.write(series.start + time) for time in sorted(set(given))[:CHART_DOSES]],
+    )
 
 
 def _short(rows: Floats | None) -> list[list[float | None]]:

@@ -11,7 +11,8 @@ from bnode.posterior.report.baseline import (
     worse_than_constant,
 )
 from bnode.posterior.report.convergence import Parameters
-from bnode.posterior.report.dynamics.schema import SeriesScores, StateScores
+from bnode.posterior.report.dynamics.residuals import residual_findings
+from bnode.posterior.report.dynamics.schema import Residuals, SeriesScores, StateScores
 from bnode.posterior.report.schema import (
     Diagnostics,
     Divergence,
@@ -24,7 +25,7 @@ from bnode.posterior.report.schema import (
 from bnode.posterior.report.verdict import reach_verdict
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
-from bnode.spec.dynamics.priors import Prior
+from bnode.spec.dynamics.priors import RANGES, Prior
 from bnode.spec.sampling import Nuts
 
 # The gap from a bound to the 90% interval, as a share of that interval. It is 0.033 for a normal
@@ -55,6 +56,7 @@ def judge(
     parameter_draws: int,
     diagnostics: Diagnostics,
     final: bool,
+    residuals: Mapping[str, Residuals] = {},
     divergences: Sequence[Divergence] = (),
 ) -> Verdict:
     """`scores` are by split. The arguments after it are described at `reach_verdict`."""
@@ -70,7 +72,12 @@ def judge(
         divergences=divergences,
         parameters=parameters,
         parameter_draws=parameter_draws,
-        findings=[*bounds, *_fit_findings(scores, bool(bounds)), *modes],
+        findings=[
+            *bounds,
+            *_fit_findings(scores, bool(bounds)),
+            *modes,
+            *residual_findings(residuals),
+        ],
         fit=f"On {shown.examples} {kind} observations, RMSE is {shown.rmse:.3g} against "
         f"{shown.blind_rmse:.3g} for a constant, and 90% bands hold {shown.coverage:.0%}. "
         + _describe_modes(diagnostics.modes),
@@ -92,7 +99,7 @@ def _fit_findings(scores: Scores, at_bound: bool) -> Iterator[Finding]:
         return
     advice = FREE_THE_BOUND if at_bound else ADD_A_TERM
     for name, own in held.states.items():
-        if not _is_as_good_as(own, states[name]):
+        if name not in states or not _is_as_good_as(own, states[name]):
             assert own.blind_crps is not None
             errors = {"RMSE": (own.rmse, own.blind_rmse), "CRPS": (own.crps, own.blind_crps)}
             yield from worse_than_constant(f"the held-out values of {name}", errors, advice)
@@ -127,11 +134,15 @@ def _bound_findings(model: SeriesModel, parameters: Parameters) -> Iterator[Find
     """A caveat if the data push some parameters against a bound of their prior."""
     priors, pressed = model.unknowns(series=1), []
     for label, summary in parameters.items():
-        name = label.partition("[")[0]
+        if (name := label.partition("[")[0]) not in priors:
+            continue
         prior, _ = priors[name]
-        # No state or noise that has to be positive can be given room below 0.
-        floor = prior.least if name in model.parameters else 0.0
-        if bound := _pressed_bound(prior, summary, floor):
+        # No state, noise or spread that has to be positive can be given room below 0.
+        limits = (prior.least, math.inf) if name in model.parameters else (0.0, math.inf)
+        limits = (
+            RANGES[prior.varies.type] if prior.varies and prior.varies.type != "normal" else limits
+        )
+        if bound := _pressed_bound(prior, summary, limits):
             pressed.append(f"{label} at its {bound}")
     if pressed:
         rest = f" and {len(pressed) - MOST_NAMED} more" * (len(pressed) > MOST_NAMED)
@@ -145,13 +156,16 @@ def _bound_findings(model: SeriesModel, parameters: Parameters) -> Iterator[Find
         )
 
 
-def _pressed_bound(prior: Prior, summary: ParameterSummary, floor: float) -> str | None:
+def _pressed_bound(
+    prior: Prior, summary: ParameterSummary, limits: tuple[float, float]
+) -> str | None:
+    """A bound that is one of the `limits` is in the nature of the thing, and does not count."""
     (low, high), width = prior.support, summary.q95 - summary.q05
     if width > INFORMED_WIDTH * prior.bulk[1]:
         return None
-    if high - summary.q95 <= PRESSED_GAP * width:
+    if high not in limits and high - summary.q95 <= PRESSED_GAP * width:
         return f"upper bound of {high:g}"
-    if low != floor and summary.q05 - low <= PRESSED_GAP * width:
+    if low not in limits and summary.q05 - low <= PRESSED_GAP * width:
         return f"lower bound of {low:g}"
     return None
 

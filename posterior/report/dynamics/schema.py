@@ -1,6 +1,8 @@
 """What a dynamics job's report adds: scores of its series, and charts of their paths."""
 
-from bnode.posterior.report.schema import Evaluation, Interval, ParameterSummary, Part
+from pydantic import Field
+
+from bnode.posterior.report.schema import Evaluation, Interval, Loo, ParameterSummary, Part
 
 
 class StateScores(Part):
@@ -21,7 +23,7 @@ class StateScores(Part):
 
 
 class SeriesScores(StateScores):
-    """The scores of all observations together, and under `states` those of each state."""
+    """The scores of all observations together, and under `states` those of each variable."""
 
     draws: int
     failed_draws: int
@@ -30,7 +32,7 @@ class SeriesScores(StateScores):
 
 
 class Fan(Part):
-    """The fan chart of one state of one series."""
+    """The fan chart of one state or observed quantity, in one series."""
 
     state: list[list[float | None]]
     """The quantiles of the state, shaped [quantile, time]."""
@@ -41,6 +43,8 @@ class Fan(Part):
     observed_times: list[float | str]
     observed_values: list[float]
     held_out: list[bool]
+    censored: list[int] = Field(default=[])
+    """For each observation, 1 if it is only an upper limit, and -1 if a lower one. Or empty."""
 
 
 class Trajectory(Part):
@@ -50,9 +54,30 @@ class Trajectory(Part):
     times: list[float | str]
     quantiles: list[float]
     states: dict[str, Fan]
+    dose_times: list[float | str] = Field(default=[])
+
+
+class Pattern(Part):
+    """One test of the residuals, at the median over draws."""
+
+    size: float
+    p_value: float
+
+
+class Residuals(Part):
+    """The patterns in one variable's residuals. Each is null if the data cannot show it."""
+
+    correlation: Pattern | None
+    """Its size is the correlation of each residual with the next of its series."""
+    trend: Pattern | None
+    """Its size is the share of their variance that a cubic in time explains, beyond chance."""
+    series: Pattern | None
+    """Its size is the share that a mean for each series explains, beyond chance."""
 
 
 class SeriesEvaluation(Evaluation):
     scores: dict[str, SeriesScores]
     parameters: dict[str, ParameterSummary]
     trajectories: list[Trajectory]
+    loo: Loo | None = None
+    residuals: dict[str, Residuals] = Field(default={})

@@ -1,18 +1,16 @@
 """Scores observations against the draws' paths, and looks for single draws that blew up."""
 
 import math
-from collections.abc import Callable
 from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from bnode.data.dynamics.observations import Measurements, Observations
-from bnode.models.dynamics.noise import NoiseFamily
-from bnode.posterior.predict.dynamics.paths import DrawnSystem
+from bnode.data.dynamics.observations import Observations
 from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report.baseline import LEVELS, absurd_among, choose_rows, constant_scores
+from bnode.posterior.report.dynamics.predicted import Predicted, Predictions
 from bnode.posterior.report.dynamics.schema import SeriesScores, StateScores
 from bnode.posterior.report.schema import AbsurdDraws, Interval
 
@@ -26,28 +24,22 @@ FIGURES = np.dtype(
 )
 
 
-def score(
-    system: DrawnSystem, measurements: Measurements, seen: Observations, check: Callable[[], None]
-) -> SeriesScores:
-    """Scores the observations `seen`. `check` is called often, and may raise in order to stop."""
-    names, fitted = list(system.spec.data.observe), measurements.fitted
-    figures, draws, failed = np.zeros(len(seen.times), FIGURES), 0, 0
-    for index in np.unique(seen.series).tolist():
-        check()
-        rows = np.flatnonzero(seen.series == index)
-        paths = system.paths(index, measurements.series[index], seen.times[rows])
-        draws, failed = len(paths.states[names[0]]), max(failed, len(paths.failures))
-        for column in np.unique(seen.states[rows]):
-            name, own = names[column], seen.states[rows] == column
-            predicted = system.equations.noises[name], paths.states[name][:, own], paths.noise[name]
-            figures[rows[own]] = _figures(*predicted, seen.values[rows[own]])
-    states = {}
-    for column in np.unique(seen.states):
-        known, own = fitted.values[fitted.states == column, None], seen.states == column
-        blind = constant_scores(known, seen.values[own, None])
-        figures["blind_square"][own], figures["blind_crps"][own] = blind.rmse**2, blind.crps
-        states[names[column]] = _summary(figures[own])
-    return SeriesScores(**dict(_summary(figures)), draws=draws, failed_draws=failed, states=states)
+def score(predictions: Predictions, fitted: Observations) -> SeriesScores | None:
+    """Scores the exact observations, if there are any, beside a constant from those `fitted`."""
+    figures = {}
+    for part in predictions.exact():
+        known = fitted.values[fitted.columns == part.seen.columns[0], None]
+        blind = constant_scores(known, part.seen.values[:, None])
+        figures[part.name] = own = _figures(part)
+        own["blind_square"], own["blind_crps"] = blind.rmse**2, blind.crps
+    if not figures:
+        return None
+    return SeriesScores(
+        **dict(_summary(np.concatenate(list(figures.values())))),
+        draws=len(predictions.parts[0].values),
+        failed_draws=predictions.failed_draws,
+        states={name: _summary(own) for name, own in figures.items()},
+    )
 
 
 def crps(ordered: Floats, value: float) -> float:
@@ -56,12 +48,13 @@ def crps(ordered: Floats, value: float) -> float:
     return float(np.abs(ordered - value).mean() - ranks @ ordered / len(ordered) ** 2)
 
 
-def _figures(noise: NoiseFamily, states: Floats, scales: Floats, seen: Floats) -> NDArray[np.void]:
+def _figures(part: Predicted) -> NDArray[np.void]:
     """The `FIGURES` of each observation, from the draws that have a state at its time."""
+    noise, states, scales, seen = part.noise, part.values, part.scales, part.seen.values
     figures, solved = np.zeros(len(seen), FIGURES), np.isfinite(states).sum(axis=0)
     with np.errstate(all="ignore"):
         figures["square"] = (np.nansum(noise.mean(states, scales), axis=0) / solved - seen) ** 2
-        figures["nll"] = np.log(solved) - logsumexp(noise.log_density(states, scales, seen), axis=0)
+        figures["nll"] = np.log(solved) - logsumexp(part.log_likelihood(), axis=0)
     figures["crps"], tails = math.nan, (1 - np.array(LEVELS)) / 2
     for row, value, samples in zip(figures, seen, noise.simulate(states, scales), strict=True):
         if len(samples):
@@ -86,36 +79,25 @@ def _summary(figures: NDArray[np.void]) -> StateScores:
 
 
 def find_absurd_draws(
-    system: DrawnSystem,
-    data: Measurements,
-    seen: Observations,
-    check: Callable[[], None],
-    steps: list[int],
+    predictions: Predictions, chains: int, steps: list[int]
 ) -> AbsurdDraws | None:
     """Tries each draw, from these `steps` of each chain, on a few series. None if all are sound."""
-    spec, noises, series = system.spec, system.equations.noises, np.unique(seen.series)
-    ratios = np.zeros(spec.sampler.chains * len(steps))
-    for index in series[choose_rows(len(series), TRIED_SERIES)].tolist():
-        check()
-        own = seen.take(seen.series == index)
-        paths = system.paths(index, data.series[index], own.times)
-        for column, name in enumerate(spec.data.observe):
-            every, here = seen.values[seen.states == column], own.states == column
-            if here.any() and np.ptp(every):
-                drawn = noises[name], paths.states[name][:, here], paths.noise[name]
-                ratios = np.fmax(ratios, _error_ratios(*drawn, own.values[here], every))
-    draws = product(range(spec.sampler.chains), steps)
-    return absurd_among(dict(zip(draws, ratios.tolist(), strict=True)))
+    ratios = np.zeros(chains * len(steps))
+    for part in predictions.exact():
+        series = np.unique(part.seen.series) if np.ptp(part.seen.values) else np.zeros(0, int)
+        for index in series[choose_rows(len(series), TRIED_SERIES)]:
+            own = part.take(part.seen.series == index)
+            ratios = np.fmax(ratios, _error_ratios(own, part.seen.values))
+    return absurd_among(dict(zip(product(range(chains), steps), ratios.tolist(), strict=True)))
 
 
-def _error_ratios(
-    noise: NoiseFamily, states: Floats, scales: Floats, seen: Floats, every: Floats
-) -> Floats:
+def _error_ratios(part: Predicted, every: Floats) -> Floats:
     """Each draw's RMSE, its noise included, over the deviation of `every` value of the state.
 
     Noise that grows with the state is taken on a scale where it does not, since a sound draw of
     such a model may be several times too high.
     """
+    noise, states, scales, seen = part.noise, part.values, part.scales, part.seen.values
     with np.errstate(all="ignore"):
         spread = noise.deviation(states, scales)
         if (shift := noise.log_shift) is not None:

@@ -27,6 +27,8 @@ from bnode.training.checkpoints import State, flatten, prefixed, under, unflatte
 from bnode.training.failures import JobError
 
 TOTALS = ("diverging", "failed_solves", "acceptance_rate", "n_steps", "reached_max_depth")
+# The most of a population's shared parameters whose correlations NUTS learns.
+MAX_BLOCK = 40
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +55,9 @@ class DynamicsChain(Chain):
     def __init__(self, model: DynamicsModel, number: int, modes: Modes | None) -> None:
         spec, sampler, run = model.spec, model.spec.sampler, model.spec.run
         if isinstance(sampler, Nuts):
-            nuts = NUTS(1.0, sampler.max_depth, sampler.mass == "dense", model.follow)
+            shared = sum(not places.shape for places in model.layout.places.values())
+            block = min(shared, MAX_BLOCK) if sampler.mass == "auto" else 0
+            nuts = NUTS(1.0, sampler.max_depth, sampler.mass == "dense", model.follow, block)
             adaptive = WindowAdaptation(nuts, run.burn_in, sampler.target_acceptance)
             chosen = ModeHopping(adaptive, modes) if modes else adaptive
             super().__init__(model, chosen, run.seed, number, model.observations)
@@ -82,9 +86,14 @@ class DynamicsChain(Chain):
         return metrics
 
     def state_dict(self) -> State:
-        return super().state_dict() | flatten(self.tally)
+        state = super().state_dict() | flatten(self.tally)
+        if (approximation := self.model.problem.population.approximation).size:
+            state["approximation"] = torch.tensor(approximation)
+        return state
 
     def load_state_dict(self, state: State) -> None:
+        if "approximation" in state:
+            self.model.problem.population.approximation[:] = state["approximation"].numpy()
         super().load_state_dict(state)
         self.tally = unflatten(self.tally, state)
 

@@ -43,8 +43,12 @@ class LinearMap:
 
 
 def is_small(model: DynamicsModel) -> bool:
-    """Whether a whole Hessian is cheap, and tells the shape of a mode. A network's does not."""
-    return model.layout.size <= MAX_DENSE and not model.spec.model.networks
+    """Whether a whole Hessian is cheap, and tells the shape of a mode.
+
+    That of a network does not, and nor does that of a population.
+    """
+    layout = model.layout
+    return layout.size <= MAX_DENSE and not (model.spec.model.networks or layout.varying)
 
 
 def hessian(model: DynamicsModel, position: Floats) -> Floats:

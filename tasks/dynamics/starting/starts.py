@@ -11,6 +11,7 @@ from bnode.posterior.report.dynamics.findings import COMPARABLE_SHARE
 from bnode.solvers.dynamics.program import Floats
 from bnode.tasks.dynamics.sampling.curvature import LinearMap, hessian, is_small
 from bnode.tasks.dynamics.starting.modes import NEGLIGIBLE_SHARE, Modes
+from bnode.tasks.dynamics.starting.pilot import pilot
 from bnode.tasks.dynamics.starting.warm_start import Peak, WarmStart
 from bnode.training.chains.pool import ChainPool
 
@@ -41,7 +42,9 @@ def find_starts(
         peaks = list(modes.peaks[np.resize(heaviest, len(models))])
     else:
         peaks = _far_apart(fits, model, len(models))
-    if not model.spec.model.networks:  # A network's fits are far apart as they are.
+    if model.layout.varying:
+        peaks = pool.each(lambda n: pilot(models[n], peaks[n], generators[n], pool.check), numbers)
+    elif not model.spec.model.networks:  # A network's fits are far apart as they are.
         peaks = pool.each(lambda n: _disperse(models[n], peaks[n], generators[n]), numbers)
     return peaks, modes if modes and len(modes) > 1 else None
 
@@ -58,8 +61,7 @@ def _far_apart(fits: Sequence[Peak], model: DynamicsModel, count: int) -> list[F
     positions = [
         fit.position for rank, fit in enumerate(fits) if rank < wanted or fit.log_density > least
     ]
-    named = sum(model.layout.places[name].size for name in model.layout.named)
-    points, chosen = np.array([position[:named] for position in positions]), [0]
+    points, chosen = np.array(positions)[:, ~model.layout.where(".weight", ".bias")], [0]
     gaps = np.full(len(positions), np.inf)
     while len(chosen) < min(count, len(positions)):
         gaps = np.minimum(gaps, np.linalg.norm(points - points[chosen[-1]], axis=1))

@@ -47,9 +47,7 @@ class WarmStart:
             DynamicsModel(model.spec, model.measurements, horizon)
             for horizon in horizons(model.measurements.fitted.times)
         ]
-        self._is_noise, self._is_weight = model.is_noise, np.zeros(model.layout.size, bool)
-        for name, places in model.layout.places.items():
-            self._is_weight[places] = name not in model.layout.named
+        self._is_noise, self._is_weight = model.is_scale, model.layout.where(".weight", ".bias")
         self._failure = ""
 
     def fits(self) -> list[Peak]:
@@ -89,7 +87,9 @@ class WarmStart:
                 self._failure = stage.failure()
                 return None
             position = self._climb(stage, position, ~self._is_noise, STAGE_ITERATIONS).position
-        return self._climb(stages[-1], position, np.ones_like(self._is_noise), LAST_ITERATIONS)
+        # A population has no peak in its scales: with enough spread, its series need no noise.
+        is_held = self._is_noise & bool(self._model.layout.varying)
+        return self._climb(stages[-1], position, ~is_held, LAST_ITERATIONS)
 
     def _climb(
         self, stage: DynamicsModel, start: Floats, free: NDArray[np.bool_], iterations: int
