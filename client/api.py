@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import quote
 
+from bnode.client.comparison import Ranking, rank
 from bnode.client.display import ByteBar, StepBar, progress_console
 from bnode.client.documents import (
     ACTIVE_STATES,
@@ -217,8 +218,11 @@ class Client:
         times: Any = None,
         *,
         series: str | float | None = None,
+        new: bool = False,
         initial: Mapping[str, float] | None = None,
         inputs: Mapping[str, Any] | None = None,
+        doses: Sequence[Mapping[str, Any]] | None = None,
+        parameters: Mapping[str, float] | None = None,
         points: Mapping[str, Any] | None = None,
         level: float | None = None,
         quantiles: Sequence[float] | None = None,
@@ -233,11 +237,36 @@ class Client:
         from bnode.posterior.predict.predictions import SeriesPrediction
 
         asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
+        asked |= {"new": new, "doses": doses, "parameters": parameters}
         body = json_body(as_document(asked | {"points": points, "quantiles": quantiles}))
         query = _query(chain=chains, start=start, stop=stop, thin=thin)
         query |= _query(level=level, per_draw=per_draw)
         answer = self._post_slow(_path(job_id, "/predict"), params=query, **body)
         return SeriesPrediction.from_document(answer)
+
+    def simulate(
+        self,
+        spec: Spec,
+        times: Any = None,
+        *,
+        level: float | None = None,
+        per_draw: bool = False,
+        **question: Any,
+    ) -> "SeriesPrediction":
+        """Bands from the priors of a dynamics spec, whose `data` may be left out.
+
+        `question` has the keys of a forecast's, and may give the number of `draws` and a `seed`.
+        """
+        from bnode.posterior.predict.dynamics.request import as_document
+        from bnode.posterior.predict.predictions import SeriesPrediction
+
+        body = json_body(as_document(question | {"times": times}) | {"spec": _as_document(spec)})
+        query = _query(level=level, per_draw=per_draw)
+        return SeriesPrediction.from_document(self._post_slow("/v1/simulate", params=query, **body))
+
+    def compare(self, job_ids: Sequence[str]) -> list[Ranking]:
+        """Ranks finished jobs on the same observations by leave-one-out cross-validation."""
+        return rank([self.report(job_id) for job_id in job_ids])
 
     def download(
         self,
@@ -307,17 +336,21 @@ class Client:
             return f"{response.url.join('../')}{json.loads(response.read())['fragment']}"
 
     def _post_spec(self, path: str, spec: Spec, headers: dict[str, str]) -> Document:
-        if not isinstance(spec, Mapping):
-            from bnode.client.spec_file import read_spec  # Slow to import.
-
-            spec = read_spec(os.fspath(spec))
-        body = json_body(dict(spec))
+        body = json_body(_as_document(spec))
         body["headers"] |= headers
         return self._transport.json("POST", path, **body)
 
     def _post_slow(self, path: str, **arguments: Any) -> Document:
         """Posts a request whose answer may take any time."""
         return self._transport.json("POST", path, timeout=NO_READ_TIMEOUT, **arguments)
+
+
+def _as_document(spec: Spec) -> Document:
+    if isinstance(spec, Mapping):
+        return dict(spec)
+    from bnode.client.spec_file import read_spec  # Slow to import.
+
+    return read_spec(os.fspath(spec))
 
 
 def _path(job_id: str, suffix: str = "") -> str:

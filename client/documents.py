@@ -71,7 +71,7 @@ class Verdict(TypedDict):
 
 
 class Report(TypedDict):
-    """`scope` to `trajectories` are None until the first report. A kind of job may add keys."""
+    """`scope` to `residuals` are None until the first report. A kind of job may add keys."""
 
     id: str
     name: str
@@ -86,6 +86,8 @@ class Report(TypedDict):
     diagnostics: Document | None
     parameters: dict[str, Document] | None
     trajectories: list[Document] | None
+    loo: Document | None
+    residuals: dict[str, Document] | None
     divergences: list[Document]
     warnings: list[str]
     environment: Document | None
@@ -105,6 +107,7 @@ class Validation(TypedDict):
     classes: list[Label] | None
     input_names: list[str] | None
     series: int | None
+    doses: int | None
     start: str | None
     layers: list[Layer]
     choices: dict[str, str]

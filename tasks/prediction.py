@@ -1,5 +1,6 @@
 """A request for predictions from any kind of job: what it holds, its limits, and its refusal."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -88,6 +89,24 @@ class PredictionRequest(BaseModel):
             if isinstance(job := self.draws, JobDraws):
                 return draws_type.of_job(job.stored, job.spec, job.warnings, self.choice)
             return draws_type.of_download(job, read_contents(job), self.choice)
+
+
+class SimulationRequest(BaseModel):
+    """All that a helper process needs to simulate a model from its priors."""
+
+    body: str
+    """The request's JSON: an object with the `spec`, beside the keys of the question."""
+    catalog: Catalog
+    level: float
+    per_draw: bool
+    seconds: float | None
+
+    def read_spec(self) -> Any:
+        """The spec as it was sent, not yet checked in any way."""
+        return json.loads(self.body)["spec"]
+
+    def read_question(self) -> Document:
+        return {key: value for key, value in json.loads(self.body).items() if key != "spec"}
 
 
 class Refusal(BaseModel):

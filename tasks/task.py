@@ -21,7 +21,7 @@ from bnode.spec.document import Document
 from bnode.spec.job import ResolvedJob, SpecT
 from bnode.spec.sampling import MAX_CHAINS
 from bnode.spec.section import Mistake
-from bnode.tasks.prediction import PredictionRequest, RefusedError
+from bnode.tasks.prediction import PredictionRequest, RefusedError, SimulationRequest
 from bnode.tasks.views import Outline, Results
 
 if TYPE_CHECKING:
@@ -184,6 +184,11 @@ class Task(ABC, Generic[SpecT, JobT]):
         """
         message = "This kind of job makes no predictions: download its draws instead."
         raise RefusedError(HTTPStatus.CONFLICT, message)
+
+    def simulate(self, request: SimulationRequest) -> Document:
+        """Answers as `predict` does, from the priors of a spec that need not have been fitted."""
+        message = "This kind of job cannot be simulated. One with `task: dynamics` can."
+        raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "spec.task")
 
     def image_range(self, manifest: DrawLayout) -> tuple[float, float] | None:
         """The input values to show as black and as white. None if the inputs are not images."""

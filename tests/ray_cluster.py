@@ -113,6 +113,7 @@ class RayCluster:
             "HOME": str(self._home),
             "PATH": f"{programs}:{os.environ['PATH']}",
             "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+            "NUMBA_CACHE_DIR": os.environ["NUMBA_CACHE_DIR"],
             "OMP_NUM_THREADS": "1",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",

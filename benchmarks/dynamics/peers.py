@@ -1,4 +1,4 @@
-"""The same two problems in diffrax and NumPyro, each compiled whole before it is timed."""
+"""The same problems in diffrax and NumPyro, each compiled whole before it is timed."""
 
 from collections.abc import Callable
 
@@ -21,10 +21,10 @@ ADJOINTS = {
 }
 
 
-def solve(field, y0, times, rtol, atol, adjoint="checkpointed"):
+def solve(field, y0, times, rtol, atol, adjoint="checkpointed", method=diffrax.Tsit5):
     return diffrax.diffeqsolve(
         diffrax.ODETerm(lambda _, y, __: field(y)),
-        diffrax.Tsit5(),
+        method(),
         0.0,
         times[-1],
         None,
@@ -42,7 +42,7 @@ def spiral_gradient(model, layout, position, times, seen) -> Callable[[], np.nda
     network, states = model.networks["field"], model.states.values()
     mean, scale = jnp.array(network.input_mean), jnp.array(network.input_scale)
     atol = model.solver.atol * jnp.array([state.scale for state in states])
-    priors = {name: prior for name, (prior, _) in zip(layout.places, layout.priors, strict=True)}
+    priors = layout.priors
 
     def log_density(parts):
         w0, b0, w1, b1 = (parts[n] * priors[n].scale for n in parts if n not in layout.named)
@@ -68,7 +68,7 @@ def spiral_gradient(model, layout, position, times, seen) -> Callable[[], np.nda
 
 def lynx_hare_chain(spec, times, seen, start, adjoint) -> Callable[[int], np.ndarray]:
     """From a seed to a chain's draws, shaped [draw, parameter]. It starts at `start`."""
-    solver, run = spec.model.solver, spec.run
+    solver = spec.model.solver
     atol = solver.atol * jnp.array([state.scale for state in spec.model.states.values()])
 
     def model():
@@ -83,9 +83,71 @@ def lynx_hare_chain(spec, times, seen, start, adjoint) -> Callable[[int], np.nda
         ys = solve(field, y0, times, solver.rtol, atol, adjoint)
         numpyro.sample("seen", distributions.LogNormal(jnp.log(ys), noise), obs=seen)
 
+    return _chain(model, spec, start, adjoint, ["rates", "initial", "noise"], dense_mass=True)
+
+
+def theophylline_chain(spec, doses, times, seen, start, centred) -> Callable[[int], np.ndarray]:
+    """The draws are of the typical values, the spreads and the noise. All subjects are vmapped."""
+    solver, noise_prior = spec.model.solver, spec.model.noises["conc"].scale
+    atol = jnp.array(list(map(spec.model.tolerance, spec.model.states)))
+    locs = jnp.array([prior.loc for prior in spec.model.parameters.values()])
+
+    def levels(own, dose, at):
+        ka, clearance, volume = own
+
+        def field(y):
+            return jnp.array([-ka * y[0], ka * y[0] - clearance * y[1] / volume])
+
+        return solve(field, jnp.array([dose, 0.0]), at, solver.rtol, atol)[:, 1] / volume
+
+    def model():
+        typical = numpyro.sample("typical", distributions.LogNormal(locs, 1))
+        spread = numpyro.sample("spread", distributions.HalfNormal(jnp.ones(3)))
+        noise = numpyro.sample("noise", distributions.LogNormal(noise_prior.loc, noise_prior.scale))
+        if centred:
+            own = distributions.LogNormal(jnp.log(typical), spread).expand([len(doses), 3])
+            own = numpyro.sample("own", own)
+        else:
+            distances = numpyro.sample("distances", distributions.Normal().expand([len(doses), 3]))
+            own = typical * jnp.exp(spread * distances)
+        numpyro.sample(
+            "seen", distributions.Normal(jax.vmap(levels)(own, doses, times), noise), obs=seen
+        )
+
+    start = start | {"distances": np.log(start["own"] / start["typical"]) / start["spread"]}
+    shared = ["typical", "spread", "noise"]
+    return _chain(model, spec, start, "checkpointed", shared, dense_mass=[tuple(shared)])
+
+
+def robertson_chain(spec, times, seen, start) -> Callable[[int], np.ndarray]:
+    """With Kvaerno5, the method that diffrax recommends for stiff systems."""
+    solver, priors = spec.model.solver, spec.model.parameters.values()
+    atol = jnp.array(list(map(spec.model.tolerance, spec.model.states)))
+    locs, scales = jnp.array([(prior.loc, prior.scale) for prior in priors]).T
+    noise_prior = spec.model.noises["a"].scale
+
+    def model():
+        k1, k2, k3 = numpyro.sample("rates", distributions.LogNormal(locs, scales))
+        noise = distributions.LogNormal(noise_prior.loc, noise_prior.scale).expand([3])
+
+        def field(y):
+            first, second, third = k1 * y[0], k2 * y[1] ** 2, k3 * y[1] * y[2]
+            return jnp.array([third - first, first - second - third, second])
+
+        ys = solve(field, jnp.array([1.0, 0, 0]), times, solver.rtol, atol, method=diffrax.Kvaerno5)
+        numpyro.sample(
+            "seen", distributions.LogNormal(jnp.log(ys), numpyro.sample("noise", noise)), obs=seen
+        )
+
+    return _chain(model, spec, start, "checkpointed", ["rates", "noise"], dense_mass=True)
+
+
+def _chain(model, spec, start, adjoint, kept, dense_mass) -> Callable[[int], np.ndarray]:
+    """From a seed to the draws of the positive sites `kept`, shaped [draw, parameter]."""
+    run = spec.run
     kernel = NUTS(
         model,
-        dense_mass=True,
+        dense_mass=dense_mass,
         init_strategy=init_to_value(values=start),
         forward_mode_differentiation=adjoint == "forward mode",
     )
@@ -94,7 +156,7 @@ def lynx_hare_chain(spec, times, seen, start, adjoint) -> Callable[[int], np.nda
     def chain(key):
         def step(state, _):
             state = kernel.sample(state, (), {})
-            return state, jnp.exp(jnp.concatenate(list(state.z.values())))
+            return state, jnp.exp(jnp.hstack([state.z[name] for name in kept]))
 
         return jax.lax.scan(step, first._replace(rng_key=key), length=run.steps)[1][run.burn_in :]
 

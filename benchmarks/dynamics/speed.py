@@ -44,7 +44,7 @@ def compare_gradients(peers) -> None:
         for _ in range(ROUNDS)
     ]
     micros = 1e6 * np.median(rounds, axis=0) / CALLS
-    steps, gap = target.problem.tape.outcome[0]["accepted"], np.linalg.norm(ours - theirs)
+    steps, gap = target.problem.tape.progress[0]["accepted"], np.linalg.norm(ours - theirs)
     print(f"Spiral, {steps} steps. The gradients differ by {gap / np.linalg.norm(ours):.1e}.")
     for name, each in zip(gradients, micros, strict=True):
         print(f"  {name:<24}{each:8.0f} µs a gradient{each / micros[0]:8.1f}x")

@@ -150,15 +150,22 @@ def _show_network(job: Validation, shared: dict[str, str]) -> None:
 
 def _show_dynamics(job: Validation, shared: dict[str, str]) -> None:
     spec, screen = job["spec"], console()
-    for name, state in spec["model"]["states"].items():
-        screen.print(f"d{name}/dt = {state['rate']}")
+    model = spec["model"]
+    for name, variable in (model["states"] | model["quantities"]).items():
+        is_state = name in model["states"]
+        screen.print(
+            f"d{name}/dt = {variable['rate']}" if is_state else f"{name} = {variable['value']}"
+        )
         if column := spec["data"]["observe"].get(name):
-            screen.print(f"    observed in {column!r}, with {state['noise']['type']} noise")
+            screen.print(f"    observed in {column!r}, with {variable['noise']['type']} noise")
+    priors = ((name, it) for name, it in model["parameters"].items() if isinstance(it, dict))
     screen.print()
     facts = {
         "time": f"{spec['data']['time']!r}, in {spec['data']['time_unit'] or 'its own units'}",
         "initial state": f"at {job['start']}",
         "observations": f"{split_sizes(job['splits'])}, in {job['series']:,} series",
+        "doses": job["doses"] and f"{job['doses']:,}",
+        "varying": ", ".join(f"{n} ({it['varies']['type']})" for n, it in priors if it["varies"]),
         **shared,
         "steps": f"{job['total_steps']:,} of {spec['sampler']['type']}",
     }

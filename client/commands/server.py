@@ -55,7 +55,7 @@ def dashboard() -> None:
 
 @app.command()
 def doctor() -> None:
-    """Check this machine's driver, CUDA, cuDNN and NVRTC, and try every layer on every device."""
+    """Check the driver, CUDA, cuDNN and NVRTC, and try every layer and the ODE kernels."""
     screen, faults = console(), 0
     # In a process of its own, since a broken installation may crash whatever loads it.
     command = [sys.executable, "-P", "-m", "bnode.training.checks.doctor"]

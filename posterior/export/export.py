@@ -15,8 +15,9 @@ from bnode.posterior.storage.stored_draws import StoredDraws
 FORMAT = "bnode-posterior"
 # Version 2 adds the manifest of a dynamics job. Version 3 adds a network's buffers, and how its
 # training data was read. Version 4 holds a dynamics job's draws in float64, and may
-# hold those of a user's module, whose spec then has the task `module`.
-FORMAT_VERSION = 4
+# hold those of a user's module, whose spec then has the task `module`. Version 5 adds each series'
+# doses to the manifest of a dynamics job.
+FORMAT_VERSION = 5
 
 Metadata = Mapping[str, object]
 Layout = Callable[[DrawSelection, Metadata], Sequence[Piece]]

@@ -186,8 +186,11 @@ class SeriesPosterior(_Opened):
         times: Any = None,
         *,
         series: str | float | None = None,
+        new: bool = False,
         initial: Mapping[str, float] | None = None,
         inputs: Mapping[str, Any] | None = None,
+        doses: Sequence[Mapping[str, Any]] | None = None,
+        parameters: Mapping[str, float] | None = None,
         points: Mapping[str, Any] | None = None,
         level: float = DEFAULT_LEVEL,
         quantiles: Sequence[float] | None = None,
@@ -201,9 +204,12 @@ class SeriesPosterior(_Opened):
 
         Args:
             times: Numbers in the table's own units, or dates.
-            series: Whose start, initial state and inputs to take, if the job has several.
+            series: Whose start, initial state, inputs, doses and parameters to take.
+            new: Draw the parameters that vary from the population, as when no series is named.
             initial: Other initial values, by state.
             inputs: Other inputs, each a number or `{"times": ..., "values": ...}`.
+            doses: Other doses, each like `{"time": 0, "amount": 100}`.
+            parameters: Other values of parameters, by name.
             points: By network, rows of arguments at which to give its outputs.
             level: The probability between each band's `lower` and `upper`.
             quantiles: Further quantiles to give.
@@ -212,6 +218,7 @@ class SeriesPosterior(_Opened):
         from bnode.posterior.predict.dynamics.forecast import predict  # Numba is slow to import.
 
         asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
+        asked |= {"new": new, "doses": doses, "parameters": parameters}
         request = ForecastRequest.read(
             as_document(asked | {"points": points, "quantiles": quantiles})
         )

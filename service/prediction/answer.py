@@ -1,4 +1,4 @@
-"""Answers one request for a prediction, inside the predictor's process."""
+"""Answers one request for a prediction or a simulation, inside the predictor's process."""
 
 import json
 import logging
@@ -10,16 +10,28 @@ import torch
 from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
 from bnode.spec.section import FieldError
-from bnode.tasks.prediction import ANSWER_FILE, PredictionRequest, Refusal, RefusedError
+from bnode.tasks.prediction import (
+    ANSWER_FILE,
+    PredictionRequest,
+    Refusal,
+    RefusedError,
+    SimulationRequest,
+)
 from bnode.tasks.registry import task_of
 
 logger = logging.getLogger(__name__)
 
 
-def answer(request: PredictionRequest, folder: Path, device: str) -> Refusal | None:
+def answer(
+    request: PredictionRequest | SimulationRequest, folder: Path, device: str
+) -> Refusal | None:
     """Writes the answer into `folder`, which holds the inputs, or says why there is none."""
     try:
-        document = task_of(request.read_spec()).predict(request, folder, device)
+        task = task_of(request.read_spec())
+        if isinstance(request, SimulationRequest):
+            document = task.simulate(request)
+        else:
+            document = task.predict(request, folder, device)
         text = json.dumps(document, allow_nan=False, separators=(",", ":"))
         (folder / ANSWER_FILE).write_text(text, "ascii")
     except Exception as error:

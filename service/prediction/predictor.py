@@ -8,7 +8,15 @@ from typing import Any
 from bnode.service.devices import CPU, Hardware
 from bnode.service.processes.helper import HelperError, HelperProcess
 from bnode.tasks import prediction as limits
-from bnode.tasks.prediction import ANSWER_FILE, PredictionRequest, Refusal, RefusedError
+from bnode.tasks.prediction import (
+    ANSWER_FILE,
+    PredictionRequest,
+    Refusal,
+    RefusedError,
+    SimulationRequest,
+)
+
+Question = PredictionRequest | SimulationRequest
 
 ANSWER = "bnode.service.prediction.answer:answer"
 IDLE_SECONDS = 600
@@ -30,7 +38,7 @@ class Predictor:
         self._closing: set[asyncio.Future[None]] = set()
         self._lock, self._requests, self._closed = asyncio.Lock(), 0, False
 
-    async def run(self, request: PredictionRequest, folder: Path) -> Path:
+    async def run(self, request: Question, folder: Path) -> Path:
         """Returns the JSON file of the answer, in `folder`, which holds the request's inputs.
 
         Raises a RefusedError if there is no answer. Cancelling this ends the work.
@@ -66,7 +74,7 @@ class Predictor:
         self._end_process()
         await asyncio.gather(*self._closing)
 
-    async def _ask(self, request: PredictionRequest, folder: Path, *, retry: bool = True) -> Any:
+    async def _ask(self, request: Question, folder: Path, *, retry: bool = True) -> Any:
         if self._closed:
             raise HelperError("closed")
         if self._idle_timer:

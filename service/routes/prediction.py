@@ -1,6 +1,7 @@
-"""Predictions from a job's draws. The API only passes files on: the predictor parses them."""
+"""Predictions from a job's draws, and from a spec's priors. The predictor parses their inputs."""
 
 import asyncio
+import json
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,14 +16,23 @@ from bnode.data.files import Entry
 from bnode.posterior.predict.predictions import DEFAULT_LEVEL
 from bnode.posterior.predict.selected import Choice
 from bnode.service.devices import CPU, NoSuchDeviceError
+from bnode.service.routes.arguments import Document, Parameters
 from bnode.service.routes.context import TheJob, TheService, read_chunks
 from bnode.service.routes.form import FILE_PARTS, Form, explaining_refusals
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.service.routes.samples import DrawsQuery, select_draws
 from bnode.tasks import prediction as limits
-from bnode.tasks.prediction import ARRAY_TYPE, Files, JobDraws, PredictionRequest, RefusedError
+from bnode.tasks.prediction import (
+    ARRAY_TYPE,
+    Files,
+    JobDraws,
+    PredictionRequest,
+    RefusedError,
+    SimulationRequest,
+)
+from bnode.tasks.registry import task_of
 
-router = APIRouter(prefix="/jobs/{job_id}", tags=["prediction"])
+router = APIRouter(tags=["prediction"])
 
 _CONTENT = {
     "application/json": {"schema": {"type": "object"}, "example": {"dataset": "digits"}},
@@ -31,15 +41,28 @@ _CONTENT = {
 }
 
 
-class PredictionQuery(DrawsQuery):
+_SIMULATION = {
+    "application/json": {
+        "schema": {"type": "object"},
+        "example": {"spec": {"preset": "lotka-volterra"}, "times": [0, 0.5, 1]},
+    }
+}
+
+
+class BandQuery(Parameters):
     level: Annotated[float, Field(gt=0, lt=1)] = DEFAULT_LEVEL
     """The probability within a regression's intervals, or a dynamics job's bands."""
     per_draw: bool = False
     """Give each draw's own prediction too."""
+
+
+class PredictionQuery(BandQuery, DrawsQuery):
     device: Annotated[str, Field(max_length=60)] = CPU
 
 
-@router.post("/predict", openapi_extra={"requestBody": {"required": True, "content": _CONTENT}})
+@router.post(
+    "/jobs/{job_id}/predict", openapi_extra={"requestBody": {"required": True, "content": _CONTENT}}
+)
 async def predict(
     service: TheService, job: TheJob, request: Request, query: Annotated[PredictionQuery, Query()]
 ) -> Response:
@@ -63,9 +86,29 @@ async def predict(
                 per_draw=query.per_draw,
                 seconds=limits.SECONDS,
             )
-            answer = await _while_connected(request, predictor.run(asked, folder))
-            # Opened here, it can be read after its folder has gone.
-            headers, file = {"Content-Length": str(answer.stat().st_size)}, answer.open("rb")
+            return await _answer(request, predictor.run(asked, folder))
+
+
+@router.post("/simulate", openapi_extra={"requestBody": {"required": True, "content": _SIMULATION}})
+async def simulate(
+    service: TheService, document: Document, request: Request, query: Annotated[BandQuery, Query()]
+) -> Response:
+    """Bands at `times`, from draws of the priors of a `spec`, whose `data` may be left out."""
+    if not isinstance(document, dict) or not isinstance(document.get("spec"), dict):
+        raise InvalidRequestError("spec", 'Send JSON such as {"spec": {...}, "times": [0, 1]}.')
+    task_of(document["spec"])
+    asked = SimulationRequest(
+        body=json.dumps(document), catalog=service.catalog, seconds=limits.SECONDS, **dict(query)
+    )
+    with explaining_refusals():
+        async with contextmanager_in_threadpool(service.catalog.uploads.scratch()) as folder:
+            return await _answer(request, service.predictors.on(CPU).run(asked, folder))
+
+
+async def _answer(request: Request, work: Coroutine[Any, Any, Path]) -> Response:
+    answer = await _while_connected(request, work)
+    # Opened here, it can be read after its folder has gone.
+    headers, file = {"Content-Length": str(answer.stat().st_size)}, answer.open("rb")
     return StreamingResponse(read_chunks(file), headers=headers, media_type="application/json")
 
 

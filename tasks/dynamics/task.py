@@ -17,7 +17,7 @@ from bnode.spec.dynamics.dataset import describe_start
 from bnode.spec.dynamics.doses import count_doses
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
-from bnode.tasks.prediction import PredictionRequest
+from bnode.tasks.prediction import PredictionRequest, SimulationRequest
 from bnode.tasks.task import Task
 from bnode.tasks.views import LayerView, Outline
 
@@ -104,6 +104,11 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         from bnode.tasks.dynamics.prediction import predict_series
 
         return predict_series(request, folder)
+
+    def simulate(self, request: SimulationRequest) -> Document:
+        from bnode.tasks.dynamics.simulation import simulate_series
+
+        return simulate_series(request)
 
 
 def _not_converged(steps: int) -> str:

@@ -81,8 +81,8 @@ def test_each_kind_of_noise_is_its_distribution(kind, log_density):
 
 @given(st.integers(0, 10_000), st.floats(0.1, 10_000), st.floats(-12, -6))
 def test_a_negative_binomial_tends_to_poisson_without_rounding_error(count, mean, log_scale):
-    nearly = log_likelihood(Kind.NEGATIVE_BINOMIAL, count, mean, 10**log_scale, 0)
-    exactly = log_likelihood(Kind.POISSON, count, mean, 0, 0)
+    nearly = log_likelihood(Kind.NEGATIVE_BINOMIAL, count, 0, mean, 10**log_scale, 0)
+    exactly = log_likelihood(Kind.POISSON, count, 0, mean, 0, 0)
     assert nearly[:2] == pytest.approx(exactly[:2], rel=1e-6, abs=1e-4)
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bnode.client.commands.prediction import parse_times
+from bnode.client.commands.forecasts import parse_times
 from bnode.client.errors import ClientError
 from bnode.posterior.predict.dynamics.bands import quantiles_of
 from bnode.posterior.predict.dynamics.forecast import predict

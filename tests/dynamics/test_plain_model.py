@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.models.dynamics.plain import PlainModel
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
+from bnode.solvers.dynamics.system import Method
 from bnode.spec.dynamics.expression import FUNCTIONS, arity, parse
 from tests.dynamics.jobs import csv, normal, prepare
 
@@ -63,6 +64,42 @@ MODELS = {
             "parameters": {"ka": LOGNORMAL, "k": LOGNORMAL, "V": 3},
         },
     ),
+    "proportional": decay({"type": "proportional"}, LOGNORMAL),
+    "a population": (
+        csv(
+            ID="1111222",
+            TIME=[0, 0, 0.5, 1, 0, 0.4, 1],
+            AMT=[0, 10, 0, 0, 20, 0, 0],
+            DUR=[0, 0, 0, 0, 0.5, 0, 0],
+            DV=[0.3, 0, 1.5, 2, 0, 3.2, 3.9],
+            CENS=[1, 0, 0, 0, 0, 0, -1],
+            WT=[60, 60, 60, 60, 80, 80, 80],
+        ),
+        {"observe": {"conc": "DV"}, "inputs": ["WT"]},
+        {
+            "states": {
+                "x": {"rate": "-k * x", "dosing": {"lag": "share / 9", "fraction": "share"}}
+            },
+            "quantities": {
+                "conc": {"value": "x / volume + offset", "noise": {"type": "combined"}},
+                "volume": "3 * (WT / 70)^power",
+            },
+            "parameters": {
+                "k": LOGNORMAL | {"varies": {"type": "lognormal"}},
+                "share": normal(0.7, varies={"type": "logitnormal", "scale": 0.5}),
+                "offset": normal(0, 0.1, varies={"type": "normal"}),
+                "power": normal(1),
+            },
+        },
+    ),
+    "a steady state": (
+        COUNTS,
+        {"doses": [{"amount": 9, "rate": 9, "interval": 0.8, "steady_state": True}]},
+        {
+            "states": {"x": {"rate": "-20 * k * x", "dosing": {"fraction": "k"}}},
+            "parameters": {"k": LOGNORMAL},
+        },
+    ),
     "inputs, networks and two series": (
         TWO_RUNS,
         {
@@ -106,9 +143,10 @@ def test_the_interpreter_gives_the_plain_density_gradient_and_paths(kind):
         fast.pointwise_log_likelihood(flat), plain.pointwise_log_likelihood(draw), 1e-6, 1e-6
     )
     last, times = len(plain.series) - 1, [0, 0.3, 1.2]
-    paths = DrawnSystem(plain.spec, last + 1, [draw]).paths(last, plain.series[last], times)
-    expected = plain.solve(draw, last, times).T
-    np.testing.assert_allclose(np.vstack(list(paths.states.values())), expected, 1e-6, 1e-7)
+    paths = DrawnSystem(plain.spec, plain.series, [draw]).paths(last, np.array(times))
+    expected = plain.solve(draw, last, times, [len(plain.series[last].doses)] * 3).T
+    states = np.vstack([paths.variables[name] for name in plain.spec.model.states])
+    np.testing.assert_allclose(states, expected, 1e-6, 1e-7)
 
 
 def test_the_observations_of_a_solve_that_fails_have_no_likelihood():
@@ -148,3 +186,50 @@ def test_the_interpreter_differentiates_any_expression_as_autograd_does(text):
     (gradient,) = torch.autograd.grad(expected, tracked)
     assume(abs(state) < 1e6 and gradient.isfinite().all())
     np.testing.assert_allclose(DynamicsModel(spec, found)(position)[1], gradient, 1e-8, 1e-8)
+
+
+@cache
+def moving():
+    state = {"rate": "a * b * x", "initial": "b", "noise": {"scale": 1}}
+    model = {"states": {"x": state}, "parameters": {"a": normal(), "b": normal()}}
+    return prepare(csv(time=[0, 0.02], x=[1, 2]), {"model": model})
+
+
+RATES = st.recursive(st.sampled_from(["a", "x", "x", "(t + 0.4)", "2"]), combine, max_leaves=6)
+
+
+def stepping(rate, method):
+    """A model that crosses its record in two steps."""
+    resolved, found = moving()
+    spec = resolved.spec.model_copy(deep=True)
+    spec.model.states["x"] = spec.model.states["x"].model_copy(update={"rate": rate})
+    model = DynamicsModel(spec, found)
+    system = model.problem.system._replace(step_size=0.01, method=method.value)
+    model.problem = model.problem._replace(system=system)
+    return model
+
+
+@settings(max_examples=60)
+@given(RATES)
+def test_a_native_step_of_any_rate_is_the_interpreters(rate):
+    model, position = stepping(rate, Method.EXPLICIT), np.array([0.7, 1.3])
+    assert all(model.problem.system.native)
+    native = model(position)
+    model.problem = model.problem._replace(system=model.problem.system._replace(native=(0, 0)))
+    density, gradient = model(position)
+    assert native[0] == pytest.approx(density, rel=1e-10)
+    assume(np.isfinite(density))
+    np.testing.assert_allclose(native[1], gradient, 1e-9, 1e-9)
+
+
+@settings(max_examples=60)
+@given(RATES)
+def test_a_stiff_step_of_any_rate_has_the_explicit_ones_value_and_gradient(rate):
+    position = np.array([0.7, 1.3])
+    explicit, stiff = (stepping(rate, it) for it in (Method.EXPLICIT, Method.STIFF))
+    density, gradient = explicit(position)
+    rows = explicit.problem.tape.rows[:13]
+    assume(np.isfinite(density) and abs(rows).max() < 20)
+    assume(np.ptp(rows, axis=0).max() < 0.1)
+    assert stiff(position)[0] == pytest.approx(density, abs=1e-5)
+    np.testing.assert_allclose(stiff(position)[1], gradient, atol=1e-4)

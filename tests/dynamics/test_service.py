@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 from bnode import posterior
 from bnode.client import ApiError, ClientError
-from bnode.client.commands.prediction import parse_times
+from bnode.client.commands.forecasts import parse_times
 from bnode.spec.document import merge
 from examples import forecast_plot
 from tests.dashboard.conftest import browser, visitor  # noqa: F401

@@ -9,11 +9,10 @@ import torch
 
 from bnode.solvers import NonFiniteError, Solution, StepUnderflowError
 from bnode.solvers import solve as solve_plainly
-from bnode.solvers.dynamics.adjoint import solve_backward
+from bnode.solvers.dynamics import course
 from bnode.solvers.dynamics.program import Assembler, Op, dense_places
-from bnode.solvers.dynamics.solve import solve
-from bnode.solvers.dynamics.system import Forcing, System, Tape
-from bnode.solvers.dynamics.watches import find_watches
+from bnode.solvers.dynamics.schedule import DOSE, Schedule
+from bnode.solvers.dynamics.system import Forcing, Method, System, Tape
 from bnode.solvers.errors import Status, failure
 from bnode.solvers.options import Options
 from tests.solvers.fields import (
@@ -38,7 +37,7 @@ from tests.solvers.test_contract_failures import (  # noqa: F401
 def assemble(field, first_time, direction):
     """The program, and its values as a function of the weights. Its time runs forward from 0."""
     assembler = Assembler(field.widths[0], inputs=0)
-    values, sign = torch.tensor([first_time, direction], dtype=torch.float64), assembler.load(1)
+    values, sign = torch.tensor([first_time, direction, 0], dtype=torch.float64), assembler.load(1)
     time = assembler.apply(Op.MULTIPLY, assembler.time, sign)
     time = assembler.apply(Op.ADD, assembler.load(0), time)
     registers = assembler.gather([*assembler.states, *[time] * field.time_input])
@@ -52,22 +51,30 @@ def assemble(field, first_time, direction):
     return assembler.finish([assembler.apply(Op.MULTIPLY, r, sign) for r in registers]), values
 
 
+def plain_course(times, states, spare):
+    """A schedule and a course with no doses or inputs. The value at `spare` may be written to."""
+    nothing = Assembler(states, inputs=0).finish([])
+    schedule = Schedule.of(nothing, np.full(states, spare), np.zeros(states, np.int64), events=1)
+    ranks, doses = np.zeros(len(times), np.int64), np.zeros(0, DOSE)
+    return schedule, course.Course(Forcing.through([]), times, ranks, doses, np.zeros((0, 0, 2)))
+
+
 class Solve(torch.autograd.Function):
     @staticmethod
     def forward(context, y0, values, system, times, tape, fail):
         ys, values = np.empty((len(times), len(y0))), values.detach().numpy()
-        tape.rows[0, : len(y0)] = y0.detach().numpy()
-        if status := solve(system, values, Forcing.through([]), times, ys, tape):
-            fail(Status(status), tape.outcome[0]["time"])
-        context.kept = system.field, values, times, tape
+        tape.state[:], given = y0.detach().numpy(), (system, *plain_course(times, len(y0), 2))
+        if status := course.solve(*given, values, ys, tape):
+            fail(Status(status), tape.progress[0]["time"])
+        context.kept = given, values, tape
         return torch.from_numpy(ys)
 
     @staticmethod
     def backward(context, to_ys):
-        field, values, times, tape = context.kept
+        given, values, tape = context.kept
         to_values = np.zeros_like(values)
-        solve_backward(field, values, times, to_ys.contiguous().numpy(), tape, to_values)
-        return torch.tensor(tape.grad_stages[-1]), torch.tensor(to_values), *[None] * 4
+        course.solve_backward(*given, values, to_ys.contiguous().numpy(), tape, to_values)
+        return torch.tensor(tape.grad_state), torch.tensor(to_values), *[None] * 4
 
 
 class Interpreter:
@@ -77,9 +84,12 @@ class Interpreter:
         times, options = np.array(list(map(float, times))), Options(**options)
         direction = np.sign(times[-1] - times[0])
         program, values = assemble(field, times[0], direction)
-        limits = np.full(y0.shape[1], options.atol), options.max_steps, options.step_size or 0.0
-        system = System(program, float(options.rtol), *limits[:2], float(limits[2]))
-        tapes = [Tape.for_solves(system, 1, adjoint=True, tableau=options.tableau) for _ in y0]
+        method = Method.STIFF if options.rosenbrock else Method.EXPLICIT
+        limits = options.rtol, np.full(y0.shape[1], options.atol), options.max_steps
+        system = System.of(program, 0, *limits, method)
+        system = system._replace(step_size=float(options.step_size or 0))
+        tableau = Options().tableau if options.rosenbrock else options.tableau
+        tapes = [Tape.for_solves(system, len(times), adjoint=True, tableau=tableau) for _ in y0]
         ys = []
         for sample, tape in enumerate(tapes):
 
@@ -90,7 +100,7 @@ class Interpreter:
             elapsed = abs(times - times[0])
             ys.append(Solve.apply(y0[sample].double(), values, system, elapsed, tape, fail))
         counts = [
-            torch.tensor([tape.outcome[0][name] for tape in tapes], dtype=torch.int32)
+            torch.tensor([tape.progress[0][name] for tape in tapes], dtype=torch.int32)
             for name in ("calls", "accepted", "rejected")
         ]
         return Solution(torch.stack(ys, dim=1).to(y0.dtype), *counts, self.name, "it is tested")
@@ -120,6 +130,15 @@ def test_it_takes_the_plain_engines_steps_and_has_its_gradients(engine, activati
     assert_all_close(gradients(ours.ys, y0, field), gradients(plain.ys, y0, field), 1e-7)
 
 
+@pytest.mark.parametrize("activation", ["tanh", "relu", "sigmoid", "softplus", "silu"])
+def test_its_stiff_steps_and_their_gradients_are_those_of_autograd(engine, activation):
+    field = random_field((3, 7, 1, 3), (activation, activation, "none"), time_input=True).double()
+    y0, options = noise(2, 3).double().requires_grad_(), {"method": "rodas5p", "step_size": 0.5}
+    ours, plain = (solver(field, y0, [0, 1], **options) for solver in (engine, solve_plainly))
+    assert_all_close([ours.ys], [plain.ys], 1e-10)
+    assert_all_close(gradients(ours.ys, y0, field), gradients(plain.ys, y0, field), 1e-9)
+
+
 def test_it_has_the_order_of_the_tableau_that_it_is_given(engine):
     y0 = torch.ones(1, 1).double()
     ends = [engine(growth(1.0), y0, [0, 1], method=BS3, step_size=h).ys[-1] for h in (0.02, 0.01)]
@@ -132,10 +151,11 @@ def test_another_tableau_stops_at_the_kinks_of_a_term_of_time():
     assembler = Assembler(1, inputs=0)
     shifted = assembler.apply(Op.SUBTRACT, assembler.time, assembler.load(0))
     field = assembler.finish([assembler.apply(Op.ABS, shifted)])
-    system = System(field, 0.1, np.full(1, 0.1), 100, watches=find_watches(field, 0))
+    system = System.of(field, 0, 0.1, np.full(1, 0.1), 100, Method.EXPLICIT)
     tape, ys = Tape.for_solves(system, 1, adjoint=False, tableau=BS3), np.zeros((1, 1))
-    tape.rows[0, 0] = 0
-    assert not solve(system, np.array([0.7]), Forcing.through([]), np.array([2.0]), ys, tape)
+    assert not course.solve(
+        system, *plain_course(np.array([2.0]), 1, 1), np.array([0.7, 0]), ys, tape
+    )
     assert ys.item() == pytest.approx((0.7**2 + 1.3**2) / 2, abs=1e-10)
 
 

@@ -47,9 +47,9 @@ def job_with(rate, **parameters):
 def area(job, **draw):
     spec, measurements = job
     draws = [{name: np.array(value, float) for name, value in draw.items()}]
-    paths = DrawnSystem(spec, 1, draws).paths(0, measurements.series[0], np.array([60.0]))
+    paths = DrawnSystem(spec, measurements.series, draws).paths(0, np.array([60.0]))
     assert not paths.failures
-    return paths.states["x"].item()
+    return paths.variables["x"].item()
 
 
 @pytest.mark.parametrize(("pulse", "expected"), PULSES.items())

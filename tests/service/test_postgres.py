@@ -16,6 +16,7 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database, now
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, StartupError
+from tests.dynamics.subjects import study_on
 from tests.postgres import PASSWORD
 from tests.serving import LINEAR_JOB, LiveServer, idle_server, until
 
@@ -135,3 +136,11 @@ def test_two_servers_run_each_job_once_and_outlast_a_restart_of_the_database(pos
         one.client.cancel(endless["id"])
         assert other.client.wait(endless["id"], timeout=60)["state"] == "cancelled"
         assert PASSWORD not in one.http.get(f"/v1/jobs/{endless['id']}/logs").text
+
+
+def test_a_dynamics_job_with_its_draws_in_a_bucket_has_the_results_that_it_has_locally(
+    postgres, bucket_url, server, tmp_path
+):
+    settings = {"BNODE_DATABASE_URL": postgres.new_database(), "BNODE_STORE_URL": bucket_url}
+    with LiveServer(tmp_path / "home", **settings) as served:
+        assert study_on(served, tmp_path) == study_on(server, tmp_path)

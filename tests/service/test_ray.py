@@ -8,6 +8,7 @@ import pytest
 
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, StartupError
+from tests.dynamics.subjects import study_on
 from tests.postgres import PASSWORD
 from tests.ray_cluster import RayCluster, signal_all
 from tests.service.test_executors import ExecutorContract, has_ended
@@ -123,6 +124,9 @@ class TestAServerOnRay:
             served.client.cancel(job_id)
             job = served.client.wait(job_id, timeout=60)
         assert (job["state"], job["warnings"]) == ("cancelled", [])
+
+    def test_a_dynamics_job_has_the_results_that_it_has_locally(self, served, server, tmp_path):
+        assert study_on(served, tmp_path) == study_on(server, tmp_path)
 
     @pytest.mark.timeout(600)
     def test_a_job_outlasts_a_long_wait_and_a_frozen_and_a_killed_node(

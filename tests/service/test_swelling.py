@@ -17,7 +17,7 @@ from bnode.data.formats.delimited import Delimited
 from bnode.data.uploads.limits import LimitError
 from bnode.data.uploads.options import Options
 from bnode.tasks import json_size
-from bnode.tasks.dynamics.prediction import answer_series
+from bnode.tasks.dynamics.prediction import predict_series
 from bnode.tasks.json_size import JsonSize, measure_json
 from bnode.tasks.network.prediction import read_examples
 from bnode.tasks.prediction import BODY_FILE, RefusedError
@@ -27,7 +27,7 @@ TEXTS = st.text('[]{},:"\\aé\u2c5b')
 DOCUMENTS = st.recursive(
     st.none() | st.floats() | TEXTS, lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner)
 )
-TASK = SimpleNamespace(files=None, per_draw=False)
+TASK = SimpleNamespace(files=None, per_draw=False, select=lambda _: None)
 
 
 class Draws(list):
@@ -106,7 +106,7 @@ def test_an_array_of_too_many_examples_is_not_loaded(tmp_path):
 
 def test_a_forecast_of_too_many_values_is_refused_in_little_memory(tmp_path):
     (tmp_path / BODY_FILE).write_bytes(b'{"times":' + repeated(b"1.5", 10**7) + b"}")
-    error, peak_bytes = refusal_and_peak_bytes(lambda: answer_series(TASK, None, tmp_path, None))
+    error, peak_bytes = refusal_and_peak_bytes(lambda: predict_series(TASK, tmp_path))
     assert (error.refusal.status, "10,000 times" in error.refusal.message) == (413, True)
     assert peak_bytes < 100e6
 

@@ -97,3 +97,13 @@ def test_the_doctor_says_what_to_mend_when_torch_cannot_use_the_gpu(monkeypatch)
     (fault,) = [finding for finding in doctor.examine() if finding.status == "fault"]
     assert fault.subject == "CUDA"
     assert "suits the driver" in fault.detail
+
+
+def test_the_doctor_tries_the_dynamics_kernels(monkeypatch):
+    def finding():
+        return next(each for each in doctor.examine() if each.subject == "dynamics kernels")
+
+    assert finding().status == "ok"
+    monkeypatch.setattr(doctor.dynamics, "CASES", {"Rodas5P": doctor.dynamics.CASES["Rodas5P"]})
+    monkeypatch.setattr(doctor.dynamics.PlainModel, "log_density", lambda _, x: x.sum())
+    assert finding().detail.startswith("The gradient of Rodas5P is off")

@@ -17,6 +17,7 @@ from bnode.solvers.runtime.nvrtc import (
     nvrtc_version,
 )
 from bnode.spec.network.layers.registry import layer_types
+from bnode.training.checks import dynamics
 from bnode.training.checks.environment import driver_version
 from bnode.training.checks.gpu_support import TorchBuild, unsupported_reason
 from bnode.training.checks.layers import TOLERANCE, disagreement, examples_of, fused_disagreement
@@ -43,6 +44,7 @@ def examine() -> Iterator[Finding]:
     yield _cudnn(needed=bool(usable))
     yield _nvrtc(needed=bool(usable))
     yield from _layers(torch.device("cpu"))
+    yield _dynamics()
     for index in usable:
         device = torch.device("cuda", index)
         yield _gpu(device)
@@ -145,6 +147,20 @@ def _fused_layers(device: torch.device) -> Finding:
     if error < TOLERANCE:
         return Finding(subject, "ok", f"match the plain ones in float64, to {error:.0e}")
     return Finding(subject, "fault", f"Their results are off by {error:.2g}. To fix it, {fix}.")
+
+
+def _dynamics() -> Finding:
+    subject, fix = "dynamics kernels", "To fix it, reinstall numba and llvmlite."
+    try:
+        errors = {case: dynamics.disagreement(case) for case in dynamics.CASES}
+    except Exception as failure:
+        return Finding(subject, "fault", f"{type(failure).__name__}: {failure} {fix}")
+    for case, error in errors.items():
+        if not error < dynamics.TOLERANCE:
+            return Finding(subject, "fault", f"The gradient of {case} is off by {error:.2g}. {fix}")
+    return Finding(
+        subject, "ok", f"{', '.join(errors)} match PyTorch, to {max(errors.values()):.0e}"
+    )
 
 
 if __name__ == "__main__":

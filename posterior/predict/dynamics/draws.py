@@ -67,7 +67,7 @@ class ChangedDraws:
     is_new: bool
 
     def __iter__(self) -> Iterator[Draw]:
-        generator, variations = np.random.default_rng([1, 0]), self.model.variations
+        generator, variations = np.random.default_rng([0, 1]), self.model.variations
         for draw in self.draws:
             changed = dict(draw) | {name: np.array(value) for name, value in self.given.items()}
             # A number is drawn for each parameter, so that replacing one leaves the others alone.

@@ -127,6 +127,20 @@ class ForecastRequest(Section):
         return lacking + ["its start"] * any(it.start != first.start for it in every)
 
 
+class SimulationQuestion(ForecastRequest):
+    """The body of a request for a simulation, without its `spec`."""
+
+    draws: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    def is_new(self, every: Sequence[SeriesInfo]) -> bool:
+        return True
+
+    def _lacking(self, spec: SeriesJob, every: Sequence[SeriesInfo]) -> list[str]:
+        """Nothing, as the first series will do to show what the priors mean."""
+        return []
+
+
 def _without(inputs: Collection[str], dose: Dose) -> Dose:
     """The dose without values of its own for those inputs."""
     kept = {name: value for name, value in dose.inputs.items() if name not in inputs}

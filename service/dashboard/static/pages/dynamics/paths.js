@@ -10,6 +10,8 @@ import { field } from "../../parts/blocks.js";
 
 // The places of the 5%, 25%, 50%, 75% and 95% quantiles in a fan.
 const [LOWEST, LOW, MEDIAN, HIGH, HIGHEST] = [0, 1, 2, 3, 4];
+// A censored value points to the side on which the true one lies.
+const LIMITS = { 1: "triangle-down-open", "-1": "triangle-up-open" };
 const AXIS = { hoverformat: ".4~g" };
 
 export function pathsSection({ signal }) {
@@ -56,7 +58,7 @@ export function pathsSection({ signal }) {
   return { element: section, update: (_, report) => refresh(report.trajectories) };
 }
 
-function fanFigure({ times, states }, name, color) {
+function fanFigure({ times, states, dose_times: doses }, name, color) {
   const { state, observation, observed_times: at, observed_values: values } = states[name];
   const shade = (fan, from, to, tone) => ({
     ...band(times, fan[from], fan[to], tone),
@@ -77,7 +79,8 @@ function fanFigure({ times, states }, name, color) {
         traces: [shade(observation, LOWEST, HIGHEST, GREY)],
       },
       { name: "state", colour: color, traces: path },
-      ...dataCurves(at, values, states[name].held_out, color),
+      ...dataCurves(at, values, states[name].held_out, color, states[name].censored),
+      doses?.length > 0 && doseCurve(doses, state[LOWEST]),
     ].filter(Boolean),
     x: { title: "Time", ...(typeof times[0] === "string" ? { type: "date" } : AXIS) },
     y: AXIS,
@@ -110,11 +113,20 @@ function phaseFigure({ states }, acrossName, upName) {
   };
 }
 
-function dataCurves(x, y, heldOut, color) {
+/** Marks under the path, at the times of the doses. */
+function doseCurve(times, lowest) {
+  const floor = Math.min(...lowest.filter(Number.isFinite));
+  const marker = { color: GREY, size: 9, symbol: "arrow-up" };
+  const trace = { x: times, y: times.map(() => floor), mode: "markers", marker, hoverinfo: "x" };
+  return { name: "doses", colour: GREY, traces: [trace] };
+}
+
+function dataCurves(x, y, heldOut, color, censored = []) {
   const curve = (name, wanted, tone, symbol) => {
     const pick = (values) => values.filter((_, index) => heldOut[index] === wanted);
     const trace = { x: pick(x), y: pick(y), mode: "markers" };
-    const marker = { color: tone, size: 6, symbol };
+    const symbols = censored.length ? pick(censored).map((side) => LIMITS[side] ?? symbol) : symbol;
+    const marker = { color: tone, size: 6, symbol: symbols };
     return trace.x.length ? [{ name, colour: tone, traces: [{ ...trace, marker }] }] : [];
   };
   return [...curve("observed", false, color, "circle"), ...curve("held out", true, RED, "diamond")];

@@ -8,7 +8,7 @@ import { splitsOf } from "../../parts/scores.js";
 const figure = (title, key, format) => ({ title, kind: "figure", cell: (row) => format(row[key]) });
 const COLUMNS = [
   { title: "Split", cell: ({ split }) => element("strong", phrase(split)) },
-  { title: "State", cell: ({ state }) => element("code", state) },
+  { title: "Observed", cell: ({ state }) => element("code", state) },
   figure("RMSE", "rmse", number),
   figure("Of a constant", "blind_rmse", number),
   figure("CRPS", "crps", number),

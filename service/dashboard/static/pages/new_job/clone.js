@@ -31,7 +31,7 @@ function pathsOfData(spec) {
   if (spec.task !== "dynamics") return [];
   const roles = ["series", "variable"].filter((key) => spec.data[key] === null);
   return [
-    ...roles.map((key) => ["data", key]),
+    ...[...roles, "doses", "censored"].map((key) => ["data", key]),
     ...pathsOfPriors(spec),
     ...["rtol", "max_steps"].map((key) => ["model", "solver", key]),
   ];
@@ -44,10 +44,12 @@ function pathsOfPriors(spec) {
     const keys = [["scale"], ["noise", "scale"], ...(observed ? [["initial"]] : [])];
     return keys.map((key) => ["model", "states", name, ...key]);
   });
+  const quantities = Object.keys(spec.model?.quantities ?? {});
+  const ofQuantities = quantities.map((name) => ["model", "quantities", name, "noise", "scale"]);
   const ofNetworks = Object.keys(spec.model?.networks ?? {}).flatMap((name) =>
     NETWORK_SCALES.map((key) => ["model", "networks", name, key]),
   );
-  return [...ofStates, ...ofNetworks].filter((path) => textAt(spec, path) !== "null");
+  return [...ofStates, ...ofQuantities, ...ofNetworks].filter((path) => textAt(spec, path) !== "null");
 }
 
 function textAt(spec, path) {

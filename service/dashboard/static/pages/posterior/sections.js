@@ -4,6 +4,7 @@
 // page is left. It returns its `element`, and `update(job, report)`, which is called whenever either
 // changes. A section with nothing to show leaves its element empty or hidden.
 
+import { modelChecksSection } from "../dynamics/checks.js";
 import { parametersSection } from "../dynamics/parameters.js";
 import { pathsSection } from "../dynamics/paths.js";
 import { seriesScoresSection } from "../dynamics/scores.js";
@@ -27,6 +28,7 @@ const BY_TASK = {
     verdictSection,
     pathsSection,
     seriesScoresSection,
+    modelChecksSection,
     parametersSection,
     mixingSection,
     downloadsSection,
