@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from bnode.models.dynamics.layout import Layout
 from bnode.models.dynamics.plain_course import PlainCourse
+from bnode.models.dynamics.priors import knee
 from bnode.spec.dynamics import priors
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.expression import CONSTANTS, TIME, Call, Name, Node, Number, parse
@@ -59,7 +60,7 @@ class PlainModel:
         draw, log_prior = {}, _tensor(0)
         free = {name: position[torch.as_tensor(at)] for name, at in self.layout.places.items()}
         for name, prior in self.layout.priors.items():
-            draw[name] = value = (transform := _transform(prior))(free[name])
+            draw[name] = value = (transform := _transform(name, prior))(free[name])
             terms = _prior(prior).log_prob(value) + transform.log_abs_det_jacobian(
                 free[name], value
             )
@@ -203,11 +204,13 @@ def _prior(prior: priors.Prior) -> distributions.Distribution:
     return distributions.Uniform(_tensor(prior.lower), prior.upper)
 
 
-def _transform(prior: priors.Prior) -> distributions.Transform:
+def _transform(name: str, prior: priors.Prior) -> distributions.Transform:
     """From an unbounded coordinate to the prior's support."""
     low, high = prior.support
     if math.isinf(low) and math.isinf(high):
         return AffineTransform(*prior.bulk)
+    if size := knee(name, prior):
+        return ComposeTransform([distributions.SoftplusTransform(), AffineTransform(low, size)])
     if math.isinf(high):
         return ComposeTransform([ExpTransform(), AffineTransform(low, 1)])
     if math.isinf(low):

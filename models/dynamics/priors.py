@@ -1,7 +1,9 @@
 """Priors as a sampler meets them: over a position whose every coordinate is unbounded.
 
 With no bound, a value is loc + scale × u. With one, it lies exp(u) from it; with two, at the share
-sigmoid(u) between them. Densities include the Jacobian, and leave out constants.
+sigmoid(u) between them. A spread between series lies knee × softplus(u) above its bound: it is
+often poorly known, and exp(u) would then make its upper tail a cliff. Densities include the
+Jacobian, and leave out constants.
 """
 
 import math
@@ -28,6 +30,8 @@ class Family(IntEnum):
     UNIFORM = auto()
 
 
+KNEE = 0.5
+"""As a share of a prior's typical value."""
 DISTRIBUTIONS: dict[Family, Callable[[float, float, float], Any]] = {
     Family.NORMAL: lambda loc, scale, _: stats.norm(loc, scale),
     Family.LOGNORMAL: lambda loc, scale, _: stats.lognorm(scale, scale=math.exp(loc)),
@@ -37,7 +41,7 @@ DISTRIBUTIONS: dict[Family, Callable[[float, float, float], Any]] = {
 }
 PRIOR = np.dtype(
     [("family", np.int64)]
-    + [(name, np.float64) for name in ("loc", "scale", "shape", "lower", "upper")]
+    + [(name, np.float64) for name in ("loc", "scale", "shape", "lower", "upper", "knee")]
 )
 
 
@@ -45,8 +49,14 @@ def tabulate_priors(layout: Layout) -> NDArray[np.void]:
     """A `PRIOR` record for each coordinate of the position, up to the series' own values."""
     table = np.zeros(layout.series_start, PRIOR)
     for name, prior in layout.priors.items():
-        table[layout.places[name].ravel()] = (*_describe(prior), *prior.support)
+        table[layout.places[name].ravel()] = (*_describe(prior), *prior.support, knee(name, prior))
     return table
+
+
+def knee(name: str, prior: Prior) -> float:
+    """The size above which the array `name` is sampled on its own scale, or 0 if there is none."""
+    low, high = prior.support
+    return KNEE * (prior.typical - low) if name.endswith(".spread") and high == math.inf else 0.0
 
 
 def quantiles(prior: Prior, shares: Floats) -> Floats:
@@ -79,8 +89,14 @@ def unconstrain(priors: NDArray[np.void], values: Floats) -> Floats:
     lower, upper = priors["lower"], priors["upper"]
     with np.errstate(all="ignore"):
         position: Floats = np.select(
-            [np.isfinite(upper - lower), np.isfinite(lower), np.isfinite(upper)],
             [
+                priors["knee"] > 0,
+                np.isfinite(upper - lower),
+                np.isfinite(lower),
+                np.isfinite(upper),
+            ],
+            [
+                (soft := (values - lower) / priors["knee"]) + np.log(-np.expm1(-soft)),
                 special.logit((values - lower) / (upper - lower)),
                 np.log(values - lower),
                 np.log(upper - values),
@@ -106,6 +122,9 @@ def constrain(
         if lower == -math.inf and upper == math.inf:
             value, slope = prior["loc"] + prior["scale"] * u, prior["scale"]
             log_jacobian = grad_jacobian = 0.0
+        elif prior["knee"]:
+            value, slope = lower + prior["knee"] * softplus(u), prior["knee"] * sigmoid(u)
+            log_jacobian, grad_jacobian = -softplus(-u), sigmoid(-u)
         elif lower == -math.inf or upper == math.inf:
             slope = math.exp(u) if upper == math.inf else -math.exp(u)
             value = (lower if upper == math.inf else upper) + slope

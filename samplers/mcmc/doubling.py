@@ -8,6 +8,10 @@ It never calls the density, but asks for it:
     while advance(tree, density(tree.tip[POSITION], tree.tip[GRADIENT])): ...
 
 That loop may be plain Python, or be compiled by Numba together with its density.
+
+With refinement, a leapfrog step whose energy errs by much is taken again in 2, 4, 8, ... parts, as
+in WALNUTS (Bou-Rabee, Carpenter, Kleppe and Liu 2025). That is exact if the way back would need as
+many parts. Where it would not, the trajectory ends as it does at a U-turn.
 """
 
 import math
@@ -24,6 +28,8 @@ from bnode.samplers.sampler import Density, Floats
 
 # A leaf whose energy has risen by more than this has left the true trajectory for good.
 MAX_ENERGY_ERROR = 1000.0
+# A step that changes the energy by more than this is refined.
+MAX_STEP_ERROR = 2.0
 
 # The rows of a point in phase space, and of a subtree, whose first two are those of its candidate.
 POSITION, GRADIENT, MOMENTUM = 0, 1, 2
@@ -40,6 +46,13 @@ PROGRESS = np.dtype(
         ("top", np.int64),  # The newest subtree.
         ("used", np.int64),  # How many of the uniforms have been used.
         ("diverged", np.int64),
+        ("gradients", np.int64),
+        ("max_level", np.int64),  # A step may be cut into 2^max_level parts.
+        ("level", np.int64),  # The step under way has 2^level parts, of which `parts` are taken.
+        ("parts", np.int64),
+        ("returning", np.int64),  # Whether it is a test of the way back, from the step's end.
+        # Those of the trajectory's two ends, not counting a step that is still under way.
+        *((name, np.float64) for name in ("tip_density", "tip_energy", "tail_energy")),
     ]
 )
 
@@ -56,6 +69,8 @@ class Tree(NamedTuple):
     tip: Floats
     """The end that grows. The density is wanted at its position."""
     tail: Floats
+    anchor: Floats
+    """The point from which the tip set out, to go back to if its step is refined."""
     subtrees: Floats
     """A stack, each half as long as the one below. The lowest is the trajectory so far."""
     summaries: NDArray[np.void]
@@ -64,16 +79,18 @@ class Tree(NamedTuple):
     """A single `PROGRESS` record."""
 
     @classmethod
-    def of(cls, factor: Floats, max_depth: int) -> "Tree":
-        size = factor.shape[1]
+    def of(cls, factor: Floats, max_depth: int, refinements: int = 0) -> "Tree":
+        size, progress = factor.shape[1], np.zeros(1, PROGRESS)
+        progress["max_level"] = refinements
         return cls(
             factor=factor,
             uniforms=np.empty(2**max_depth + max_depth),
             tip=np.empty((3, size)),
             tail=np.empty((3, size)),
+            anchor=np.empty((3, size)),
             subtrees=np.empty((max_depth + 1, 5, size)),
             summaries=np.zeros(max_depth + 1, SUBTREE),
-            progress=np.zeros(1, PROGRESS),
+            progress=progress,
         )
 
 
@@ -109,25 +126,56 @@ def begin(tree: Tree, log_density: float, step_size: float) -> None:
     progress = tree.progress[0]
     progress["leaves"] = progress["depth"] = progress["used"] = progress["diverged"] = 0
     progress["step_size"], progress["acceptance"], progress["top"] = step_size, 0.0, -1
-    progress["first_energy"] = _energy(tree.tip[MOMENTUM], log_density)
-    for row in range(len(tree.tip)):
-        _copy(tree.tip[row], tree.tail[row])
+    progress["first_energy"], progress["gradients"] = _energy(tree.tip[MOMENTUM], log_density), 0
+    _copy_point(tree.tip, tree.tail)
+    progress["tail_energy"] = progress["tip_energy"] = progress["first_energy"]
     _push(tree, log_density, progress["first_energy"])
     _choose_end(tree)
-    _leap(tree)
+    _set_out(tree)
 
 
 @jitable
 def advance(tree: Tree, log_density: float) -> bool:
     """Takes the density at the tip, and moves it on. If it returns False, the draw is made."""
     progress = tree.progress[0]
-    _kick(tree.factor, tree.tip, progress["step_size"] / 2)
+    _kick(tree.factor, tree.tip, _part_size(tree) / 2)
     energy = _energy(tree.tip[MOMENTUM], log_density)
+    progress["gradients"] += 1
+    progress["parts"] += 1
+    if abs(energy) < math.inf and progress["parts"] < 1 << progress["level"]:
+        _leap(tree)
+        return True
+    is_accurate = abs(energy - progress["tip_energy"]) <= MAX_STEP_ERROR
+    is_refined = progress["returning"] or progress["level"] > 0
+    if not progress["returning"]:
+        if not is_accurate and progress["level"] < progress["max_level"]:
+            return _retry(tree, progress["level"] + 1)
+        progress["tip_density"], progress["tip_energy"] = log_density, energy
+        if is_refined and abs(energy) < math.inf:
+            _copy_point(tree.tip, tree.anchor)
+            progress["returning"] = 1
+            return _retry(tree, progress["level"] - 1)
+    elif is_accurate:
+        progress["leaves"] += 1
+        return False
+    elif progress["level"] > 0:
+        return _retry(tree, progress["level"] - 1)
+    else:
+        _copy_point(tree.anchor, tree.tip)
+    return _add_leaf(tree, progress["tip_density"], progress["tip_energy"], is_refined)
+
+
+@jitable
+def _add_leaf(tree: Tree, log_density: float, energy: float, is_refined: bool) -> bool:
+    """A refined step counts as not accepted, so that adaptation keeps such steps rare."""
+    progress = tree.progress[0]
     progress["leaves"] += 1
     if not abs(energy) < math.inf or energy - progress["first_energy"] > MAX_ENERGY_ERROR:
         progress["diverged"] = 1
         return False
-    progress["acceptance"] += math.exp(min(0.0, progress["first_energy"] - energy))
+    progress["acceptance"] += (
+        0 if is_refined else math.exp(min(0.0, progress["first_energy"] - energy))
+    )
     _push(tree, log_density, energy)
     # With the starting point, the points count in binary, and each carry joins two subtrees.
     points = progress["leaves"] + 1
@@ -139,8 +187,33 @@ def advance(tree: Tree, log_density: float) -> bool:
         if progress["depth"] == len(tree.subtrees) - 1:
             return False
         _choose_end(tree)
+    _set_out(tree)
+    return True
+
+
+@jitable
+def _set_out(tree: Tree) -> None:
+    """Begins the next step from the tip, in one part."""
+    progress = tree.progress[0]
+    progress["level"] = progress["parts"] = progress["returning"] = 0
+    if progress["max_level"]:
+        _copy_point(tree.tip, tree.anchor)
+    _leap(tree)
+
+
+@jitable
+def _retry(tree: Tree, level: int) -> bool:
+    """Begins a step from the anchor, in 2^level parts."""
+    tree.progress[0]["level"], tree.progress[0]["parts"] = level, 0
+    _copy_point(tree.anchor, tree.tip)
     _leap(tree)
     return True
+
+
+@jitable
+def _part_size(tree: Tree) -> float:
+    progress = tree.progress[0]
+    return float(progress["step_size"] * (1 - 2 * progress["returning"]) / (1 << progress["level"]))
 
 
 @jitable
@@ -195,7 +268,12 @@ def _push(tree: Tree, log_density: float, energy: float) -> None:
 @jitable
 def _choose_end(tree: Tree) -> None:
     if _uniform(tree) < 0.5:
-        tree.progress[0]["step_size"] *= -1
+        progress = tree.progress[0]
+        progress["step_size"] *= -1
+        progress["tip_energy"], progress["tail_energy"] = (
+            progress["tail_energy"],
+            progress["tip_energy"],
+        )
         for row in range(len(tree.tip)):
             _swap(tree.tip[row], tree.tail[row])
         _swap(tree.subtrees[0, FIRST], tree.subtrees[0, LAST])
@@ -204,7 +282,7 @@ def _choose_end(tree: Tree) -> None:
 @jitable
 def _leap(tree: Tree) -> None:
     """A leapfrog step, but for the second half of its kick."""
-    factor, tip, size = tree.factor, tree.tip, tree.progress[0]["step_size"]
+    factor, tip, size = tree.factor, tree.tip, _part_size(tree)
     _kick(factor, tip, size / 2)
     dense = dense_size(factor)
     for i in range(dense):
@@ -236,6 +314,12 @@ def _energy(momentum: Floats, log_density: float) -> float:
 def _uniform(tree: Tree) -> float:
     tree.progress[0]["used"] += 1
     return float(tree.uniforms[tree.progress[0]["used"] - 1])
+
+
+@jitable
+def _copy_point(source: Floats, target: Floats) -> None:
+    for row in range(len(source)):
+        _copy(source[row], target[row])
 
 
 @jitable

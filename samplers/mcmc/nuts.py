@@ -50,13 +50,15 @@ class NUTS:
 
     step_size: float = 1.0
     max_depth: int = 10
-    """A step takes at most 2^max_depth gradients."""
+    """A step takes at most 2^max_depth leapfrog steps."""
     dense: bool = False
     """Whether the mass is a whole matrix, and not a diagonal."""
     follow: Callable[[Tree, float, float], None] | None = None
     """A fast path: `doubling.follow`, compiled together with the density."""
     dense_block: int = 0
     """How many of the first coordinates have a whole matrix, if the mass is not `dense`."""
+    refinements: int = 0
+    """How often a leapfrog step may be halved where the curvature is too sharp for it."""
 
     def init(self, position: Floats, density: Density, generator: Generator) -> NutsState:
         log_density, gradient = density(position)
@@ -80,7 +82,7 @@ class NUTS:
             step_size=state.step_size,
             acceptance_rate=float(progress["acceptance"] / progress["leaves"]),
             tree_depth=int(progress["depth"]),
-            n_steps=int(progress["leaves"]),
+            n_steps=int(progress["gradients"]),
             energy=float(summary["energy"]),
             diverging=bool(progress["diverged"]),
             reached_max_depth=bool(progress["depth"] == self.max_depth),
@@ -100,7 +102,7 @@ class NUTS:
         return size
 
     def _grow(self, state: NutsState, density: Density, depth: int, generator: Generator) -> Tree:
-        tree = Tree.of(state.factor, depth)
+        tree = Tree.of(state.factor, depth, self.refinements)
         tree.tip[POSITION], tree.tip[GRADIENT] = state.position, state.gradient
         generator.standard_normal(out=tree.tip[MOMENTUM])
         generator.random(out=tree.uniforms)

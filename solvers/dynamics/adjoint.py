@@ -4,6 +4,7 @@ import numpy as np
 
 from bnode.solvers.dynamics.algebra import accumulate, clear, copy
 from bnode.solvers.dynamics.interpreter import run_backward
+from bnode.solvers.dynamics.jacobian import OTHER_BIT
 from bnode.solvers.dynamics.program import Floats, Program
 from bnode.solvers.dynamics.stepping import dense_weight
 from bnode.solvers.dynamics.stiff import stiff_step_backward
@@ -69,6 +70,9 @@ def retreat(
             accumulate(1.0, grad_row, grad_state)
         for later in passed:
             accumulate(1.0, grad_ys[later], grad_state)
+        for state in range(min(len(grad_state), OTHER_BIT) if step["drained"] else 0):
+            if (step["drained"] >> state) & 1:
+                grad_state[state] = grad_slopes[last, state] = 0
     for first in range(before[1], output):
         accumulate(1.0, grad_ys[first], grad_state)
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from bnode.solvers.dynamics.program import Assembler, Integers, Op, Program
 
+OTHER_BIT = 62
+
 Tangent = dict[int, int]
 """By each variable that a register depends on, the register of its derivative by that one."""
 
@@ -21,6 +23,8 @@ class Jacobian(NamedTuple):
     """It goes on from a row of the field, after which each input's slope in time must follow."""
     entries: Integers
     """Shaped [output, 2]: the rate, and the state. The state after the last stands for time."""
+    reads: Integers
+    """For each rate, a bit for each state that it reads. Time and late states share OTHER_BIT."""
 
 
 def differentiate(field: Program, inputs: int) -> Jacobian:
@@ -38,7 +42,10 @@ def differentiate(field: Program, inputs: int) -> Jacobian:
         for variable, register in tangents.of(output).items()
     }
     entries = np.array(list(found), np.int64).reshape(-1, 2)
-    return Jacobian(tangents.assembler.finish(list(found.values())), entries)
+    reads, states = np.zeros(len(field.outputs), np.int64), len(field.outputs)
+    for rate, variable in found:
+        reads[rate] |= 1 << (OTHER_BIT if variable == states else min(variable, OTHER_BIT))
+    return Jacobian(tangents.assembler.finish(list(found.values())), entries, reads)
 
 
 class _Tangents:

@@ -15,6 +15,7 @@ from bnode.solvers.control import (
 from bnode.solvers.dynamics.algebra import clear, copy
 from bnode.solvers.dynamics.interpreter import run
 from bnode.solvers.dynamics.program import Floats, Integers
+from bnode.solvers.dynamics.resting import STEPS_A_LIMIT, inspect_rest
 from bnode.solvers.dynamics.stepping import (
     error_norm,
     first_size,
@@ -25,10 +26,8 @@ from bnode.solvers.dynamics.stepping import (
 )
 from bnode.solvers.dynamics.stiff import (
     ENOUGH_EVIDENCE,
-    STEPS_A_LIMIT,
     STIFF_STEPS,
     is_held_back,
-    resting_limit,
     take_stiff_step,
 )
 from bnode.solvers.dynamics.stops import GAP, Trial, inspect_step
@@ -78,6 +77,7 @@ def advance(
     tableau, progress, rows = tape.tableau[0], tape.progress[0], tape.rows
     field, states, taped = system.field, len(tape.state), len(tape.steps) > 0
     time, size, last_error, limit = progress["time"], 0.0, 1.0, math.inf
+    drained = 0
     piece = piece_at(forcing, time)
     _write_outputs(tape.state, time, times, ys, progress)
     while time < end:  # Each round crosses a stretch over which the field is smooth in time.
@@ -147,6 +147,7 @@ def advance(
             if accepted:
                 if taped:
                     _record(tape.steps[progress["accepted"]], progress, stop, piece, stiff)
+                    tape.steps[progress["accepted"]]["drained"] = drained
                 if stiff:
                     _write_outputs(stages[last], stop, times, ys, progress)
                     progress["stops"] += stop == goal and goal < edge
@@ -155,7 +156,9 @@ def advance(
                     if not system.step_size and (
                         size > 2 * (stop - time) or progress["accepted"] % STEPS_A_LIMIT == 0
                     ):
-                        limit = resting_limit(system, values, tape.stiff.row, stages, last)
+                        limit, drained = inspect_rest(
+                            system, values, tape.stiff.row, stages[0], stages[last], drained
+                        )
                     size = min(size, limit)
                     if system.method == Method.AUTO.value and not system.step_size:
                         stops = len(times) - progress["outputs"] + len(forcing.starts) - piece

@@ -25,9 +25,6 @@ from bnode.solvers.runtime.jit import inner
 # Tsit5 is stable while its step times the field's fastest rate is under 3.5. A step that follows
 # that rate accurately keeps the product far under this.
 STIFF_PRODUCT = 2.0
-# A state rests if a step moves it by fewer tolerances than this. The step's size times the rate at
-# which the state would return is then kept under the second, for so many steps at a time.
-LEAST_MOVEMENT, STABLE_PRODUCT, STEPS_A_LIMIT = 30, 3.0, 4
 # A solve is stiff once this many more of its steps have been held back by stability than not.
 ENOUGH_EVIDENCE = 5
 # The steps that the stiff method is reckoned to need, beside one for each stop.
@@ -46,28 +43,6 @@ def is_held_back(system: System, rows: Floats, last: int, size: float) -> bool:
         change += ((rows[last, rates[state]] - rows[last - 1, rates[state]]) / scale) ** 2
         distance += ((rows[last, state] - rows[last - 1, state]) / scale) ** 2
     return size * size * change > STIFF_PRODUCT**2 * distance
-
-
-@inner
-def resting_limit(system: System, values: Floats, row: Floats, rows: Floats, last: int) -> float:
-    """The longest explicit step that is stable for the states that rested in this one, or ∞.
-
-    Such a state makes no error, so nothing else holds the steps back. But its gradient follows
-    the linearised field, and would grow without bound. `row` is room for the Jacobian.
-    """
-    (program, entries), fastest, is_known = system.jacobian, 0.0, False
-    for entry in range(len(entries)):
-        state = entries[entry, 0]
-        scale = system.atol[state] + system.rtol * abs(rows[0, state])
-        if (
-            entries[entry, 1] == state
-            and abs(rows[last, state] - rows[0, state]) < LEAST_MOVEMENT * scale
-        ):
-            if not is_known:
-                copy(rows[last], row, rows.shape[1])
-                run(program.code, values, row)
-            fastest, is_known = max(fastest, -row[program.outputs[entry]]), True
-    return STABLE_PRODUCT / fastest if 0 < fastest < math.inf else math.inf
 
 
 @inner
@@ -151,7 +126,7 @@ def _linearise(
     system: System, values: Floats, buffers: StiffBuffers, first: Floats, size: float, lines: Floats
 ) -> None:
     """Works out the Jacobian at the row `first`, and factorises the matrix of a step from there."""
-    (program, entries), row, matrix = system.jacobian, buffers.row, buffers.matrix
+    (program, entries, _), row, matrix = system.jacobian, buffers.row, buffers.matrix
     copy(first, row, len(first))
     for i in range(len(lines)):
         row[len(first) + i] = lines[i, 1]

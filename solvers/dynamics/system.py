@@ -27,6 +27,7 @@ STEP = np.dtype(
         ("row", np.int64),  # The row of its first stage. Those of the other stages follow.
         ("outputs", np.int64),  # How many of the times had been passed before it.
         ("piece", np.int64),  # The piece of the forcing that it lies in.
+        ("drained", np.int64),  # A bit for each state that stayed at 0. See `resting`.
         ("stiff", np.int64),  # Whether it is a step of Rodas5P.
     ]
 )

@@ -37,8 +37,10 @@ SMALL_MODEL, FEW_PARAMETERS, MAX_DENSE = 2000, 30, 2000
 NUTS_STEPS, STOCHASTIC_STEPS = 2000, 20_000
 # Among a network's weights nearly every tree grows to its limit, and a coarser solve loses nothing.
 NETWORK_STEPS, NETWORK_DEPTH, NETWORK_RTOL = 1000, 8, 1e-4
-# With larger steps, NUTS diverges where a series' data bound a parameter from one side only.
-POPULATION_ACCEPTANCE = 0.9
+# With larger steps, a population's would often have to be refined.
+POPULATION_ACCEPTANCE = 0.87
+# A pilot run comes before a population's burn-in, which then needs only one of so many parts.
+POPULATION_BURN_IN_PARTS = 4
 MIN_ADAPTATION_STEPS = 100
 # A small model keeps this many times the usual draws, which is enough for the strictest verdict.
 SMALL_MODEL_DRAWS_FACTOR = 10
@@ -177,5 +179,7 @@ def _settle_run(
     exact = isinstance(sampler, Nuts)
     thin = run.thin or (1 if exact else None)
     usual = (NETWORK_STEPS if model.networks else NUTS_STEPS) if exact else STOCHASTIC_STEPS
+    if exact and model.variations and not run.steps and run.burn_in is None:
+        run = run.model_copy(update={"burn_in": usual // POPULATION_BURN_IN_PARTS})
     timeline = Timeline(sampler, run.steps or max(usual, 2 * (run.burn_in or 0)))
     return settle_run(run.model_copy(update={"device": "cpu", "thin": thin}), timeline, written)

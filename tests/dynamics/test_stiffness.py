@@ -141,3 +141,22 @@ def test_boehms_likelihood_is_amicis(test_data):
     model = DynamicsModel(*fitting(table, example("boehm.yaml")))
     terms = model.pointwise_log_likelihood(np.array([nominal[name] for name in model.shapes]))
     assert (len(terms), -terms.sum()) == (48, pytest.approx(138.2220, abs=2e-4))
+
+
+def test_a_state_that_has_drained_no_longer_holds_the_steps_back():
+    states = {
+        "depot": {"rate": "-3 * k * depot", "initial": 10},
+        "gut": {"rate": "3 * k * depot - 2 * k * gut", "initial": 0},
+        "x": {"rate": "2 * k * gut - x / 100", "initial": 0, "noise": {"scale": 1}},
+    }
+    model = {"states": states, "parameters": {"k": lognormal()}, "solver": {"method": "tsit5"}}
+    fitted = DynamicsModel(*fitting(csv(time=[0, 1, 50, 900], x=[0, 6, 6, 0]), {"model": model}))
+    assert_gradient_matches(fitted, np.array([0.1]), step=1e-3, tolerance=1e-3)
+    assert fitted.problem.tape.progress[0]["accepted"] < 120
+
+
+@pytest.mark.parametrize("rate", ["x * (t - 30) / 15", "-x * y + x / 9", "-x + max(0, t - 59)"])
+def test_a_state_that_can_come_back_is_never_taken_for_drained(rate):
+    states = {"x": {"rate": rate, "initial": 1, "scale": 1}, "y": {"rate": "-0.02", "initial": 1}}
+    _, steps = solved({"states": states, "solver": {"atol": 1e-3}}, [1, 60])
+    assert not steps["drained"].any()

@@ -14,13 +14,14 @@ from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.report.schema import Mode, Transitions
 from bnode.samplers.adaptation.windows import WindowAdaptation
 from bnode.samplers.kernel import MomentumKernel
-from bnode.samplers.mcmc.nuts import NUTS
+from bnode.samplers.mcmc.nuts import NUTS, NutsState
 from bnode.samplers.sampler import Floats
 from bnode.spec.sampling import Nuts
 from bnode.tasks.dynamics.sampling.batches import Batches
 from bnode.tasks.dynamics.sampling.hopping import ModeHopping
 from bnode.tasks.dynamics.sampling.langevin import ScaledLangevin, StuckError
 from bnode.tasks.dynamics.starting.modes import Modes
+from bnode.tasks.dynamics.starting.pilot import with_first_mass
 from bnode.tasks.dynamics.starting.starts import find_starts
 from bnode.training.chains.pool import Chain, ChainPool, Metrics, Purpose
 from bnode.training.checkpoints import State, flatten, prefixed, under, unflatten
@@ -29,6 +30,8 @@ from bnode.training.failures import JobError
 TOTALS = ("diverging", "failed_solves", "acceptance_rate", "n_steps", "reached_max_depth")
 # The most of a population's shared parameters whose correlations NUTS learns.
 MAX_BLOCK = 40
+# A series' data often bound a parameter from one side only, by a wall that needs finer steps.
+REFINEMENTS = 6
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +60,14 @@ class DynamicsChain(Chain):
         if isinstance(sampler, Nuts):
             shared = sum(not places.shape for places in model.layout.places.values())
             block = min(shared, MAX_BLOCK) if sampler.mass == "auto" else 0
-            nuts = NUTS(1.0, sampler.max_depth, sampler.mass == "dense", model.follow, block)
+            nuts = NUTS(
+                1.0,
+                sampler.max_depth,
+                sampler.mass == "dense",
+                model.follow,
+                block,
+                REFINEMENTS if model.layout.varying else 0,
+            )
             adaptive = WindowAdaptation(nuts, run.burn_in, sampler.target_acceptance)
             chosen = ModeHopping(adaptive, modes) if modes else adaptive
             super().__init__(model, chosen, run.seed, number, model.observations)
@@ -67,6 +77,11 @@ class DynamicsChain(Chain):
             self.density = Batches(model)
         self._modes, self._kept_steps = modes, spec.kept_steps
         self.tally = Tally(np.zeros(len(modes or ())), np.zeros(2 + model.layout.size))
+
+    def start(self, position: Floats) -> None:
+        super().start(position)
+        if self.model.layout.varying and isinstance(self.state, NutsState):
+            self.state = with_first_mass(self.state, self.model)
 
     def step(self, step: int) -> Metrics:
         counts = self.model.problem.tally

@@ -15,13 +15,14 @@ from numpy.random import Generator
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.models.dynamics.population import LINKS
 from bnode.samplers.adaptation.windows import WindowAdaptation
-from bnode.samplers.mcmc.nuts import NUTS
+from bnode.samplers.mcmc.doubling import dense_size
+from bnode.samplers.mcmc.nuts import NUTS, State
 from bnode.solvers.dynamics.program import Floats
 from bnode.tasks.dynamics.sampling.curvature import hessian
 
 # The steps of each run, if the job's own burn-in is as long as all together.
 RUNS = (40, 60, 100)
-MAX_DEPTH = 6
+MAX_DEPTH = 5
 # The share of a run in which it is still leaving the place where it began.
 SETTLING = 0.2
 # The first regression is over points this close to the peak, in the sampler's coordinates.
@@ -44,13 +45,21 @@ def pilot(
     for steps in (math.ceil(share * steps) for steps in RUNS):
         sampler = WindowAdaptation(NUTS(max_depth=MAX_DEPTH, follow=model.follow), steps)
         state, positions = sampler.init(position, model, generator), []
-        state = replace(state, factor=hessian(model, position)[None].clip(min=1) ** -0.5)
+        state = with_first_mass(state, model)
         for _ in range(steps):
             check()
             state, _ = sampler.step(state, model, generator)
             positions.append(state.position)
         position = _regress(model, positions[int(SETTLING * steps) :], state.position, check)
     return position
+
+
+def with_first_mass(state: State, model: DynamicsModel) -> State:
+    """The state with a mass from the curvature, as the shared parameters' widths are far apart."""
+    widths, factor = hessian(model, state.position).clip(min=1) ** -0.5, np.zeros_like(state.factor)
+    dense = dense_size(factor)
+    factor[:dense, :dense], factor[-1, dense:] = np.diag(widths[:dense]), widths[dense:]
+    return replace(state, factor=factor)
 
 
 def _regress(
