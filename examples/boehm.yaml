@@ -3,7 +3,7 @@
 #   bnode upload measurementData_Boehm_JProteomeRes2014.tsv --name boehm
 name: boehm
 task: dynamics
-data: {dataset: boehm, variable: observableId, value: measurement}
+data: {dataset: boehm, variable: observableId, value: measurement, series: null}
 model:
   states:
     A:

@@ -63,7 +63,8 @@ def forecast(
 ) -> None:
     """Give a dynamics job's bands at any times: also while it runs, or from a file."""
     _check_format(as_json, as_csv)
-    question = _question(times, series, initial, inputs, doses, parameters) | {"new": new}
+    question = _question(times, series, initial, inputs, doses, parameters)
+    question["new"] = new
     choice: dict[str, Any] = {"chains": chain, "start": start, "stop": stop, "thin": thin}
     with console(stderr=True).status("Predicting"):
         if is_file(source):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Observations(NamedTuple):
     """How many of its series' doses come before each. That matters at the very time of a dose."""
 
     def take(self, chosen: Mask | Integers) -> "Observations":
-        return self._make(part[chosen] for part in self)
+        return Observations(*(cast(Any, part)[chosen] for part in self))
 
 
 @dataclass(frozen=True)

@@ -209,7 +209,7 @@ def _check_shared_times(
         if parted and len(kinds) < len(rows) and _names_groups(column, kinds, repeats.max()):
             found = (
                 f"Rows with the same time differ in {column.name!r}. If that names separate runs, "
-                "name it in data.series; if it names what was measured, data.variable."
+                "set data.series to it; if it names what was measured, data.variable."
             )
             role = "series" if data.series is None else "variable"
             if role not in data.model_fields_set:

@@ -51,7 +51,7 @@ def _left_out(log_likelihood: Floats) -> tuple[float, float]:
     """One observation's log density if it were left out, and the shape of its weights' tail."""
     ordered = -np.sort(-log_likelihood)
     log_weights, shape = ordered[-1] - ordered, 0.0
-    tail = int(min(len(ordered) / 5, 3 * math.sqrt(len(ordered))))
+    tail = math.ceil(min(len(ordered) / 5, 3 * math.sqrt(len(ordered))))
     floor = math.exp(log_weights[-tail - 1])
     excesses = np.exp(log_weights[-tail:]) - floor
     if excesses[int(tail / 4 + 0.5) - 1] > 1e-100:

@@ -122,7 +122,7 @@ class Schedule(NamedTuple):
 
 def most_events(doses: NDArray[np.void]) -> int:
     """The most events that the doses of one series can make."""
-    return 1 + 3 * len(doses) + (4 + 4 * MAX_OVERLAP) * np.count_nonzero(doses["interval"])
+    return 1 + 3 * len(doses) + (4 + 4 * MAX_OVERLAP) * int(np.count_nonzero(doses["interval"]))
 
 
 @inner

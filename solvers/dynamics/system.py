@@ -211,7 +211,9 @@ class Tape(NamedTuple):
             grad_row=np.zeros(field.width),
             grad_stages=np.zeros((stages, states)),
             watch_buffers=WatchBuffers(
-                *map(np.zeros, (field.width, stages, len(system.watches))),
+                row=np.zeros(field.width),
+                arguments=np.zeros(stages),
+                peaks=np.zeros(len(system.watches)),
                 cell_slopes=_cell_slopes(tableau.nodes),
                 stiff_cell_slopes=_cell_slopes(RODAS5P.nodes),
             ),

@@ -33,7 +33,10 @@ class StiffEngine:
             raise ValueError("rodas5p cannot run in a CUDA graph: solve outside the graph.")
         progress, state = Progress(problem), y0
         slope = rate(y0.new_zeros(len(y0)), y0)
-        method, margin = options.rosenbrock, 2 * problem.span.margins[0]
+        method, span = options.rosenbrock, problem.span
+        # The field's time is clamped to the span, and so has no derivative on its very edge.
+        rounding = 2 * torch.finfo(span.time_type(y0)).eps * span.magnitude
+        margin = min(2 * span.margins[0] + rounding, span.length / 2)
         for start, stop in progress.steps(rate, slope):
             arguments = (
                 method,

@@ -3,9 +3,9 @@
 That takes milliseconds, where Numba would take many seconds to compile the kernel anew.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import binding, ir
 from numba import types
@@ -115,10 +115,7 @@ class Library:
         return [self._engine.get_function_address(name) for name in names]
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def call(_: Any, address: Any, arguments: Any) -> Any:
-    """In a kernel, calls the function at `address` with a tuple of contiguous arrays and floats."""
-
+def _call(_: Any, address: Any, arguments: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         parts = [builder.extract_value(given[1], index) for index in range(len(arguments))]
         parts = [
@@ -131,3 +128,7 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(given[0], function.as_pointer()), parts)
 
     return types.float64(address, arguments), emit
+
+
+call: Callable[[int, tuple[Any, ...]], float] = cast(Any, intrinsic(_call))
+"""In a kernel, calls the function at an address with a tuple of contiguous arrays and floats."""

@@ -253,7 +253,7 @@ def place_doses(
             raise FieldError(key, f"There is no state {state!r:.60}.{did_you_mean(state, states)}")
         reset = dose.steady_state if dose.reset is None else dose.reset
         settled = {"time": time - start, "state": state, "reset": reset}
-        placed.append(Dose(**{name: getattr(dose, name) for name in Dose.model_fields} | settled))
+        placed.append(Dose.model_validate(dose.model_dump(exclude={"series"}) | settled))
     return sorted(placed, key=lambda dose: dose.elapsed)
 
 

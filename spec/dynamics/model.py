@@ -291,7 +291,7 @@ class SeriesModel(Section):
         for name, variable in self.variables.items():
             given[f"{name}.initial"] = variable.initial if isinstance(variable, State) else None
             given |= variable.noise.scales(name) if variable.noise else {}
-        found = {
+        found: dict[str, tuple[Prior, tuple[int, ...]]] = {
             name: (prior, (series,) if name.endswith(".initial") and series > 1 else ())
             for name, prior in given.items()
             if isinstance(prior, Prior)

@@ -86,7 +86,8 @@ def test_any_text_parses_or_is_refused_with_a_place_in_it(text):
         ("f(x)[-1]", "the number of an output"),
         ("1e999", "too large"),
         ("(" * 100 + "x", "nested more than 30 deep"),
-        ("x+" * 1000 + "x", "may have 300 names"),
+        ("x+" * 5000 + "x", "may have 10,000 names"),
+        ("(" * 12 + "x" + ("+x" * 15 + ")") * 12, "nested too deeply"),
     ],
     ids=lambda text: text[:16],
 )

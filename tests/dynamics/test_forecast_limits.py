@@ -22,7 +22,10 @@ def dosed(tmp_path_factory):
     state = {"rate": "-k * x", "initial": "dose", "noise": {"scale": 0.05}}
     document = {
         "data": {"inputs": ["dose"]},
-        "model": {"states": {"x": state}, "parameters": {"k": normal(lower=0)}},
+        "model": {
+            "states": {"x": state, "y": {"rate": "cos(t)", "initial": 0}},
+            "parameters": {"k": normal(lower=0)},
+        },
         "sampler": {"chains": 1},
         "run": {"steps": 200},
     }

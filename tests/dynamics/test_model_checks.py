@@ -36,17 +36,16 @@ def test_loo_is_what_leaving_each_one_out_gives():
 def test_loo_agrees_with_arviz_also_about_an_outlier(draws):
     log_likelihood = normal_mean(np.array([0.1, -0.5, 0.7, 1.1, -0.2, 14]), draws)
     tree = arviz.from_dict(
-        {
-            "posterior": {"mean": np.zeros((1, draws))},
-            "log_likelihood": {"y": log_likelihood[None]},
-        }
+        {"mean": np.zeros((1, draws))}, log_likelihood={"y": log_likelihood[None]}
     )
     with pytest.warns(UserWarning, match="Pareto"):
         theirs = arviz.loo(tree, pointwise=True, reff=1.0)
     ours = leave_one_out(log_likelihood, "")
-    np.testing.assert_allclose(ours.pointwise, theirs.elpd_i, atol=1e-5)
+    np.testing.assert_allclose(ours.pointwise, theirs.loo_i, atol=1e-5)
     np.testing.assert_allclose(ours.pareto_k, theirs.pareto_k, atol=1e-3)
-    assert (ours.elpd, ours.se, ours.p_loo) == pytest.approx((theirs.elpd, theirs.se, theirs.p))
+    assert (ours.elpd, ours.se, ours.p_loo) == pytest.approx(
+        (theirs.elpd_loo, theirs.se, theirs.p_loo)
+    )
     assert ours.unreliable == (theirs.pareto_k > theirs.good_k).sum() > 0
 
 

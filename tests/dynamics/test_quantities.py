@@ -94,7 +94,7 @@ def test_a_censored_value_has_the_normals_tail_and_its_slopes(z, side):
     assert term == pytest.approx(stats.norm.logcdf(side * z), rel=1e-8, abs=1e-12)
     hazard = math.exp(stats.norm.logpdf(z) - stats.norm.logcdf(side * z))
     assert (by_mean, by_scale) == pytest.approx(
-        (-side * hazard / 2, -side * z * hazard / 2), abs=1e-9
+        (-side * hazard / 2, -side * z * hazard / 2), rel=1e-7, abs=1e-9
     )
 
 

@@ -94,10 +94,13 @@ def test_a_bad_question_is_refused_with_its_field(server, job, body, field, mess
 
 
 def test_a_forecast_that_would_hold_the_predictor_is_refused(server, job):
+    assert server.client.forecast(job["id"], ["9999-01-01"]).failed_draws == 0
+    restless = {"model": {"states": {"lost": {"rate": "cos(t)"}}}, "run": {"steps": 400}}
+    job_id = server.run(merge(JOB, restless))["id"]
     with pytest.raises(ApiError, match="ask for earlier times, or select fewer draws") as caught:
-        server.client.forecast(job["id"], ["9999-01-01"])
+        server.client.forecast(job_id, ["9999-01-01"])
     assert caught.value.status == 422
-    assert server.client.forecast(job["id"], ["2025-01-01"]).failed_draws == 0
+    assert server.client.forecast(job_id, ["2025-01-01"]).failed_draws == 0
 
 
 def test_an_answer_has_a_limit(server, job):

@@ -112,7 +112,7 @@ def test_a_networks_scales_follow_the_units_of_the_data_and_of_its_place_in_the_
         ),
         (
             DECAY | {"data": {"observe": {"xx": "x"}}},
-            "data.observe.xx: There is no such state. Did",
+            "data.observe.xx: There is no such state or quantity. Did",
         ),
         (DECAY | {"run": {"device": "cuda"}}, "run.device: Systems this small run on the CPU"),
         (DECAY | {"run": {"epochs": 3}}, "run.epochs: A dynamics job counts steps"),

@@ -74,7 +74,7 @@ def test_only_a_solve_that_would_crawl_takes_stiff_steps():
 
 
 def test_tsit5_alone_says_that_the_system_may_be_stiff():
-    changes = {"model": {"solver": {"method": "tsit5"}}}
+    changes = {"model": {"states": {"x": {"rate": "k * (t - x)"}}, "solver": {"method": "tsit5"}}}
     model = DynamicsModel(*fitting(DECAY_TABLE, merge(DECAY, changes)))
     assert model(np.array([15.0, 0, 0]))[0] == -np.inf
     assert "a stiff one if model.solver.method is tsit5" in model.failure()

@@ -15,7 +15,7 @@ def cells(table, **data):
     """`(series, time since its start, state, value, held out)` of each observation."""
     _, found = prepare(table, {"data": data})
     names, states = [series.name for series in found.series], list(found.data.observe)
-    rows = zip(*found.observations, found.held_out, strict=True)
+    rows = zip(*found.observations[:4], found.held_out, strict=True)
     return [(names[s], time, states[c], value, held) for s, time, c, value, held in rows]
 
 

@@ -80,6 +80,46 @@ def test_one_transition_leaves_a_skewed_density_unchanged_however_rough_its_step
     assert stats.kstest(np.exp(ends), stats.gamma(2).cdf).pvalue > 0.01
 
 
+@pytest.mark.parametrize("step_size", [1.0, 2.5])
+def test_one_transition_with_refined_steps_leaves_a_funnel_unchanged_and_never_diverges(step_size):
+    """From exact draws of Neal's funnel, whose neck needs steps a hundred times smaller."""
+
+    def density(point):
+        (v, x), precision = point, np.exp(-point[0])
+        slopes = np.array([(x * x * precision - 1) / 2 - v / 9, -x * precision])
+        return -v * v / 18 - v / 2 - x * x * precision / 2, slopes
+
+    nuts, generator, ends = NUTS(step_size, 4, refinements=12), np.random.default_rng(0), []
+    heights, normals = generator.normal(size=(2, 4000))
+    for start in (starts := np.column_stack([3 * heights, np.exp(1.5 * heights) * normals])):
+        with np.errstate(all="ignore"):
+            state, transition = nuts.step(nuts.init(start, density, generator), density, generator)
+        assert not transition.diverging
+        ends.append(state.position)
+    (v, x), in_neck = np.transpose(ends), starts[:, 0] < -3
+    assert np.mean(v[in_neck] != starts[in_neck, 0]) > 0.5
+    for standardised in (v / 3, x * np.exp(-v / 2)):
+        assert stats.kstest(standardised, "norm").pvalue > 0.01
+    assert abs(np.mean(v - starts[:, 0])) < 3 * np.std(v - starts[:, 0]) / len(v) ** 0.5
+
+
+def test_a_dense_block_learns_its_correlations_and_the_other_widths():
+    covariance = np.diag([4, 1, 100, 0.01])
+    covariance[0, 1] = covariance[1, 0] = 1.9
+    precision, generator = np.linalg.inv(covariance), np.random.default_rng(0)
+
+    def density(x):
+        return -x @ precision @ x / 2, -precision @ x
+
+    sampler = WindowAdaptation(NUTS(dense_block=2), 1000)
+    state = sampler.init(np.ones(4), density, generator)
+    for _ in range(1000):
+        state, _ = sampler.step(state, density, generator)
+    block = state.factor[:2, :2]
+    np.testing.assert_allclose(block @ block.T, covariance[:2, :2], rtol=0.25)
+    np.testing.assert_allclose(state.factor[2, 2:], [10, 0.1], rtol=0.15)
+
+
 def test_it_matches_the_eight_schools_reference(test_data):
     data, means, deviations = reference(test_data, "eight_schools", "eight_schools_noncentered")
     effects, variances = np.array(data["y"]), np.square(data["sigma"])

@@ -38,13 +38,13 @@ def test_robertson_and_van_der_pol_reach_their_reference_values():
 def test_it_has_order_five_on_a_field_of_time():
     def error(size):
         ys = solve(
-            lambda t, y: y * y * t.cos(),
+            lambda t, y: y * y * (t + 1).cos(),
             torch.full((1,), 0.5).double(),
             [0, 1],
             step_size=size,
             **STIFF,
         ).ys
-        return abs(ys[-1].item() - 1 / (2 - math.sin(1)))
+        return abs(ys[-1].item() - 1 / (2 + math.sin(1) - math.sin(2)))
 
     assert math.log2(error(0.05) / error(0.025)) == pytest.approx(5, abs=0.3)
 
@@ -68,7 +68,7 @@ def test_every_output_matches_the_exact_solution(times, mode):
     with mode():
         ys = solve(field, y0, times, rtol=1e-5, atol=1e-5, **STIFF).ys
     torch.testing.assert_close(
-        ys, torch.stack([rotated(y0, t - times[0]) for t in times]), atol=2e-4, rtol=0
+        ys.double(), torch.stack([rotated(y0, t - times[0]) for t in times]), atol=2e-4, rtol=0
     )
 
 

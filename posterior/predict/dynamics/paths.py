@@ -228,7 +228,7 @@ def _escapes(system: System, tape: Tape, status: int) -> Floats:
     """After a solve: the infinity towards which each state was going if it failed, or NaN."""
     rates = tape.rows[0, system.field.outputs]
     if not Status.SOLVED < status <= max(Status):
-        return np.full_like(rates, np.nan)
+        return np.full(len(rates), np.nan)
     states, time = tape.rows[0, : len(rates)], tape.progress[0]["time"]
     with np.errstate(all="ignore"):
         sudden = (rates / states * SUDDEN * time > 1) & (abs(states) > system.atol)
