@@ -110,8 +110,9 @@ def _run_tangent(line: np.void, row: Floats) -> None:
     elif op == Op.FINITE_POWER:
         row[target] = row[left] ** row[right] if row[left] != 0 or row[right] >= 0 else 0.0
     elif op == Op.SLOPE:
+        function = np.int64(line["fan_in"]).item()
         for i in range(line["count"]):
-            row[target + i] = derivative_of(line["fan_in"], row[left + i], row[right + i])
+            row[target + i] = derivative_of(function, row[left + i], row[right + i])
     else:
         for i in range(line["count"]):
             row[target + i] = row[left + i] * row[right + i]
@@ -121,8 +122,9 @@ def _run_tangent(line: np.void, row: Floats) -> None:
 def _run_tangent_backward(line: np.void, row: Floats, grad_row: Floats) -> None:
     op, target, left, right = line["op"], line["target"], line["left"], line["right"]
     if op == Op.SLOPE:
+        function = np.int64(line["fan_in"]).item()
         for i in range(line["count"]):
-            bend = second_derivative_of(line["fan_in"], row[left + i], row[right + i])
+            bend = second_derivative_of(function, row[left + i], row[right + i])
             grad_row[left + i] += grad_row[target + i] * bend
     elif op == Op.PRODUCTS:
         for i in range(line["count"]):

@@ -31,10 +31,22 @@ JOB = {
 }
 DYNAMICS_JOB = {
     "task": "dynamics",
-    "data": {"dataset": "tanks", "series": "tank", "inputs": ["feed"], "validation": 0.3},
+    "data": {
+        "dataset": "tanks",
+        "series": "tank",
+        "inputs": ["feed"],
+        "validation": 0.3,
+        "doses": [{"amount": 1, "duration": 0.5, "interval": 1, "repeats": 2}],
+    },
     "model": {
-        "states": {"level": {"rate": "feed - k * level + leak(level)"}},
-        "parameters": {"k": {"type": "lognormal"}},
+        "states": {
+            "level": {
+                "rate": "feed - outflow + leak(level)",
+                "initial": {"type": "normal", "loc": 3, "scale": 2},
+            }
+        },
+        "quantities": {"outflow": "k * level"},
+        "parameters": {"k": {"type": "lognormal", "varies": {"type": "lognormal"}}},
         "networks": {"leak": {"hidden": [2]}},
     },
     "sampler": {"type": "nuts", "chains": 2, "max_depth": 4},

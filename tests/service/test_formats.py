@@ -45,7 +45,7 @@ def test_numpy_opens_a_selection_with_its_metadata(server, job):
         np.testing.assert_array_equal(array, ARRAYS[name][CHAINS][:, DRAWS], strict=True)
     assert metadata == {
         "format": "bnode-posterior",
-        "format_version": 4,
+        "format_version": 5,
         "spec": server.client.job(job.id)["spec"],
         "manifest": MANIFEST.model_dump(mode="json") | {"precedent": OF_THE_DIGITS},
         "chains": CHAINS,
@@ -70,7 +70,7 @@ def test_xarray_opens_a_selection_with_its_metrics_and_metadata(server, job, tmp
         for name, rows in METRICS.items():
             np.testing.assert_array_equal(statistics[name], rows[CHAINS][:, steps - 1])
         for described in (tree.attrs, posterior.attrs):
-            assert (described["format"], described["format_version"]) == ("bnode-posterior", "4")
+            assert (described["format"], described["format_version"]) == ("bnode-posterior", "5")
             assert json.loads(described["spec"]) == server.client.job(job.id)["spec"]
             assert json.loads(described["manifest"])["classes"] == ["é", "猫"]
             assert json.loads(described["warnings"]) == ["The temperature is not 1: é"]
