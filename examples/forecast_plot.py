@@ -12,9 +12,10 @@ def plot(client: Client, job_id: str) -> plt.Figure:
     report = client.report(job_id)
     fit = report["trajectories"][0]
     forecast = client.forecast(job_id, fit["times"], series=fit["series"] or None, level=0.9)
-    times, count = as_axis(forecast.times), len(forecast.states)
+    bands = {name: (forecast.states | forecast.quantities)[name] for name in fit["states"]}
+    times, count = as_axis(forecast.times), len(bands)
     figure, rows = plt.subplots(1, count, figsize=(3.6 * count, 3), squeeze=False)
-    for axes, (name, state) in zip(rows[0], forecast.states.items(), strict=True):
+    for axes, (name, state) in zip(rows[0], bands.items(), strict=True):
         if seen := forecast.observations.get(name):
             label, data = "90% of new observations", fit["states"][name]
             axes.fill_between(times, seen.lower, seen.upper, color="0.88", label=label)

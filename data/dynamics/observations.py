@@ -88,7 +88,7 @@ def read_series(table: SeriesTable, data: SeriesData, model: SeriesModel) -> Mea
     if data.doses == []:
         record.start_after_dose(data, series, times, observed, inputs, notes)
     seen: Mask = np.isfinite(observed).sum(axis=1) > 0
-    record.check_observations(data, seen)
+    record.check_observations(data, observed)
     sides = np.column_stack([_sides(name, table, data) for name in data.observe])
     _check_counts(inputs, record.doses.sum() if data.doses == "table" else 0)
     infos, parts = list[SeriesInfo](), []

@@ -75,8 +75,7 @@ class DosingRecord:
 
     def observations(self, column: str, cells: Floats) -> Floats:
         """The cells of an observed column, with none in the rows that are not observations."""
-        is_other = self.measurement not in (None, column) and column in self.table.columns
-        return np.where(self._events if is_other else self.without_value, np.nan, cells)
+        return np.where(self.without_value if self.holds(column) else self._events, np.nan, cells)
 
     @property
     def without_value(self) -> Mask:
@@ -87,12 +86,19 @@ class DosingRecord:
         """The column that says what each observation is of."""
         return next((self.columns[key] for key in KIND_COLUMNS if key in self.columns), None)
 
-    def check_observations(self, data: SeriesData, seen: Mask) -> None:
-        """Raises a FieldError unless the job reads the observations in the rows `seen` rightly."""
+    def holds(self, column: str) -> bool:
+        """Whether an observed column, or variable of a long table, is the record's measurement."""
+        return self.measurement in (None, column) or column not in self.table.columns
+
+    def check_observations(self, data: SeriesData, observed: Floats) -> None:
+        """Raises a FieldError unless the job reads the cells `observed`, [row, name], rightly."""
+        filled = np.isfinite(observed)
+        exact = [self.holds(it) and name not in data.censored for name, it in data.observe.items()]
+        seen, taken_as_exact = filled.any(axis=1), (filled & exact).any(axis=1)
         if self.columns and not seen.any():
             raise FieldError("data.observe", "The dosing record marks every row as no observation.")
-        for key in () if data.censored else ("CENS", *BELOW_LIMIT_COLUMNS):
-            if censored := np.count_nonzero(self.numbers(key)[seen]):
+        for key in ("CENS", *BELOW_LIMIT_COLUMNS):
+            if censored := np.count_nonzero(self.numbers(key)[taken_as_exact]):
                 raise FieldError(
                     "data.censored",
                     f"Column {self.columns[key]!r} marks {censored:,} observations as censored. If "

@@ -88,8 +88,7 @@ def _censored(data: SeriesData, observe: dict[str, str], record: DosingRecord) -
         raise no_such("observed name", name, list(observe), "data.censored")
     if data.censored or not record.numbers("CENS").any():
         return data.censored
-    columns = record.table.columns.keys() - {record.measurement} if record.measurement else ()
-    return {name: record.columns["CENS"] for name, it in observe.items() if it not in columns}
+    return {name: record.columns["CENS"] for name, it in observe.items() if record.holds(it)}
 
 
 def _default_time(table: SeriesTable) -> Column:

@@ -211,3 +211,11 @@ def test_a_spec_that_was_stored_without_doses_stays_without():
     stored = resolved.spec.model_dump()
     del stored["data"]["doses"]
     assert (resolved.spec.data.doses, SeriesSpec.model_validate(stored).data.doses) == ("table", [])
+
+
+def test_no_censored_value_is_taken_for_an_exact_one():
+    record = saved(TWO_KINDS.assign(CENS=(RECORD.TIME == 24) * 1))
+    both = merge(DOSED, {"data": {"observe": {"C": 1, "gut": 2}}})
+    assert prepare(record, both)[1].observations.sides.sum() == 3
+    only_one = merge(both, {"data": {"censored": {"C": "CENS"}}})
+    assert "marks 3 observations as censored" in refusal(record, only_one)

@@ -71,10 +71,11 @@ def chart(system: DrawnSystem, measurements: Measurements, index: int) -> Trajec
     series, clock = measurements.series[index], Clock(system.spec.data.time_unit)
     times = np.linspace(0, (1 + FORECAST_SHARE) * series.span, CHART_TIMES)
     paths, builder = system.paths(index, times), BandBuilder(DEFAULT_LEVEL, QUANTILES)
+    states = {name: place for place, name in enumerate(system.spec.model.states)}
     bands, seen = builder.of_observations(system.spec, paths), measurements.observations
     columns, fans = {name: c for c, name in enumerate(system.spec.data.observe)}, {}
-    observed_first = sorted(paths.variables, key=lambda name: name not in columns)
-    for name in observed_first[:CHART_STATES]:
+    shown = sorted(paths.variables, key=lambda name: name not in columns)[:CHART_STATES]
+    for name in sorted(shown, key=lambda name: states.get(name, -1)):
         rows = np.flatnonzero((seen.series == index) & (seen.columns == columns.get(name)))
         rows, values = rows[choose_rows(len(rows), CHART_OBSERVATIONS)], paths.variables[name]
         fans[name] = Fan(
