@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from bnode.client.commands import datasets, forecasts, jobs, prediction, results, server, watching
+from bnode.client.commands import (
+    comparing,
+    datasets,
+    forecasts,
+    jobs,
+    prediction,
+    results,
+    server,
+    watching,
+)
 from bnode.client.display import console, show_warnings
 from bnode.client.errors import ClientError
 from bnode.service.redaction import filter_stderr, redact
@@ -19,7 +28,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (watching, jobs, results, prediction, forecasts, datasets, server):
+for commands in (watching, jobs, results, comparing, prediction, forecasts, datasets, server):
     app.add_typer(commands.app)
 
 

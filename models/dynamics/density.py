@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bnode.models.dynamics.courses import course_of
 from bnode.models.dynamics.equations import Equations, Evaluator, start, start_backward
-from bnode.models.dynamics.noise import log_likelihood
+from bnode.models.dynamics.likelihood import log_likelihood
 from bnode.models.dynamics.population import Population, spread_out, spread_out_backward
 from bnode.models.dynamics.priors import constrain, tabulate_priors
 from bnode.solvers.dynamics.algebra import clear, copy

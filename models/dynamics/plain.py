@@ -21,7 +21,7 @@ from bnode.spec.dynamics import priors
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.expression import CONSTANTS, TIME, Call, Name, Node, Number, parse
 from bnode.spec.dynamics.job import SeriesSpec
-from bnode.spec.dynamics.model import Noise
+from bnode.spec.dynamics.noise import Noise
 
 if TYPE_CHECKING:
     from bnode.data.dynamics.observations import Observations

@@ -8,6 +8,8 @@ It is set to 0, where it stays and needs no gradient, and a long record then tak
 
 import math
 
+import numpy as np
+
 from bnode.solvers.dynamics.algebra import copy
 from bnode.solvers.dynamics.interpreter import run
 from bnode.solvers.dynamics.jacobian import OTHER_BIT
@@ -27,9 +29,9 @@ DRAINED = 0.01
 
 @inner
 def inspect_rest(
-    system: System, values: Floats, row: Floats, first: Floats, last: Floats, drained: int
-) -> tuple[float, int]:
-    """The longest stable step, or ∞, and a bit for each state that has drained.
+    system: System, values: Floats, row: Floats, first: Floats, last: Floats, progress: np.void
+) -> None:
+    """Updates the `limit` on a solve's steps, and which of its states have `drained`.
 
     Args:
         system: The system.
@@ -37,10 +39,10 @@ def inspect_rest(
         row: Room for the registers of the Jacobian.
         first: The registers at the start of a step that was accepted.
         last: Those at its end. A state that has newly drained is set to 0 in them.
-        drained: The bits of the states that had drained before.
+        progress: The solve's PROGRESS record.
     """
     (program, entries, _), rates = system.jacobian, system.field.outputs
-    fastest, is_known = 0.0, False
+    fastest, is_known, drained = 0.0, False, progress["drained"]
     for entry in range(len(entries)):
         state = entries[entry, 0]
         scale = system.atol[state] + system.rtol * abs(first[state])
@@ -63,4 +65,5 @@ def inspect_rest(
         else:
             drained &= ~(1 << state)
             fastest = max(fastest, pace)
-    return STABLE_PRODUCT / fastest if 0 < fastest < math.inf else math.inf, drained
+    progress["limit"] = STABLE_PRODUCT / fastest if 0 < fastest < math.inf else math.inf
+    progress["drained"] = drained

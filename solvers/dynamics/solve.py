@@ -33,7 +33,7 @@ from bnode.solvers.dynamics.stiff import (
 from bnode.solvers.dynamics.stops import GAP, Trial, inspect_step
 from bnode.solvers.dynamics.system import Forcing, Method, System, Tape
 from bnode.solvers.errors import Status
-from bnode.solvers.runtime.jit import inner
+from bnode.solvers.runtime.jit import inlined, inner
 from bnode.solvers.runtime.llvm import call
 
 EPSILON = sys.float_info.epsilon
@@ -74,117 +74,173 @@ def advance(
     Returns:
         The value of a `Status`.
     """
-    tableau, progress, rows = tape.tableau[0], tape.progress[0], tape.rows
-    field, states, taped = system.field, len(tape.state), len(tape.steps) > 0
-    time, size, last_error, limit = progress["time"], 0.0, 1.0, math.inf
-    drained = 0
-    piece = piece_at(forcing, time)
-    _write_outputs(tape.state, time, times, ys, progress)
-    while time < end:  # Each round crosses a stretch over which the field is smooth in time.
-        while piece + 1 < len(forcing.starts) and forcing.starts[piece + 1] <= time:
-            piece += 1
-            progress["stops"] += 1
-        since, lines, row = forcing.starts[piece], forcing.lines[piece], progress["free_row"]
-        edge = min(forcing.starts[piece + 1], end) if piece + 1 < len(forcing.starts) else end
-        resume = edge
-        copy(tape.state, rows[row], states)
-        set_time(rows[row], states, time, since, lines)
-        run(field.code, values, rows[row])
-        progress["calls"] += 1
-        if system.step_size:
-            size = (edge - time) / math.ceil((edge - time) / system.step_size * (1 - 1e-12))
-        elif not size:
-            size = first_size(tableau["order"], system, values, rows[row:], edge, since, lines)
-            size = size if size > _min_step(time, end) else _min_step(time, end)
-            progress["calls"] += 1
-        while time < edge:
-            spare = (
-                system.max_steps + progress["stops"] - progress["accepted"] - progress["rejected"]
-            )
-            if spare <= 0:
-                return Status.STEP_LIMIT.value
-            stiff, goal, stages = progress["stiffness"] >= ENOUGH_EVIDENCE, edge, rows[row:]
-            # Its error control does not cover an interpolation, so it lands on each output time.
-            if stiff and progress["outputs"] < len(times):
-                goal = min(edge, times[progress["outputs"]])
-            stop = time + size if time + STRETCH * size < goal else goal
-            if stiff:
-                method = tape.stiff.method[0]
-                order, last = method["order"], len(method["nodes"])
-                error = take_stiff_step(system, values, tape, row, stop, since, lines)
-            else:
-                order, last = tableau["order"], len(tableau["nodes"]) - 1
-                if system.native[0]:
-                    given = stages, values, lines, system.atol, stop, since, system.rtol
-                    error = call(system.native[0], given)
-                else:
-                    take_step(tableau, field, values, stages, stop, since, lines)
-                    error = error_norm(
-                        tableau, field.outputs, stages, stop - time, system.rtol, system.atol
-                    )
-            progress["calls"] += last
-            progress["row"], excess = row, 0.0
-            if len(system.watches) and not system.step_size:
-                buffers = tape.watch_buffers
-                slopes = buffers.stiff_cell_slopes if stiff else buffers.cell_slopes
-                trial = Trial(slopes, field, values, since, lines, stages, buffers)
-                kink, excess = inspect_step(system.watches, trial)
-                if kink * (1 + GAP) < end:
-                    # No stage is on the kink, where it could take the wrong side's derivatives.
-                    edge, resume = kink * (1 - GAP), kink * (1 + GAP)
-                    progress["rejected"] += 1
-                    continue
-                # What is too steep for the shortest steps is a jump, which the error shows.
-                excess = excess if stop - time > GAP * end else 0.0
-            accepted = system.step_size > 0 or (error <= 1 and excess <= 1)
-            if not system.step_size:
-                factor = size_factor(order, error, last_error)
-                factor = min(factor, max(SAFETY / excess, MIN_FACTOR))
-                # A step that a stop cut short says little of how long the next may be.
-                size = max((stop - time) * factor, size if accepted and stop == goal else 0.0)
-            elif math.isnan(error):
-                return Status.NON_FINITE.value
-            if accepted:
-                if taped:
-                    _record(tape.steps[progress["accepted"]], progress, stop, piece, stiff)
-                    tape.steps[progress["accepted"]]["drained"] = drained
-                if stiff:
-                    _write_outputs(stages[last], stop, times, ys, progress)
-                    progress["stops"] += stop == goal and goal < edge
-                else:
-                    _interpolate_outputs(tableau, field.outputs, stages, stop, times, ys, progress)
-                    if not system.step_size and (
-                        size > 2 * (stop - time) or progress["accepted"] % STEPS_A_LIMIT == 0
-                    ):
-                        limit, drained = inspect_rest(
-                            system, values, tape.stiff.row, stages[0], stages[last], drained
-                        )
-                    size = min(size, limit)
-                    if system.method == Method.AUTO.value and not system.step_size:
-                        stops = len(times) - progress["outputs"] + len(forcing.starts) - piece
-                        affordable = min(system.stiff_cost * (STIFF_STEPS + stops), spare / 2)
-                        crawls = end - stop > affordable * size
-                        crawls = crawls and (
-                            size == limit or is_held_back(system, stages, last, stop - time)
-                        )
-                        progress["stiffness"] = max(0, progress["stiffness"] + 2 * crawls - 1)
-                if taped:
-                    row += last
-                else:
-                    copy(stages[last], stages[0], field.width)
-                progress["accepted"] += 1
-                progress["time"] = time = stop
-                last_error = max(error, MIN_REMEMBERED_ERROR)
-            else:
-                progress["rejected"] += 1
-            if time < edge and size < _min_step(time, end):
-                return Status.NON_FINITE.value if math.isnan(error) else Status.STEP_UNDERFLOW.value
+    progress, starts = tape.progress[0], forcing.starts
+    progress["size"], progress["last_error"], progress["limit"] = 0.0, 1.0, math.inf
+    progress["piece"], progress["drained"] = piece_at(forcing, progress["time"]), 0
+    _write_outputs(tape.state, progress["time"], times, ys, progress)
+    while progress["time"] < end:  # Each round crosses a stretch that is smooth in time.
+        piece = piece_at(forcing, progress["time"])
+        progress["stops"] += piece - progress["piece"]
+        progress["piece"], progress["row"] = piece, progress["free_row"]
+        edge = min(starts[piece + 1], end) if piece + 1 < len(starts) else end
+        progress["edge"] = progress["resume"] = edge
+        _open_stretch(system, values, forcing, tape, end)
+        while progress["time"] < progress["edge"]:
+            status = _step(system, values, forcing, times, ys, tape, end)
+            if status != Status.SOLVED.value:
+                return status
         # The next stretch has a row of its own, since the slope in this one is from before a jump.
-        copy(rows[row], tape.state, states)
-        progress["free_row"] = row + taped
-        progress["time"] = time = resume
-        _write_outputs(tape.state, time, times, ys, progress)
+        copy(tape.rows[progress["row"]], tape.state, len(tape.state))
+        progress["free_row"] = progress["row"] + (len(tape.steps) > 0)
+        progress["time"] = progress["resume"]
+        _write_outputs(tape.state, progress["time"], times, ys, progress)
     return Status.SOLVED.value
+
+
+@inlined
+def _open_stretch(system: System, values: Floats, forcing: Forcing, tape: Tape, end: float) -> None:
+    """Calls the field at the start of a stretch, and chooses a step size if there is none yet."""
+    progress = tape.progress[0]
+    time, edge, rows = progress["time"], progress["edge"], tape.rows[progress["row"] :]
+    since, lines = forcing.starts[progress["piece"]], forcing.lines[progress["piece"]]
+    copy(tape.state, rows[0], len(tape.state))
+    set_time(rows[0], len(tape.state), time, since, lines)
+    run(system.field.code, values, rows[0])
+    progress["calls"] += 1
+    if system.step_size:
+        progress["size"] = (edge - time) / math.ceil((edge - time) / system.step_size * (1 - 1e-12))
+    elif not progress["size"]:
+        size = first_size(tape.tableau[0]["order"], system, values, rows, edge, since, lines)
+        progress["size"] = size if size > _min_step(time, end) else _min_step(time, end)
+        progress["calls"] += 1
+
+
+@inlined
+def _step(
+    system: System,
+    values: Floats,
+    forcing: Forcing,
+    times: Floats,
+    ys: Floats,
+    tape: Tape,
+    end: float,
+) -> int:
+    """Tries one step, and accepts or rejects it. Returns SOLVED unless the solve has failed."""
+    progress, buffers = tape.progress[0], tape.watch_buffers
+    if _spare_steps(system.max_steps, progress) <= 0:
+        return Status.STEP_LIMIT.value
+    time, size, goal = progress["time"], progress["size"], progress["edge"]
+    since, lines = forcing.starts[progress["piece"]], forcing.lines[progress["piece"]]
+    stiff, stages = progress["stiffness"] >= ENOUGH_EVIDENCE, tape.rows[progress["row"] :]
+    # The stiff method's error control does not cover an interpolation, so it lands on each output.
+    if stiff and progress["outputs"] < len(times):
+        goal = min(goal, times[progress["outputs"]])
+    stop, excess = time + size if time + STRETCH * size < goal else goal, 0.0
+    order, last, error = _try(system, values, tape, stiff, stop, since, lines)
+    progress["calls"] += last
+    if len(system.watches) and not system.step_size:
+        slopes = buffers.stiff_cell_slopes if stiff else buffers.cell_slopes
+        trial = Trial(slopes, system.field, values, since, lines, stages, buffers)
+        kink, excess = inspect_step(system.watches, trial)
+        if kink * (1 + GAP) < end:
+            # No stage is on the kink, where it could take the wrong side's derivatives.
+            progress["edge"], progress["resume"] = kink * (1 - GAP), kink * (1 + GAP)
+            progress["rejected"] += 1
+            return Status.SOLVED.value
+        # What is too steep for the shortest steps is a jump, which the error shows.
+        excess = excess if stop - time > GAP * end else 0.0
+    accepted = system.step_size > 0 or (error <= 1 and excess <= 1)
+    if not system.step_size:
+        factor = size_factor(order, error, progress["last_error"])
+        factor = min(factor, max(SAFETY / excess, MIN_FACTOR))
+        # A step that a stop cut short says little of how long the next may be.
+        progress["size"] = max((stop - time) * factor, size if accepted and stop == goal else 0.0)
+    elif math.isnan(error):
+        return Status.NON_FINITE.value
+    if accepted:
+        progress["last_error"] = max(error, MIN_REMEMBERED_ERROR)
+        progress["stops"] += stop == goal and goal < progress["edge"]
+        _accept(system, values, forcing, times, ys, tape, end, stiff, stop, last)
+    else:
+        progress["rejected"] += 1
+    if progress["time"] < progress["edge"] and progress["size"] < _min_step(progress["time"], end):
+        return Status.NON_FINITE.value if math.isnan(error) else Status.STEP_UNDERFLOW.value
+    return Status.SOLVED.value
+
+
+@inlined
+def _try(
+    system: System,
+    values: Floats,
+    tape: Tape,
+    stiff: bool,
+    stop: float,
+    since: float,
+    lines: Floats,
+) -> tuple[float, int, float]:
+    """Fills in a step's rows. Returns its method's order, the row of its result, and its error."""
+    progress, tableau, method = tape.progress[0], tape.tableau[0], tape.stiff.method[0]
+    stages, rates = tape.rows[progress["row"] :], system.field.outputs
+    if stiff:
+        error = take_stiff_step(system, values, tape, progress["row"], stop, since, lines)
+        return method["order"], len(method["nodes"]), error
+    if system.native[0]:
+        error = call(
+            system.native[0], (stages, values, lines, system.atol, stop, since, system.rtol)
+        )
+    else:
+        take_step(tableau, system.field, values, stages, stop, since, lines)
+        error = error_norm(
+            tableau, rates, stages, stop - progress["time"], system.rtol, system.atol
+        )
+    return tableau["order"], len(tableau["nodes"]) - 1, error
+
+
+@inlined
+def _accept(
+    system: System,
+    values: Floats,
+    forcing: Forcing,
+    times: Floats,
+    ys: Floats,
+    tape: Tape,
+    end: float,
+    stiff: bool,
+    stop: float,
+    last: int,
+) -> None:
+    """Records the step just tried, writes the outputs that it passed, and moves on to its end."""
+    progress, stages = tape.progress[0], tape.rows[tape.progress[0]["row"] :]
+    size = stop - progress["time"]
+    if len(tape.steps):
+        _record(tape.steps[progress["accepted"]], progress, size, stiff)
+    if stiff:
+        _write_outputs(stages[last], stop, times, ys, progress)
+    else:
+        _interpolate_outputs(
+            tape.tableau[0], system.field.outputs, stages, stop, times, ys, progress
+        )
+    if not (stiff or system.step_size):
+        if progress["size"] > 2 * size or progress["accepted"] % STEPS_A_LIMIT == 0:
+            inspect_rest(system, values, tape.stiff.row, stages[0], stages[last], progress)
+        progress["size"] = min(progress["size"], progress["limit"])
+        stops = len(times) - progress["outputs"] + len(forcing.starts) - progress["piece"]
+        spare = _spare_steps(system.max_steps, progress)
+        affordable = min(system.stiff_cost * (STIFF_STEPS + stops), spare / 2)
+        crawls = system.method == Method.AUTO.value and end - stop > affordable * progress["size"]
+        is_limited = progress["size"] == progress["limit"]
+        crawls = crawls and (is_limited or is_held_back(system, stages, last, size))
+        progress["stiffness"] = max(0, progress["stiffness"] + 2 * crawls - 1)
+    if len(tape.steps):
+        progress["row"] += last
+    else:
+        copy(stages[last], stages[0], system.field.width)
+    progress["accepted"], progress["time"] = progress["accepted"] + 1, stop
+
+
+@inner
+def _spare_steps(max_steps: int, progress: np.void) -> int:
+    return int(max_steps + progress["stops"] - progress["accepted"] - progress["rejected"])
 
 
 @inner
@@ -198,10 +254,10 @@ def piece_at(forcing: Forcing, time: float) -> int:
 
 
 @inner
-def _record(step: np.void, progress: np.void, stop: float, piece: int, stiff: bool) -> None:
-    step["start"], step["size"] = progress["time"], stop - progress["time"]
+def _record(step: np.void, progress: np.void, size: float, stiff: bool) -> None:
+    step["start"], step["size"], step["stiff"] = progress["time"], size, stiff
     step["row"], step["outputs"] = progress["row"], progress["outputs"]
-    step["piece"], step["stiff"] = piece, stiff
+    step["piece"], step["drained"] = progress["piece"], progress["drained"]
 
 
 @inner

@@ -34,7 +34,14 @@ STEP = np.dtype(
 PROGRESS = np.dtype(
     [
         ("time", np.float64),  # The time that the solve has reached.
-        ("row", np.int64),  # The row of the first stage of the latest step that it tried.
+        ("size", np.float64),  # That of the next step to try.
+        ("last_error", np.float64),  # That of the latest accepted step, for the PI controller.
+        ("limit", np.float64),  # The longest step that is stable for the states at rest.
+        ("edge", np.float64),  # The end of the smooth stretch that it is crossing.
+        ("resume", np.float64),  # The start of the next, which is a little later after a kink.
+        ("piece", np.int64),  # This and the next are as in a STEP.
+        ("drained", np.int64),
+        ("row", np.int64),  # The row of the first stage of the step that it is trying.
         ("free_row", np.int64),  # The first row that no accepted step holds.
         ("stops", np.int64),  # The steps that it was made to cut short, which are not limited.
         ("stiffness", np.int64),  # The evidence so far that it is stiff. See `stiff`.

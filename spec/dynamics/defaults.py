@@ -10,11 +10,11 @@ from bnode.spec.dynamics.model import (
     MAX_VARYING,
     USUAL_STEPS,
     Network,
-    Noise,
     Quantity,
     SeriesModel,
     State,
 )
+from bnode.spec.dynamics.noise import Noise
 from bnode.spec.dynamics.priors import RANGES, LogNormal, Normal, Prior, typical
 from bnode.spec.section import FieldError
 

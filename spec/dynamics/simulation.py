@@ -17,7 +17,8 @@ from bnode.spec.dynamics.defaults import settle_noise
 from bnode.spec.dynamics.doses import Dose
 from bnode.spec.dynamics.expression import TIME
 from bnode.spec.dynamics.job import SeriesJob
-from bnode.spec.dynamics.model import Noise, SeriesModel
+from bnode.spec.dynamics.model import SeriesModel
+from bnode.spec.dynamics.noise import Noise
 from bnode.spec.dynamics.resolve import Describe, settle_model
 from bnode.spec.presets import apply_preset
 from bnode.spec.section import FieldError, blaming_field, naming_mistakes

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
+from bnode.models.dynamics.likelihood import Kind, log_likelihood
 from bnode.models.dynamics.model import DynamicsModel
-from bnode.models.dynamics.noise import Kind, log_likelihood
 from bnode.models.dynamics.priors import unconstrain
 from bnode.solvers.dynamics.system import Forcing
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, csv, normal, prepare

@@ -13,7 +13,7 @@ from bnode.posterior.report.dynamics.predicted import Predicted
 from bnode.posterior.report.dynamics.residuals import measure_residuals, residual_findings
 from bnode.posterior.report.loo import leave_one_out
 from bnode.spec.document import merge
-from bnode.spec.dynamics.model import Noise
+from bnode.spec.dynamics.noise import Noise
 from tests.dynamics import subjects
 from tests.dynamics.jobs import DECAY, SeriesJob, csv
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from bnode.models.dynamics.noise import FAMILIES, noise_family
-from bnode.spec.dynamics.model import Noise
+from bnode.spec.dynamics.noise import Noise
 
 DISTRIBUTIONS = {
     "normal": stats.norm,

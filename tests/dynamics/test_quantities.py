@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from bnode.models.dynamics.likelihood import Kind, log_likelihood
 from bnode.models.dynamics.model import DynamicsModel
-from bnode.models.dynamics.noise import Kind, log_likelihood
 from bnode.spec.document import merge
 from bnode.spec.dynamics.expression import evaluate, parse, write
 from tests.dynamics import subjects
