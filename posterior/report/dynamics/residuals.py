@@ -101,4 +101,4 @@ def _explained(residuals: Floats, terms: Floats) -> Pattern | None:
     explained = np.square(residuals @ np.linalg.qr(terms)[0]).sum(axis=1)
     share = min(1, np.median(explained / np.square(residuals).sum(axis=1).clip(min=EXTREME)))
     p_value = stats.beta.sf(share, used / 2, (count - used) / 2)
-    return Pattern(size=(share * count - used) / (count - used), p_value=p_value)
+    return Pattern(size=max(0, share * count - used) / (count - used), p_value=p_value)
