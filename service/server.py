@@ -18,7 +18,7 @@ from bnode.service.dashboard.passes import OWNER
 from bnode.service.database import sqlite
 from bnode.service.database.connection import Database, explain_failure
 from bnode.service.database.migrations import upgrade
-from bnode.service.devices import Hardware
+from bnode.service.devices import CPU, Hardware
 from bnode.service.local_servers import announce
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.routes import (
@@ -57,7 +57,7 @@ class Server(uvicorn.Server):
     """Listens from the moment that it is made, and answers once it is run."""
 
     def __init__(self, settings: Settings, host: str, port: int, *, spare: bool = True) -> None:
-        """`spare` keeps a worker ready on the first GPU, so that the next job starts sooner."""
+        """`spare` keeps a worker ready, so that the next job starts sooner."""
         self._service, self._spare = open_service(settings), spare
         self._listener = _listen(host, port)
         self.token = self._service.token
@@ -89,6 +89,7 @@ class Server(uvicorn.Server):
             closing(service.database),
             announce(service.settings.home, self._listener, service.local_key),
             housekeeping(service.settings, service.database),
+            closing(executor),
             scheduler.running() if scheduling else nullcontext(),
         ):
             self.run(sockets=[self._listener])
@@ -170,8 +171,8 @@ def create_app(service: Service, host: str) -> FastAPI:
 def executor_for(service: Service, *, spare: bool = True) -> Executor:
     """The executor that runs the service's jobs, on this machine or on a Ray cluster."""
     if isinstance(service.hardware, Hardware):
-        first_gpu = next(iter(service.hardware.gpus), None)
-        return LocalExecutor(service.settings, service.hardware, first_gpu if spare else None)
+        first = next(iter(service.hardware.gpus), CPU)
+        return LocalExecutor(service.settings, service.hardware, first if spare else None)
     return RayExecutor(service.settings, service.hardware)
 
 

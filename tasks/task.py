@@ -53,6 +53,8 @@ class Task(ABC, Generic[SpecT, JobT]):
     """The stored size of one value of a draw."""
     too_large: ClassVar[Mistake] = Mistake("sampler.chains", "lower this, or shrink the model")
     """The field to blame for a job that cannot fit its device, and advice about that field."""
+    worker_modules: ClassVar[Sequence[str]] = ()
+    """Modules that its jobs import on their way. A spare worker imports them while it waits."""
     memory_advice: ClassVar[str] = "lower sampler.chains, or shrink the model."
     """How to make a job that ran out of memory fit, as the end of a sentence."""
     warning_codes: ClassVar[Sequence[str]] = (

@@ -8,7 +8,7 @@ python -m benchmarks.speed chains storing    some rows
 import argparse
 
 from benchmarks.harness import open_bench
-from benchmarks.speed import predicting, scaling, steps, storing
+from benchmarks.speed import predicting, scaling, steps, storing, waiting
 from benchmarks.speed.table import print_header, print_rows
 
 COMPARISONS = {
@@ -19,6 +19,7 @@ COMPARISONS = {
     "storing": storing.compare,
     "predicting": predicting.compare,
     "starting": scaling.starting,
+    "small": waiting.small_job,
     "scaling": scaling.tenfold,
 }
 
@@ -30,7 +31,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.rows) - set(COMPARISONS):
         parser.error(f"there is no row {min(unknown)}")
-    usual = COMPARISONS if options.device == "cuda" else ["reference", "starting"]
+    usual = COMPARISONS if options.device == "cuda" else ["reference", "starting", "small"]
 
     print_header()
     with open_bench(options.device) as bench:

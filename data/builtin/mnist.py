@@ -48,9 +48,12 @@ class Digits:
         # Read in place, since importing scikit-learn would put off the job by a second.
         path = metadata.distribution("scikit-learn").locate_file(DIGITS_FILE)
         table = np.loadtxt(str(path), delimiter=",")
-        small = np.round(table[:, :-1].reshape(-1, 8, 8) * 255 / DARKEST_DIGIT).astype(np.uint8)
-        resized = [Image.fromarray(i).resize((28, 28), Image.Resampling.BILINEAR) for i in small]
-        examples = Examples(np.array(resized)[:, None], table[:, -1].astype(np.int64))
+        images = np.round(table[:, :-1] * 255 / DARKEST_DIGIT).astype(np.uint8)
+        for _ in range(2):  # The rows of all images as one picture, and then their columns.
+            rows = Image.fromarray(images.reshape(-1, 8))
+            wide = np.asarray(rows.resize((28, rows.height), Image.Resampling.BILINEAR))
+            images = wide.reshape(DIGITS, -1, 28).transpose(0, 2, 1).copy()
+        examples = Examples(images[:, None], table[:, -1].astype(np.int64))
         train, test = hold_out(np.arange(DIGITS), examples.labels, TEST_DIGITS, seed=0)
         return Loaded(examples, {"train": train, "test": test})
 

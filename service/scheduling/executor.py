@@ -43,6 +43,9 @@ class Executor(Protocol):
     def tidy(self) -> None:
         """Does the executor's own upkeep. The scheduler calls it at every round."""
 
+    def close(self) -> None:
+        """Ends whatever it keeps for jobs to come. The workers of running jobs go on."""
+
 
 def describe_exit(code: int) -> str:
     """A process's exit status, in the words that `Ended.how` takes."""

@@ -74,14 +74,22 @@ class LocalExecutor:
         self._children = {path: child for path, child in children if child.returncode is None}
         for child in self._children.values():
             child.poll()
+        # Its imports would take a core from a job on the CPU, whose threads then all wait for one.
+        is_busy = self._spare_for == CPU and any(
+            child.returncode is None for child in self._children.values()
+        )
         # At most one for each job, lest a broken installation start them without end.
-        if self._spare_for and self._spare_is_due:
+        if self._spare_for and self._spare_is_due and not is_busy:
             self._spare_is_due = False
             environment = self._environment(self._spare_for)
             if self._spare and not self._spare.suits(environment):
                 self._spare.dismiss()
                 self._spare = None
             self._spare = self._spare or SpareWorker(environment)
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare.dismiss()
 
     def _launch(self, job: Job, log: int, lock: int) -> subprocess.Popen[bytes]:
         arguments, environment = [job.id, str(job.attempt)], self._environment(str(job.device))

@@ -2,4 +2,5 @@ import sys
 
 from bnode.service.worker.process import main
 
-main(*sys.argv[1:])
+_, job_id, attempt = sys.argv
+main(job_id, attempt)

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from sqlalchemy.exc import DBAPIError
@@ -68,7 +69,8 @@ class SavingRecorder(Recorder):
             logger.warning("%s", failure)
 
 
-def main(job_id: str, attempt: str) -> None:
+def main(job_id: str, attempt: str, wait_for_imports: Callable[[], None] = lambda: None) -> None:
+    """`wait_for_imports` is called once the job's heart beats, and before it imports anything."""
     filter_output(redact, printable_lines)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     sys.setswitchinterval(SWITCH_SECONDS)
@@ -76,12 +78,14 @@ def main(job_id: str, attempt: str) -> None:
     recorder = SavingRecorder(settings, Database(settings, patient=True), job_id, int(attempt))
     signal.signal(signal.SIGTERM, lambda *_: recorder.stop())
     try:
-        _work(settings, recorder)
+        _work(settings, recorder, wait_for_imports)
     except JobTakenError as error:
         raise SystemExit(f"{error} This worker ends, and has stored nothing since.") from None
 
 
-def _work(settings: Settings, recorder: SavingRecorder) -> None:
+def _work(
+    settings: Settings, recorder: SavingRecorder, wait_for_imports: Callable[[], None]
+) -> None:
     with recorder.job() as (session, job):
         if job.worker_pid is not None:  # A cluster that has lost its memory can start one twice.
             raise JobTakenError(f"Attempt {job.attempt} at job {job.id} has a worker already.")
@@ -91,6 +95,7 @@ def _work(settings: Settings, recorder: SavingRecorder) -> None:
     evaluation = failure = None
     with recorder.recording():
         # Not at the top: importing torch takes seconds, in which the heart must already beat.
+        wait_for_imports()
         gc.disable()
         from bnode.service.worker import attempt
 

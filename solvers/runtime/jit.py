@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 from bnode.solvers.runtime.nvrtc import cache_folder
@@ -63,6 +64,11 @@ def inlined(function: Function) -> Function:
 def vectorised(function: Function) -> Function:
     """Compiles an `inner` function whose sums may be reordered. NaN and ∞ keep their meaning."""
     return register_jitable(fastmath={"reassoc", "contract"}, **OPTIONS)(function)
+
+
+def prepare_compiler() -> None:
+    """Does now what Numba would otherwise do at the first call of any kernel, even a cached one."""
+    cpu_target.target_context.refresh()
 
 
 @cache

@@ -39,6 +39,7 @@ NOT_CONVERGED = (
 class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
     spec_type = SeriesSpec
     value_bytes = 8
+    worker_modules = ("bnode.tasks.dynamics.build", "bnode.tasks.dynamics.report")
     memory_advice = (
         "lower sampler.chains or model.solver.max_steps, narrow the layers in model.networks, or "
         "with NUTS set sampler.mass to diagonal."

@@ -35,6 +35,11 @@ if TYPE_CHECKING:
 class NetworkTask(Task[JobSpec, Resolved]):
     spec_type = JobSpec
     uses_gpu = True
+    worker_modules = (
+        "bnode.tasks.network.trial",
+        "bnode.tasks.network.build",
+        "bnode.training.chains.exact.cpu",
+    )
     too_large = Mistake("data.batch_size", "lower this or sampler.chains, or shrink the model")
     memory_advice = (
         "lower data.batch_size or sampler.chains, set data.stream, or shrink the model. "

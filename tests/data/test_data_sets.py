@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from sklearn.datasets import load_digits
 
 from bnode.data.arrays import DataError, hold_out, summarise
@@ -153,4 +154,6 @@ def test_the_digits_are_scikit_learns(tmp_path):
     (inputs, labels), _ = catalog(tmp_path).load(Data(dataset="digits"))
     theirs = load_digits()
     np.testing.assert_array_equal(labels, theirs.target)
-    np.testing.assert_allclose(inputs.mean((1, 2, 3)), theirs.data.mean(1) * 255 / 16, atol=2)
+    small = np.round(theirs.images * 255 / 16).astype(np.uint8)
+    large = [Image.fromarray(each).resize((28, 28), Image.Resampling.BILINEAR) for each in small]
+    np.testing.assert_array_equal(inputs[:, 0], large)

@@ -21,10 +21,9 @@ def has_ended(process):
 
 
 def start_spare(executor):
-    """The process that the executor starts in its next round."""
+    """The process that the executor starts in one of its next rounds."""
     before = set(psutil.Process().children())
-    executor.tidy()
-    (spare,) = set(psutil.Process().children()) - before
+    (spare,) = until(lambda: executor.tidy() or set(psutil.Process().children()) - before)
     return spare
 
 
@@ -54,6 +53,7 @@ class ExecutorContract:
             jobs.start(session, jobs.find(session, job_id), "cpu", executor.pool)
         yield SimpleNamespace(executor=executor, job=job, ended=ended, start=start)
         job(state=State.CANCELLED)
+        executor.close()
 
     def test_it_has_free_slots_for_each_device(self, service):
         targets = executor_for(service).device_slots()
@@ -102,8 +102,7 @@ class TestLocalExecutor(ExecutorContract):
         executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
         spare = start_spare(executor)
         if ready:
-            maps = spare.memory_maps
-            assert until(lambda: any("libtorch" in each.path for each in maps()))
+            assert until(lambda: any("llvmlite" in each.path for each in spare.memory_maps()))
         executor.start(attempt.job())
         assert until(lambda: attempt.job().worker_pid) == spare.pid
         assert "Attempt 1" in service.settings.log_file(attempt.job().id).read_text()
@@ -116,13 +115,22 @@ class TestLocalExecutor(ExecutorContract):
         outdated = start_spare(executor)
         monkeypatch.setenv("SET_BY_A_LIBRARY", "1")
         executor.start(attempt.job())
+        worker = psutil.Process(until(lambda: attempt.job().worker_pid))
+        assert worker.environ()["SET_BY_A_LIBRARY"] == "1"
+        executor.kill(attempt.job())
         replacement = start_spare(executor)
         assert has_ended(outdated)
-        for pid in until(lambda: attempt.job().worker_pid), replacement.pid:
-            assert psutil.Process(pid).environ()["SET_BY_A_LIBRARY"] == "1"
+        assert replacement.environ()["SET_BY_A_LIBRARY"] == "1"
+        executor.close()
+        assert has_ended(replacement)
+
+    def test_no_spare_takes_a_core_from_a_job_on_the_cpu(self, service, attempt):
+        executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
+        executor.start(attempt.job())
+        before = set(psutil.Process().children())
+        executor.tidy()
+        assert set(psutil.Process().children()) == before
         executor.kill(attempt.job())
-        replacement.kill()
-        replacement.wait()
 
     def test_a_job_does_not_wait_for_a_dead_spare(self, service, attempt):
         executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")

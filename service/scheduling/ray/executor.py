@@ -68,6 +68,9 @@ class RayExecutor:
             self._cluster.refresh()
             self._answers, self._polled_at = {}, time.monotonic()
 
+    def close(self) -> None:
+        """It keeps nothing ready."""
+
     def _ask_about(self, job: Job) -> Waiting | Ended | None:
         if self._cluster.outage:
             return Waiting(f"Ray, which {self._cluster.outage}")
