@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.optimize import curve_fit
 from scipy.special import softmax
 
 from bnode.models.dynamics.model import DynamicsModel
@@ -85,8 +86,19 @@ def fitted(tmp_path_factory):
 def test_the_draws_and_the_report_have_the_typical_value_the_spread_and_each_series(fitted):
     assert fitted.draws("CL.series").shape == (600, 8)
     own = fitted.draws("CL.series")
-    assert (abs(own.mean(axis=0) - CLEARANCES) < 4 * own.std(axis=0)).all()
-    assert (own.std(axis=0) < 0.05 * CLEARANCES).all()
+    # Six samples say far more of a subject than the population does, so least squares is the peer.
+    seen = fitted.measurements.observations
+    estimates, covariance = curve_fit(
+        lambda _, volume, *own: (
+            DOSE / volume * np.exp(-np.take(own, seen.series) / volume * seen.times)
+        ),
+        seen.times,
+        seen.values,
+        [subjects.VOLUME, *CLEARANCES],
+    )
+    errors = np.sqrt(covariance.diagonal())[1:]
+    assert (abs(own.mean(axis=0) - estimates[1:]) < 0.4 * errors).all()
+    np.testing.assert_allclose(own.std(axis=0), errors, rtol=0.15)
     parameters = fitted.report.parameters
     assert list(parameters)[:6] == [
         "CL",

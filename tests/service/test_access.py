@@ -32,6 +32,7 @@ def test_a_read_only_token_is_refused_exactly_what_changes_something(idle):
     assert routes - refused == reading | {
         ("post", "/v1/jobs/validate"),
         ("post", "/v1/jobs/{job_id}/predict"),
+        ("post", "/v1/simulate"),
     }
     with Client(idle.url, token) as reader:
         assert reader.validate(SMALL_JOB)["total_steps"] == 200
