@@ -227,6 +227,16 @@ def test_a_job_file_that_cannot_be_read_costs_no_file(history, settings, content
         recover(settings, history.id)
 
 
+EARLIER_DYNAMICS_JOB = writing.DYNAMICS_JOB | {
+    "data": {"dataset": "tanks", "series": "tank", "inputs": ["feed"], "validation": 0.3},
+    "model": {
+        "states": {"level": {"rate": "feed - k * level + leak(level)"}},
+        "parameters": {"k": {"type": "lognormal"}},
+        "networks": {"leak": {"hidden": [2]}},
+    },
+}
+
+
 def test_the_folders_of_an_earlier_release_come_back_with_their_specs(tmp_path):
     with tarfile.open(Path(writing.__file__).with_name("dynamics.tar.xz")) as packed:
         packed.extractall(tmp_path, filter="data")
@@ -239,7 +249,7 @@ def test_the_folders_of_an_earlier_release_come_back_with_their_specs(tmp_path):
     with pytest.raises(RecoveryError, match=r"add sampler\.step_size"):
         recover(settings, network, writing.JOB)
     recover(settings, network, merge(writing.JOB, {"sampler": {"step_size": 0.01}}))
-    recover(settings, dynamics, writing.DYNAMICS_JOB)
+    recover(settings, dynamics, EARLIER_DYNAMICS_JOB)
     with LiveServer(settings.home, CUDA_VISIBLE_DEVICES="") as server:
         for job_id, name in ((network, "posterior"), (dynamics, "dynamics")):
             job = server.client.wait(job_id, timeout=240)

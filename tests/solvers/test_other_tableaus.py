@@ -31,7 +31,7 @@ COMPILED = ["numba", pytest.param("fused", marks=pytest.mark.gpu)]
 
 
 def run_on(name, field, y0, times, **options):
-    (engine,) = (engine for engine in ENGINES if engine.name == name)
+    engine = next(engine for engine in ENGINES if engine.name == name)
     device = GPU if name == "fused" else "cpu"
     problem = Problem(field.to(device), y0.to(device), Span.through(times), Options(**options))
     assert engine.unsupported_reason(problem) is None
