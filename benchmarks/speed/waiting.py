@@ -11,7 +11,7 @@ from benchmarks.targets.jobs import finish
 
 REPEATS = 5
 # In which the server starts its next worker, as it would have between a user's jobs.
-IDLE_SECONDS = 8
+IDLE_SECONDS = 6
 JOB = {
     "data": {"dataset": "digits"},
     "model": {"layers": [{"type": "flatten"}, {"type": "dense", "units": 10}]},
