@@ -67,7 +67,7 @@ def _loo(report: Report) -> Document:
         )
     raise ClientError(
         f"The report of job {report['id']} has no LOO. Only a dynamics job's has, if it has draws "
-        "enough. Extend the job to get a new report."
+        "enough and no `correlated` noise. Extend the job to get a new report."
     )
 
 

@@ -181,3 +181,9 @@ def _path(details: ErrorDetails, document: Any) -> str:
         elif details["type"] == "missing" and position == len(location):
             path = f"{path}.{part}"
     return path.lstrip(".")
+
+
+def by_default(section: Model, **defaults: object) -> Model:
+    """The section with these values for the keys that its document left out."""
+    unset = defaults.keys() - section.model_fields_set
+    return section.model_copy(update={key: defaults[key] for key in unset})

@@ -121,7 +121,7 @@ class Task(ABC, Generic[SpecT, JobT]):
         """Parses a spec that was resolved earlier, without looking at any data."""
         return self.spec_type.model_validate(stored)
 
-    def with_earlier_defaults(self, document: Document) -> Document:
+    def with_earlier_defaults(self, document: Document, catalog: Catalog) -> Document:
         """Fills in the defaults that have changed since the releases that wrote no `job.json`.
 
         `bnode recover --spec` applies this to the spec that the user gives for such a job.

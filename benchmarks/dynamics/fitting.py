@@ -1,6 +1,7 @@
 """Runs a dynamics job in this process, as a worker would, so that no start-up is timed."""
 
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,9 +17,8 @@ from bnode.posterior.report.dynamics.schema import SeriesEvaluation
 from bnode.posterior.stores import LocalStore
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.resolve import examine_series
-from bnode.tasks.running import draw_samples, run_job
-from bnode.training.loop import Resumption
-from bnode.training.observer import Observer
+from bnode.tasks.running import Sampled, draw_samples, run_job
+from bnode.training.loop import LocalObserver
 
 CPU = torch.device("cpu")
 
@@ -35,8 +35,13 @@ def fitted(
 ) -> Iterator[tuple[SeriesDraws, SeriesEvaluation]]:
     spec, measurements = prepare(document, cells)
     with tempfile.TemporaryDirectory() as folder:
-        store = LocalStore(Path(folder))
-        sampled = draw_samples(spec, measurements, CPU, store, Observer(), Resumption())
-        _, report = run_job(spec, measurements, CPU, lambda *_: sampled, Observer(), started=0)
-        stored = sampled.stored
+        store, observer = LocalStore(Path(folder)), LocalObserver()
+
+        def sample(spec: SeriesSpec, deadline: float) -> Sampled:
+            earlier = observer.earlier
+            return draw_samples(spec, measurements, CPU, store, observer, earlier, deadline)
+
+        (stored, _, spec), report = run_job(
+            spec, measurements, CPU, sample, observer, time.monotonic()
+        )
         yield SeriesDraws.of_job(stored, spec.model_dump(), [], Choice()), report

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from bnode.data.dynamics.doses import series_doses, settle_doses
+from bnode.data.dynamics.holding_out import hold_out
+from bnode.data.dynamics.layouts import check_times_are_known, rearrange
 from bnode.data.dynamics.record import DosingRecord
 from bnode.data.dynamics.roles import assign_roles
 from bnode.data.dynamics.rows import name_series, select_rows
@@ -15,7 +17,6 @@ from bnode.data.uploads.roles import no_such
 from bnode.spec.dynamics.dataset import (
     SECONDS,
     Clock,
-    HeldOut,
     Input,
     Knots,
     SeriesData,
@@ -74,9 +75,11 @@ def read_series(table: SeriesTable, data: SeriesData, model: SeriesModel) -> Mea
     Raises a FieldError for the key of the job that is at fault.
     """
     notes: list[str] = []
+    table, data = rearrange(table, data)
     table = select_rows(table, data.where, notes)
     record, states = DosingRecord(table), list(model.states)
     asked, (data, measured) = data, assign_roles(table, data, list(model.variables), record, notes)
+    check_times_are_known(data)
     data = settle_doses(data, record, states, notes)
     clock, times = Clock(data.time_unit), table.cells[str(data.time)]
     times = times / SECONDS[data.time_unit] if data.time_unit else times
@@ -117,7 +120,7 @@ def read_series(table: SeriesTable, data: SeriesData, model: SeriesModel) -> Mea
         infos.append(info.model_copy(update={"doses": doses}))
     _check_dosed_series(data, infos)
     observations = Observations(*map(np.concatenate, zip(*parts, strict=True)))
-    held_out = _hold_out(data, clock, infos, *observations[:3])
+    data, held_out = hold_out(data, infos, *observations[:3], has_hidden=model.hidden_states > 0)
     return Measurements(data, infos, observations, held_out, table.sha256, tuple(notes[:20]))
 
 
@@ -194,38 +197,3 @@ def _knots(
         )
     firsts = np.unique(times, return_index=True)[1][: len(times) if np.ptp(values) else 1]
     return times[firsts], values[firsts]
-
-
-def _hold_out(
-    data: SeriesData,
-    clock: Clock,
-    infos: Sequence[SeriesInfo],
-    series: Integers,
-    times: Floats,
-    columns: Integers,
-) -> Mask:
-    """Which observations are held out, given each one's series, time since its start and column.
-
-    A series' first observations are always fitted, as they are what fixes its initial state.
-    """
-    if not (wanted := data.validation):
-        return np.zeros(len(times), bool)
-    starts, ends = np.array([(info.start, info.end) for info in infos]).T
-    if isinstance(wanted, HeldOut):
-        after = (
-            np.inf if wanted.after is None else clock.read(wanted.after, "data.validation.after")
-        )
-        limits, names = after - starts, [info.name for info in infos]
-        for name in map(as_label, wanted.series):
-            if name not in names:
-                raise no_such("series", name, names, "data.validation.series")
-            limits[names.index(name)] = -np.inf
-    else:
-        limits = (1 - wanted) * (ends - starts) * (1 + 1e-12)
-    held_out: Mask = times > np.maximum(limits[series], times[series.searchsorted(series)])
-    if not held_out.any():
-        raise FieldError("data.validation", "This holds out no observation: widen it, or give 0.")
-    for place, name in enumerate(data.observe):
-        if held_out[columns == place].all():
-            raise FieldError("data.validation", f"No observation of {name} is left: hold out less.")
-    return held_out

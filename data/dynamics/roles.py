@@ -96,7 +96,11 @@ def _default_time(table: SeriesTable) -> Column:
     found = dates or [c for c in table.columns.values() if TIME_NAME.fullmatch(c.name)]
     if len(found) != 1:
         listed = quoted((column.name for column in found or table.columns.values()), 30)
-        raise FieldError("data.time", f"Say which column holds the times: one of {listed}.")
+        raise FieldError(
+            "data.time",
+            f"Say which column holds the times: one of {listed}. If none does, give "
+            "data.time_step. If each variable has its own, give data.times.",
+        )
     return found[0]
 
 

@@ -55,12 +55,36 @@ def _magnitudes(seen: Observations, span: float) -> Magnitudes:
     each = zip(np.split(seen.times, firsts[1:]), np.split(seen.values, firsts[1:]), strict=True)
     changes, gaps = np.concatenate([_changes(*series) for series in each], axis=1)
     slope = math.sqrt((changes**2 / gaps).sum() / gaps.sum()) if len(gaps) else 0
+    intervals = np.diff(seen.times)[(np.diff(seen.series) == 0) & (np.diff(seen.times) > 0)]
+    times = _most_times(seen)
     return Magnitudes(
         deviation=deviation,
-        slope=max(slope, deviation / span),
+        slow_slope=max(slope, deviation / span),
+        quick_slope=_quick_slope(seen, deviation, times // SLOPE_RUNS),
+        mean=seen.values.mean(),
+        least=seen.values.min(),
+        interval=np.median(intervals) if len(intervals) else span,
+        times=times,
         first_mean=seen.values[firsts].mean(),
         first_deviation=seen.values[firsts].std(),
     )
+
+
+def _quick_slope(seen: Observations, deviation: float, run_length: int) -> float:
+    """The slope of swings so quick that they would cancel within a run, or 0 if there are none.
+
+    It is taken over the shortest lag at which the values change by clearly more than their noise.
+    """
+    noise, lag = math.nan, 1
+    while lag <= run_length:
+        changes, gaps = (each[lag:] - each[:-lag] for each in (seen.values, seen.times))
+        within = seen.series[lag:] == seen.series[:-lag]
+        square, gap = np.square(changes[within]).mean(), gaps[within].mean()
+        noise = square if lag == 1 else noise
+        if square - noise > deviation**2 / 2 and gap:
+            return math.sqrt(square - noise) / float(gap)
+        lag *= 2
+    return 0.0
 
 
 def _changes(times: Floats, values: Floats) -> Floats:

@@ -28,6 +28,8 @@ class SeriesTable:
     cells: dict[str, Floats]
     """The cells of each column, as an upload stores them."""
     sha256: str | None = None
+    first_gap: str | None = None
+    """As in the upload's `Table`."""
 
     @classmethod
     def of_numbers(cls, cells: dict[str, Floats]) -> "SeriesTable":
@@ -38,6 +40,10 @@ class SeriesTable:
 
     def take(self, rows: Mask) -> "SeriesTable":
         return replace(self, cells={name: cells[rows] for name, cells in self.cells.items()})
+
+    def without(self, column: str) -> "SeriesTable":
+        columns = {name: each for name, each in self.columns.items() if name != column}
+        return replace(self, columns=columns, cells={name: self.cells[name] for name in columns})
 
     def column(self, name: str, key: str) -> Column:
         """The column of this name. Raises a FieldError for `key` if it is absent or unreadable."""
@@ -92,9 +98,8 @@ def open_table(catalog: Catalog, name: str) -> SeriesTable:
         )
     columns = {column.name: column for column in table.columns}
     stored = stored_array(folder / CELLS_FILE).read(0, 0, rows)
-    return SeriesTable(
-        columns, dict(zip(columns, stored.T, strict=True)), description.submission.sha256
-    )
+    cells = dict(zip(columns, stored.T, strict=True))
+    return SeriesTable(columns, cells, description.submission.sha256, table.first_gap)
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,8 @@ class Table(Record):
     columns: tuple[Column, ...]
     decimal_comma: bool = False
     """Whether the file wrote numbers with a decimal comma."""
+    first_gap: str | None = None
+    """The first row in the user's file whose distance from the row before is not the usual one."""
 
 
 class SourceFile(Record):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bnode.models.dynamics.correlation import FIELDS, filter_backward, filter_forward
 from bnode.models.dynamics.courses import course_of
 from bnode.models.dynamics.equations import Equations, Evaluator, start, start_backward
 from bnode.models.dynamics.likelihood import log_likelihood
@@ -38,9 +39,12 @@ OBSERVATION = np.dtype(
         ("kind", np.int64),
         ("scale", np.int64),  # Places in the values.
         ("other", np.int64),
-        # The value that is observed, and the observation's log likelihood, at the latest position.
+        # At the latest position: the value that is observed, the observation's log likelihood, and
+        # the gradient of the series' likelihood by that value.
         ("mean", np.float64),
         ("term", np.float64),
+        ("grad_mean", np.float64),
+        *FIELDS,
     ]
 )
 # Where a series' parts start. Each ends where the next series' starts.
@@ -88,6 +92,10 @@ def build_problem(
     bounds = seen.series.searchsorted(np.arange(len(series) + 1))
     observations, courses = _describe_columns(equations)[seen.columns], list[Course]()
     observations["value"], observations["side"] = seen.values, seen.sides
+    for column in range(len(spec.data.observe)):
+        own = np.flatnonzero(seen.columns == column)
+        observations["back"][own[1:]] = np.diff(own) * (np.diff(seen.series[own]) == 0)
+        observations["gap"][own[1:]] = np.diff(seen.times[own])
     for each, rows in zip(series, map(slice, bounds, bounds[1:]), strict=True):
         course, observations["time"][rows] = course_of(
             spec, each, seen.times[rows], seen.ranks[rows]
@@ -133,6 +141,8 @@ def _describe_columns(equations: Equations) -> NDArray[np.void]:
         noise = equations.noises[name]
         scale, other, *_ = *equations.noise_places[name], equations.layout.constant(noise.degrees)
         described[["column", "kind", "scale", "other"]][column] = column, noise.kind, scale, other
+        share, lifetime = equations.correlation_places.get(name, (-1, -1))
+        described[["share", "lifetime"]][column] = share, lifetime
     return described
 
 
@@ -200,36 +210,57 @@ def _series_likelihood(problem: Problem, series: int) -> float:
 def _observe(problem: Problem, series: int) -> float:
     """The log likelihood of a series' observations, given `ys`. It fills in `grad_ys`."""
     here, after = problem.offsets[series], problem.offsets[series + 1]
-    (program, row, grad_row), values, grad_values = (
-        problem.observed,
-        problem.values,
-        problem.grad_values,
-    )
-    states, index, total = problem.ys.shape[1], here["observations"], 0.0
+    observations = problem.observations[here["observations"] : after["observations"]]
+    program, row, grad_row = problem.observed
+    time = -1
+    for index in range(len(observations)):
+        if observations[index]["time"] != time:
+            time = observations[index]["time"]
+            _evaluate_observed(problem, here["times"], time)
+        observations[index]["mean"] = row[program.outputs[observations[index]["column"]]]
+    total, index = _score(observations, problem.values, problem.grad_values), 0
     for time in range(after["times"] - here["times"]):
-        copy(problem.ys[time], row, states)
-        row[states] = problem.courses.times[here["times"] + time]
-        copy(problem.inputs[here["times"] + time], row[states + 1 :], problem.inputs.shape[1])
-        run(program.code, values, row)
+        _evaluate_observed(problem, here["times"], time)
         clear(grad_row)
-        while index < after["observations"] and problem.observations[index]["time"] == time:
-            seen = problem.observations[index]
-            register, scale, other = program.outputs[seen["column"]], seen["scale"], seen["other"]
-            term, grad_mean, grad_scale, grad_other = log_likelihood(
+        while index < len(observations) and observations[index]["time"] == time:
+            seen, index = observations[index], index + 1
+            grad_row[program.outputs[seen["column"]]] += seen["grad_mean"]
+        run_backward(program.code, problem.values, row, grad_row, problem.grad_values)
+        copy(grad_row, problem.grad_ys[time], problem.ys.shape[1])
+    return total
+
+
+@inner
+def _evaluate_observed(problem: Problem, first: int, time: int) -> None:
+    """Works out what is observed, at a time of the series whose times start at `first`."""
+    program, row, states = problem.observed.program, problem.observed.row, problem.ys.shape[1]
+    copy(problem.ys[time], row, states)
+    row[states] = problem.courses.times[first + time]
+    copy(problem.inputs[first + time], row[states + 1 :], problem.inputs.shape[1])
+    run(program.code, problem.values, row)
+
+
+@inner
+def _score(observations: NDArray[np.void], values: Floats, grad_values: Floats) -> float:
+    """Their log likelihood, given each one's `mean`. It fills in `term` and `grad_mean`."""
+    filter_forward(observations, values)
+    filter_backward(observations, values, grad_values)
+    total = 0.0
+    for index in range(len(observations)):
+        seen = observations[index]
+        if seen["share"] < 0:
+            scale, other = seen["scale"], seen["other"]
+            seen["term"], seen["grad_mean"], grad_scale, grad_other = log_likelihood(
                 seen["kind"],
                 seen["value"],
                 seen["side"],
-                row[register],
+                seen["mean"],
                 values[scale],
                 values[other],
             )
-            seen["mean"], seen["term"] = row[register], term
-            grad_row[register] += grad_mean
             grad_values[scale] += grad_scale
             grad_values[other] += grad_other
-            total, index = total + term, index + 1
-        run_backward(program.code, values, row, grad_row, grad_values)
-        copy(grad_row, problem.grad_ys[time], states)
+        total += seen["term"]
     return total
 
 

@@ -78,6 +78,12 @@ class Equations:
             for name, noise in spec.model.noises.items()
         }
         """By what is observed, where the one or two scales of its noise are in the values."""
+        self.correlation_places = {
+            name: [int(layout.place(*part)) for part in noise.correlation(name).items()]
+            for name, noise in spec.model.noises.items()
+            if noise.correlated
+        }
+        """Likewise for the share and the time of each noise that is correlated."""
 
     def translator(self) -> Translator:
         model = self.spec.model

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 # The share of each prior's tails that a first guess avoids.
 FIT_TAIL = 0.1
+# The quantile at which a correlation starts. A strong one would excuse any path that is smooth.
+FIRST_CORRELATION = 0.01
+SCALES = (".noise", ".noise.proportional", ".noise.share", ".noise.time", ".spread")
 
 
 class DynamicsModel:
@@ -41,8 +44,8 @@ class DynamicsModel:
         equations.system = equations.system._replace(max_steps=spec.model.solver.steps_for(share))
         self.problem = build_problem(equations, measurements.series, fitted.take(within))
         self.observations = len(self.problem.observations)
-        self.is_scale = self.layout.where(".noise", ".noise.proportional", ".spread")
-        """Which coordinates are the scales of a noise, or of the spread between series."""
+        self.is_scale = self.layout.where(*SCALES)
+        """Which coordinates describe a noise, or the spread between series."""
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -62,7 +65,8 @@ class DynamicsModel:
         for name, prior in layout.priors.items():
             places = layout.places[name]
             shares = generator.uniform(tail, 1 - tail, places.shape)
-            values[places] = quantiles(prior, np.where(self.is_scale[places], 0.5, shares))
+            usual = FIRST_CORRELATION if name.endswith(".noise.share") else 0.5
+            values[places] = quantiles(prior, np.where(self.is_scale[places], usual, shares))
         priors = self.problem.priors
         for column, name in enumerate(self.spec.data.observe):
             if f"{name}.initial" in layout.places:

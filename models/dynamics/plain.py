@@ -73,30 +73,20 @@ class PlainModel:
         return draw, log_prior
 
     def pointwise_log_likelihood(self, draw: Draw) -> Tensor:
-        """The log density of each observation, shaped [observation]."""
-        names, terms = list(self.spec.data.observe), []
+        """The log density of each observation, given those before it, shaped [observation]."""
+        terms = torch.zeros(len(self.seen.times), dtype=torch.float64)
         for index in np.unique(self.seen.series).tolist():
-            own = self.seen.take(self.seen.series == index)
+            rows = np.flatnonzero(self.seen.series == index)
+            own = self.seen.take(rows)
             path = self.solve(draw, index, own.times.tolist(), own.ranks.tolist())
-            for states, *row in zip(
-                path, own.times, own.columns, own.values, own.sides, strict=True
-            ):
-                time, column, seen, side = row
-                noise, known = (
-                    self.spec.model.noises[names[column]],
-                    self._names(draw, index, _tensor(time)),
-                )
-                known |= dict(zip(self.spec.model.states, states, strict=True))
-                scales = [_value(draw, *scale) for scale in noise.scales(names[column]).items()]
-                family = _observation(
-                    noise, self.evaluate(Name(names[column]), draw, known), *scales
-                )
-                if side:
-                    below = family.cdf(_tensor(seen))
-                    terms.append((below if side > 0 else 1 - below).log())
-                else:
-                    terms.append(family.log_prob(_tensor(seen)))
-        return torch.stack(terms)
+            known = self._names(draw, index, _tensor(own.times))
+            known |= dict(zip(self.spec.model.states, path.T, strict=True))
+            for column, name in enumerate(self.spec.data.observe):
+                chosen = own.columns == column
+                means = self.evaluate(Name(name), draw, known).expand(len(rows))[chosen]
+                noise = self.spec.model.noises[name]
+                terms[rows[chosen]] = _log_likelihood(name, noise, draw, means, own.take(chosen))
+        return terms
 
     def solve(self, draw: Draw, index: int, times: Sequence[float], ranks: Sequence[int]) -> Tensor:
         """The states of series `index`, shaped [time, state]. See `PlainCourse.states_at`."""
@@ -166,6 +156,30 @@ class PlainModel:
 def _function(name: str) -> Callable[..., Tensor]:
     function: Callable[..., Tensor] = getattr(torch, name, None) or getattr(functional, name)
     return function
+
+
+def _log_likelihood(
+    name: str, noise: Noise, draw: Draw, means: Tensor, seen: "Observations"
+) -> Tensor:
+    """The terms of one variable in one series."""
+    scales, values = [_value(draw, *it) for it in noise.scales(name).items()], _tensor(seen.values)
+    terms: Tensor = _observation(noise, means, *scales).log_prob(values)
+    if noise.correlated:
+        share, time = (_value(draw, *it) for it in noise.correlation(name).items())
+        gaps = _tensor(abs(seen.times - seen.times[:, None]))
+        correlation = share * torch.exp(-gaps / time) + (1 - share) * torch.eye(len(gaps))
+        errors = ((values / means).log() if noise.type == "lognormal" else values - means) / scales[
+            0
+        ]
+        factor = torch.linalg.cholesky(correlation)
+        new = torch.linalg.solve_triangular(factor, errors[:, None], upper=False)[:, 0]
+        terms = terms + (errors.square() - new.square()) / 2 - factor.diagonal().log()
+    elif (censored := seen.sides != 0).any():
+        below = _observation(noise, means[censored], *scales).cdf(values[censored])
+        terms[censored] = torch.where(
+            torch.tensor(seen.sides[censored] > 0), below, 1 - below
+        ).log()
+    return terms
 
 
 def _observation(

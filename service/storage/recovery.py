@@ -105,7 +105,8 @@ def _snapshot_from_spec(
     if samplers := _logged(log, "Sampler"):
         document = document | {"sampler": next(filter(_has_step_size, samplers), samplers[0])}
     try:
-        admission = service.admit(task_of(document).with_earlier_defaults(document))
+        earlier = task_of(document).with_earlier_defaults(document, service.catalog)
+        admission = service.admit(earlier)
     except (SpecError, DataError) as error:
         raise RecoveryError(f"The spec is refused. {error}") from None
     for environment in _logged(log, "Environment")[:1]:

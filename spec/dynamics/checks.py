@@ -45,6 +45,10 @@ def check_names(model: SeriesModel, data: SeriesData) -> None:
             f"There is no such state or quantity.{did_you_mean(name, model.variables)} The key is "
             "what is observed, and the value its column.",
         )
+    for name in model.latent_states:
+        if name in data.observe or not model.names_in(model.states[name].rate) & {*model.networks}:
+            message = "This is for a state that is not observed, and whose rate calls a network."
+            raise FieldError(f"model.states.{name}.latent", message)
     known, used = {TIME, *CONSTANTS, *model.variables, *model.parameters, *data.inputs}, set[str]()
     for formula in model.formulas():
         try:

@@ -20,17 +20,30 @@ from pydantic import (
 from bnode.spec.dataset import Share
 from bnode.spec.dynamics.doses import MAX_LISTED, Dose, SeriesDose
 from bnode.spec.dynamics.expression import NAME, RESERVED
-from bnode.spec.dynamics.priors import LIST, MAPPING, NUMBER, TEXT, NumberOrText, number_or_mapping
-from bnode.spec.section import Count, FieldError, Section, did_you_mean
+from bnode.spec.dynamics.priors import (
+    LIST,
+    MAPPING,
+    NUMBER,
+    TEXT,
+    NumberOrText,
+    number_or_mapping,
+    number_or_text,
+)
+from bnode.spec.section import Count, FieldError, Positive, Section, did_you_mean
 
 TimeUnit = Literal["seconds", "minutes", "hours", "days", "weeks"]
 SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MAX_BLOCKS = 500
 _TEXT_OR_LIST = Discriminator(lambda value: TEXT if isinstance(value, str) else LIST)
 Columns = Annotated[
     Annotated[str, Tag(TEXT)] | Annotated[list[str], Field(min_length=1, max_length=8), Tag(LIST)],
     _TEXT_OR_LIST,
 ]
+TimeStep = Annotated[
+    Annotated[Positive, Tag(NUMBER)] | Annotated[str, Tag(TEXT)], Discriminator(number_or_text)
+]
+Renaming = Annotated[dict[str, str], Field(min_length=1)]
 Doses = Annotated[
     Annotated[Literal["table"], Tag(TEXT)]
     | Annotated[list[SeriesDose], Field(max_length=MAX_LISTED), Tag(LIST)],
@@ -54,7 +67,7 @@ class HeldOut(Section):
     after: NumberOrText | None = None
     """The last time that is fitted."""
     series: list[NumberOrText] = Field(default=[])
-    """Whole series to hold out. Only the observations at their first time are fitted."""
+    """Whole series to hold out. Only the observations in their `initial_window` are fitted."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -70,7 +83,16 @@ class SeriesData(Section):
     where: Annotated[str, Field(max_length=5000)] | None = None
     """A condition on a row's cells, as in `TIME > 0 or AMT > 0`. Other rows are left out."""
     time: str | None = None
-    """The column of times. By default the one of dates, or the one with a usual name."""
+    """The column of times. By default the one of dates, or the one with a usual name.
+
+    With `time_step` or `times`, this names the column that they make.
+    """
+    time_step: TimeStep | None = None
+    """For a table with no times: that between a series' rows, or the column that holds it."""
+    times: Annotated[dict[str, str], Field(max_length=MAX_BLOCKS)] = Field(default={})
+    """By column of measurements, its own column of times."""
+    records: Annotated[dict[str, Renaming], Field(max_length=MAX_BLOCKS)] = Field(default={})
+    """For series that stand side by side: by series, its own column for each name."""
     time_unit: TimeUnit | None = None
     """For dates: what `t` counts, and rates are per. By default days."""
     start: NumberOrText | None = None
@@ -94,6 +116,8 @@ class SeriesData(Section):
         Discriminator(number_or_mapping),
     ] = 0.0
     """A share holds out that much of the end of each series' time span."""
+    initial_window: Count | None = None
+    """How many of a held-out series' first times fix its state. They are fitted, and not scored."""
     batch_size: Count | None = None
     """The series that a stochastic-gradient step looks at. By default all."""
 
@@ -114,6 +138,16 @@ class SeriesData(Section):
             return values
         spelt = {name: {"column": it} if isinstance(it, str) else it for name, it in inputs.items()}
         return values | {"inputs": spelt}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.times and self.time_step:
+            raise FieldError("time_step", "data.times says when each row is: remove one of them.")
+        for name, own in self.records.items():
+            if own.keys() != (usual := next(iter(self.records.values())).keys()):
+                message = f"Give it the same names as the first record: {', '.join(usual):.200}."
+                raise FieldError(f"records.{name}", message)
+        return self
 
     @property
     def series_columns(self) -> list[str]:
@@ -167,11 +201,24 @@ class Magnitudes(_Record):
     """The usual sizes of the fitted observations of one state or quantity."""
 
     deviation: float
-    slope: float
-    """How fast the observations usually change."""
+    slow_slope: float
+    """How fast the means of long runs of them change."""
+    quick_slope: float
+    """How fast they swing within those runs, or 0 if they do not."""
+    mean: float
+    least: float
+    interval: float
+    """The median time from one observation to the next."""
+    times: int
+    """The number of different times in the series that has the most."""
     first_mean: float
     first_deviation: float
     """With `first_mean`, the spread of the series' first observations."""
+
+    @property
+    def slope(self) -> float:
+        """How fast the observations usually change."""
+        return max(self.slow_slope, self.quick_slope)
 
 
 class Extremes(_Record):

@@ -3,24 +3,21 @@
 import math
 from typing import TypeVar
 
-from bnode.spec.dynamics.dataset import Extremes, SeriesData, SeriesSummary
+from bnode.spec.dynamics.dataset import Extremes, Magnitudes, SeriesSummary
 from bnode.spec.dynamics.model import (
-    MAX_STATES,
     MAX_STEPS,
     MAX_VARYING,
     USUAL_STEPS,
-    Network,
     Quantity,
     SeriesModel,
     State,
 )
-from bnode.spec.dynamics.noise import Noise
-from bnode.spec.dynamics.priors import RANGES, LogNormal, Normal, Prior, typical
+from bnode.spec.dynamics.noise import Correlation, Noise
+from bnode.spec.dynamics.priors import RANGES, LogNormal, Normal, Prior, Uniform, typical
 from bnode.spec.section import FieldError
 
 Variable = TypeVar("Variable", State, Quantity)
 
-FIELD = "field"
 # The median of a noise's default prior, as a share of the data's deviation, and how widely that
 # prior reaches: two deviations are a factor of 20.
 USUAL_NOISE, NOISE_SPREAD = 0.1, 1.5
@@ -37,21 +34,6 @@ SPARSE_TIMES, STEPS_A_SPARSE_TIME, STEPS_A_DENSE_TIME = 200, 100, 4
 STEPS_A_DOSE = 100
 # The adjoint keeps a float64 for each term and each unit of the rates, at seven stages a step.
 TAPE_BYTES, TAPE_BYTES_A_VALUE = 256 << 20, 7 * 8
-
-
-def neural_ode(model: SeriesModel, data: SeriesData) -> SeriesModel:
-    """The default model: one network gives every rate, from all states and inputs."""
-    if len(data.observe) > MAX_STATES:
-        raise FieldError("data.observe", f"A model may have {MAX_STATES} states: choose fewer.")
-    if model.quantities:
-        raise FieldError("model.states", "Quantities are worked out from states: give those too.")
-    name = FIELD
-    while name in data.observe or name in data.inputs:
-        name += "_"
-    call = f"{name}({', '.join([*data.observe, *data.inputs])})"
-    states = {state: State(rate=f"{call}[{index}]") for index, state in enumerate(data.observe)}
-    networks = {name: Network()} | model.networks
-    return model.model_copy(update={"states": states, "networks": networks})
 
 
 def settle_variables(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
@@ -125,6 +107,7 @@ def _with_noise(name: str, variable: Variable, info: SeriesSummary) -> Variable:
     if (deviation := info.magnitudes[name].deviation) < MIN_DEVIATION:
         raise FieldError("", "Its observations are too small to compute with: use other units.")
     noise = settle_noise(variable.noise or Noise(), deviation)
+    noise = _with_correlation(noise, info.magnitudes[name])
     _check_explains(noise, info.extremes[name])
     return variable.model_copy(update={"noise": noise})
 
@@ -142,16 +125,18 @@ def _observed(name: str, state: State, info: SeriesSummary) -> State:
     noise, initial, seen = state.noise or Noise(), state.initial, info.magnitudes[name]
     positive = noise.counts or noise.type == "lognormal"
     if initial is None:
-        spread = round_off(math.hypot(seen.deviation, seen.first_deviation))
-        lower = 0.0 if positive else None
-        initial = Normal(
-            type="normal", loc=round_off(seen.first_mean, spread), scale=spread, lower=lower
-        )
+        initial = first_values(seen, lower=0.0 if positive else None)
     # Logarithms tell the smallest values apart, so those have to be solved for as exactly.
     scale = state.scale or round_off(
         info.extremes[name].least if noise.type == "lognormal" else seen.deviation
     )
     return state.model_copy(update={"initial": initial, "scale": scale})
+
+
+def first_values(seen: Magnitudes, lower: float | None) -> Prior:
+    """The default prior of an observed state's initial value."""
+    spread = round_off(math.hypot(seen.deviation, seen.first_deviation))
+    return Normal(type="normal", loc=round_off(seen.first_mean, spread), scale=spread, lower=lower)
 
 
 def settle_noise(noise: Noise, deviation: float) -> Noise:
@@ -174,6 +159,21 @@ def settle_noise(noise: Noise, deviation: float) -> Noise:
     return noise.model_copy(update=scales | {"degrees_of_freedom": degrees})
 
 
+def _with_correlation(noise: Noise, seen: Magnitudes) -> Noise:
+    """By default, errors may persist from about one interval to about a whole series."""
+    if not (given := noise.correlated):
+        return noise
+    reach = math.log(max(seen.times, math.e))
+    middle = round_off(math.log(seen.interval) + reach / 2)
+    time = given.time or LogNormal(type="lognormal", loc=middle, scale=round_off(reach / 4))
+    share = given.share or Uniform(type="uniform", lower=0, upper=1)
+    try:
+        share = share.within(0.0, 1.0) if isinstance(share, Prior) else share
+    except FieldError as error:
+        raise error.under("noise.correlated.share") from None
+    return noise.model_copy(update={"correlated": Correlation(share=share, time=_positive(time))})
+
+
 def _positive(scale: float | Prior | None) -> float | Prior | None:
     return scale.within(0.0) if isinstance(scale, Prior) else scale
 
@@ -182,6 +182,8 @@ def _check_explains(noise: Noise, extremes: Extremes) -> None:
     if extremes.censored and (noise.counts or noise.type == "student_t"):
         message = "Censored values need normal, proportional, combined or lognormal noise."
         raise FieldError("noise.type", message)
+    if extremes.censored and noise.correlated:
+        raise FieldError("noise.correlated", "Censored values cannot have this: set it to false.")
     least = f"{extremes.least:g} {extremes.least_place}"
     if noise.type == "lognormal" and extremes.least <= 0:
         message = f"Log-normal observations are above 0, unlike {least}: choose another type."

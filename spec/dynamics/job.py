@@ -7,9 +7,9 @@ from pydantic import Field, field_validator
 from bnode.spec.dynamics.dataset import SeriesData
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.job import BaseSpec, Named, RunRequest
-from bnode.spec.sampling import Nuts, StochasticSampler
+from bnode.spec.sampling import Mclmc, Nuts, StochasticSampler
 
-SeriesSampler = Annotated[Nuts | StochasticSampler, Field(discriminator="type")]
+SeriesSampler = Annotated[Nuts | Mclmc | StochasticSampler, Field(discriminator="type")]
 
 
 class SeriesJob(Named):
@@ -26,7 +26,7 @@ class SeriesRequest(SeriesJob):
     preset: str | None = None
     """Supplies defaults that the other keys override."""
     sampler: SeriesSampler | None = None
-    """By default, and if it has no `type`, NUTS, or SGHMC for a large model."""
+    """By default, and if it has no `type`, NUTS, or MCLMC for a model with a network."""
     run: RunRequest = RunRequest()
 
 

@@ -65,6 +65,8 @@ class State(Section):
     scale: Positive | None = None
     """The state's usual size, of which `solver.atol` is a share. By default from the data."""
     dosing: Dosing = Dosing()
+    latent: bool = False
+    """Whether only networks give it a meaning. Like a weight, it may then differ between chains."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -145,6 +147,8 @@ class SeriesModel(Section):
 
     states: Annotated[dict[str, State], Field(max_length=MAX_STATES)] = Field(default={})
     """The system's states. With none, the model is a neural ODE over the observed columns."""
+    hidden_states: Annotated[int, Field(ge=0, lt=MAX_STATES)] = 0
+    """With no `states`: how many latent states the neural ODE has beside the observed ones."""
     quantities: Annotated[dict[str, Quantity], Field(max_length=MAX_QUANTITIES)] = Field(default={})
     parameters: Annotated[dict[str, NumberOrPrior], Field(max_length=MAX_NAMED_PARAMETERS)] = Field(
         default={}
@@ -161,6 +165,10 @@ class SeriesModel(Section):
     def noises(self) -> dict[str, Noise]:
         """The noise of each observed variable, once the defaults are filled in."""
         return {name: each.noise for name, each in self.variables.items() if each.noise}
+
+    @property
+    def latent_states(self) -> list[str]:
+        return [name for name, state in self.states.items() if state.latent]
 
     @property
     def variations(self) -> dict[str, Variation]:
@@ -231,7 +239,8 @@ class SeriesModel(Section):
                 given[f"{name}.spread"] = parameter.varies.scale
         for name, variable in self.variables.items():
             given[f"{name}.initial"] = variable.initial if isinstance(variable, State) else None
-            given |= variable.noise.scales(name) if variable.noise else {}
+            if noise := variable.noise:
+                given |= noise.scales(name) | noise.correlation(name)
         found: dict[str, tuple[Prior, tuple[int, ...]]] = {
             name: (prior, (series,) if name.endswith(".initial") and series > 1 else ())
             for name, prior in given.items()

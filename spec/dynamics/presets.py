@@ -11,8 +11,7 @@ def _experiment(
         "task": "dynamics",
         "data": {"dataset": f"simulated/{dataset}", "validation": {"after": fitted_until}},
         "model": {"states": states, "networks": networks, "solver": {"rtol": 1e-4, "atol": 1e-4}},
-        "sampler": {"type": "nuts", "max_depth": 8},
-        "run": {"steps": 400, "burn_in": 200, "seed": 1},
+        "run": {"seed": 1},
     }
 
 

@@ -49,7 +49,10 @@ def _points(model: SeriesModel, sample: Sequence[Point]) -> list[Point]:
     guesses = {name: typical(quantity) for name, quantity in model.parameters.items()}
     for name, state in model.states.items():
         guesses[name] = state.scale or 1.0
-    return [{**guesses, **measured} for measured in sample]
+    # A latent state lies on either side of 0.
+    mirrored = guesses | {name: -guesses[name] for name in model.latent_states}
+    sides = (guesses, mirrored) if model.latent_states else (guesses,)
+    return [{**guessed, **measured} for measured in sample for guessed in sides]
 
 
 def _scaled(

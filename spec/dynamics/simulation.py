@@ -87,7 +87,10 @@ def _without_table(job: SeriesJob, scenario: Scenario) -> Simulation:
         else state
         for name, state in job.model.states.items()
     }
-    noises = {name: settle_noise(noise, 1.0) for name, noise in job.model.noises.items()}
+    noises = {  # A correlation changes no band, and the prior of its time comes from data.
+        name: settle_noise(noise.model_copy(update={"correlated": None}), 1.0)
+        for name, noise in job.model.noises.items()
+    }
     unsized = [name for name, it in job.model.noises.items() if it.has_units and it.scale is None]
     bare = _with_noises(job.model.model_copy(update={"states": states}), {})
     model = _with_noises(

@@ -8,7 +8,10 @@ from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.posterior.storage.shards import Shard
 from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.sampling import Mclmc
 from bnode.tasks.dynamics.sampling.chains import DynamicsChains
+from bnode.tasks.dynamics.sampling.microcanonical import DynamicsMclmc
+from bnode.training.chains.chains import Chains
 from bnode.training.observer import Observer, Setup
 
 ENGINE_REASON = "a dynamics job's field, its Tsit5 and their adjoint are compiled for the CPU"
@@ -16,9 +19,14 @@ ENGINE_REASON = "a dynamics job's field, its Tsit5 and their adjoint are compile
 
 def build(
     spec: SeriesSpec, data: Measurements, observer: Observer, shards: Sequence[Shard]
-) -> tuple[Setup, DynamicsChains]:
+) -> tuple[Setup, Chains]:
     models = [DynamicsModel(spec, data) for _ in range(spec.sampler.chains)]
-    chains = DynamicsChains(models, observer.should_stop)
+    is_mclmc = isinstance(spec.sampler, Mclmc)
+    chains = (
+        DynamicsMclmc(models, observer)
+        if is_mclmc
+        else DynamicsChains(models, observer.should_stop)
+    )
     manifest = SeriesManifest(chains=len(models), parameters=models[0].shapes, series=data.series)
     # A job's shards share one precision, so one that has shards in float32 keeps to that.
     if not (shards and shards[0].has_layout(manifest)):

@@ -30,11 +30,13 @@ def trace(
     check: Check,
     steps: list[int],
 ) -> Traces:
-    """States are followed, not weights, which have symmetries."""
+    """States are followed, but not weights or latent states, which have symmetries."""
     names, rows, clock = list[str](), list[Floats](), Clock(spec.data.time_unit)
     for place, times in _probes(seen):
         series = data.series[place]
         for state, values in system.paths(place, times).variables.items():
+            if state in spec.model.latent_states:
+                continue
             subject = f"{state}[{series.name}]" if series.name else state
             for time, row in zip(times, values.T, strict=True):
                 if np.ptp(row) != 0:  # A state that nothing unknown touches says nothing of mixing.

@@ -68,10 +68,14 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
     charts = attempt(
         "its charts", lambda: [chart(system, measurements, p) for p in _charted(measurements)]
     )
+    correlations = system.correlations()
     residuals = attempt(
-        "the residuals", lambda: {it.name: measure_residuals(it) for it in fit.parts}
+        "the residuals",
+        lambda: {it.name: measure_residuals(it, correlations.get(it.name)) for it in fit.parts},
     )
-    loo = attempt("LOO", lambda: _cross_validate(fit, measurements)) if report.final else None
+    # Under correlated errors, its neighbours would give away the observation that is left out.
+    has_loo = report.final and not correlations
+    loo = attempt("LOO", lambda: _cross_validate(fit, measurements)) if has_loo else None
     diagnostics = report.diagnostics(
         lambda: trace(spec, system, measurements, fitted, check, steps),
         getattr(spec.sampler, "temperature", 1.0),

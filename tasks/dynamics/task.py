@@ -12,10 +12,11 @@ from bnode.data.dynamics.observations import Measurements, read_series
 from bnode.data.dynamics.summary import describe_series
 from bnode.data.dynamics.table import open_table
 from bnode.posterior.report.schema import Status, Verdict
-from bnode.spec.document import Document
-from bnode.spec.dynamics.dataset import describe_start
+from bnode.spec.document import Document, merge
+from bnode.spec.dynamics.dataset import SeriesData, SeriesSummary, describe_start
 from bnode.spec.dynamics.doses import count_doses
 from bnode.spec.dynamics.job import SeriesSpec
+from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
 from bnode.tasks.prediction import PredictionRequest, SimulationRequest
 from bnode.tasks.task import Task
@@ -48,6 +49,23 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
 
     def resolve(self, document: object, catalog: Catalog, has_gpu: bool = False) -> ResolvedSeries:
         return examine_series(document, partial(describe_series, catalog))
+
+    def with_earlier_defaults(self, document: Document, catalog: Catalog) -> Document:
+        """Those releases' neural ODE was a bare network, and only slow changes sized a network."""
+
+        def describe(data: SeriesData, model: SeriesModel) -> SeriesSummary:
+            info, slow = describe_series(catalog, data, model), {"quick_slope": 0.0}
+            sizes = {name: each.model_copy(update=slow) for name, each in info.magnitudes.items()}
+            return info.model_copy(update={"magnitudes": sizes})
+
+        spec = examine_series(document, describe).spec
+        if "preset" not in document and not document.get("model", {}).get("states"):
+            (field,), observed = spec.model.networks, list(spec.data.observe)
+            call = f"{field}({', '.join([*observed, *spec.data.inputs])})"
+            states = {name: {"rate": f"{call}[{index}]"} for index, name in enumerate(observed)}
+            bare = merge({"model": {"states": states, "networks": {field: {}}}}, document)
+            spec = examine_series(bare, describe).spec
+        return document | {"model": spec.model.model_dump(mode="json")}
 
     def load(self, spec: SeriesSpec, catalog: Catalog) -> Measurements:
         table = open_table(catalog, spec.data.dataset)

@@ -49,7 +49,7 @@ class NetworkTask(Task[JobSpec, Resolved]):
     def resolve(self, document: object, catalog: Catalog, has_gpu: bool = False) -> Resolved:
         return examine(document, catalog.describe, has_gpu)
 
-    def with_earlier_defaults(self, document: Document) -> Document:
+    def with_earlier_defaults(self, document: Document, catalog: Catalog) -> Document:
         """Those releases gave the prior no fan-in, and so a scale of 1. A preset sets its own."""
         if "preset" in document:
             return document

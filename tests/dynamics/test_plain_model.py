@@ -65,6 +65,31 @@ MODELS = {
         },
     ),
     "proportional": decay({"type": "proportional"}, LOGNORMAL),
+    "correlated errors": (
+        csv(
+            run="aaaaabb",
+            time=[0, 0.2, 0.2, 0.5, 1.5, 1, 1.3],
+            x=[9, 8, 7, "", 3, 8, 6],
+            y=[1, "", 2, 4, 6, "", 3],
+        ),
+        {"series": "run"},
+        {
+            "states": {
+                "x": {"rate": "-k * x", "noise": {"correlated": True}},
+                "y": {
+                    "rate": "k * x",
+                    "initial": 1,
+                    "noise": {"type": "lognormal", "correlated": {"share": 0.8}},
+                },
+            },
+            "parameters": {"k": LOGNORMAL},
+        },
+    ),
+    "hidden states": (
+        TWO_RUNS,
+        {"series": "run", "observe": ["x"]},
+        {"hidden_states": 1, "networks": {"field": {"hidden": [3]}}},
+    ),
     "a population": (
         csv(
             ID="1111222",

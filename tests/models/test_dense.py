@@ -13,7 +13,8 @@ from bnode.samplers.mcmc.mclmc import MCLMC, MclmcState, error_limit
 from bnode.solvers.runtime.nvrtc import kernel_image, nvrtc_problem
 from bnode.tasks.network.build import first_model
 from bnode.training.chains.exact.building import choose_integrator
-from bnode.training.chains.exact.cpu import CpuIntegrator, write_noise
+from bnode.training.chains.exact.compiled import write_noise
+from bnode.training.chains.exact.cpu import CpuIntegrator
 from bnode.training.chains.exact.cuda import CudaIntegrator, MclmcProgram
 from bnode.training.chains.exact.integrator import ExactDensity, Walk
 from bnode.training.checks.environment import open_device

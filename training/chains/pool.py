@@ -39,6 +39,11 @@ class Purpose(IntEnum):
     STEPS = 1
 
 
+def generator_of(seed: int, chain: int, purpose: Purpose, step: int = 0) -> Generator:
+    """Each step has a generator of its own, so a checkpoint needs to hold none."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(chain, purpose, step)))
+
+
 class Chain:
     """One sampler on one model. The sampler's state has a `log_density` and its `gradient`."""
 
@@ -58,9 +63,7 @@ class Chain:
         self.density: Any = partial(model.value_and_grad, batch=None)
 
     def generator(self, purpose: Purpose, step: int = 0) -> Generator:
-        """Each step has a generator of its own, so a checkpoint needs to hold none."""
-        key = self.number, purpose, step
-        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=key))
+        return generator_of(self._seed, self.number, purpose, step)
 
     def start(self, position: Floats) -> None:
         self.state = self.sampler.init(position, self.density, self.generator(Purpose.STEPS))
@@ -88,7 +91,40 @@ class Walk(NamedTuple):
     failure: Exception | None
 
 
-class ChainPool:
+class Threads:
+    """A thread for each chain, or for each core if those are fewer."""
+
+    def __init__(self, chains: int, should_stop: Callable[[], bool]) -> None:
+        self.threads, self._should_stop, self._failed = (
+            min(chains, usable_cores()),
+            should_stop,
+            False,
+        )
+
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Does the work on the threads. The first failure ends the rest at their `check`."""
+        threads = ThreadPoolExecutor(self.threads, "chain")
+        try:
+            pending = set(futures := [threads.submit(work, item) for item in items])
+            while pending:
+                done, pending = wait(pending, POLL_SECONDS, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+                self._should_stop()  # Asking is what shows that the job has not hung.
+            return [future.result() for future in futures]
+        except BaseException:
+            self._failed = True
+            raise
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def check(self) -> None:
+        """For long work to call now and then. It raises a StoppedError if that is to end."""
+        if self._failed or self._should_stop():
+            raise StoppedError
+
+
+class ChainPool(Threads):
     """`Chains` whose samplers reject a bad move themselves, so that none ever has to go back."""
 
     device = torch.device("cpu")
@@ -96,8 +132,8 @@ class ChainPool:
     snapshot_steps: int | None = None
 
     def __init__(self, chains: Sequence[Chain], should_stop: Callable[[], bool]) -> None:
-        self.chains, self._should_stop, self._failed = chains, should_stop, False
-        self.threads = min(len(chains), usable_cores())
+        super().__init__(len(chains), should_stop)
+        self.chains = chains
         self.done = self._last_round_steps = 0
 
     def start(self) -> None:
@@ -130,28 +166,6 @@ class ChainPool:
 
     def report_inputs(self, *, final: bool) -> ReportInputs:
         return ReportInputs()
-
-    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Does the work on the pool's threads. The first failure ends the rest at their `check`."""
-        threads = ThreadPoolExecutor(self.threads, "chain")
-        try:
-            pending = set(futures := [threads.submit(work, item) for item in items])
-            while pending:
-                done, pending = wait(pending, POLL_SECONDS, FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-                self._should_stop()  # Asking is what shows that the job has not hung.
-            return [future.result() for future in futures]
-        except BaseException:
-            self._failed = True
-            raise
-        finally:
-            threads.shutdown(cancel_futures=True)
-
-    def check(self) -> None:
-        """For long work to call now and then. It raises a StoppedError if that is to end."""
-        if self._failed or self._should_stop():
-            raise StoppedError
 
 
 def usable_cores() -> int:

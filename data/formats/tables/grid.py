@@ -58,12 +58,24 @@ class Grid:
         body = [row for row in sample if row.number >= self._start]
         self.names = self._name_columns(body)
         """The name of each column, which is empty if the header gives none."""
+        self.first_gap: str | None = None
+        """Once all `rows` are read: the first that is at an odd distance from the one before."""
         width, comments = len(self.names), reading.options.comments
         self._classifier = RowClassifier(sheet.name, self._header, body, width, comments)
         self._typed = value_columns([row for row in body if len(row.cells) == width])
 
     def rows(self) -> Iterator[Row]:
         """The rows of data, each with one cell for each name."""
+        before = spacing = 0
+        for row in self._data_rows():
+            # Some programs write an empty line after every row.
+            spacing = spacing or (before and min(2, row.number - before))
+            if before and row.number - before != spacing and not self.first_gap:
+                self.first_gap = f"row {row.number} of {self.sheet.name}"
+            before = row.number
+            yield row
+
+    def _data_rows(self) -> Iterator[Row]:
         left_out: dict[str, list[int]] = {}
         footer: dict[str, Row] = {}  # By label. They are data after all, if more data follows.
         in_data: set[str] = set()

@@ -52,7 +52,8 @@ def store_table(sheets: Sequence[Sheet], reading: Reading) -> Table:
     )
     _report_problems(columns, reading)
     decimal_comma = any(notation and notation.setting == "," for notation in notations.values())
-    return Table(splits=splits, columns=columns, decimal_comma=decimal_comma)
+    gap = grids["train"].first_gap
+    return Table(splits=splits, columns=columns, decimal_comma=decimal_comma, first_gap=gap)
 
 
 def _profile_rows(grid: Grid, train: Grid, profiles: Sequence[Profile]) -> int:

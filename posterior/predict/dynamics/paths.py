@@ -178,6 +178,13 @@ class DrawnSystem:
             tabulate(program, values, row)
             yield values, row[0, program.outputs]
 
+    def correlations(self) -> dict[str, Floats]:
+        """For each noise that is correlated, its share and its time, shaped [2, draw]."""
+        return {
+            name: np.transpose([values[places] for values in self.values()])
+            for name, places in self.equations.correlation_places.items()
+        }
+
     def network(self, name: str, points: Floats) -> Floats:
         """A network's outputs at `points` shaped [point, argument], as [draw, point, output]."""
         names = [f"argument {index}" for index in range(points.shape[1])]

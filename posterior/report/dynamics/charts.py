@@ -40,7 +40,8 @@ def summarise_parameters(
         system.equations.layout.places,
         {*model.parameters, *model.quantities, *CONSTANTS},
     )
-    named = {name: places[name] for name in system.equations.layout.named}
+    latent = {f"{name}.initial" for name in model.latent_states}
+    named = {name: places[name] for name in system.equations.layout.named if name not in latent}
     shared = [name for name, at in named.items() if not at.shape]
     own = {
         f"{name}[{series.name}]" if series.name else name: place

@@ -139,6 +139,7 @@ def _bound_findings(model: SeriesModel, parameters: Parameters) -> Iterator[Find
         prior, _ = priors[name]
         # No state, noise or spread that has to be positive can be given room below 0.
         limits = (prior.least, math.inf) if name in model.parameters else (0.0, math.inf)
+        limits = (0.0, 1.0) if name.endswith(".noise.share") else limits
         limits = (
             RANGES[prior.varies.type] if prior.varies and prior.varies.type != "normal" else limits
         )

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special, stats
 
 from bnode.data.arrays import Indices
+from bnode.models.dynamics.correlation import surprises
 from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report.dynamics.predicted import Predicted
 from bnode.posterior.report.dynamics.schema import Pattern, Residuals
@@ -31,18 +32,23 @@ WORDS = {
     "series": "differ between series, which explains {:.0%} of their variance",
 }
 ADVICE = {
-    "correlation": "The rates may lack a term, which a network can supply.",
+    "correlation": "The rates may lack a term, which a network can supply. "
+    "To allow for such errors instead, set the noise's `correlated` to true.",
     "series": "Let a parameter vary between series, or give it a covariate.",
 }
 
 
-def measure_residuals(part: Predicted) -> Residuals:
+def measure_residuals(part: Predicted, correlation: Floats | None = None) -> Residuals:
+    """If the noise has a `correlation`, shaped [2, draw], what that explains is taken out."""
     solved = np.flatnonzero(np.isfinite(part.values).all(axis=1))
     if not len(solved):
         return Residuals(correlation=None, trend=None, series=None)
     draws = solved[:: math.ceil(len(solved) / DRAWS)]
     residuals = _normal_scores(part._replace(values=part.values[draws], scales=part.scales[draws]))
     times, (labels, series) = part.seen.times, np.unique(part.seen.series, return_inverse=True)
+    if correlation is not None:
+        gaps = np.where(np.diff(series, prepend=-1), np.inf, np.diff(times, prepend=0))
+        residuals = surprises(residuals, gaps, *correlation[:, draws])
     # Ranks, as samples are often taken ever further apart.
     degree = min(TREND_DEGREE, len(np.unique(times)) - 1)
     curves = np.vander(stats.rankdata(times) / len(times) - 0.5, degree + 1)

@@ -1,6 +1,5 @@
 """The chains of a dynamics job: where they start, and what they count for the report."""
 
-import logging
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ from bnode.samplers.adaptation.windows import WindowAdaptation
 from bnode.samplers.kernel import MomentumKernel
 from bnode.samplers.mcmc.nuts import NUTS, NutsState
 from bnode.samplers.sampler import Floats
-from bnode.spec.sampling import Nuts
+from bnode.spec.sampling import Mclmc, Nuts
 from bnode.tasks.dynamics.sampling.batches import Batches
 from bnode.tasks.dynamics.sampling.hopping import ModeHopping
 from bnode.tasks.dynamics.sampling.langevin import ScaledLangevin, StuckError
@@ -32,8 +31,6 @@ TOTALS = ("diverging", "failed_solves", "acceptance_rate", "n_steps", "reached_m
 MAX_BLOCK = 40
 # A series' data often bound a parameter from one side only, by a wall that needs finer steps.
 REFINEMENTS = 6
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -72,6 +69,7 @@ class DynamicsChain(Chain):
             chosen = ModeHopping(adaptive, modes) if modes else adaptive
             super().__init__(model, chosen, run.seed, number, model.observations)
         else:
+            assert not isinstance(sampler, Mclmc)
             langevin = ScaledLangevin(sampler, run, model.observations)
             super().__init__(model, langevin, run.seed, number, model.observations)
             self.density = Batches(model)
@@ -132,7 +130,6 @@ class DynamicsChains(ChainPool):
         super().__init__(self._with_modes(None), should_stop)
 
     def start(self) -> None:
-        logger.info("Warm start. The first on a machine also compiles the kernels")
         generators = [chain.generator(Purpose.START) for chain in self.chains]
         positions, modes = find_starts(self._models, generators, self)
         self.chains = self._with_modes(modes)

@@ -1,5 +1,6 @@
 """Where the chains start: far enough apart for R-hat to notice if they fail to mix."""
 
+import logging
 import math
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from bnode.tasks.dynamics.sampling.curvature import LinearMap, hessian, is_small
 from bnode.tasks.dynamics.starting.modes import NEGLIGIBLE_SHARE, Modes
 from bnode.tasks.dynamics.starting.pilot import pilot
 from bnode.tasks.dynamics.starting.warm_start import Peak, WarmStart
-from bnode.training.chains.pool import ChainPool
+from bnode.training.chains.pool import Threads
 
 # A start is drawn about its mode with this many times the posterior's deviation.
 DISPERSION = 2.0
@@ -22,11 +23,14 @@ MAX_FALL, MAX_HALVINGS = 4, 30
 # The fits that look for further modes of a small model, over all chains together.
 SCOUTS = 48
 
+logger = logging.getLogger(__name__)
+
 
 def find_starts(
-    models: Sequence[DynamicsModel], generators: Sequence[Generator], pool: ChainPool
+    models: Sequence[DynamicsModel], generators: Sequence[Generator], pool: Threads
 ) -> tuple[list[Floats], Modes | None]:
     """Each chain's first position, and the modes if the model is small and has several."""
+    logger.info("Warm start. The first on a machine also compiles the kernels")
     model, numbers = models[0], range(len(models))
 
     def search(number: int) -> list[Peak]:

@@ -1,0 +1,158 @@
+"""The sampler of a dynamics job and the length of its run, where the job leaves them out."""
+
+import math
+from collections.abc import Container
+
+from bnode.spec.document import Document
+from bnode.spec.dynamics.dataset import SeriesSummary
+from bnode.spec.dynamics.job import SeriesRequest, SeriesSampler
+from bnode.spec.dynamics.model import SeriesModel
+from bnode.spec.job import Run, RunRequest
+from bnode.spec.run_length import DEFAULT_SECONDS, settle_run
+from bnode.spec.sampling import MAX_CHAINS, Mclmc, Nuts
+from bnode.spec.section import FieldError, by_default
+from bnode.spec.timeline import Timeline
+
+# Up to these many parameters, NUTS is the default, its mass is dense, and its mass may be dense.
+SMALL_MODEL, FEW_PARAMETERS, MAX_DENSE = 2000, 30, 2000
+NUTS_STEPS, STOCHASTIC_STEPS = 2000, 20_000
+# Among a network's weights nearly every tree grows to its limit.
+NETWORK_STEPS, NETWORK_DEPTH = 1000, 8
+# With larger steps, a population's would often have to be refined.
+POPULATION_ACCEPTANCE = 0.87
+# A pilot run comes before a population's burn-in, which then needs only one of so many parts.
+POPULATION_BURN_IN_PARTS = 4
+# A small model keeps this many times the usual draws, which is enough for the strictest verdict.
+SMALL_MODEL_DRAWS_FACTOR = 10
+
+# MCLMC tunes itself once a step. A step of the most moves is worth about one of NUTS.
+MCLMC_BURN_IN, MOST_SUBSTEPS = 500, 32
+# Its burn-in takes this share of the time if it can. The first report has so many draws.
+BURN_IN_SHARE, FIRST_DRAWS = 0.35, 125
+# For one gradient on one of two cores: the seconds of a solver's step, and of each weight in it.
+STEP_SECONDS, WEIGHT_SECONDS, CORES = 3e-6, 2.2e-8, 2
+# The steps of a solve: at the least, and for each deviation by which its observations move.
+LEAST_SOLVER_STEPS, STEPS_A_DEVIATION = 10, 1.5
+
+
+def usual_sampler(
+    request: SeriesRequest, model: SeriesModel, series: int, written: Document
+) -> Document:
+    """The `sampler` section, given the keys that were `written` in it without a type."""
+    # NUTS moves a population's series apart from each other, however many they are.
+    coupled = model.parameter_count(series) - series * len(model.variations)
+    is_batched = request.data.batch_size is not None
+    if model.networks and not (model.variations or is_batched) and _suits_mclmc(written):
+        return {"type": "mclmc"} | written
+    if coupled > SMALL_MODEL or is_batched:
+        return {"type": "sghmc", "chains": 4} | written
+    if "step_size" in written:
+        message = (
+            "The default sampler finds its own: remove this, or set sampler.type, as to sghmc."
+        )
+        raise FieldError("sampler.step_size", message)
+    return {"type": "nuts"} | written
+
+
+def _suits_mclmc(written: Document) -> bool:
+    return written.keys() <= {"chains", "substeps", "energy_error"}
+
+
+def settle_sampling(
+    request: SeriesRequest, model: SeriesModel, info: SeriesSummary, written: Container[str]
+) -> tuple[SeriesSampler, Run]:
+    """`written` holds the keys of `run` that came from the user. Raises a FieldError."""
+    sampler, run = request.sampler, request.run.model_copy(update={"device": "cpu"})
+    assert sampler is not None
+    parameters = model.parameter_count(len(info.series))
+    _check(request, sampler, len(info.series))
+    if isinstance(sampler, Mclmc):
+        _check_mclmc(sampler, model, parameters)
+        sampler, run = _plan_mclmc(sampler, run, _move_seconds(model, info, sampler.chains))
+    elif isinstance(sampler, Nuts):
+        sampler, run = _settle_nuts(sampler, model, parameters), _plan_nuts(run, model)
+    steps = run.steps or max(STOCHASTIC_STEPS, 2 * (run.burn_in or 0))
+    settled = settle_run(run, Timeline(sampler, steps), written)
+    if not run.thin and parameters <= SMALL_MODEL:
+        thin = math.ceil(settled.thin / SMALL_MODEL_DRAWS_FACTOR)
+        settled = settled.model_copy(update={"thin": thin})
+    return sampler, settled
+
+
+def _check(request: SeriesRequest, sampler: SeriesSampler, series: int) -> None:
+    run, batch_size = request.run, request.data.batch_size
+    if batch_size and batch_size > series:
+        message = f"A batch is of whole series, and there are {series}: lower this."
+        raise FieldError("data.batch_size", message)
+    if batch_size and isinstance(sampler, Nuts | Mclmc):
+        message = f"{sampler.type.upper()} needs all the data: remove this, or use sghmc."
+        raise FieldError("data.batch_size", message)
+    if sampler.warm_start:
+        message = "A dynamics job always has a warm start of its own: remove this."
+        raise FieldError("sampler.warm_start", message)
+    if run.epochs:
+        raise FieldError("run.epochs", "A dynamics job counts steps: give run.steps instead.")
+    if run.evaluate_every:
+        message = "A dynamics job is scored in its report, also while it runs: remove this."
+        raise FieldError("run.evaluate_every", message)
+    if run.device not in ("auto", "cpu"):
+        raise FieldError("run.device", "Systems this small run on the CPU: use auto or cpu.")
+
+
+def _settle_nuts(sampler: Nuts, model: SeriesModel, parameters: int) -> Nuts:
+    if sampler.mass == "dense" and parameters > MAX_DENSE:
+        message = f"This is for up to {MAX_DENSE:,} parameters, not {parameters:,}: use diagonal."
+        raise FieldError("sampler.mass", message)
+    if model.networks:
+        sampler = by_default(sampler, max_depth=NETWORK_DEPTH)
+    if model.variations:
+        return by_default(sampler, target_acceptance=POPULATION_ACCEPTANCE)
+    mass = "dense" if parameters <= FEW_PARAMETERS else "diagonal"
+    return sampler.model_copy(update={"mass": mass}) if sampler.mass == "auto" else sampler
+
+
+def _plan_nuts(run: RunRequest, model: SeriesModel) -> RunRequest:
+    usual = NETWORK_STEPS if model.networks else NUTS_STEPS
+    chosen = {"steps": run.steps or max(usual, 2 * (run.burn_in or 0)), "thin": run.thin or 1}
+    if model.variations and not run.steps and run.burn_in is None:
+        chosen["burn_in"] = usual // POPULATION_BURN_IN_PARTS
+    return run.model_copy(update=chosen)
+
+
+def _check_mclmc(sampler: Mclmc, model: SeriesModel, parameters: int) -> None:
+    if model.variations or parameters < 2:
+        what = "a population" if model.variations else "a single parameter"
+        raise FieldError("sampler.type", f"mclmc cannot sample {what}: use nuts.")
+    if sampler.temperature != 1:
+        raise FieldError("sampler.temperature", "In a dynamics job, mclmc has none: use sghmc.")
+    if sampler.chains > MAX_CHAINS:
+        raise FieldError("sampler.chains", f"A dynamics job may have {MAX_CHAINS}: use fewer.")
+
+
+def _plan_mclmc(sampler: Mclmc, run: RunRequest, move_seconds: float) -> tuple[Mclmc, RunRequest]:
+    """A run with no length goes on until it converges, or its time is spent."""
+    thin = run.thin or 1
+    if run.steps:
+        return by_default(sampler, substeps=MOST_SUBSTEPS), run.model_copy(update={"thin": thin})
+    seconds = run.max_seconds or DEFAULT_SECONDS
+    moves = BURN_IN_SHARE * seconds / move_seconds
+    sampler = by_default(sampler, substeps=min(max(1, int(moves / MCLMC_BURN_IN)), MOST_SUBSTEPS))
+    burn_in = MCLMC_BURN_IN if run.burn_in is None else run.burn_in
+    chosen = {"steps": burn_in + FIRST_DRAWS * thin, "burn_in": burn_in, "thin": thin}
+    return sampler, run.model_copy(update=chosen | {"until": "converged", "max_seconds": seconds})
+
+
+def _move_seconds(model: SeriesModel, info: SeriesSummary, chains: int) -> float:
+    """A guess at the time of one move of all chains. The solver stops wherever an input bends."""
+    pace = max(seen.slope / seen.deviation for seen in info.magnitudes.values())
+    steps = sum(
+        max(
+            LEAST_SOLVER_STEPS + STEPS_A_DEVIATION * pace * series.span,
+            *(len(knots.times) for knots in series.inputs.values()),
+            len(series.doses),
+        )
+        for series in info.series
+    )
+    layers = (layer for network in model.networks.values() for layer in network.layers())
+    weights = sum((fan_in + 1) * units for fan_in, units in layers)
+    return 2 * math.ceil(chains / CORES) * steps * (STEP_SECONDS + weights * WEIGHT_SECONDS)
