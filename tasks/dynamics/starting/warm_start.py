@@ -21,8 +21,10 @@ from bnode.training.failures import JobError
 # The first horizon holds this many distinct times, and each later one this many times as many.
 FIRST_TIMES, GROWTH = 4, 1.4
 STAGE_ITERATIONS, LAST_ITERATIONS = 50, 200
-# A chain's fits from different guesses: for a small model, and for a larger.
-FITS, LARGE_FITS, SMALL_MODEL = 4, 2, 50
+# For each of a chain's fits, the share of the horizons that it skips: in a small model, in a
+# larger, and with latent states. A short horizon often teaches a fit to do without those.
+SMALL_FITS, LARGE_FITS, LATENT_FITS = (0, 0.25, 0.5, 0.75), (0, 0.25), (0, 1, 1, 1)
+SMALL_MODEL = 50
 MAX_GUESSES = 100
 # The share of each prior's tails that a scout's guess avoids.
 SCOUT_TAIL = 0.01
@@ -52,9 +54,11 @@ class WarmStart:
 
     def fits(self) -> list[Peak]:
         """Later fits skip the first horizons, over which all guesses tend to become alike."""
-        count, fits = FITS if self._model.layout.size <= SMALL_MODEL else LARGE_FITS, list[Peak]()
+        shares = SMALL_FITS if self._model.layout.size <= SMALL_MODEL else LARGE_FITS
+        shares = LATENT_FITS if self._model.spec.model.latent_states else shares
+        count, horizons, fits = len(shares), len(self._stages), list[Peak]()
         for attempt in range(MAX_GUESSES):
-            skipped = len(fits) * len(self._stages) // FITS
+            skipped = min(int(shares[len(fits)] * horizons), horizons - 1)
             if fit := self._fit(self._model.init(self._generator), self._stages[skipped:]):
                 fits.append(fit)
             if len(fits) == count or (fits and attempt >= 4 * count):
@@ -89,6 +93,8 @@ class WarmStart:
             position = self._climb(stage, position, ~self._is_noise, STAGE_ITERATIONS).position
         # A population has no peak in its scales: with enough spread, its series need no noise.
         is_held = self._is_noise & bool(self._model.layout.varying)
+        if self._is_weight.any():  # Fits are told apart by their paths, which correlation blurs.
+            is_held |= self._model.layout.where(".noise.share", ".noise.time")
         return self._climb(stages[-1], position, ~is_held, LAST_ITERATIONS)
 
     def _climb(
