@@ -219,6 +219,7 @@ class Client:
         *,
         series: str | float | None = None,
         new: bool = False,
+        observed: Mapping[str, Any] | None = None,
         initial: Mapping[str, float] | None = None,
         inputs: Mapping[str, Any] | None = None,
         doses: Sequence[Mapping[str, Any]] | None = None,
@@ -237,7 +238,7 @@ class Client:
         from bnode.posterior.predict.predictions import SeriesPrediction
 
         asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
-        asked |= {"new": new, "doses": doses, "parameters": parameters}
+        asked |= {"new": new, "observed": observed, "doses": doses, "parameters": parameters}
         body = json_body(as_document(asked | {"points": points, "quantiles": quantiles}))
         query = _query(chain=chains, start=start, stop=stop, thin=thin)
         query |= _query(level=level, per_draw=per_draw)

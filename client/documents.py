@@ -86,6 +86,7 @@ class Report(TypedDict):
     diagnostics: Document | None
     parameters: dict[str, Document] | None
     trajectories: list[Document] | None
+    terms: list[Document] | None
     loo: Document | None
     residuals: dict[str, Document] | None
     divergences: list[Document]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field
 
-from bnode.posterior.report.dynamics.schema import Residuals, SeriesScores, Trajectory
+from bnode.posterior.report.dynamics.schema import LearnedTerm, Residuals, SeriesScores, Trajectory
 from bnode.posterior.report.network.schema import Scores
 from bnode.posterior.report.schema import Diagnostics, Loo, ParameterSummary, Part, Scope, Verdict
 from bnode.spec.dataset import Label, Shape
@@ -62,6 +62,8 @@ class Results(_View):
     """A summary of each named parameter. Null for a network job."""
     trajectories: list[Trajectory] | None = None
     """The fitted paths of a dynamics job. Null for any other."""
+    terms: list[LearnedTerm] | None = None
+    """What the networks of a dynamics job have learned, as functions."""
     loo: Loo | None = None
     """Leave-one-out cross-validation, in the final report of a dynamics job."""
     residuals: dict[str, Residuals] | None = None

@@ -40,7 +40,7 @@ class DynamicsModel:
         equations, fitted = Equations(spec, measurements.series), measurements.fitted
         self.layout, self._order = equations.layout, equations.layout.export_order()
         self._equations, within = equations, fitted.times <= horizon
-        share = fitted.times[within].max() / fitted.times.max()
+        share = fitted.times[within].max() / (fitted.times.max() or 1)
         equations.system = equations.system._replace(max_steps=spec.model.solver.steps_for(share))
         self.problem = build_problem(equations, measurements.series, fitted.take(within))
         self.observations = len(self.problem.observations)

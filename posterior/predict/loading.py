@@ -187,6 +187,7 @@ class SeriesPosterior(_Opened):
         *,
         series: str | float | None = None,
         new: bool = False,
+        observed: Mapping[str, Any] | None = None,
         initial: Mapping[str, float] | None = None,
         inputs: Mapping[str, Any] | None = None,
         doses: Sequence[Mapping[str, Any]] | None = None,
@@ -206,6 +207,7 @@ class SeriesPosterior(_Opened):
             times: Numbers in the table's own units, or dates.
             series: Whose start, initial state, inputs, doses and parameters to take.
             new: Draw the parameters that vary from the population, as when no series is named.
+            observed: A new series' first observations, each `{"times": ..., "values": ...}`.
             initial: Other initial values, by state.
             inputs: Other inputs, each a number or `{"times": ..., "values": ...}`.
             doses: Other doses, each like `{"time": 0, "amount": 100}`.
@@ -218,7 +220,7 @@ class SeriesPosterior(_Opened):
         from bnode.posterior.predict.dynamics.forecast import predict  # Numba is slow to import.
 
         asked = {"times": times, "series": series, "initial": initial, "inputs": inputs}
-        asked |= {"new": new, "doses": doses, "parameters": parameters}
+        asked |= {"new": new, "observed": observed, "doses": doses, "parameters": parameters}
         request = ForecastRequest.read(
             as_document(asked | {"points": points, "quantiles": quantiles})
         )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from bnode.posterior.report.dynamics.predicted import Predictions, predict_obser
 from bnode.posterior.report.dynamics.residuals import measure_residuals
 from bnode.posterior.report.dynamics.schema import SeriesEvaluation
 from bnode.posterior.report.dynamics.scores import find_absurd_draws, score
+from bnode.posterior.report.dynamics.terms import learned_terms
 from bnode.posterior.report.loo import leave_one_out
 from bnode.posterior.report.schema import Loo
 from bnode.posterior.storage.manifest import SeriesManifest
@@ -24,7 +26,7 @@ from bnode.spec.dynamics.job import SeriesSpec
 from bnode.tasks.dynamics.probing import check_tolerance, trace
 
 MIN_DRAWS, HELD_BYTES, HELD_VALUES = 200, 256 << 20, 4_000_000
-CHARTED_SERIES, CHARTED_HELD_OUT = 6, 3
+CHARTED_SERIES, CHARTED_HELD_OUT, TERM_DRAWS = 6, 3, 500
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
     charts = attempt(
         "its charts", lambda: [chart(system, measurements, p) for p in _charted(measurements)]
     )
+    few = DrawnSystem(spec, manifest.series, draws[:: math.ceil(len(draws) / TERM_DRAWS)])
+    terms = attempt("its learned terms", lambda: learned_terms(few, fitted))
     correlations = system.correlations()
     residuals = attempt(
         "the residuals",
@@ -96,6 +100,7 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
         ),
         parameters=parameters or {},
         trajectories=charts or [],
+        terms=terms or [],
         loo=loo,
         residuals=residuals or {},
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from bnode.data.catalog import Catalog
 from bnode.data.dynamics.observations import Measurements, read_series
@@ -18,6 +18,8 @@ from bnode.spec.dynamics.doses import count_doses
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
+from bnode.spec.dynamics.sampling import SMALL_MODEL
+from bnode.spec.sampling import Mclmc
 from bnode.tasks.prediction import PredictionRequest, SimulationRequest
 from bnode.tasks.task import Task
 from bnode.tasks.views import LayerView, Outline
@@ -51,7 +53,12 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         return examine_series(document, partial(describe_series, catalog))
 
     def with_earlier_defaults(self, document: Document, catalog: Catalog) -> Document:
-        """Those releases' neural ODE was a bare network, and only slow changes sized a network."""
+        """Those releases' neural ODE was a bare network, and only slow changes sized a network.
+
+        They had no MCLMC, and their presets had lengths.
+        """
+        if "preset" in document:
+            document = cast(Document, merge({"run": {"steps": 400, "burn_in": 200}}, document))
 
         def describe(data: SeriesData, model: SeriesModel) -> SeriesSummary:
             info, slow = describe_series(catalog, data, model), {"quick_slope": 0.0}
@@ -65,7 +72,10 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
             states = {name: {"rate": f"{call}[{index}]"} for index, name in enumerate(observed)}
             bare = merge({"model": {"states": states, "networks": {field: {}}}}, document)
             spec = examine_series(bare, describe).spec
-        return document | {"model": spec.model.model_dump(mode="json")}
+        is_small = spec.model.parameter_count(1) <= SMALL_MODEL
+        usual = {"type": "nuts"} if is_small else {"type": "sghmc", "chains": 4}
+        sampler = document.get("sampler", {}) | (usual if isinstance(spec.sampler, Mclmc) else {})
+        return document | {"model": spec.model.model_dump(mode="json"), "sampler": sampler}
 
     def load(self, spec: SeriesSpec, catalog: Catalog) -> Measurements:
         table = open_table(catalog, spec.data.dataset)

@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from bnode.data.uploads.limits import Limit
 from bnode.posterior.predict.dynamics.bands import BandBuilder
+from bnode.posterior.predict.dynamics.conditioning import condition
 from bnode.posterior.predict.dynamics.draws import ChangedDraws, Draws
 from bnode.posterior.predict.dynamics.paths import DrawnSystem, Paths, StepBudget, TooFarError
 from bnode.posterior.predict.dynamics.request import ForecastRequest
 from bnode.posterior.predict.predictions import Floats, SeriesPrediction
+from bnode.posterior.storage.shards import Draw
 from bnode.spec.dynamics.dataset import Clock, SeriesInfo
 from bnode.spec.dynamics.job import SeriesJob
 from bnode.spec.dynamics.model import MAX_STEPS
@@ -24,6 +26,8 @@ HELD_VALUES = Limit(40_000_000, "values", "ask for fewer times or points, or dra
 NEAR = 2
 # Beyond this many lengths of the record, float64 cannot tell the ends of a step apart.
 FARTHEST = 1e12
+# The share of the work that goes to a new series' own observations, if it has any.
+CONDITIONING = 0.9
 
 
 def predict(
@@ -53,7 +57,12 @@ def predict(
     times = _elapsed(request, clock, series, draws.series)
     check_doses(spec.model, [series], "doses", times.max(initial=0))
     limit.check(len(draws) * _values_of_a_draw(spec, request), f"With {len(draws):,} draws, this")
-    changed = ChangedDraws(draws, spec.model, request.parameters, request.is_new(draws.series))
+    own: Iterable[Draw] = draws
+    if request.observed:
+        own = condition(draws, index, series, request, lambda share: progress(share * CONDITIONING))
+    is_new = request.is_new(draws.series) and not request.observed
+    changed = ChangedDraws(own, spec.model, request.parameters, is_new)
+    spent = CONDITIONING if request.observed else 0.0
     every = [*draws.series[:index], series, *draws.series[index + 1 :]]
     system = DrawnSystem(_with_fixed(spec, request.parameters), every, changed)
     builder, paths = BandBuilder(level, request.quantiles, per_draw), Paths({}, {}, {}, [], {})
@@ -65,8 +74,9 @@ def predict(
                 times,
                 initial=request.initial,
                 whole=True,
+                terms={text: call for call, text in system.terms.items()},
                 budget=budget if times.max() > NEAR * series.span else None,
-                after_draw=lambda done: progress(done / len(draws)),
+                after_draw=lambda done: progress(spent + (1 - spent) * done / len(draws)),
             )
         except TooFarError:
             raise _too_far(clock.show(series.start + times.max()), budget, len(draws)) from None

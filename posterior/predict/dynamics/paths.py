@@ -19,7 +19,7 @@ from bnode.solvers.dynamics.system import Forcing, System, Tape
 from bnode.solvers.errors import Status
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.defaults import STEPS_A_DOSE
-from bnode.spec.dynamics.expression import Call, Name
+from bnode.spec.dynamics.expression import Call, Name, Node
 from bnode.spec.dynamics.job import SeriesJob
 from bnode.spec.dynamics.model import MAX_STEPS
 
@@ -68,7 +68,7 @@ class Paths(NamedTuple):
     variables: dict[str, Floats]
     """The states, and then the quantities."""
     terms: dict[str, Floats]
-    """The value of each call to a network, by its text in the model."""
+    """The further expressions that were asked for."""
     noise: dict[str, Floats]
     """By what is observed, the scales of its noise, shaped [draw, scale]."""
     failures: list[str]
@@ -91,9 +91,10 @@ class DrawnSystem:
         """`draws` is iterated anew at each call of a method, so it cannot be an iterator."""
         self.spec, self.series, self._draws = spec, series, draws
         self.equations = Equations(spec, series)
-        self._terms: dict[Call, str] = {}
+        self.terms: dict[Call, str] = {}
+        """Each distinct call of a network, with its text in the model."""
         for formula, call in spec.model.network_calls():
-            self._terms.setdefault(call, formula.text[call.at : call.end])
+            self.terms.setdefault(call, formula.text[call.at : call.end])
 
     def paths(
         self,
@@ -103,6 +104,7 @@ class DrawnSystem:
         *,
         initial: Mapping[str, float] = {},
         whole: bool = False,
+        terms: Mapping[str, Node] = {},
         budget: StepBudget | None = None,
         after_draw: Callable[[int], None] = lambda _: None,
     ) -> Paths:
@@ -113,7 +115,8 @@ class DrawnSystem:
             times: Since the series' start, in any order.
             ranks: How many of its doses come before each time, as `course_of` takes them.
             initial: Initial states that replace the series' own.
-            whole: Whether to follow the quantities that are not observed too, and the networks.
+            whole: Whether to follow the quantities that are not observed too.
+            terms: Further expressions to follow, by the names that they are to have.
             budget: A limit on the steps of all draws, beyond which a TooFarError is raised.
             after_draw: Called with the number of draws that are done.
         """
@@ -131,9 +134,7 @@ class DrawnSystem:
             *model.states,
             *(name for name, it in model.quantities.items() if whole or it.noise),
         ]
-        followed = equations.translator().program(
-            [*map(Name, names), *(self._terms if whole else ())]
-        )
+        followed = equations.translator().program([*map(Name, names), *terms.values()])
         rows = _rows(followed, count, course.times, course.forcing.at(course.times))
         results, scales, failures, escapes = [], [], [], []
         places = [place for own in equations.noise_places.values() for place in own]
@@ -156,7 +157,7 @@ class DrawnSystem:
         bounds = np.cumsum(list(map(len, equations.noise_places.values())), dtype=int)
         return Paths(
             variables=dict(zip(names, columns, strict=False)),
-            terms=dict(zip(self._terms.values(), columns[len(names) :], strict=False)),
+            terms=dict(zip(terms, columns[len(names) :], strict=True)),
             noise=dict(
                 zip(equations.noise_places, np.split(np.array(scales), bounds, 1), strict=False)
             ),

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Self
 
-from pydantic import Discriminator, Field, Tag, ValidationError
+from pydantic import Discriminator, Field, Tag, ValidationError, field_validator
 
 from bnode.data.dynamics.table import as_label
 from bnode.data.uploads.roles import no_such
@@ -16,7 +16,7 @@ from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.priors import MAPPING, NUMBER, NumberOrText, Prior, number_or_mapping
 from bnode.spec.section import FieldError, Section, SpecError
 
-MAX_TIMES = 10_000
+MAX_TIMES, MAX_OBSERVED = 10_000, 200
 
 Times = Annotated[list[NumberOrText], Field(max_length=MAX_TIMES)]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -27,6 +27,13 @@ class Schedule(Section):
     """An input that changes: its value at each of some rising times."""
 
     times: Annotated[Times, Field(min_length=1)]
+    values: list[float]
+
+
+class Observed(Section):
+    """Measurements of one state or quantity. The times may repeat, and come in any order."""
+
+    times: Annotated[list[NumberOrText], Field(min_length=1, max_length=MAX_OBSERVED)]
     values: list[float]
 
 
@@ -48,6 +55,8 @@ class ForecastRequest(Section):
 
     They are, too, if the job has several series and none is named.
     """
+    observed: dict[str, Observed] = Field(default={})
+    """A new series' first observations, which give its initial state and its own parameters."""
     parameters: dict[str, float] = Field(default={})
     """By name, values that replace those of the draws or of the spec."""
     doses: Annotated[list[Dose], Field(max_length=MAX_LISTED)] | None = None
@@ -81,6 +90,7 @@ class ForecastRequest(Section):
         """The index of the series to forecast, and that series with the inputs and doses asked."""
         _check_known("state", self.initial, spec.model.states, "initial")
         _check_known("input", self.inputs, spec.data.inputs, "inputs")
+        _check_known("observed name", self.observed, spec.model.noises, "observed")
         _check_known("network", self.points, spec.model.networks, "points")
         self._check_parameters(spec.model, self.is_new(every))
         index, clock = self._index(spec, every), Clock(spec.data.time_unit)
@@ -121,7 +131,8 @@ class ForecastRequest(Section):
         """What differs between the series, and is not given by this request."""
         first, states = every[0], spec.model.states
         inferred = (name for name, state in states.items() if isinstance(state.initial, Prior))
-        lacking = [f"initial.{name}" for name in inferred if name not in self.initial]
+        unknown = (name for name in inferred if name not in self.initial and not self.observed)
+        lacking = [f"initial.{name}" for name in unknown]
         lacking += [f"inputs.{name}" for name in spec.data.inputs if name not in self.inputs]
         lacking += ["doses"] * (self.doses is None and any(it.doses != first.doses for it in every))
         return lacking + ["its start"] * any(it.start != first.start for it in every)
@@ -132,6 +143,13 @@ class SimulationQuestion(ForecastRequest):
 
     draws: Annotated[int, Field(ge=1, le=100_000)] = 1000
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @field_validator("observed")
+    @classmethod
+    def _refuse(cls, observed: dict[str, Observed]) -> dict[str, Observed]:
+        if observed:
+            raise FieldError("", "A simulation is of the priors alone: fit a job to these instead.")
+        return observed
 
     def is_new(self, every: Sequence[SeriesInfo]) -> bool:
         return True

@@ -80,9 +80,9 @@ def chart(system: DrawnSystem, measurements: Measurements, index: int) -> Trajec
         rows = np.flatnonzero((seen.series == index) & (seen.columns == columns.get(name)))
         rows, values = rows[choose_rows(len(rows), CHART_OBSERVATIONS)], paths.variables[name]
         fans[name] = Fan(
-            state=_short(builder.of_draws(paths.with_escapes(name)).quantiles),
-            observation=_short(bands[name].quantiles) if name in bands else None,
-            draws=_short(values[:: math.ceil(len(values) / CHART_DRAWS)]),
+            state=shorten(builder.of_draws(paths.with_escapes(name)).quantiles),
+            observation=shorten(bands[name].quantiles) if name in bands else None,
+            draws=shorten(values[:: math.ceil(len(values) / CHART_DRAWS)]),
             observed_times=[clock.write(series.start + time) for time in seen.times[rows]],
             observed_values=seen.values[rows].tolist(),
             held_out=measurements.held_out[rows].tolist(),
@@ -102,7 +102,7 @@ def chart(system: DrawnSystem, measurements: Measurements, index: int) -> Trajec
     )
 
 
-def _short(rows: Floats | None) -> list[list[float | None]]:
+def shorten(rows: Floats | None) -> list[list[float | None]]:
     """Rounds to the digits that a chart can show, since the report is stored in the job's row."""
     assert rows is not None
     finite = rows[np.isfinite(rows)]

@@ -57,6 +57,22 @@ class Trajectory(Part):
     dose_times: list[float | str] = Field(default=[])
 
 
+class LearnedTerm(Part):
+    """A network's output as a function of one argument, with the others at their medians."""
+
+    term: str
+    argument: str
+    """Both as the model writes them."""
+    points: list[float]
+    """Values of the argument."""
+    covered: tuple[float, float]
+    """The least and the greatest that it takes at the fitted times."""
+    others: dict[str, float]
+    quantiles: list[float]
+    outputs: list[list[float | None]]
+    """Shaped [quantile, point]."""
+
+
 class Pattern(Part):
     """One test of the residuals, at the median over draws."""
 
@@ -79,5 +95,6 @@ class SeriesEvaluation(Evaluation):
     scores: dict[str, SeriesScores]
     parameters: dict[str, ParameterSummary]
     trajectories: list[Trajectory]
+    terms: list[LearnedTerm] = Field(default=[])
     loo: Loo | None = None
     residuals: dict[str, Residuals] = Field(default={})

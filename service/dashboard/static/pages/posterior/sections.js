@@ -8,6 +8,7 @@ import { modelChecksSection } from "../dynamics/checks.js";
 import { parametersSection } from "../dynamics/parameters.js";
 import { pathsSection } from "../dynamics/paths.js";
 import { seriesScoresSection } from "../dynamics/scores.js";
+import { termsSection } from "../dynamics/terms.js";
 import { downloadsSection } from "./downloads.js";
 import { mixingSection } from "./mixing.js";
 import { predictionSection } from "./prediction.js";
@@ -27,6 +28,7 @@ const BY_TASK = {
   dynamics: [
     verdictSection,
     pathsSection,
+    termsSection,
     seriesScoresSection,
     modelChecksSection,
     parametersSection,
