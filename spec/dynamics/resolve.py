@@ -17,12 +17,11 @@ from bnode.spec.dynamics.doses import count_doses
 from bnode.spec.dynamics.job import SeriesRequest, SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.neural_ode import neural_ode
-from bnode.spec.dynamics.sampling import settle_sampling, usual_sampler
+from bnode.spec.dynamics.sampling import sampling_warnings, settle_sampling, usual_sampler
 from bnode.spec.dynamics.scaling import scale_networks
 from bnode.spec.dynamics.series_checks import check_doses, check_start
 from bnode.spec.job import ResolvedJob
 from bnode.spec.presets import apply_preset
-from bnode.spec.sampling import Nuts
 from bnode.spec.section import FieldError, blaming_field, by_default, naming_mistakes, parse_as
 
 Describe = Callable[[SeriesData, SeriesModel], SeriesSummary]
@@ -31,7 +30,6 @@ Describe = Callable[[SeriesData, SeriesModel], SeriesSummary]
 MAX_PARAMETERS = 2_000_000
 # Among a network's weights, a coarser solve loses nothing.
 NETWORK_RTOL = 1e-4
-MIN_ADAPTATION_STEPS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,12 +59,7 @@ def examine_series(document: object, describe: Describe) -> ResolvedSeries:
             request = parse_as(SeriesRequest, merge(merged, {"sampler": usual}))
         written = cast(Document, document).get("run", ())
         sampler, run = settle_sampling(request, model, info, written)
-    warnings = [*info.notes, *sampler.caveats()]
-    if isinstance(sampler, Nuts) and run.burn_in < MIN_ADAPTATION_STEPS:
-        warnings.append(
-            f"NUTS tunes itself during burn-in, and {run.burn_in} steps are too few "
-            f"for that: raise run.burn_in to {MIN_ADAPTATION_STEPS} or more."
-        )
+    warnings = [*info.notes, *sampler.caveats(), *sampling_warnings(sampler, run, model, info)]
     return ResolvedSeries(
         spec=SeriesSpec(
             name=request.name,

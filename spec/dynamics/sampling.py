@@ -1,7 +1,7 @@
 """The sampler of a dynamics job and the length of its run, where the job leaves them out."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from bnode.spec.document import Document
 from bnode.spec.dynamics.dataset import SeriesSummary
@@ -13,9 +13,9 @@ from bnode.spec.sampling import MAX_CHAINS, Mclmc, Nuts
 from bnode.spec.section import FieldError, by_default
 from bnode.spec.timeline import Timeline
 
-# Up to these many parameters, NUTS is the default, its mass is dense, and its mass may be dense.
+# Up to these many parameters, SGHMC is not the default, NUTS has a dense mass, and it may have one.
 SMALL_MODEL, FEW_PARAMETERS, MAX_DENSE = 2000, 30, 2000
-NUTS_STEPS, STOCHASTIC_STEPS = 2000, 20_000
+NUTS_STEPS, STOCHASTIC_STEPS, MIN_ADAPTATION_STEPS = 2000, 20_000, 100
 # Among a network's weights nearly every tree grows to its limit.
 NETWORK_STEPS, NETWORK_DEPTH = 1000, 8
 # With larger steps, a population's would often have to be refined.
@@ -25,6 +25,8 @@ POPULATION_BURN_IN_PARTS = 4
 # A small model keeps this many times the usual draws, which is enough for the strictest verdict.
 SMALL_MODEL_DRAWS_FACTOR = 10
 
+# A `sampler` with no type and any other key is meant for NUTS.
+MCLMC_KEYS = {"chains", "substeps", "energy_error"}
 # MCLMC tunes itself once a step. A step of the most moves is worth about one of NUTS.
 MCLMC_BURN_IN, MOST_SUBSTEPS = 500, 32
 # Its burn-in takes this share of the time if it can. The first report has so many draws.
@@ -41,21 +43,16 @@ def usual_sampler(
     """The `sampler` section, given the keys that were `written` in it without a type."""
     # NUTS moves a population's series apart from each other, however many they are.
     coupled = model.parameter_count(series) - series * len(model.variations)
-    is_batched = request.data.batch_size is not None
-    if model.networks and not (model.variations or is_batched) and _suits_mclmc(written):
-        return {"type": "mclmc"} | written
-    if coupled > SMALL_MODEL or is_batched:
+    if coupled > SMALL_MODEL or request.data.batch_size:
         return {"type": "sghmc", "chains": 4} | written
+    if model.networks and not model.variations and written.keys() <= MCLMC_KEYS:
+        return {"type": "mclmc"} | written
     if "step_size" in written:
         message = (
             "The default sampler finds its own: remove this, or set sampler.type, as to sghmc."
         )
         raise FieldError("sampler.step_size", message)
     return {"type": "nuts"} | written
-
-
-def _suits_mclmc(written: Document) -> bool:
-    return written.keys() <= {"chains", "substeps", "energy_error"}
 
 
 def settle_sampling(
@@ -77,6 +74,23 @@ def settle_sampling(
         thin = math.ceil(settled.thin / SMALL_MODEL_DRAWS_FACTOR)
         settled = settled.model_copy(update={"thin": thin})
     return sampler, settled
+
+
+def sampling_warnings(
+    sampler: SeriesSampler, run: Run, model: SeriesModel, info: SeriesSummary
+) -> Iterator[str]:
+    if isinstance(sampler, Nuts) and run.burn_in < MIN_ADAPTATION_STEPS:
+        yield (
+            f"NUTS tunes itself during burn-in, and {run.burn_in} steps are too few "
+            f"for that: raise run.burn_in to {MIN_ADAPTATION_STEPS} or more."
+        )
+    if isinstance(sampler, Mclmc) and run.max_seconds:
+        needed = run.burn_in * sampler.substeps * _move_seconds(model, info, sampler.chains)
+        if needed > run.max_seconds:
+            yield (
+                f"The job will overrun its {run.max_seconds:g} s, as its burn-in alone takes about "
+                f"{float(f'{needed:.2g}'):,.0f} s on two cores. Fit less to finish sooner."
+            )
 
 
 def _check(request: SeriesRequest, sampler: SeriesSampler, series: int) -> None:

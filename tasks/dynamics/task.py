@@ -18,7 +18,6 @@ from bnode.spec.dynamics.doses import count_doses
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
-from bnode.spec.dynamics.sampling import SMALL_MODEL
 from bnode.spec.sampling import Mclmc
 from bnode.tasks.prediction import PredictionRequest, SimulationRequest
 from bnode.tasks.task import Task
@@ -72,9 +71,8 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
             states = {name: {"rate": f"{call}[{index}]"} for index, name in enumerate(observed)}
             bare = merge({"model": {"states": states, "networks": {field: {}}}}, document)
             spec = examine_series(bare, describe).spec
-        is_small = spec.model.parameter_count(1) <= SMALL_MODEL
-        usual = {"type": "nuts"} if is_small else {"type": "sghmc", "chains": 4}
-        sampler = document.get("sampler", {}) | (usual if isinstance(spec.sampler, Mclmc) else {})
+        exact = {"type": "nuts"} if isinstance(spec.sampler, Mclmc) else {}
+        sampler = document.get("sampler", {}) | exact
         return document | {"model": spec.model.model_dump(mode="json"), "sampler": sampler}
 
     def load(self, spec: SeriesSpec, catalog: Catalog) -> Measurements:

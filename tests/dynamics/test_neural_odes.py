@@ -90,6 +90,14 @@ def test_a_network_gets_mclmc_until_it_converges_unless_the_job_says_otherwise(
     assert prepare(DECAY_TABLE, spec.model_dump(mode="json"))[0].spec == spec
 
 
+def test_a_record_too_long_for_the_time_allowed_is_warned_of_at_once():
+    times = np.arange(30_000)
+    table = csv(time=times, u=np.cos(times / 9), x=np.sin(times / 9))
+    (warning,) = prepare(table, {"data": {"inputs": ["u"]}})[0].warnings
+    assert "will overrun its 300 s" in warning
+    assert not prepare(DRIVEN, {"data": {"inputs": ["u"]}})[0].warnings
+
+
 @pytest.mark.parametrize(
     ("table", "document", "words"),
     [

@@ -18,18 +18,27 @@ def with_model(**model):
     return merge(DECAY, {"model": model})
 
 
-def test_a_table_alone_makes_a_neural_ode_over_its_columns_sampled_by_nuts_on_the_cpu():
+def test_a_table_alone_makes_a_neural_ode_over_its_columns_sampled_by_mclmc_on_the_cpu():
     table = csv(**{"day": TIMES, "prey (kg)": np.sin(TIMES), "exp": TIMES**2, "rain": TIMES % 2})
     resolved, _ = prepare(table, {"data": {"inputs": ["rain"]}})
     spec = resolved.spec
-    assert {name: state.rate for name, state in spec.model.states.items()} == {
-        "prey_kg": "field(prey_kg, _exp, rain)[0]",
-        "_exp": "field(prey_kg, _exp, rain)[1]",
-    }
+    signed, positive = (spec.model.states[name].rate for name in ("prey_kg", "_exp"))
+    assert signed == "field(prey_kg, _exp, rain)[0] - 0.463017 * (prey_kg - 0.0181417)"
+    assert positive.startswith("tanh(_exp / 4.92624) * field(prey_kg, _exp, rain)[1] - ")
     assert resolved.parameter_count == 4 * 32 + 33 * 2 + 4
-    assert (spec.sampler.type, spec.sampler.mass, spec.run.device) == ("nuts", "diagonal", "cpu")
+    assert (spec.sampler.type, spec.sampler.substeps, spec.run.device) == ("mclmc", 32, "cpu")
+    assert (spec.run.steps, spec.run.burn_in, spec.run.thin) == (625, 500, 1)
+    assert (spec.run.until, spec.run.max_seconds, spec.model.solver.rtol) == (
+        "converged",
+        300,
+        1e-4,
+    )
+
+
+def test_nuts_on_a_network_has_shorter_trees_and_fewer_steps():
+    spec = prepare(DECAY_TABLE, {"sampler": {"type": "nuts"}})[0].spec
+    assert (spec.sampler.mass, spec.sampler.max_depth) == ("diagonal", 8)
     assert (spec.run.steps, spec.run.burn_in, spec.run.thin) == (1000, 500, 1)
-    assert (spec.sampler.max_depth, spec.model.solver.rtol) == (8, 1e-4)
 
 
 def test_a_large_model_gets_a_stochastic_gradient_sampler():
@@ -120,7 +129,7 @@ def test_a_networks_scales_follow_the_units_of_the_data_and_of_its_place_in_the_
         (DECAY | {"sampler": {"type": "adam"}}, "sampler.type: Unknown type 'adam'"),
         (DECAY | {"sampler": {"type": "nuts"}, "data": {"batch_size": 1}}, "NUTS needs all"),
         (DECAY | {"sampler": {"chains": 0}}, "sampler.chains: This should be greater"),
-        (DECAY | {"sampler": {"step_size": 1}}, "sampler.step_size: NUTS, the default, finds"),
+        (DECAY | {"sampler": {"step_size": 1}}, "sampler.step_size: The default sampler finds"),
         (with_state(noise="poisson"), "x.noise: This should be a mapping of keys to values, as in"),
         (with_state(noise="poisson"), "as in {type: poisson}"),
         (with_state(noise=0.5), "as in {scale: 0.5}"),
