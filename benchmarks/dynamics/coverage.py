@@ -16,15 +16,15 @@ from bnode.spec.dynamics.presets import DYNAMICS_PRESETS
 
 LEVEL, FRESH_TIMES, FRESH_REPLICATES = 0.9, 240, 50
 TRUE_TERMS = {"predation(x, y)": lambda x, y: x * y}
-COLUMNS = ("fitted", "forecast", "state", "term", "R-hat", "diverging", "CPU s")
+COLUMNS = ("fitted", "forecast", "state", "term", "R-hat", "diverge %", "converged", "seconds")
 
 
 def measure(name: str, seed: int) -> list[float]:
     data = DYNAMICS_PRESETS[name]["data"]
-    system, started = SYSTEMS[data["dataset"].removeprefix(PREFIX)], time.process_time()
+    system, started = SYSTEMS[data["dataset"].removeprefix(PREFIX)], time.monotonic()
     times = np.linspace(0, system.end, FRESH_TIMES + 1)[1:]
     with fitted({"preset": name}, simulate(system, seed)) as (draws, report):
-        seconds = time.process_time() - started
+        seconds = time.monotonic() - started
         prediction = predict(draws, ForecastRequest(times=times.tolist()), LEVEL, per_draw=False)
     truth, inside = system.path(times), times <= data["validation"]["after"]
     noise = np.random.default_rng([seed, 1]).normal(size=(FRESH_REPLICATES, *truth.shape))
@@ -46,7 +46,8 @@ def measure(name: str, seed: int) -> list[float]:
         held(prediction.states.values(), truth)[..., inside].mean(),
         terms[0] if terms else np.nan,
         report.diagnostics.mixing.rhat.worst_tenth,
-        np.mean(transitions.diverging) / transitions.steps,
+        100 * np.mean(transitions.diverging) / transitions.steps,
+        report.verdict.status.startswith("converged"),
         seconds,
     ]
 
@@ -55,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=list(DYNAMICS_PRESETS))
     parser.add_argument("--first-seed", type=int, default=1)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
 
     def show(title: object, figures) -> None:

@@ -157,7 +157,10 @@ def _show_dynamics(job: Validation, shared: dict[str, str]) -> None:
             f"d{name}/dt = {variable['rate']}" if is_state else f"{name} = {variable['value']}"
         )
         if column := spec["data"]["observe"].get(name):
-            screen.print(f"    observed in {column!r}, with {variable['noise']['type']} noise")
+            noise = (
+                "correlated " * bool(variable["noise"]["correlated"]) + variable["noise"]["type"]
+            )
+            screen.print(f"    observed in {column!r}, with {noise} noise")
     priors = ((name, it) for name, it in model["parameters"].items() if isinstance(it, dict))
     screen.print()
     facts = {
@@ -167,7 +170,8 @@ def _show_dynamics(job: Validation, shared: dict[str, str]) -> None:
         "doses": job["doses"] and f"{job['doses']:,}",
         "varying": ", ".join(f"{n} ({it['varies']['type']})" for n, it in priors if it["varies"]),
         **shared,
-        "steps": f"{job['total_steps']:,} of {spec['sampler']['type']}",
+        "steps": f"{job['total_steps']:,} of {spec['sampler']['type']}"
+        + ", and more until it converges" * bool(spec["run"]["until"]),
     }
     show_facts(facts.items(), width=13)
 

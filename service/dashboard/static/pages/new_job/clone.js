@@ -11,19 +11,35 @@ const NETWORK_SCALES = ["input_mean", "input_scale", "output_scale"];
  */
 export async function cloneSpec({ spec }, signal) {
   const ofLength = [...(spec.run.epochs ? ["steps"] : []), "burn_in", "thin"];
-  let paths = [...pathsOfData(spec), ...ofLength.map((key) => ["run", key])];
+  const whole = (await asNeuralOde(spec, signal)) ?? spec;
+  let paths = [...pathsOfData(whole), ...ofLength.map((key) => ["run", key])];
   // One default may depend on another key's absence, so a shorter list is asked about anew.
   while (paths.length) {
-    const shorter = paths.reduce(without, spec);
-    const answer = await post("jobs/validate", JSON.stringify(shorter), { signal }).catch((e) => e);
+    const shorter = paths.reduce(without, whole);
+    const answer = await validate(shorter, signal);
     const needed = paths.find((path) =>
       answer.spec ? textAt(answer.spec, path) !== textAt(spec, path) : blames(answer, path),
     );
     // If the server refuses it for another reason, the editor's own check will say why.
-    if (!needed) return answer.spec ? shorter : spec;
+    if (!needed) return answer.spec ? shorter : whole;
     paths = paths.filter((path) => path !== needed);
   }
-  return spec;
+  return whole;
+}
+
+/** The spec without its states, if they are the default ones, whose rates hold numbers of the data. */
+async function asNeuralOde(spec, signal) {
+  if (spec.task !== "dynamics" || !spec.model.networks?.field) return null;
+  const { states, ...model } = spec.model;
+  const hidden = Object.values(states).filter((state) => state.latent).length;
+  const bare = { ...spec, model: { ...model, hidden_states: hidden } };
+  const answer = await validate(bare, signal);
+  return textAt(answer.spec, ["model"]) === textAt(spec, ["model"]) ? bare : null;
+}
+
+/** The server's answer, or its refusal. */
+function validate(spec, signal) {
+  return post("jobs/validate", JSON.stringify(spec), { signal }).catch((error) => error);
 }
 
 /** The keys of a dynamics job whose defaults come from its data. Later ones depend on earlier. */
