@@ -126,7 +126,7 @@ class Transitions(Part):
     """How many steps met a leap in energy, or a solve that failed."""
     failed_solves: list[int]
     acceptance_rate: list[float] | None = None
-    """Null for any sampler but NUTS, as are `n_steps` and `reached_max_depth`."""
+    """For a sampler with a Metropolis test. Only NUTS has `n_steps` and `reached_max_depth`."""
     n_steps: list[float] | None = None
     """The mean number of gradients in a step."""
     reached_max_depth: list[int] | None = None

@@ -18,6 +18,8 @@ from torch import Tensor
 OUTER_KICK = 0.1931833275037836
 # A step whose energy changes by more than this has diverged: it has left the true trajectory.
 DIVERGENT_ERROR = 1000.0
+# An adjusted step scales its moves at random between these, so that it gets through sharp places.
+LEAST_FACTOR, MOST_FACTOR = 0.4, 1.2
 
 TensorDensity = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From positions [..., parameter] to their log densities [...], and the gradients of those."""
@@ -70,14 +72,8 @@ class MCLMC:
     def step(
         self, state: MclmcState, density: TensorDensity, generator: Noise
     ) -> tuple[MclmcState, MclmcInfo]:
-        position, size = state.position, self.step_size[..., None]
-        velocity, heat = self._kick(state.velocity, state.gradient, OUTER_KICK * size)
-        for share in (1 - 2 * OUTER_KICK, OUTER_KICK):
-            position = position + size / 2 * self.scales * velocity
-            log_density, gradient = density(position)
-            velocity, gained = self._kick(velocity, gradient, share * size)
-            heat = heat + gained
-        error = heat - (log_density - state.log_density)
+        size = self.step_size[..., None]
+        (position, velocity, gradient, log_density), error = self._move(state, density, size)
         count, error = position.shape[-1], error.abs().nan_to_num(math.inf)
         sound = error <= (limit := error_limit(count))
 
@@ -91,6 +87,42 @@ class MCLMC:
             torch.where(sound, log_density, state.log_density),
         )
         return following, MclmcInfo(error.clamp(max=limit) ** 2 / count, error > DIVERGENT_ERROR)
+
+    def adjusted_step(
+        self, state: MclmcState, density: TensorDensity, moves: int, uniform: Tensor, noise: Tensor
+    ) -> tuple[MclmcState, Tensor]:
+        """Several moves and then a Metropolis test, which leaves no bias. Gives who passed it too.
+
+        `uniform` is shaped [2, chain], for the size of the moves and for the test. A chain that
+        fails it stays where it was, and turns round.
+        """
+        size = (self.step_size * MOST_FACTOR * (LEAST_FACTOR / MOST_FACTOR) ** uniform[0])[
+            ..., None
+        ]
+        moved, change = state, torch.zeros_like(state.log_density)
+        for _ in range(moves):
+            moved, error = self._move(moved, density, size)
+            change = change + error
+        passed = change < -uniform[1].log()
+        pairs = zip(moved, state._replace(velocity=-state.velocity), strict=True)
+        state = MclmcState(*(torch.where(passed, new.t(), old.t()).t() for new, old in pairs))
+        kept = torch.exp(-moves * size / self.memory[..., None])
+        stirred = kept * state.velocity + ((1 - kept**2) / noise.shape[-1]).sqrt() * noise
+        return state._replace(velocity=_unit(stirred)), passed
+
+    def _move(
+        self, state: MclmcState, density: TensorDensity, size: Tensor
+    ) -> tuple[MclmcState, Tensor]:
+        """The state after one move of that size, and the change in energy."""
+        position = state.position
+        velocity, heat = self._kick(state.velocity, state.gradient, OUTER_KICK * size)
+        for share in (1 - 2 * OUTER_KICK, OUTER_KICK):
+            position = position + size / 2 * self.scales * velocity
+            log_density, gradient = density(position)
+            velocity, gained = self._kick(velocity, gradient, share * size)
+            heat = heat + gained
+        moved = MclmcState(position, velocity, gradient, log_density)
+        return moved, heat - (log_density - state.log_density)
 
     def _kick(self, velocity: Tensor, gradient: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
         """The velocity turned toward the gradient, and the gain in kinetic energy."""

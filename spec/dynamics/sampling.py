@@ -28,9 +28,11 @@ SMALL_MODEL_DRAWS_FACTOR = 10
 # A `sampler` with no type and any other key is meant for NUTS.
 MCLMC_KEYS = {"chains", "substeps", "energy_error"}
 # MCLMC tunes itself once a step. A step of the most moves is worth about one of NUTS.
-MCLMC_BURN_IN, MOST_SUBSTEPS = 500, 32
+MCLMC_BURN_IN, MOST_SUBSTEPS = 250, 128
 # Its burn-in takes this share of the time if it can. The first report has so many draws.
 BURN_IN_SHARE, FIRST_DRAWS = 0.35, 125
+# The warm start takes about as long as this many moves.
+WARM_START_MOVES = 500
 # For one gradient on one of two cores: the seconds of a solver's step, and of each weight in it.
 STEP_SECONDS, WEIGHT_SECONDS, CORES = 3e-6, 2.2e-8, 2
 # The steps of a solve: at the least, and for each deviation by which its observations move.
@@ -79,17 +81,18 @@ def settle_sampling(
 def sampling_warnings(
     sampler: SeriesSampler, run: Run, model: SeriesModel, info: SeriesSummary
 ) -> Iterator[str]:
-    if isinstance(sampler, Nuts) and run.burn_in < MIN_ADAPTATION_STEPS:
+    if isinstance(sampler, Nuts | Mclmc) and run.burn_in < MIN_ADAPTATION_STEPS:
         yield (
-            f"NUTS tunes itself during burn-in, and {run.burn_in} steps are too few "
-            f"for that: raise run.burn_in to {MIN_ADAPTATION_STEPS} or more."
+            f"{sampler.type.upper()} tunes itself during burn-in, and {run.burn_in} steps are too "
+            f"few for that: raise run.burn_in to {MIN_ADAPTATION_STEPS} or more."
         )
     if isinstance(sampler, Mclmc) and run.max_seconds:
-        needed = run.burn_in * sampler.substeps * _move_seconds(model, info, sampler.chains)
+        moves = WARM_START_MOVES + run.burn_in * sampler.substeps
+        needed = moves * _move_seconds(model, info, sampler.chains)
         if needed > run.max_seconds:
             yield (
-                f"The job will overrun its {run.max_seconds:g} s, as its burn-in alone takes about "
-                f"{float(f'{needed:.2g}'):,.0f} s on two cores. Fit less to finish sooner."
+                f"The job will overrun its {run.max_seconds:g} s, as its first draw is about "
+                f"{float(f'{needed:.2g}'):,.0f} s away on two cores. Fit less to finish sooner."
             )
 
 

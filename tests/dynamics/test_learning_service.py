@@ -53,6 +53,7 @@ def test_the_held_out_record_is_simulated_to_within_twice_its_noise(server, job)
     assert scores["rmse"] < 0.06
 
 
+@pytest.mark.filterwarnings("ignore:After 400 steps")
 def test_a_new_record_is_forecast_alike_by_the_server_and_from_a_download(server, job, tmp_path):
     pump, level = record(0.8, 3)
     question = {

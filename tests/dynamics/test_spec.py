@@ -26,8 +26,8 @@ def test_a_table_alone_makes_a_neural_ode_over_its_columns_sampled_by_mclmc_on_t
     assert signed == "field(prey_kg, _exp, rain)[0] - 0.463017 * (prey_kg - 0.0181417)"
     assert positive.startswith("tanh(_exp / 4.92624) * field(prey_kg, _exp, rain)[1] - ")
     assert resolved.parameter_count == 4 * 32 + 33 * 2 + 4
-    assert (spec.sampler.type, spec.sampler.substeps, spec.run.device) == ("mclmc", 32, "cpu")
-    assert (spec.run.steps, spec.run.burn_in, spec.run.thin) == (625, 500, 1)
+    assert (spec.sampler.type, spec.sampler.substeps, spec.run.device) == ("mclmc", 128, "cpu")
+    assert (spec.run.steps, spec.run.burn_in, spec.run.thin) == (375, 250, 1)
     assert (spec.run.until, spec.run.max_seconds, spec.model.solver.rtol) == (
         "converged",
         300,

@@ -1,6 +1,12 @@
-"""MCLMC on a dynamics model: the chains of a network job, from a warm start of this kind's own."""
+"""MCLMC on a dynamics model: tuned as on a network, and then made exact by a Metropolis test.
 
+A path's sensitivity to the weights varies enormously from place to place. Without the test, the
+sharp places heat the chain: a noise's posterior can be half as wide again as it should be.
+"""
+
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,30 +16,39 @@ from bnode.models.dynamics.density import Problem, log_density
 from bnode.models.dynamics.layout import Layout
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.report.inputs import ReportInputs
+from bnode.posterior.report.schema import Transitions
 from bnode.solvers.dynamics.program import Floats
 from bnode.solvers.runtime.jit import inner, kernel
 from bnode.tasks.dynamics.starting.starts import find_starts
 from bnode.training.chains.chains import Keep
+from bnode.training.chains.exact.adjusted import METRICS, advance_adjusted
 from bnode.training.chains.exact.chains import MclmcChains, Target
 from bnode.training.chains.exact.compiled import ChainRows, CompiledIntegrator, Plan, advance_chain
 from bnode.training.chains.pool import Purpose, Threads, generator_of
 from bnode.training.checkpoints import State
 from bnode.training.observer import Columns, Observer
 
-SOLVER_METRICS = ("nfe", "rejected_steps", "failed_solves")
+OWN_METRICS = ("acceptance_rate", "nfe", "rejected_steps", "failed_solves")
+
+
+class _Work(NamedTuple):
+    problem: Problem
+    burn_in: int
 
 
 class DynamicsMclmc(MclmcChains):
-    """A move to where a solve fails is undone, and counts as diverging."""
+    """A step that meets a solve that fails is rejected, and counts as diverging."""
 
     def __init__(self, models: Sequence[DynamicsModel], observer: Observer) -> None:
-        model, chains, problems = models[0], len(models), [each.problem for each in models]
-        integrator = CompiledIntegrator(log_density, _advance, problems, chains)
+        model, chains = models[0], len(models)
+        works = [_Work(each.problem, model.spec.run.burn_in) for each in models]
+        integrator = CompiledIntegrator(_density, _advance, works, chains, METRICS)
         target = Target(integrator, _groups(model.layout), model.observations, self._draws)
         blank = torch.zeros(chains, model.layout.size, dtype=torch.float64)
         super().__init__(model.spec, target, blank, integrator.device, observer)
         self._models, self._should_stop = models, observer.should_stop
-        self._failed_solves = torch.zeros(chains, dtype=torch.float64)
+        self._counts = torch.zeros(2, chains, dtype=torch.float64)
+        """Since burn-in, each chain's accepted steps and its failed solves."""
         self.threads = integrator.threads
 
     def start(self) -> None:
@@ -45,36 +60,48 @@ class DynamicsMclmc(MclmcChains):
         self._tuning = self._tuner.init(self._state)
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"failed_solves": self._failed_solves.clone()}
+        return super().state_dict() | {"counts": self._counts.clone()}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._failed_solves = state["failed_solves"].clone()
+        self._counts = state["counts"].clone()
 
     def report_inputs(self, *, final: bool) -> ReportInputs:
-        inputs = super().report_inputs(final=final)
-        if seen := inputs.transitions:  # A move has two solves, and both may fail.
-            failed = np.minimum(self._failed_solves.numpy(), seen.diverging).tolist()
-            inputs.transitions = seen.model_copy(update={"failed_solves": list(map(int, failed))})
-        return inputs
+        if not (seen := super().report_inputs(final=final).transitions):
+            return ReportInputs()
+        steps, (accepted, failed) = self.done - self._burn_in, self._counts.numpy()
+        transitions = Transitions(
+            steps=steps,
+            diverging=seen.diverging,
+            failed_solves=np.minimum(failed, seen.diverging).tolist(),  # A move has two solves.
+            acceptance_rate=(accepted / steps).tolist(),
+            energy_error=seen.energy_error,
+        )
+        return ReportInputs(transitions=transitions)
 
     def _sample(self, last: int, keep: Keep) -> Tensor:
-        """Adds the `SOLVER_METRICS`, each as its mean over these steps."""
+        """Ends each row with the `OWN_METRICS`. The solver's are means over these steps."""
         tallies = [model.problem.tally for model in self._models]
         for tally in tallies:
             tally.fill(0)
-        metrics = super()._sample(last, keep)
+        usual, accepted, sizes = super()._sample(last, keep).split([METRICS - 1, 1, 1], dim=2)
         solves, calls, rejected, failed, *_ = torch.tensor([it[0].item() for it in tallies]).T
-        self._failed_solves += failed * (self.done > self._burn_in)
-        steps = metrics.shape[1]
+        if self.done > self._burn_in:
+            self._counts += torch.stack([accepted.sum(dim=(1, 2)), failed])
+        steps = usual.shape[1]
         means = torch.stack([calls / solves, rejected / solves, failed / steps], dim=1)
-        return torch.cat([metrics, means[:, None].expand(-1, steps, -1)], dim=2)
+        return torch.cat([usual, sizes, accepted, means[:, None].expand(-1, steps, -1)], dim=2)
+
+    def _tune(self) -> None:
+        """The test is exact only for settings that no longer follow the chain."""
+        if self.done <= self._burn_in:
+            super()._tune()
+        else:
+            self._window = next(self._windows)
 
     def _columns(self, table: np.ndarray) -> Columns:
-        usual, own = np.split(table, [-len(SOLVER_METRICS)], axis=2)
-        return super()._columns(usual) | dict(
-            zip(SOLVER_METRICS, own.transpose(2, 0, 1), strict=True)
-        )
+        usual, own = np.split(table, [-len(OWN_METRICS)], axis=2)
+        return super()._columns(usual) | dict(zip(OWN_METRICS, own.transpose(2, 0, 1), strict=True))
 
     def _draws(self, positions: Tensor) -> Tensor:
         return torch.from_numpy(np.array(list(map(self._models[0].draw, positions.numpy()))))
@@ -89,12 +116,16 @@ def _groups(layout: Layout) -> list[int]:
 
 
 @inner
-def _density(problem: Problem, position: Floats, gradient: Floats) -> float:
-    return log_density(problem, position, gradient)
+def _density(work: _Work, position: Floats, gradient: Floats) -> float:
+    return log_density(work.problem, position, gradient)
 
 
 @kernel
-def _advance(
-    problem: Problem, chain: ChainRows, plan: Plan, metrics: Floats, spare: Floats
-) -> None:
-    advance_chain(_density, problem, chain, plan, metrics, spare)
+def _advance(work: _Work, chain: ChainRows, plan: Plan, metrics: Floats, spare: Floats) -> None:
+    """Its steps all lie on one side of the end of burn-in, as a window of tuning ends there."""
+    if plan[0] >= work.burn_in:
+        advance_adjusted(_density, work, chain, plan, metrics, spare)
+    else:
+        advance_chain(_density, work, chain, plan, metrics, spare)
+        for step in range(len(metrics)):
+            metrics[step, METRICS - 1] = math.nan

@@ -23,6 +23,8 @@ GOLDEN, FIRST_MIX, SECOND_MIX = np.array(
 )
 
 
+SPARE_ROWS = 6
+
 Floats = NDArray[np.floating[Any]]
 Work = TypeVar("Work")
 """A density's data, and its room to work in."""
@@ -56,13 +58,15 @@ class CompiledIntegrator(Generic[Work]):
         advance: Callable[[Work, ChainRows, Plan, Any, Any], None],
         workspaces: Sequence[Work],
         chains: int,
+        metrics: int = 4,
     ) -> None:
-        """`advance` is a kernel that calls `advance_chain` with the same density.
+        """`advance` is a kernel like `advance_chain`, with so many `metrics` for each step.
 
         There is one of the `workspaces` for each chain, or else one for each thread.
         """
         self._log_density, self._advance, self._workspaces = log_density, advance, workspaces
         self._chains, self.threads = chains, min(len(workspaces), usable_cores())
+        self._metrics = metrics
         self._pool = ThreadPoolExecutor(self.threads, "chain")
 
     def density(self, positions: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,11 +83,11 @@ class CompiledIntegrator(Generic[Work]):
         parts = *walk.state, *vars(walk.sampler).values(), walk.totals, walk.keys
         arrays = [part.view(self._chains, -1).numpy() for part in parts]
         limit = error_limit(walk.state.position.shape[1])
-        metrics = np.empty((self._chains, len(steps), 4), arrays[0].dtype)
+        metrics = np.empty((self._chains, len(steps), self._metrics), arrays[0].dtype)
 
         def move(work: Work, number: int) -> None:
             chain = ChainRows(*(array[number] for array in arrays))
-            spare = np.empty((3, len(chain.position)), chain.position.dtype)
+            spare = np.empty((SPARE_ROWS, len(chain.position)), chain.position.dtype)
             self._advance(work, chain, (steps.start - 1, substeps, limit), metrics[number], spare)
 
         self._each_chain(move)
@@ -115,20 +119,20 @@ def advance_chain(
     for step in range(len(metrics)):
         errors = diverged = 0.0
         for substep in range(substeps):
-            error = abs(_move(log_density, work, chain, limit, spare))
+            error = abs(move_once(log_density, work, chain, limit, spare))
             sound = error <= limit
             errors += (error if sound else limit) ** 2 / len(chain.position)
             diverged += not error <= DIVERGENT_ERROR
             write_noise(chain.key[0], (done + step) * substeps + substep, spare[2])
-            _stir(chain.velocity, kept if sound else 0.0, spare[2])
+            stir(chain.velocity, kept if sound else 0.0, spare[2])
         chain.totals[0] += errors
         chain.totals[1] += diverged
-        metrics[step, 0], metrics[step, 1] = chain.log_density[0], _length(chain.gradient)
+        metrics[step, 0], metrics[step, 1] = chain.log_density[0], length_of(chain.gradient)
         metrics[step, 2], metrics[step, 3] = errors, diverged
 
 
 @inner
-def _move(
+def move_once(
     log_density: LogDensity[Work], work: Work, chain: ChainRows, limit: float, spare: Floats
 ) -> float:
     """Gives the change in energy. If that is over the limit, only the velocity has changed."""
@@ -168,17 +172,17 @@ def _kick(chain: ChainRows, size: float) -> float:
 
 
 @inner
-def _stir(velocity: Floats, kept: float, noise: Floats) -> None:
+def stir(velocity: Floats, kept: float, noise: Floats) -> None:
     fresh = math.sqrt((1 - kept * kept) / len(velocity))
     for at in range(len(velocity)):
         velocity[at] = (kept * velocity[at] if kept else 0.0) + fresh * noise[at]
-    shrink = np.float32(1 / _length(velocity))
+    shrink = np.float32(1 / length_of(velocity))
     for at in range(len(velocity)):
         velocity[at] *= shrink
 
 
 @vectorised
-def _length(vector: Floats) -> float:
+def length_of(vector: Floats) -> float:
     squares = 0.0
     for at in range(len(vector)):
         squares += np.float64(vector[at]) ** 2
