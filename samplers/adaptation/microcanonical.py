@@ -8,7 +8,7 @@ leaves it 40% of its variance. So the other is the greatest curvature.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -82,6 +82,13 @@ class MclmcTuner:
         root = position.new_full(position.shape[:1], math.sqrt(position.shape[1]))
         sampler = FIRST_STEP * root, root, torch.ones_like(position)
         return Tuning(*sampler, mean, torch.zeros_like(mean), state.velocity.clone(), 0 * root)
+
+    def sampler(self, tuning: Tuning, progress: float) -> MCLMC:
+        """For a window that starts at that `progress`. Until it has cooled, errors are large."""
+        is_cool = progress >= COOLING[1]
+        return (
+            replace(tuning.sampler, energy_error=self.energy_error) if is_cool else tuning.sampler
+        )
 
     def after(
         self, window: Window, tuning: Tuning, state: MclmcState, density: TensorDensity

@@ -18,6 +18,8 @@ from torch import Tensor
 OUTER_KICK = 0.1931833275037836
 # A step whose energy changes by more than this has diverged: it has left the true trajectory.
 DIVERGENT_ERROR = 1000.0
+# The energy error to allow for in a chain that is not tuned yet, and may be far from the posterior.
+LOOSE_ERROR = 0.25
 # An adjusted step scales its moves at random between these, so that it gets through sharp places.
 LEAST_FACTOR, MOST_FACTOR = 0.4, 1.2
 
@@ -27,12 +29,13 @@ Noise = Callable[[Tensor], Tensor]
 """Gives standard normal numbers, shaped like its argument."""
 
 
-def error_limit(parameters: int) -> float:
-    """A step whose energy changes by more is undone, as Metropolis's rule surely would.
+def error_limit(parameters: int, energy_error: float = LOOSE_ERROR) -> float:
+    """A move whose energy changes by more is undone: by about four deviations of that change.
 
-    A network's curvature has rare peaks, at which a step would otherwise throw a chain far off.
+    A network's curvature has rare peaks. Each move that is let through one heats the chain, and
+    together they would make its predictions a tenth too wide.
     """
-    return min(DIVERGENT_ERROR, math.sqrt(100 + 4 * parameters))
+    return min(DIVERGENT_ERROR, math.sqrt(10 + 16 * parameters * energy_error))
 
 
 class MclmcState(NamedTuple):
@@ -64,6 +67,12 @@ class MCLMC:
     """L: how far a chain goes before it has forgotten its direction, shaped [...]."""
     scales: Tensor
     """The unit in which each parameter counts toward a distance, shaped [..., parameter]."""
+    energy_error: float = LOOSE_ERROR
+    """The most that the mean `energy_error` is tuned to be, which sets the `error_limit`."""
+
+    @property
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.step_size, self.memory, self.scales
 
     def init(self, position: Tensor, density: TensorDensity, generator: Noise) -> MclmcState:
         log_density, gradient = density(position)
@@ -75,7 +84,7 @@ class MCLMC:
         size = self.step_size[..., None]
         (position, velocity, gradient, log_density), error = self._move(state, density, size)
         count, error = position.shape[-1], error.abs().nan_to_num(math.inf)
-        sound = error <= (limit := error_limit(count))
+        sound = error <= (limit := error_limit(count, self.energy_error))
 
         moved = sound[..., None]
         noise, kept = generator(velocity), torch.exp(-size / self.memory[..., None])

@@ -155,7 +155,8 @@ class MclmcChains:
         steps = range(self.done + 1, min(last, self._window[-1]) + 1)
         steps = steps[: next((at + 1 for at, step in enumerate(steps) if step in keep.steps), None)]
         tuning, tally, substeps = self._tuning, self._tally, self._sampler.substeps
-        walk = Walk(self._state, tuning.sampler, tally.now, self._keys)
+        sampler = self._tuner.sampler(tuning, self._progress(self._window.start - 1))
+        walk = Walk(self._state, sampler, tally.now, self._keys)
         metrics = self._target.integrator.advance(walk, steps, substeps)[:MAX_CHAINS]
         self.done = steps[-1]
         if self.done in keep.steps:
@@ -170,16 +171,16 @@ class MclmcChains:
     def _tune(self) -> None:
         tally, moves = self._tally, len(self._window) * self._sampler.substeps
         errors, diverged = (tally.now - tally.last_tuning).T
-        progress = (self.done - self._warm_steps) / max(1, self._burn_in - self._warm_steps)
-        window, density = (
-            Window(moves, errors / moves, diverged, progress),
-            self._target.integrator.density,
-        )
+        window = Window(moves, errors / moves, diverged, self._progress(self.done))
+        density = self._target.integrator.density
         self._tuning, stride = self._tuner.after(window, self._tuning, self._state, density)
         if self.done >= self._burn_in:
             tally.strides.add_(torch.stack([stride, torch.ones_like(stride)], dim=1))
         tally.last_tuning.copy_(tally.now)
         self._window = next(self._windows)
+
+    def _progress(self, done: int) -> float:
+        return (done - self._warm_steps) / max(1, self._burn_in - self._warm_steps)
 
     def _move_to(self, positions: Tensor) -> None:
         value, gradient = self._target.integrator.density(positions)

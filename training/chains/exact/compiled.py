@@ -80,9 +80,9 @@ class CompiledIntegrator(Generic[Work]):
         return torch.from_numpy(values), torch.from_numpy(gradients)
 
     def advance(self, walk: Walk, steps: range, substeps: int) -> Tensor:
-        parts = *walk.state, *vars(walk.sampler).values(), walk.totals, walk.keys
+        parts = *walk.state, *walk.sampler.tensors, walk.totals, walk.keys
         arrays = [part.view(self._chains, -1).numpy() for part in parts]
-        limit = error_limit(walk.state.position.shape[1])
+        limit = error_limit(walk.state.position.shape[1], walk.sampler.energy_error)
         metrics = np.empty((self._chains, len(steps), self._metrics), arrays[0].dtype)
 
         def move(work: Work, number: int) -> None:

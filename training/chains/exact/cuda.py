@@ -42,7 +42,6 @@ class MclmcProgram:
 
     def sources(self) -> dict[str, str]:
         limits = {"OUTER_KICK": OUTER_KICK, "DIVERGENT_ERROR": DIVERGENT_ERROR}
-        limits["ERROR_LIMIT"] = error_limit(self.layout.parameters)
         constants = f"{self.layout.constants()}\n{declare({}, limits)}"
         return read_sources(SOURCES, "") | sources_around(KERNEL, constants)
 
@@ -82,19 +81,21 @@ class CudaIntegrator:
         # With no moves to take, the kernel leaves the rest of a walk as it finds it.
         values = positions.new_empty(len(positions), dtype=torch.float64)
         gradients, totals = torch.empty_like(positions), values.new_empty(len(values), 2)
-        state, unread = MclmcState(positions, positions, gradients, values), [positions] * 3
-        self.advance(Walk(state, MCLMC(*unread), totals, totals), range(1, 2), substeps=0)
+        state = MclmcState(positions, positions, gradients, values)
+        unread = MCLMC(positions, positions, positions)
+        self.advance(Walk(state, unread, totals, totals), range(1, 2), substeps=0)
         return values, gradients
 
     def advance(self, walk: Walk, steps: range, substeps: int) -> Tensor:
         metrics = walk.state.position.new_empty(self._grid[0], len(steps), 4)
-        chains = *walk.state, *vars(walk.sampler).values(), walk.totals, walk.keys
+        chains = *walk.state, *walk.sampler.tensors, walk.totals, walk.keys
+        limit = error_limit(walk.state.position.shape[1], walk.sampler.energy_error)
         self._arrivals.zero_()
         self._kernels.launch(
             "advance",
             self._grid,
             self._threads,
-            *(*self._problem, chains, steps.start - 1, len(steps), substeps, metrics),
+            *(*self._problem, chains, steps.start - 1, len(steps), substeps, limit, metrics),
             shared=self._program.shared_bytes,
             together=self._grid[1] > 1,
         )

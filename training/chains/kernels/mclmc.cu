@@ -80,7 +80,7 @@ __device__ __forceinline__ void stir(Walker& walker, float kept, unsigned long l
 // the log density and the gradient at the positions. `metrics` is shaped [chain, step, 4].
 extern "C" __global__ void __launch_bounds__(THREADS)
     advance(Problem problem, int examples, float temperature, Chains chains, int done, int steps,
-            int substeps, float* metrics) {
+            int substeps, float error_limit, float* metrics) {
   Walker& walker = reinterpret_cast<Walker&>(shared_memory());
   float *position = walker.posterior.position, *gradient = walker.posterior.gradient;
   const int chain = blockIdx.x, first = chain * PARAMETERS;
@@ -113,8 +113,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       }
       if (!moves) break;
       const float error = fabsf(heat - (float)(log_density - earlier_density));
-      const bool sound = error <= ERROR_LIMIT;
-      errors += (sound ? error * error : ERROR_LIMIT * ERROR_LIMIT) / PARAMETERS;
+      const bool sound = error <= error_limit;
+      errors += (sound ? error * error : error_limit * error_limit) / PARAMETERS;
       diverged += !(error <= DIVERGENT_ERROR);
       if (!sound) {
         EACH_PARAMETER(at)
