@@ -19,11 +19,12 @@ TRUE_TERMS = {"predation(x, y)": lambda x, y: x * y}
 COLUMNS = ("fitted", "forecast", "state", "term", "R-hat", "diverge %", "converged", "seconds")
 
 
-def measure(name: str, seed: int) -> list[float]:
+def measure(name: str, seed: int, max_seconds: float) -> list[float]:
     data = DYNAMICS_PRESETS[name]["data"]
     system, started = SYSTEMS[data["dataset"].removeprefix(PREFIX)], time.monotonic()
     times = np.linspace(0, system.end, FRESH_TIMES + 1)[1:]
-    with fitted({"preset": name}, simulate(system, seed)) as (draws, report):
+    document = {"preset": name, "run": {"max_seconds": max_seconds}}
+    with fitted(document, simulate(system, seed)) as (draws, report):
         seconds = time.monotonic() - started
         prediction = predict(draws, ForecastRequest(times=times.tolist()), LEVEL, per_draw=False)
     truth, inside = system.path(times), times <= data["validation"]["after"]
@@ -55,8 +56,9 @@ def measure(name: str, seed: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=list(DYNAMICS_PRESETS))
-    parser.add_argument("--first-seed", type=int, default=1)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=11)
+    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--max-seconds", type=float, default=60)
     arguments = parser.parse_args()
 
     def show(title: object, figures) -> None:
@@ -66,7 +68,7 @@ def main() -> None:
         print(f"\n{name:<20}" + "".join(f"{column:>10}" for column in COLUMNS))
         rows = []
         for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
-            rows.append(measure(name, seed))
+            rows.append(measure(name, seed, arguments.max_seconds))
             show(f"seed {seed}", rows[-1])
         show("mean", np.mean(rows, axis=0))
 

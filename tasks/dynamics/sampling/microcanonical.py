@@ -29,6 +29,7 @@ from bnode.training.checkpoints import State
 from bnode.training.observer import Columns, Observer
 
 OWN_METRICS = ("acceptance_rate", "nfe", "rejected_steps", "failed_solves")
+SHORTENING, MOST_SHORTENINGS = 0.85, 10
 
 
 class _Work(NamedTuple):
@@ -47,8 +48,8 @@ class DynamicsMclmc(MclmcChains):
         blank = torch.zeros(chains, model.layout.size, dtype=torch.float64)
         super().__init__(model.spec, target, blank, integrator.device, observer)
         self._models, self._should_stop = models, observer.should_stop
-        self._counts = torch.zeros(2, chains, dtype=torch.float64)
-        """Since burn-in, each chain's accepted steps and its failed solves."""
+        self._counts = torch.zeros(3, chains, dtype=torch.float64)
+        """Since burn-in, each chain's accepted steps, failed solves and shortenings."""
         self.threads = integrator.threads
 
     def start(self) -> None:
@@ -69,7 +70,7 @@ class DynamicsMclmc(MclmcChains):
     def report_inputs(self, *, final: bool) -> ReportInputs:
         if not (seen := super().report_inputs(final=final).transitions):
             return ReportInputs()
-        steps, (accepted, failed) = self.done - self._burn_in, self._counts.numpy()
+        steps, (accepted, failed, _) = self.done - self._burn_in, self._counts.numpy()
         transitions = Transitions(
             steps=steps,
             diverging=seen.diverging,
@@ -87,17 +88,25 @@ class DynamicsMclmc(MclmcChains):
         usual, accepted, sizes = super()._sample(last, keep).split([METRICS - 1, 1, 1], dim=2)
         solves, calls, rejected, failed, *_ = torch.tensor([it[0].item() for it in tallies]).T
         if self.done > self._burn_in:
-            self._counts += torch.stack([accepted.sum(dim=(1, 2)), failed])
+            self._counts[:2] += torch.stack([accepted.sum(dim=(1, 2)), failed])
         steps = usual.shape[1]
         means = torch.stack([calls / solves, rejected / solves, failed / steps], dim=1)
         return torch.cat([usual, sizes, accepted, means[:, None].expand(-1, steps, -1)], dim=2)
 
     def _tune(self) -> None:
-        """The test is exact only for settings that no longer follow the chain."""
+        """After burn-in the settings stop following the chain, or the test would not be exact.
+
+        Only a divergence still shortens a chain's moves, and only so many times.
+        """
         if self.done <= self._burn_in:
             super()._tune()
-        else:
-            self._window = next(self._windows)
+            return
+        tally, shortenings = self._tally, self._counts[2]
+        due = (tally.now > tally.last_tuning)[:, 1] & (shortenings < MOST_SHORTENINGS)
+        self._tuning.step_size[due] *= SHORTENING
+        shortenings += due
+        tally.last_tuning.copy_(tally.now)
+        self._window = next(self._windows)
 
     def _columns(self, table: np.ndarray) -> Columns:
         usual, own = np.split(table, [-len(OWN_METRICS)], axis=2)

@@ -40,6 +40,7 @@ const DYNAMICS_NOTES = {
   nfe: "Of the rates, in an average solve",
   rejected_steps: "In an average solve",
   grad_norm: "Of the log density, per observation",
+  energy_error: "It sets how many steps are accepted",
 };
 
 // These samplers take all the data at each step, and count the prior.
