@@ -1,7 +1,7 @@
 """MCLMC with a Metropolis test after each step, so that the step size does not bias its draws.
 
-Robnik, Cohn-Gordon and Seljak (2025), Metropolis Adjusted Microcanonical Hamiltonian Monte Carlo.
-The kernel follows `MCLMC.adjusted_step`.
+The method is that of blackjax's `adjusted_mclmc`, but a chain keeps most of its direction from
+one step to the next. The kernel follows `MCLMC.adjusted_step`.
 """
 
 import math
