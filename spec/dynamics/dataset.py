@@ -143,6 +143,9 @@ class SeriesData(Section):
     def _check(self) -> Self:
         if self.times and self.time_step:
             raise FieldError("time_step", "data.times says when each row is: remove one of them.")
+        if self.initial_window and not getattr(self.validation, "series", None):
+            message = "This is for series that are held out whole: name some in data.validation."
+            raise FieldError("initial_window", message)
         for name, own in self.records.items():
             if own.keys() != (usual := next(iter(self.records.values())).keys()):
                 message = f"Give it the same names as the first record: {', '.join(usual):.200}."

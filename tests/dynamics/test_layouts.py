@@ -94,6 +94,7 @@ def test_each_series_counts_its_own_rows(labels, step):
         (OWN_TIMES, {"times": {"x": "ty", "y": "tx"}}, "of 'ty'"),
         (OWN_TIMES, {"times": {"x": "tx", "tx": "ty"}}, "holds times"),
         (OWN_TIMES, {"times": {"x": "tx"}, "time_step": 1}, "remove one"),
+        (TIDY, {"initial_window": 2, "validation": 0.2}, "held out whole"),
     ],
 )
 def test_what_cannot_be_rearranged_is_refused_with_its_cause(table, data, words):
