@@ -7,7 +7,6 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +20,7 @@ from bnode.tasks.dynamics.prediction import predict_series
 from bnode.tasks.json_size import JsonSize, measure_json
 from bnode.tasks.network.prediction import read_examples
 from bnode.tasks.prediction import BODY_FILE, RefusedError
+from tests.service.test_predictor import predictors
 from tests.serving import SMALL_JOB
 
 TEXTS = st.text('[]{},:"\\aé\u2c5b')
@@ -124,8 +124,7 @@ def test_the_server_refuses_ten_million_rows_and_its_predictor_stays_small(serve
     body = b'{"inputs":' + repeated(b"[1,2]", 10**7) + b"}"
     path = f"/v1/jobs/{finished_job['id']}/predict"
     assert server.http.post(path, json={"inputs": []}).status_code == 422
-    children = psutil.Process(server.process.pid).children()
-    (predictor,) = (each for each in children if "prediction" in " ".join(each.cmdline()))
+    (predictor,) = predictors(server.process.pid)
     before = peak_resident_bytes(predictor.pid)
     assert server.http.post(path, content=body).status_code == 413
     assert peak_resident_bytes(predictor.pid) - before < 200e6

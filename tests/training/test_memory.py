@@ -1,3 +1,6 @@
+import gc
+import mmap
+
 import numpy as np
 import pytest
 import torch
@@ -50,8 +53,11 @@ def test_a_job_that_hoards_tensors_is_warned(tmp_path, monkeypatch, device):
 
     def keep(first_step, metrics):
         Job.steps_taken(job, first_step, metrics)
-        hoard.append(torch.ones(metrics["loss"].size, 250_000, device=device))
+        # New pages, as the allocator would first hand out what earlier tests left resident.
+        pages = mmap.mmap(-1, 1_000_000 * metrics["loss"].size)
+        hoard.append(torch.frombuffer(pages, dtype=torch.uint8).fill_(1).to(device))
 
+    gc.collect()  # Or those tests' garbage could be freed halfway, and hide the growth.
     job.device, job.steps_taken = device, keep
     assert any("Memory seems to leak" in warning for warning in job.run().warnings)
 
