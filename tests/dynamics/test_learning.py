@@ -81,7 +81,8 @@ def test_exported_weights_are_those_of_torchs_layers(tmp_path):
 def test_the_influenza_example_follows_the_outbreak(tmp_path, test_data):
     table = (test_data / "series" / "influenza_england_1978_school.csv2").read_bytes()
     job = SeriesJob(table, example("influenza.yaml", run={"steps": 800}), tmp_path).run()
-    assert job.report.verdict.status == "converged"
+    assert list(job.findings) == ["residuals"]  # Real stays vary less than exponential ones do.
+    assert job.report.residuals["I"].correlation.size == pytest.approx(0.76, abs=0.05)
     assert 2.5 < np.median(job.draws("beta") / job.draws("gamma")) < 4.5
     days = [f"1978-01-{day}" for day in range(21, 32)]
     states = job.predict(days, per_draw=True).states
