@@ -223,6 +223,11 @@ class Magnitudes(_Record):
         """How fast the observations usually change."""
         return max(self.slow_slope, self.quick_slope)
 
+    @property
+    def pace(self) -> float:
+        """By how many of their deviations the observations usually move in a unit of time."""
+        return self.slope / self.deviation
+
 
 class Extremes(_Record):
     """What a kind of noise may be unable to explain: observations, and where they are."""

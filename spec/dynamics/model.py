@@ -176,6 +176,12 @@ class SeriesModel(Section):
         priors = ((name, it) for name, it in self.parameters.items() if isinstance(it, Prior))
         return {name: prior.varies for name, prior in priors if prior.varies}
 
+    @property
+    def weight_count(self) -> int:
+        """The number of weights and biases in all networks, once their scales are filled in."""
+        layers = (layer for network in self.networks.values() for layer in network.layers())
+        return sum((fan_in + 1) * units for fan_in, units in layers)
+
     def tolerance(self, state: str) -> float:
         """The solver's absolute tolerance, in that state's units."""
         return self.solver.atol * (self.states[state].scale or 1)
@@ -251,7 +257,5 @@ class SeriesModel(Section):
 
     def parameter_count(self, series: int) -> int:
         """The number of inferred values, weights included, for data with that many series."""
-        layers = (layer for network in self.networks.values() for layer in network.layers())
         named = sum(series if shape else 1 for _, shape in self.unknowns(series).values())
-        weights = sum((fan_in + 1) * units for fan_in, units in layers)
-        return named + weights + series * len(self.variations)
+        return named + self.weight_count + series * len(self.variations)

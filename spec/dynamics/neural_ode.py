@@ -41,7 +41,7 @@ def neural_ode(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
         for index, name in enumerate(data.observe)
     }
     # A hidden state has a deviation of about 1, and is as quick as the quickest that is observed.
-    pace = max(each.slope / each.deviation for each in seen.values())
+    pace = max(each.pace for each in seen.values())
     for name in hidden:
         rate = f"{call}[{len(states)}] - {round_off(RELAXATION * pace)} * {name}"
         states[name] = State(rate=rate, initial=Normal(type="normal"), scale=1, latent=True)
@@ -54,7 +54,7 @@ def neural_ode(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
 
 def _observed(name: str, output: str, seen: Magnitudes, is_censored: bool) -> State:
     """A state that is never seen below 0 cannot go there, as only its relaxing acts at 0."""
-    middle, pace = round_off(seen.mean, seen.deviation), RELAXATION * seen.slope / seen.deviation
+    middle, pace = round_off(seen.mean, seen.deviation), RELAXATION * seen.pace
     rate = f"{output} - {round_off(pace)} * ({name} {'+' if middle < 0 else '-'} {abs(middle)})"
     noise = Noise.model_validate({"correlated": seen.times >= DENSE_TIMES and not is_censored})
     if seen.least < 0 or not middle:

@@ -161,7 +161,7 @@ def _plan_mclmc(sampler: Mclmc, run: RunRequest, move_seconds: float) -> tuple[M
 
 def _move_seconds(model: SeriesModel, info: SeriesSummary, chains: int) -> float:
     """A guess at the time of one move of all chains. The solver stops wherever an input bends."""
-    pace = max(seen.slope / seen.deviation for seen in info.magnitudes.values())
+    pace = max(seen.pace for seen in info.magnitudes.values())
     steps = sum(
         max(
             LEAST_SOLVER_STEPS + STEPS_A_DEVIATION * pace * series.span,
@@ -170,6 +170,5 @@ def _move_seconds(model: SeriesModel, info: SeriesSummary, chains: int) -> float
         )
         for series in info.series
     )
-    layers = (layer for network in model.networks.values() for layer in network.layers())
-    weights = sum((fan_in + 1) * units for fan_in, units in layers)
-    return 2 * math.ceil(chains / CORES) * steps * (STEP_SECONDS + weights * WEIGHT_SECONDS)
+    step_seconds = STEP_SECONDS + model.weight_count * WEIGHT_SECONDS
+    return 2 * math.ceil(chains / CORES) * steps * step_seconds

@@ -70,8 +70,10 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
     charts = attempt(
         "its charts", lambda: [chart(system, measurements, p) for p in _charted(measurements)]
     )
-    few = DrawnSystem(spec, manifest.series, draws[:: math.ceil(len(draws) / TERM_DRAWS)])
-    terms = attempt("its learned terms", lambda: learned_terms(few, fitted))
+    terms = None
+    if spec.model.networks:
+        few = DrawnSystem(spec, manifest.series, draws[:: math.ceil(len(draws) / TERM_DRAWS)])
+        terms = attempt("its learned terms", lambda: learned_terms(few, fitted))
     correlations = system.correlations()
     residuals = attempt(
         "the residuals",

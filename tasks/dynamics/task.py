@@ -52,9 +52,10 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         return examine_series(document, partial(describe_series, catalog))
 
     def with_earlier_defaults(self, document: Document, catalog: Catalog) -> Document:
-        """Those releases' neural ODE was a bare network, and only slow changes sized a network.
+        """Writes out the model, sampler and length that a job had before `job.json` was stored.
 
-        They had no MCLMC, and their presets had lengths.
+        The neural ODE was then a bare network, and only slow changes in the data sized a network.
+        NUTS stood in MCLMC's place, and the presets had lengths.
         """
         if "preset" in document:
             document = cast(Document, merge({"run": {"steps": 400, "burn_in": 200}}, document))
