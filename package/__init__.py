@@ -4,12 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bnode.solvers.odeint import odeint, odeint_adjoint, odeint_event
     from bnode.tasks.module.fit import Fit
     from bnode.tasks.module.sampling import sample
 
-__all__ = ["Fit", "sample"]
+__all__ = ["Fit", "odeint", "odeint_adjoint", "odeint_event", "sample"]
 
-_MODULES = {"Fit": "bnode.tasks.module.fit", "sample": "bnode.tasks.module.sampling"}
+_MODULES = {
+    "Fit": "bnode.tasks.module.fit",
+    "odeint": "bnode.solvers.odeint",
+    "odeint_adjoint": "bnode.solvers.odeint",
+    "odeint_event": "bnode.solvers.odeint",
+    "sample": "bnode.tasks.module.sampling",
+}
 
 
 def __getattr__(name: str) -> Any:
