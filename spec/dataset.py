@@ -83,6 +83,9 @@ class Data(Section):
     out_of_distribution: str | None = None
     """Another data set. The report says how well uncertainty tells its inputs from this one's."""
     augment: Augmentation = Augmentation()
+    importance_sampling: bool = False
+    """Put hard examples into more batches, and weigh them less. A submitted job that leaves it out
+    has it if it tunes a classifier on plain batches, through a burn-in of four epochs or more."""
     stream: bool | None = None
     """Read each batch from the disk, not from a copy on the device. By default, if it is large."""
 

@@ -32,16 +32,20 @@ def _sequence(seed: int, chain: int, *key: int) -> np.random.SeedSequence:
 class BatchOrder:
     """Shuffles anew each epoch. The few examples that do not fill a batch sit that epoch out."""
 
-    def __init__(self, examples: int, batch_size: int, seed: int, chains: int = 1) -> None:
+    def __init__(self, examples: int, batch_size: int, seed: int, chain: int = 0) -> None:
         self._examples, self._batch_size, self._seed = examples, batch_size, seed
-        self._epoch, self._orders = -1, np.empty((chains, examples), np.int64)
+        self._chain = chain
+        self.repeat(None)
+
+    def repeat(self, repeats: NDArray[np.int64] | None) -> None:
+        """Says how often an epoch lists each example from now on. None lists each once."""
+        self.repeats, self._epoch = repeats, -1
+        self._length = self._examples if repeats is None else int(repeats.sum())
 
     def batch(self, step: int) -> NDArray[np.int64]:
-        """Each chain's batch, end to end."""
-        epoch, index = divmod(step - 1, self._examples // self._batch_size)
+        epoch, index = divmod(step - 1, self._length // self._batch_size)
         if epoch != self._epoch:
-            for chain, order in enumerate(self._orders):
-                seed = _sequence(self._seed, chain, Stream.BATCHES, epoch)
-                order[:] = np.random.default_rng(seed).permutation(self._examples)
-            self._epoch = epoch
-        return self._orders[:, index * self._batch_size :][:, : self._batch_size].flatten()
+            seed = _sequence(self._seed, self._chain, Stream.BATCHES, epoch)
+            listed = np.arange(self._examples).repeat(1 if self.repeats is None else self.repeats)
+            self._order, self._epoch = np.random.default_rng(seed).permutation(listed), epoch
+        return self._order[index * self._batch_size :][: self._batch_size]

@@ -25,9 +25,11 @@ class Categorical(nn.Module):
         """The log likelihood of each example."""
         return -functional.nll_loss(self.log_probabilities(outputs), labels, reduction="none")
 
-    def mean_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """The mean negative log likelihood of a batch."""
-        return functional.nll_loss(self.log_probabilities(outputs), labels)
+    def mean_loss(self, outputs: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The mean negative log likelihood of a batch, with each term times any weight."""
+        if weights is None:
+            return functional.nll_loss(self.log_probabilities(outputs), labels)
+        return -(weights * self.log_density(outputs, labels)).mean()
 
     def information(self, outputs: Tensor) -> Tensor:
         """What a label is expected to tell of its outputs (Fisher): [example, output, output]."""
@@ -73,8 +75,9 @@ class Gaussian(nn.Module):
         terms = ((labels - means) / noise).square() / 2 + noise.log() + math.log(2 * math.pi) / 2
         return -terms.sum(dim=-1)
 
-    def mean_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return -self.log_density(outputs, labels).mean().float()
+    def mean_loss(self, outputs: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+        terms = self.log_density(outputs, labels)
+        return -(terms if weights is None else weights * terms).mean().float()
 
     def information(self, outputs: Tensor) -> Tensor:
         return (-2 * self.log_noise).exp().expand_as(outputs).diag_embed()

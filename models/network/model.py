@@ -102,12 +102,20 @@ class NetworkModel(ABC):
         return float(value), self.prior.gradient(position) - batch.stands_for * gradient
 
     def loss_and_grad(
-        self, position: Tensor, inputs: Tensor, labels: Tensor, generator: Generator | None = None
+        self,
+        position: Tensor,
+        inputs: Tensor,
+        labels: Tensor,
+        generator: Generator | None = None,
+        weights: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """A batch's mean negative log likelihood, and its gradient. It can run in a CUDA graph."""
+        """A batch's mean negative log likelihood, and its gradient. It can run in a CUDA graph.
+
+        `weights` multiply each example's term.
+        """
         if position is not self.position:
             self.position.copy_(position)
-        loss = self._mean_loss(inputs, labels, generator)
+        loss = self._mean_loss(inputs, labels, generator, weights)
         return loss.detach(), torch.cat([part.flatten() for part in self._gradients(loss)])
 
     def log_likelihood_and_grad(self, position: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -144,8 +152,10 @@ class NetworkModel(ABC):
             for part, mode in modes:
                 part.training = mode
 
-    def _mean_loss(self, inputs: Tensor, labels: Tensor, generator: Generator | None) -> Tensor:
-        return self.likelihood.mean_loss(self.outputs(inputs, generator), labels)
+    def _mean_loss(
+        self, inputs: Tensor, labels: Tensor, generator: Generator | None, weights: Tensor | None
+    ) -> Tensor:
+        return self.likelihood.mean_loss(self.outputs(inputs, generator), labels, weights)
 
     def _gradients(self, loss: Tensor) -> Sequence[Tensor]:
         return torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)

@@ -70,8 +70,10 @@ class SpecModel(NetworkModel):
     def _fused_without_waiting(self) -> FusedNetwork:
         return FusedNetwork(self.network, self.statuses)
 
-    def _mean_loss(self, inputs: Tensor, labels: Tensor, generator: Generator | None) -> Tensor:
-        return self._fused.mean_loss(inputs, labels, generator)
+    def _mean_loss(
+        self, inputs: Tensor, labels: Tensor, generator: Generator | None, weights: Tensor | None
+    ) -> Tensor:
+        return self._fused.mean_loss(inputs, labels, generator, weights)
 
     def _gradients(self, loss: Tensor) -> Sequence[Tensor]:
         with self._fused.side_stream.open() if self.has_device_to_itself else nullcontext():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from bnode.spec.dataset import Data
-from bnode.spec.timeline import Timeline
+from bnode.spec.timeline import DESCENT_SHARE, Timeline
 
 # A pass over the training split takes as many examples at a time as fit in both of these.
 PIECE_EXAMPLES, PIECE_VALUES = 4096, 1 << 21
@@ -17,6 +17,8 @@ ANCHOR_STEPS_PER_PIECE, MIN_ANCHOR_STEPS = 4, 20
 # The step size is tuned about this many times. On plain batches a tuning costs some 100 steps.
 TUNINGS, MIN_PLAIN_GAP = 10, 100
 SETTLING_SHARE = 0.4
+# For importance sampling, the examples are scored this often at most, and two epochs apart or more.
+MOST_SCORINGS, EPOCHS_A_SCORING = 24, 2
 
 
 class Gradient(Enum):
@@ -64,11 +66,21 @@ class Traits:
         kind = Gradient.PLAIN
         if tuned and examples <= piece:
             kind = Gradient.WHOLE
-        elif tuned and not (perturbed or self.custom_places) and values <= MAX_CONTROLLED_VALUES:
-            kind = Gradient.CONTROLLED
+        elif tuned and not (perturbed or self.custom_places or data.importance_sampling):
+            kind = Gradient.CONTROLLED if values <= MAX_CONTROLLED_VALUES else kind
         step_examples = examples if kind is Gradient.WHOLE else data.batch_size
         anchor_steps = max(MIN_ANCHOR_STEPS, ANCHOR_STEPS_PER_PIECE * math.ceil(examples / piece))
         return GradientPlan(kind, step_examples, min(piece, examples), anchor_steps, perturbed)
+
+
+def scoring_steps(burn_in: int, steps_per_epoch: int) -> range:
+    """The steps after which importance sampling scores the examples.
+
+    They leave out the start, where every example is hard, and end before any step size is tuned.
+    """
+    last, span = int(DESCENT_SHARE * burn_in), burn_in // 2
+    count = min(MOST_SCORINGS, max(1, span // (EPOCHS_A_SCORING * steps_per_epoch)))
+    return range(last, -1, -max(1, span // count))[:count][::-1]
 
 
 @dataclass(frozen=True)

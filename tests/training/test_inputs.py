@@ -39,7 +39,7 @@ def test_data_too_large_for_the_device_is_streamed_a_bounded_way_ahead(monkeypat
     for start in (1, 4, 5, 90):
         streamed.begin_round(range(start, start + 3))
         assert list(streamed._ahead) == list(range(start, start + 6))
-        expected = train.take(streamed._order.batch(start + 2))
+        expected = train.take(streamed._chosen(start + 2))
         for part, wanted in zip(streamed.batch(torch.tensor([2])), expected, strict=True):
             np.testing.assert_array_equal(part, wanted)
 

@@ -144,8 +144,8 @@ def _allow_interruption(group: ChainGroup, should_stop: Callable[[], bool]) -> N
             check()
 
     for chain in group.chains:
-        if chain.tuner:
-            chain.tuner.probe.check = check
+        if chain.probe:
+            chain.probe.check = check
         for block in chain.ode_blocks:
             # A fused solve is one kernel, and a hook would keep the field from that engine.
             if block.engine()[0] != "fused":

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from bnode.data.arrays import Examples
+from bnode.data.arrays import Examples, Indices
 from bnode.models.network.model import NetworkModel
 from bnode.samplers import PSGLD, StochasticGradient
 from bnode.samplers.kernel import Kernel
+from bnode.spec.network.tuning import Gradient
 from bnode.training.chains.batches import augment
 from bnode.training.chains.step_check import METRICS, StepStatus, check_step
 from bnode.training.chains.streams import on_work_stream
 from bnode.training.checkpoints import State, prefixed, under
 from bnode.training.randomness import Stream, stream_seed
+from bnode.training.tuning.importance import Importance
 from bnode.training.tuning.plan import SamplingPlan
 from bnode.training.tuning.survey import Probe
 from bnode.training.tuning.tuner import Tuner
@@ -32,10 +34,12 @@ class StepDensity(NamedTuple):
     tuner: Tuner | None
     inputs: Tensor
     labels: Tensor
+    weights: Tensor | None
 
     def estimate(self, position: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
         inputs = augment(self.inputs, self.plan.data.augment, generator)
-        loss, gradient = self.model.loss_and_grad(position, inputs, self.labels, generator)
+        batch = inputs, self.labels, generator, self.weights
+        loss, gradient = self.model.loss_and_grad(position, *batch)
         if self.tuner:
             gradient = self.tuner.control(gradient, inputs, self.labels)
         if self.plan.sampler.with_prior:
@@ -58,10 +62,15 @@ class GraphChain:
         model.has_device_to_itself = plan.sampler.chains == 1
         self.tuner: Tuner | None = None
         self.ode_blocks = list(model.ode_blocks)
-        """The blocks that its steps solve, with those of its tuner's copy of the model."""
-        if plan.sampler.is_tuned:
-            self.tuner = Tuner(plan, Probe(plan, model, train), number)
-            self.ode_blocks += self.tuner.probe.model.ode_blocks
+        """The blocks that its steps solve, with those of its probe's copy of the model."""
+        self.importance: Importance | None = None
+        self.probe: Probe | None = None
+        is_weighted = plan.data.importance_sampling and plan.gradients.kind is Gradient.PLAIN
+        if plan.sampler.is_tuned or is_weighted:
+            self.probe = Probe(plan, model, train)
+            self.tuner = Tuner(plan, self.probe, number) if plan.sampler.is_tuned else None
+            self.importance = Importance(self.probe, number) if is_weighted else None
+            self.ode_blocks += self.probe.model.ode_blocks
         seed = stream_seed(plan.run.seed, Stream.NOISE, number)
         self.generator = torch.Generator(model.device).manual_seed(seed)
         self._loss_limit = model.position.new_full([], math.inf)
@@ -73,6 +82,11 @@ class GraphChain:
         """Its step size over the schedule's."""
         return 0.5**self.halvings * (self.tuner.step_size if self.tuner else 1.0)
 
+    @property
+    def repeats(self) -> Indices | None:
+        """How often its epochs list each example. None while they list each once."""
+        return self.probe.repeats if self.probe else None
+
     def preconditioner(self) -> Tensor:
         """Each parameter's step size over the chain's, shaped [parameter]."""
         if isinstance(self._kernel, PSGLD):
@@ -81,13 +95,17 @@ class GraphChain:
         return self.tuner.scales_at(position) if self.tuner else torch.ones_like(position)
 
     def adapt(self, done: int) -> int:
-        """Lets its tuner do what is due. Gives the step after which that next has work."""
-        if self.tuner is None:
-            return self._plan.run.steps
-        if done >= self.tuner.next_stop:
+        """Does any scoring or tuning that is due. Gives the step after which more is."""
+        stops, position = [self._plan.run.steps], self.model.position
+        if self.importance:
             with on_work_stream(self.model.device):
-                self.tuner.adapt(done, self.model.position, self.halvings)
-        return self.tuner.next_stop
+                stops.append(self.importance.adapt(done, position))
+        if self.tuner:
+            if done >= self.tuner.next_stop:
+                with on_work_stream(self.model.device):
+                    self.tuner.adapt(done, position, self.halvings)
+            stops.append(self.tuner.next_stop)
+        return min(stops)
 
     def use(self, kernel: Kernel[Any], *, afresh: bool) -> None:
         """Takes up the kernel of a new phase, with a new state or with the present one."""
@@ -103,13 +121,16 @@ class GraphChain:
     def has_exploded(self, loss: float) -> bool:
         return float(self._loss_limit) <= loss < math.inf
 
-    def propose(self, inputs: Tensor, labels: Tensor, step_size: Tensor) -> Any:
+    def propose(
+        self, step_size: Tensor, inputs: Tensor, labels: Tensor, examples: Tensor | None = None
+    ) -> Any:
         """The sampler's next state. Whether that is fit to be applied is left in `status`."""
         self.model.buffers.begin_step()
         if self.tuner:
             step_size = step_size * self.tuner.scales_at(self.model.position)
         sampler = StochasticGradient(self._kernel, step_size)
-        density = StepDensity(self._plan, self.model, self.tuner, inputs, labels)
+        weights = self.importance.weights[examples] if self.importance else None
+        density = StepDensity(self._plan, self.model, self.tuner, inputs, labels, weights)
         state, info = sampler.step(self._state, density, self.generator)
         outcome = info.loss, info.gradient, state.position, self._solver_counts()
         check_step(*outcome, self._loss_limit, self.status)
@@ -129,7 +150,11 @@ class GraphChain:
         state |= prefixed("tuning", self.tuner.state_dict() if self.tuner else {})
         state["generator"], state["loss_limit"] = self.generator.get_state(), self._loss_limit
         state["halvings"] = torch.tensor(self.halvings)
-        return {name: part.to("cpu", copy=True).contiguous() for name, part in state.items()}
+        state = {name: part.to("cpu", copy=True).contiguous() for name, part in state.items()}
+        # As large as the data set, and never changed in place, so it is not copied.
+        return state | prefixed(
+            "importance", self.importance.state_dict() if self.importance else {}
+        )
 
     def load_state_dict(self, state: State) -> None:
         for index, part in enumerate(self._state):
@@ -140,6 +165,8 @@ class GraphChain:
         self.halvings = int(state["halvings"])
         if self.tuner:
             self.tuner.load_state_dict(under("tuning", state))
+        if self.importance:
+            self.importance.load_state_dict(under("importance", state))
 
     def _solver_counts(self) -> Tensor:
         """Each example's field calls and rejected steps, shaped [solve, 2, example]."""

@@ -57,7 +57,7 @@ class ChainGroup:
         return [chain.model.position for chain in self.chains]
 
     def adapt(self) -> int:
-        """Lets the tuners do what is due. Gives the last step that the next round may take."""
+        """Lets the chains do what is due. Gives the last step that the next round may take."""
         last = self.plan.timeline.phase(self.done + 1)[1]
         for number, chain in enumerate(self.chains):
             with _blaming(number):
@@ -66,6 +66,7 @@ class ChainGroup:
 
     def begin_round(self, steps: range) -> None:
         """`steps` follow those that are done, and end no later than `adapt` allowed."""
+        self._feed.repeat([chain.repeats for chain in self.chains])
         self._feed.begin_round(steps)
         sizes = [self._step_size(step) for step in steps]
         self._planned_sizes = np.outer(sizes, [chain.step_factor for chain in self.chains])
@@ -81,9 +82,10 @@ class ChainGroup:
     def step(self) -> None:
         """A step that one chain cannot take is taken by none, and nor is the rest of its round."""
         row, size = self._metrics.row, self.plan.gradients.step_examples
-        batches = (part.split(size) for part in self._feed.batch(row))
+        batches = [part.split(size) for part in self._feed.batch(row)]
+        examples = [self._feed.examples(row).split(size)] if self.chains[0].importance else []
         step_sizes = self._step_sizes.index_select(0, row)[0].split(1)
-        given = enumerate(zip(*batches, step_sizes, strict=True))
+        given = enumerate(zip(step_sizes, *batches, *examples, strict=True))
         proposals = side_by_side(self.device, [partial(self._propose, *each) for each in given])
         self._metrics.record_step()
         for chain, proposal in zip(self.chains, proposals, strict=True):

@@ -33,7 +33,7 @@ def measure_widenings(
         return None
     for number, chain in enumerate(group.chains):
         probe = Probe(plan, chain.model, train)
-        probe.check = check
+        probe.check, probe.repeats = check, chain.repeats
         with on_work_stream(group.device):
             survey = Survey(probe, chain.model.position, number, plan.run.steps)
             widenings.append(_widening(plan, chain, survey))

@@ -22,6 +22,8 @@ POWER_ITERATIONS = 8
 # That is well clear of rounding, and spans the kinks of ReLUs as a chain's steps do.
 PROBED_NATS = 1e-3
 INFORMATION_BATCHES, INFORMATION_BATCH_SIZE = 16, 32
+# With no activations kept for backward, so many pieces of a pass fit where one did.
+FORWARD_PIECES = 4
 
 
 class Probe:
@@ -33,25 +35,52 @@ class Probe:
         self.copy_buffers()
         self.check: Check = lambda: None
         """Called before each piece of a pass, which it may break off by raising."""
+        self.repeats: Indices | None = None
+        """Under importance sampling, how often the chain's epochs list each example."""
 
     def copy_buffers(self) -> None:
         """Takes the buffers that the chain's own model has now."""
         self.model.buffers.restore(self._original_buffers.tensors())
 
-    def gradient(self, position: Tensor, rows: Indices, seed: int) -> Tensor:
-        """The gradient of the mean loss of some rows. `seed` fixes dropout and augmentation."""
+    def gradient(
+        self, position: Tensor, rows: Indices, seed: int, weights: Tensor | None = None
+    ) -> Tensor:
+        """The gradient of the mean loss of some rows. `seed` fixes dropout and augmentation.
+
+        `weights` has one for each example of the training split.
+        """
         device, total = position.device, torch.zeros_like(position)
         generator = torch.Generator(device).manual_seed(seed)
         for piece in np.array_split(rows, -(-len(rows) // self.plan.gradients.piece_examples)):
-            self.check()
-            inputs, labels = (torch.from_numpy(part[piece]).to(device) for part in self._train)
-            inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
-            inputs = augment(inputs, self.plan.data.augment, generator)
+            batch = *self._read(piece, generator), generator
+            own = None if weights is None else weights[piece].to(position)
             # A layer may use torch's own generator, and a difference needs the same masks twice.
             with seeded_globally(device, seed):
-                _, part = self.model.loss_and_grad(position, inputs, labels, generator)
+                _, part = self.model.loss_and_grad(position, *batch, own)
             total.add_(part, alpha=len(piece) / len(rows))
         return total
+
+    def output_gradients(self, position: Tensor, seed: int) -> Tensor:
+        """For each example, the length of its loss's gradient in the outputs. It is on the host."""
+        model, lengths = self.model, []
+        model.position.copy_(position)
+        generator = torch.Generator(position.device).manual_seed(seed)
+        size = FORWARD_PIECES * self.plan.gradients.piece_examples
+        for piece in np.array_split(np.arange(self.examples), -(-self.examples // size)):
+            inputs, labels = self._read(piece, generator)
+            with torch.no_grad():
+                outputs = model.outputs(inputs, generator)
+            density = model.likelihood.log_density(outputs.requires_grad_(), labels).sum()
+            lengths.append(torch.autograd.grad(density, outputs)[0].norm(dim=1))
+        return torch.cat(lengths).float().cpu()
+
+    def _read(self, rows: Indices, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        self.check()
+        inputs, labels = (
+            torch.from_numpy(part[rows]).to(self.model.device) for part in self._train
+        )
+        inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+        return augment(inputs, self.plan.data.augment, generator), labels
 
 
 class Survey:
@@ -84,9 +113,13 @@ class Survey:
         if self.plan.kind is Gradient.WHOLE and not self.plan.perturbed:
             return Direction(curvature)
 
+        listed, weights = np.arange(self.probe.examples), None
+        if (repeats := self.probe.repeats) is not None:
+            listed, weights = listed.repeat(repeats), torch.from_numpy(repeats.mean() / repeats)
+
         def sample() -> Tensor:
-            rows = self._rows(self.plan.step_examples)
-            gradient = self.probe.gradient(self.position, rows, self._seed())
+            rows = listed[self._rows(self.plan.step_examples, len(listed))]
+            gradient = self.probe.gradient(self.position, rows, self._seed(), weights)
             if anchor is not None:
                 gradient -= self.probe.gradient(anchor, rows, self._seed())
             return roots * gradient
@@ -95,7 +128,7 @@ class Survey:
         first, axis = _variance_along(axis, sample, batches)
         second, _ = _variance_along(axis, sample, batches)
         cancels = anchor is None and not self.plan.perturbed
-        per_epoch = self.probe.examples / self.plan.step_examples if cancels else None
+        per_epoch = len(listed) / self.plan.step_examples if cancels else None
         return Direction(curvature, max(first, second), per_epoch)
 
     def _sharpest(self, roots: Tensor) -> tuple[float, Tensor]:
@@ -117,8 +150,8 @@ class Survey:
                 raise FloatingPointError("the loss's curvature was not finite")
         return curvature, axis
 
-    def _rows(self, count: int) -> Indices:
-        examples = self.probe.examples
+    def _rows(self, count: int, among: int | None = None) -> Indices:
+        examples = among or self.probe.examples
         return np.sort(self.random.choice(examples, min(count, examples), replace=False))
 
     def _seed(self) -> int:

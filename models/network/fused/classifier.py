@@ -40,9 +40,11 @@ class ClassifierProgram:
         constants = headers.declare(sizes | {"WEIGHT_BLOCKS": self.weight_blocks})
         return headers.sources_around(SOURCE, constants)
 
-    def mean_loss(self, layer: Dense, features: Tensor, labels: Tensor) -> Tensor:
+    def mean_loss(
+        self, layer: Dense, features: Tensor, labels: Tensor, example_weights: Tensor | None
+    ) -> Tensor:
         given = features.contiguous(), layer.weight, layer.bias, labels.long().contiguous()
-        loss: Tensor = _MeanLoss.apply(self, *given)
+        loss: Tensor = _MeanLoss.apply(self, example_weights, *given)
         return loss
 
     def launch(self, name: str, blocks: int, features: Tensor, *rest: Tensor | int) -> None:
@@ -53,11 +55,19 @@ class ClassifierProgram:
 class _MeanLoss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, program: ClassifierProgram, features: Tensor, weight: Tensor, *rest: Tensor
+        ctx: Any,
+        program: ClassifierProgram,
+        example_weights: Tensor | None,
+        features: Tensor,
+        weight: Tensor,
+        *rest: Tensor,
     ) -> Tensor:
         batch = len(features)
         losses, deltas = features.new_empty(batch), features.new_empty(batch, program.classes)
         program.launch("classifier_forward", batch, features, weight, *rest, losses, deltas)
+        if example_weights is not None:
+            losses *= example_weights
+            deltas *= example_weights[:, None]
         ctx.program = program
         ctx.save_for_backward(features, weight, deltas)
         return losses.mean()
@@ -69,4 +79,4 @@ class _MeanLoss(torch.autograd.Function):
         blocks = ctx.program.weight_blocks + len(features)
         results = *map(torch.empty_like, (features, weight)), weight.new_empty(len(weight))
         ctx.program.launch("classifier_backward", blocks, *saved, gradient, len(features), *results)
-        return None, *results, None
+        return None, None, *results, None

@@ -47,12 +47,20 @@ class FusedNetwork:
         """The outputs for a batch of raw inputs. Dropout acts only if there is a generator."""
         return self._through(self.stages.values(), inputs, generator)
 
-    def mean_loss(self, inputs: Tensor, labels: Tensor, generator: Generator | None) -> Tensor:
+    def mean_loss(
+        self,
+        inputs: Tensor,
+        labels: Tensor,
+        generator: Generator | None,
+        weights: Tensor | None = None,
+    ) -> Tensor:
         """The negative log likelihood of `labels`, averaged over the batch."""
         if self._head_loss is None:
-            return self._network.likelihood.mean_loss(self.outputs(inputs, generator), labels)
+            return self._network.likelihood.mean_loss(
+                self.outputs(inputs, generator), labels, weights
+            )
         *body, _ = self.stages.values()
-        return self._head_loss(self._through(body, inputs, generator), labels)
+        return self._head_loss(self._through(body, inputs, generator), labels, weights)
 
     def _through(
         self, stages: Iterable[Stage], inputs: Tensor, generator: Generator | None
@@ -87,7 +95,7 @@ class FusedNetwork:
             )
         return layer
 
-    def _fuse_head(self, head: nn.Module) -> Callable[[Tensor, Tensor], Tensor] | None:
+    def _fuse_head(self, head: nn.Module) -> Callable[..., Tensor] | None:
         softmax = type(self._network.likelihood) is Categorical
         if type(head) is not Dense or not softmax or device_unsupported_reason(self.device):
             return None

@@ -10,10 +10,12 @@ from bnode.spec.document import Document
 from bnode.spec.job import RunRequest
 from bnode.spec.network.choices import models, sampling
 from bnode.spec.network.choices.pace import Pace
+from bnode.spec.network.estimate import traits_of
 from bnode.spec.network.job import JobRequest, JobSpec
 from bnode.spec.network.layers import Dense, Dropout
 from bnode.spec.network.model import Architecture, Likelihood, Prior
 from bnode.spec.network.model_checks import check_model
+from bnode.spec.network.tuning import EPOCHS_A_SCORING, Gradient
 from bnode.spec.run_length import resolve_run
 from bnode.spec.sampling import AnySampler, Ensemble, Laplace, Mclmc, Nuts, is_linearised
 from bnode.spec.section import FieldError
@@ -71,6 +73,9 @@ def settle(
     steps = run.steps or epoch * (run.epochs or 0)
     sampler = sampling.with_warm_start(sampler, run, steps, is_small=pace.is_compiled)
     sampler, settled = resolve_run(_watched(sampler, run, steps), sampler, epoch, written)
+    if _gains_by_importance(sampler, model, data, dataset, settled.burn_in / epoch):
+        data = data.model_copy(update={"importance_sampling": True})
+        choices["batches"] = "hard examples come more often, and weigh less"
     parts = {"model": model, "prior": prior, "likelihood": likelihood, "sampler": sampler}
     spec = JobSpec.model_validate(parts | {"name": request.name, "data": data, "run": settled})
     return Settled(spec, choices, pace)
@@ -99,6 +104,17 @@ def _model(
     return model, check_model(model, likelihood, data, dataset), prior or Prior()
 
 
+def _gains_by_importance(
+    sampler: AnySampler, model: Architecture, data: Data, dataset: DatasetInfo, epochs: float
+) -> bool:
+    """Whether to choose importance sampling, for a job with so many `epochs` of burn-in."""
+    if "importance_sampling" in data.model_fields_set or not (sampler.is_tuned and dataset.classes):
+        return False
+    traits, examples = traits_of(model, dataset.input_shape), data.split_sizes(dataset)["train"]
+    is_plain = traits.plan_gradients(data, examples, tuned=True).kind is Gradient.PLAIN
+    return is_plain and not traits.custom_places and epochs >= 2 * EPOCHS_A_SCORING
+
+
 def _watched(sampler: AnySampler, run: RunRequest, steps: int) -> RunRequest:
     """An ensemble stops early, so it has to see its validation loss."""
     if not isinstance(sampler, Ensemble) or run.evaluate_every:
@@ -119,6 +135,9 @@ def _check_sampler(
     if random and isinstance(sampler, Mclmc | Nuts):
         message = f"{sampler.type} needs a density with no randomness: remove this, or use sghmc."
         raise FieldError(random, message)
+    if data.importance_sampling and (places := traits_of(model, dataset.input_shape).custom_places):
+        message = f"The custom layer at {places[0]} may need batches like the data: remove this."
+        raise FieldError("data.importance_sampling", message)
     if isinstance(sampler, Ensemble) and "validation" not in data.split_sizes(dataset):
         raise FieldError("data.validation", "An ensemble stops early on this split: make it 0.1.")
     if isinstance(sampler, Nuts) and sampler.mass == "dense" and sum(counts) > MAX_MATRIX_WEIGHTS:
