@@ -13,7 +13,7 @@ from bnode.client import Client
 from bnode.client.spec_file import read_spec
 from bnode.spec.document import merge
 
-PRESETS = ("mnist-bayes", "mnist-best", "fashion-best")
+PRESETS = ("mnist-bayes",)
 UNFAMILIAR = {"mnist": "fashion-mnist"}
 COLUMNS = ("preset", "run", "accuracy", "NLL", "ECE", "AUROC", "seconds", "verdict")
 

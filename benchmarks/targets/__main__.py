@@ -14,10 +14,11 @@ from benchmarks.targets import images, mile, tables
 ROWS = {
     "tables": tables.defaults,
     "ensembles": tables.ensembles,
-    "no-ode": tables.without_ode,
+    "tables-no-ode": tables.without_ode,
     "mile": mile.race,
     "converged": images.converged,
     "best": images.best,
+    "best-no-ode": images.without_ode,
 }
 HEADER = "what", "run", "measured", "target"
 

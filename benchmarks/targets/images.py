@@ -1,6 +1,7 @@
 """The presets for MNIST and Fashion-MNIST."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
 from benchmarks.harness import Bench, Document
 from benchmarks.targets.jobs import (
@@ -14,6 +15,7 @@ from benchmarks.targets.jobs import (
 from bnode.spec.document import merge
 
 BEST = {"mnist-best": "99.6% / 0.011", "fashion-best": "94.4% / 0.165"}
+TRIAL_STEPS = 600
 ADAM = {"type": "adam", "step_size": {"type": "cosine", "initial": 1e-3}}
 
 
@@ -29,33 +31,34 @@ def converged(bench: Bench, _seeds: range) -> Iterator[Row]:
 def best(bench: Bench, seeds: range) -> Iterator[Row]:
     """The ensemble has as many members as there are chains, and steps for as many seconds."""
     for preset, target in BEST.items():
-        specs = [
-            bench.client.validate({"preset": preset, "run": {"seed": it}})["spec"]
-            for it in seeds[:3]
-        ]
+        specs = [_spec(bench, preset, seed) for seed in seeds[:3]]
         sampled = [finish(bench, spec) for spec in specs]
         yield f"`{preset}`", "sampled", _figures(sampled), target
-        steps, seconds = specs[0]["run"]["steps"], sampled[0].seconds
-        steps = _steps_within(bench, specs[0], steps // 8, seconds)
+        steps = _steps_within(bench, specs[0], fmean(run.seconds for run in sampled))
         optimised = [finish(bench, _with_adam(spec, steps)) for spec in specs]
         yield f"`{preset}`", f"Adam, {steps:,} steps", _figures(optimised), "no better"
-        yield (
-            f"`{preset}`",
-            "no ODE block",
-            _figures([finish(bench, without_ode_blocks(specs[0]))]),
-            "",
-        )
 
 
-def _steps_within(bench: Bench, spec: Document, trial: int, seconds: float) -> int:
-    """From two short runs, whose difference leaves out the time to start and to report."""
-    short, long = (finish(bench, _with_adam(spec, steps)).seconds for steps in (trial // 4, trial))
-    return round(trial + (seconds - long) * (trial - trial // 4) / (long - short))
+def without_ode(bench: Bench, seeds: range) -> Iterator[Row]:
+    for preset in BEST:
+        run = finish(bench, without_ode_blocks(_spec(bench, preset, seeds[0])))
+        yield f"`{preset}`", "no ODE block, first seed", _figures([run]), ""
+
+
+def _spec(bench: Bench, preset: str, seed: int) -> Document:
+    return bench.client.validate({"preset": preset, "run": {"seed": seed}})["spec"]
+
+
+def _steps_within(bench: Bench, spec: Document, seconds: float) -> int:
+    """From a short run, which shows the time of a step, and that of starting and reporting."""
+    trial = finish(bench, _with_adam(spec, TRIAL_STEPS))
+    return round(TRIAL_STEPS + (seconds - trial.seconds) / trial.step_seconds)
 
 
 def _with_adam(spec: Document, steps: int) -> Document:
     run = {"steps": steps, "burn_in": steps - 1, "thin": 1}
-    return merge(spec, {"sampler": ADAM | {"chains": spec["sampler"]["chains"]}, "run": run})
+    sampler = ADAM | {"chains": spec["sampler"]["chains"]}
+    return merge(spec, {"data": {"importance_sampling": False}, "sampler": sampler, "run": run})
 
 
 def _figures(runs: list[Finished]) -> str:

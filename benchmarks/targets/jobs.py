@@ -16,6 +16,8 @@ class Finished(NamedTuple):
     report: Any
     seconds: float
     """From the submission to the report."""
+    step_seconds: float
+    """The mean over the second half of the run."""
 
 
 def finish(bench: Bench, spec: Document) -> Finished:
@@ -25,9 +27,10 @@ def finish(bench: Bench, spec: Document) -> Finished:
         time.sleep(0.05)
     if job["state"] != "succeeded":
         raise SystemExit(f"{job['error']}\n{client.logs(job_id)}")
-    finished = Finished(job, client.report(job_id), time.monotonic() - started)
+    report, seconds = client.report(job_id), time.monotonic() - started
+    pace = client.metrics(job_id, ["step_seconds"], points=2)["values"]["step_seconds"][-1]
     client.delete(job_id)
-    return finished
+    return Finished(job, report, seconds, pace)
 
 
 def without_ode_blocks(spec: Document) -> Document:

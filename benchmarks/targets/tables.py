@@ -68,12 +68,15 @@ def ensembles(bench: Bench, seeds: range) -> Iterator[Row]:
 
 
 def without_ode(bench: Bench, seeds: range) -> Iterator[Row]:
+    """On the first split alone, beside the whole model on that split."""
+
     def plain(spec: Document) -> Document:
         chosen = without_ode_blocks(bench.client.validate(spec)["spec"])
         return spec | {key: chosen[key] for key in ("model", "prior", "likelihood")}
 
-    for name, measured in _each_table(bench, seeds, plain):
-        yield name, "no ODE block", measured, ""
+    for run, change in (("with", lambda spec: spec), ("without", plain)):
+        for name, measured in _each_table(bench, seeds[:1], change):
+            yield name, f"first split, {run} the ODE block", measured, ""
 
 
 def _each_table(

@@ -65,6 +65,9 @@ SMALL_MODEL: Document = {
 }
 
 
+_WEIGHTED_BATCHES = {"batch_size": 128, "importance_sampling": True}
+
+
 def _cycles(initial: float, cycles: int, temperature: float, chains: int) -> Document:
     schedule = {"type": "cyclical", "initial": initial, "cycles": cycles}
     return {"type": "sghmc", "step_size": schedule, "temperature": temperature, "chains": chains}
@@ -115,7 +118,7 @@ NETWORK_PRESETS: dict[str, Document] = {
     },
     "mnist-converged": {
         "name": "mnist-converged",
-        "data": {"dataset": "mnist", "batch_size": 128},
+        "data": {"dataset": "mnist", **_WEIGHTED_BATCHES},
         "model": REFERENCE_MODEL,
         "prior": {"type": "normal", "scale": 0.1},
         "sampler": {"type": "sghmc", "chains": 4, "step_size": 0.004, "friction": 0.025},
@@ -123,22 +126,22 @@ NETWORK_PRESETS: dict[str, Document] = {
     },
     "mnist-best": {
         "name": "mnist-best",
-        "data": {"dataset": "mnist", "batch_size": 128, "augment": {"shift": 2}},
+        "data": {"dataset": "mnist", "augment": {"shift": 2}, **_WEIGHTED_BATCHES},
         "model": DEEP_MODEL,
-        "prior": {"type": "normal", "scale": 0.5},
-        "sampler": _cycles(0.02, cycles=3, temperature=0.001, chains=4),
-        "run": {"epochs": 20, "thin": 80, "seed": 1},
+        "prior": {"type": "normal", "scale": 0.35},
+        "sampler": _cycles(0.05, cycles=3, temperature=0.001, chains=4),
+        "run": {"epochs": 20, "thin": 150, "seed": 1},
     },
     "fashion-best": {
         "name": "fashion-best",
         "data": {
             "dataset": "fashion-mnist",
-            "batch_size": 128,
             "augment": {"shift": 1, "flip": True},
+            **_WEIGHTED_BATCHES,
         },
         "model": DEEP_MODEL,
-        "prior": {"type": "normal", "scale": 0.2},
-        "sampler": _cycles(0.03, cycles=3, temperature=0.01, chains=2),
-        "run": {"epochs": 24, "thin": 80, "seed": 1},
+        "prior": {"type": "normal", "scale": 0.25},
+        "sampler": _cycles(0.04, cycles=3, temperature=0.003, chains=2),
+        "run": {"epochs": 36, "thin": 150, "seed": 1},
     },
 }

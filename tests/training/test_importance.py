@@ -95,7 +95,7 @@ def test_a_job_resumes_to_the_same_draws(tmp_path, device, stop_after, stream):
         ({}, True),
         ({"data": {"importance_sampling": False}}, False),
         ({"sampler": {"step_size": 0.01}}, False),
-        ({"run": {"burn_in": 100}}, False),
+        ({"run": {"burn_in": 60}}, False),
         ({"model": LINEAR_MODEL}, False),
     ],
 )
