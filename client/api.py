@@ -3,13 +3,16 @@
 import io
 import json
 import os
+import secrets
 import time
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import quote
 
-from bnode.client.comparison import Ranking, rank
+from bnode.client.comparison import Comparison, compare
 from bnode.client.display import ByteBar, StepBar, progress_console
 from bnode.client.documents import (
     ACTIVE_STATES,
@@ -24,9 +27,9 @@ from bnode.client.documents import (
     Validation,
 )
 from bnode.client.download import Download, format_suffix
-from bnode.client.errors import ClientError
+from bnode.client.errors import ApiError, ClientError
 from bnode.client.partial_file import partial_file
-from bnode.client.request_bodies import AnyPath, files_body, json_body, prediction_body
+from bnode.client.request_bodies import AnyPath, json_body, prediction_body, upload_body
 from bnode.client.transport import NO_READ_TIMEOUT, Transport
 
 if TYPE_CHECKING:
@@ -71,11 +74,11 @@ class Client:
         """What the job would be and need. Nothing is queued."""
         return cast(Validation, self._post_spec("/v1/jobs/validate", spec, {}))
 
-    def jobs(self, *, state: str | None = None) -> Iterator[Job]:
+    def jobs(self, *, state: str | None = None, sweep: str | None = None) -> Iterator[Job]:
         """The server's jobs, newest first, fetched a page at a time."""
         cursor = None
         while True:
-            query = _query(state=state, cursor=cursor)
+            query = _query(state=state, sweep=sweep, cursor=cursor)
             page = self._transport.json("GET", "/v1/jobs", params=query)
             yield from page["items"]
             if (cursor := page["next_cursor"]) is None:
@@ -157,7 +160,7 @@ class Client:
         stop: int | None = None,
     ) -> "pd.DataFrame":
         """A row for each step of each chain, with the columns `chain`, `step` and the metrics."""
-        import pandas as pd  # Slow to import, and no other call needs it.
+        import pandas as pd  # Slow to import.
 
         table = b"".join(self.metrics_csv(job_id, names, chains=chains, start=start, stop=stop))
         return pd.read_csv(io.BytesIO(table))
@@ -176,6 +179,16 @@ class Client:
         query = _query(names=names, chain=chains, start=start, stop=stop)
         with self._transport.stream("GET", route, params=query) as response:
             yield from response.iter_bytes()
+
+    def metrics_tensorboard(
+        self, job_id: str, folder: AnyPath, names: Sequence[str] | None = None, **selection: Any
+    ) -> Path:
+        """Writes the table of `metrics_frame` as a run for each chain, under `folder`/ID."""
+        from bnode.client.tensorboard import write_runs
+
+        run = Path(folder, self.job(job_id)["id"])
+        write_runs(self.metrics_csv(job_id, names, **selection), run)
+        return run
 
     def logs(self, job_id: str) -> str:
         return self._transport.text("GET", _path(job_id, "/logs"))
@@ -205,12 +218,13 @@ class Client:
         `dataset` in its place.
         """
         # This imports NumPy, which would slow the start of every command.
-        from bnode.posterior.predict.predictions import from_document
+        from bnode.posterior.predict.predictions import from_document, with_index
 
         query = _query(chain=chains, start=start, stop=stop, thin=thin)
         query |= _query(level=level, per_draw=per_draw, device=device)
         with prediction_body(inputs, dataset, split, options) as body:
-            return from_document(self._post_slow(_path(job_id, "/predict"), params=query, **body))
+            answer = self._post_slow(_path(job_id, "/predict"), params=query, **body)
+        return with_index(from_document(answer), inputs)
 
     def forecast(
         self,
@@ -258,16 +272,76 @@ class Client:
 
         `question` has the keys of a forecast's, and may give the number of `draws` and a `seed`.
         """
-        from bnode.posterior.predict.dynamics.request import as_document
+        from bnode.posterior.predict.dynamics import request
         from bnode.posterior.predict.predictions import SeriesPrediction
 
-        body = json_body(as_document(question | {"times": times}) | {"spec": _as_document(spec)})
+        body = json_body(
+            request.as_document(question | {"times": times}) | {"spec": as_document(spec)}
+        )
         query = _query(level=level, per_draw=per_draw)
         return SeriesPrediction.from_document(self._post_slow("/v1/simulate", params=query, **body))
 
-    def compare(self, job_ids: Sequence[str]) -> list[Ranking]:
-        """Ranks finished jobs on the same observations by leave-one-out cross-validation."""
-        return rank([self.report(job_id) for job_id in job_ids])
+    def sweep(
+        self,
+        spec: Spec,
+        grid: Mapping[str, Sequence[Any]] = {},
+        *,
+        seeds: int | None = None,
+        name: str | None = None,
+    ) -> list[Job]:
+        """Queues a job for each combination of the `grid`'s values, with seeds 1 to `seeds`.
+
+        `grid` is like `{"prior.scale": [0.3, 1]}`. If any of the jobs is refused, none is left.
+        """
+        from bnode.client.sweeps import sweep_specs  # Slow to import.
+
+        name = name or f"sweep-{secrets.token_hex(3)}"
+        if next(self.jobs(sweep=name), None):
+            raise ClientError(f"There is a sweep named {name!r} already: choose another name.")
+        specs, queued = list(sweep_specs(as_document(spec), name, grid, seeds)), list[Job]()
+        try:
+            for each in specs:
+                self.validate(each)
+            for each in specs:
+                queued.append(self.submit(each))
+        except ApiError as error:
+            for job in reversed(queued):
+                with suppress(ApiError):  # It may have ended already.
+                    self.cancel(job["id"])
+                self.delete(self.wait(job["id"])["id"])
+            raise ClientError(
+                f"Nothing was queued, as {each['name']} was refused. {error}"
+            ) from None
+        return queued
+
+    def comparison(self, jobs: str | Sequence[str]) -> Comparison:
+        """The table of a sweep, by its name, or of some jobs, by their ids.
+
+        Jobs that are given by id must have a score on the same observations.
+        """
+        if isinstance(jobs, str):
+            if not (found := [*self.jobs(sweep=jobs)][::-1] if jobs else []):
+                raise ClientError(f"There is no sweep {jobs!r}: name one, or give two or more ids.")
+        elif len(set(jobs)) < max(2, len(jobs)):
+            raise ClientError("Give the ids of two or more different jobs to compare.")
+        else:
+            found = list(map(self.job, jobs))
+        table = compare(found, [self.report(job["id"]) for job in found])
+        if table.doubt and not isinstance(jobs, str):
+            raise ClientError(table.doubt)
+        return table
+
+    def compare(self, jobs: str | Sequence[str]) -> list[Document]:
+        """The rows of a `comparison`. The best comes first, unless a warning says why not."""
+        if doubt := (table := self.comparison(jobs)).doubt:
+            warnings.warn(f"The rows are in no order. {doubt}", stacklevel=2)
+        return table.rows
+
+    def compare_frame(self, jobs: str | Sequence[str]) -> "pd.DataFrame":
+        """The rows of `compare`, by the jobs' ids."""
+        import pandas as pd  # Slow to import.
+
+        return pd.DataFrame(self.compare(jobs)).set_index("id")
 
     def download(
         self,
@@ -279,6 +353,7 @@ class Client:
         stop: int | None = None,
         thin: int | None = None,
         parameters: Sequence[str] | None = None,
+        observations: int | None = None,
         progress: bool = False,
     ) -> Path:
         """Saves draws `start:stop:thin`: as `.npz`, as `.nc`, or as `.safetensors`, the default.
@@ -286,9 +361,11 @@ class Client:
         `path` changes only once all have come and match the server's SHA-256. A download that is
         interrupted goes on where it stopped, in this call or a later one, with the draws that the
         job had when it began. Without `path` the file is `JOB_ID.safetensors`, and a different
-        file of that name is an error, never replaced.
+        file of that name is an error, never replaced. `observations` is how many of the fitted
+        ones a `.nc` file holds.
         """
         query = _query(chain=chains, start=start, stop=stop, thin=thin, parameters=parameters)
+        query |= _query(observations=observations)
         suffix = format_suffix(Path(path or ""))
         job = self.job(job_id)  # Not retried, so that a wrong address or id is reported at once.
         target = Path(f"{job['id']}.safetensors" if path is None else path)
@@ -300,14 +377,17 @@ class Client:
 
     def upload(
         self,
-        path: AnyPath | Sequence[AnyPath],
+        path: Any,
         *,
         name: str | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> Dataset:
-        """Sends a file, a folder or several of them as one data set. Look at its `guesses`."""
+        """Sends a file, a folder or several of them as one data set. Look at its `guesses`.
+
+        In place of a path it takes a data frame, a pair (x, y), or arrays or columns by name.
+        """
         fields = _query(name=name, options=json.dumps(dict(options)) if options else None)
-        with files_body(path, fields) as body:
+        with upload_body(path, fields) as body:
             return cast(Dataset, self._post_slow("/v1/datasets", **body))
 
     def datasets(self) -> list[Dataset]:
@@ -337,7 +417,7 @@ class Client:
             return f"{response.url.join('../')}{json.loads(response.read())['fragment']}"
 
     def _post_spec(self, path: str, spec: Spec, headers: dict[str, str]) -> Document:
-        body = json_body(_as_document(spec))
+        body = json_body(as_document(spec))
         body["headers"] |= headers
         return self._transport.json("POST", path, **body)
 
@@ -346,7 +426,7 @@ class Client:
         return self._transport.json("POST", path, timeout=NO_READ_TIMEOUT, **arguments)
 
 
-def _as_document(spec: Spec) -> Document:
+def as_document(spec: Spec) -> Document:
     if isinstance(spec, Mapping):
         return dict(spec)
     from bnode.client.spec_file import read_spec  # Slow to import.

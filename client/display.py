@@ -4,6 +4,7 @@ Results go to standard output. Progress goes to standard error: a bar on a termi
 anywhere else.
 """
 
+import html
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -80,7 +81,7 @@ class _Bar(Progress):
             TextColumn("{task.fields[note]}", markup=False),
             console=screen,
             transient=True,
-            disable=screen.quiet or not screen.is_terminal,
+            disable=screen.quiet or screen.is_jupyter or not screen.is_terminal,
         )
         self._task = self.add_task("", total=None, note="")
 
@@ -94,13 +95,25 @@ class StepBar(_Bar):
     def __init__(self, screen: Console) -> None:
         super().__init__(screen, MofNCompleteColumn())
         self._printed_lines = 0
+        self._cell: Any = None
 
     def show(self, state: str, step: int, total: int, note: str) -> None:
         phase = state if state != "running" else "scoring" if step == total else "sampling"
         self.update(self._task, description=phase, completed=step, total=total, note=note)
-        if self.disable and PROGRESS_LINES * step // total > self._printed_lines:
+        if self.console.is_jupyter and not self.console.quiet:
+            self._show_in_notebook(step, total, f"{phase}, step {step:,} of {total:,}, {note}")
+        elif self.disable and PROGRESS_LINES * step // total > self._printed_lines:
             self._printed_lines = PROGRESS_LINES * step // total
             self.console.print(f"step {step}/{total}  {note}")
+
+    def _show_in_notebook(self, step: int, total: int, words: str) -> None:
+        """rich's own bar would need ipywidgets there."""
+        from IPython.display import DisplayHandle
+
+        bar = f'<progress value="{step}" max="{total}"></progress> {html.escape(words)}'
+        is_new, self._cell = self._cell is None, self._cell or DisplayHandle()
+        show = self._cell.display if is_new else self._cell.update
+        show({"text/html": bar, "text/plain": words}, raw=True)
 
 
 class ByteBar(_Bar):

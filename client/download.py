@@ -16,7 +16,7 @@ from bnode.client.display import ByteBar
 from bnode.client.documents import Document
 from bnode.client.errors import ClientError
 from bnode.client.partial_file import PartialFile
-from bnode.client.transport import NO_READ_TIMEOUT, Transport
+from bnode.client.transport import NO_READ_TIMEOUT, TIMEOUT, Transport
 
 SUFFIXES = (".safetensors", ".npz", ".nc")
 NOTE_VERSION = 1
@@ -123,7 +123,11 @@ class Download:
             return
         query, headers = self.query | {"stop": snapshot.stop}, {"Range": f"bytes={done}-"}
         headers["If-Range"] = snapshot.etag
-        with self.transport.stream("GET", self._route, params=query, headers=headers) as response:
+        # The server may have to work out a NetCDF file's pointwise arrays again.
+        timeout = NO_READ_TIMEOUT if self.suffix == ".nc" else TIMEOUT
+        with self.transport.stream(
+            "GET", self._route, params=query, headers=headers, timeout=timeout
+        ) as response:
             if response.headers.get("ETag") != snapshot.etag:
                 raise UnusableBytesError(
                     "The server's file has changed, as when a job gains a warning"

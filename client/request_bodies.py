@@ -25,6 +25,8 @@ def json_body(document: Document) -> Document:
 
 def _plain(value: Any) -> Any:
     """An array as a list, and all else as text, so that an unused column of dates is no error."""
+    if hasattr(value, "notna"):  # pandas has several kinds of missing value.
+        value = value.astype(object).where(value.notna(), None)
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
@@ -68,11 +70,21 @@ def check_sources(
 
 
 @contextmanager
+def upload_body(data: Any, fields: Document) -> Iterator[Document]:
+    """The form for paths, or for data in memory."""
+    listed = data if isinstance(data, list | tuple) else [data]
+    with ExitStack() as stack:
+        if not all(isinstance(each, str | os.PathLike) for each in listed):
+            from bnode.client.frames import saved  # It imports pandas, which is slow.
+
+            listed = [stack.enter_context(saved(data))]
+        yield stack.enter_context(files_body(listed, fields))
+
+
+@contextmanager
 def files_body(paths: AnyPath | Sequence[AnyPath], fields: Document) -> Iterator[Document]:
     """A form with the `fields` and a `file` part for each path. A folder travels as a tar."""
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    if not isinstance(listed, Sequence):
-        raise TypeError(f"Give a path, not a {type(paths).__name__}: save it as CSV or npz first.")
     if not listed:
         raise ClientError("There is nothing to upload: name a file or a folder.")
     with ExitStack() as stack:

@@ -44,12 +44,27 @@ def read_spec(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
         keys, equals, text = override.partition("=")
         if not equals:
             raise ClientError(f"--set {override} has no value: write it like --set run.epochs=3.")
-        if keys.startswith("model.layers.") and (
-            preset := PRESETS.get(str(document.get("preset")))
-        ):
-            document = merge({"model": preset["model"]}, document)
-        document = _set_key(document, keys.strip().split("."), _parse(text, f"--set {override}"))
+        document = with_value(document, keys, _parse(text, f"--set {override}"))
     return document
+
+
+def parse_grid(settings: Sequence[str]) -> dict[str, list[Any]]:
+    """Reads each `key.key=value,value`, whose values are the items of a list in YAML."""
+    grid = {}
+    for setting in settings:
+        keys, _, text = (part.strip() for part in setting.partition("="))
+        if not text or keys in grid:
+            raise ClientError(f"Give --grid {keys} its values once, like --grid prior.scale=0.3,1.")
+        grid[keys] = _parse(f"[{text}]", f"--grid {setting}")
+    return grid
+
+
+def with_value(document: dict[str, Any], keys: str, value: Any) -> dict[str, Any]:
+    """The document with a value at `key.key`. A preset's layers are spelt out for that."""
+    if keys.startswith("model.layers.") and (preset := PRESETS.get(str(document.get("preset")))):
+        document = merge({"model": preset["model"]}, document)
+    changed: dict[str, Any] = _set_key(document, keys.strip().split("."), value)
+    return changed
 
 
 def _set_key(node: Any, keys: Sequence[str], value: Any) -> Any:

@@ -29,7 +29,7 @@ UNREADABLE = {
     rb"CDF[\x01\x02\x05]": "is in NetCDF's classic format: convert it with `nccopy -k nc4`",
     rb"\xd0\xcf\x11\xe0": "is an .xls workbook, or has a password: save it as plain .xlsx or CSV",
     rb"PK.{28}mimetype": "is an OpenDocument file: save it as .xlsx or CSV",
-    rb"PAR1\x15|ARROW1\0": "is a Parquet or Arrow file: save it as CSV",
+    rb"ARROW1\0": "is an Arrow or Feather file: save it as Parquet or CSV",
     rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd": "is a 7z, RAR or Zstandard archive: use zip or tar",
     rb"(?i:\s*<(!doctype|html|\?xml))": "is a web page or XML: download the data file itself",
     rb'\s*(\[\s*[\[{]|\{\s*")': "is JSON: save it as CSV",

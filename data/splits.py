@@ -6,6 +6,7 @@ import numpy as np
 
 from bnode.data.arrays import Examples, Indices, Loaded, hold_out, summarise
 from bnode.data.catalog import Catalog
+from bnode.data.gaps import fill_gaps, has_gaps, known_means
 from bnode.spec.dataset import Data, DatasetInfo, Scaling, TargetKind
 
 
@@ -27,6 +28,13 @@ def load_splits(data: Data, catalog: Catalog, kind: TargetKind = "auto") -> Spli
     """Loads a job's data set, splits it as `data` says, and learns its scaling."""
     info, loaded = catalog.describe(data, kind), catalog.load(data, kind)
     examples, indices = loaded.examples, split_indices(data, info, loaded)
+    if has_gaps(names := info.input_names or ()) and isinstance(
+        inputs := examples.inputs, np.memmap
+    ):
+        zeros = [0.0] * len(names)
+        fill_gaps(
+            inputs, names, known_means(inputs, indices["train"]) if data.scale == "auto" else zeros
+        )
     train = examples.take(indices.pop("train"))
     held_out = {name: examples.take(rows) for name, rows in indices.items()}
 

@@ -4,14 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bnode.client.fit import fit
+    from bnode.client.job_fit import JobFit
     from bnode.solvers.odeint import odeint, odeint_adjoint, odeint_event
     from bnode.tasks.module.fit import Fit
     from bnode.tasks.module.sampling import sample
 
-__all__ = ["Fit", "odeint", "odeint_adjoint", "odeint_event", "sample"]
+__all__ = ["Fit", "JobFit", "fit", "odeint", "odeint_adjoint", "odeint_event", "sample"]
 
 _MODULES = {
     "Fit": "bnode.tasks.module.fit",
+    "JobFit": "bnode.client.job_fit",
+    "fit": "bnode.client.fit",
     "odeint": "bnode.solvers.odeint",
     "odeint_adjoint": "bnode.solvers.odeint",
     "odeint_event": "bnode.solvers.odeint",

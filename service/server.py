@@ -26,6 +26,7 @@ from bnode.service.routes import (
     jobs,
     metrics,
     monitoring,
+    netcdf,
     prediction,
     samples,
     submission,
@@ -46,7 +47,9 @@ from bnode.service.storage.housekeeping import housekeeping
 from bnode.service.storage.ownership import claim_store, notice_lost_database
 from bnode.spec.home import make_private
 
-ROUTES = datasets, jobs, metrics, monitoring, prediction, samples, submission, system, tokens
+ROUTES = (
+    *(datasets, jobs, metrics, monitoring, prediction, samples, netcdf, submission, system, tokens),
+)
 # How long downloads in flight may take to finish at shutdown.
 SHUTDOWN_SECONDS = 5
 # Longer than clients and proxies keep an idle connection, or a request could meet its closing.

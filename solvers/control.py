@@ -42,9 +42,12 @@ class AdaptiveController:
 
     setup_calls = 1
 
-    def __init__(self, length: float, rtol: float, atol: float, order: int) -> None:
+    def __init__(
+        self, length: float, rtol: float, atol: float, order: int, last_error: Tensor | float = 1.0
+    ) -> None:
         self._length, self._rtol, self._atol, self._order = length, rtol, atol, order
-        self._last_error: Tensor | float = 1.0
+        self.last_error = last_error
+        """That of each sample's latest accepted step. The controller remembers nothing else."""
 
     @torch.no_grad()
     def first_size(self, rate: Field, state: Tensor, slope: Tensor) -> Tensor:
@@ -62,12 +65,12 @@ class AdaptiveController:
         accept = error <= 1
         factor = SAFETY * torch.where(
             accept,
-            error ** -error_exponent(self._order) * self._last_error**MEMORY_EXPONENT,
+            error ** -error_exponent(self._order) * self.last_error**MEMORY_EXPONENT,
             error ** (-1 / self._order),
         )
         factor = factor.nan_to_num(nan=MIN_FACTOR).clamp(MIN_FACTOR, MAX_FACTOR)
         remembered = error.clamp(min=MIN_REMEMBERED_ERROR)
-        self._last_error = torch.where(accept, remembered, self._last_error)
+        self.last_error = torch.where(accept, remembered, self.last_error)
         return accept, (stop - start) * factor
 
 
@@ -111,7 +114,7 @@ def min_step(elapsed: Tensor, length: float) -> Tensor:
 
 def rms(values: Tensor) -> Tensor:
     """The root mean square of each sample's components."""
-    return values.reshape(len(values), -1).square().mean(dim=1).sqrt()
+    return values.reshape(values.shape[0], -1).square().mean(dim=1).sqrt()
 
 
 def per_sample(values: Tensor, state: Tensor) -> Tensor:

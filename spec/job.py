@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator
 
 from bnode.spec.sampling import AnySampler
 from bnode.spec.section import MAX_STEPS, Count, FieldError, Section
@@ -65,17 +65,28 @@ class Run(_Run):
     thin: Count
 
 
+def _printable(name: str) -> str:
+    if any(ord(character) < 32 or 127 <= ord(character) < 160 for character in name):
+        raise FieldError("", "A name cannot hold line breaks or other control characters.")
+    return name
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+
+
+class Sweep(Section):
+    """The group of jobs that one belongs to. It changes nothing in the job itself."""
+
+    name: Name
+    values: dict[str, JsonValue] = Field(default={})
+    """What sets the job apart in that group, beside its seed, by its place in the spec."""
+
+
 class Named(Section):
     """The part of a spec that names the job."""
 
-    name: Annotated[str, Field(min_length=1, max_length=200)] = "unnamed"
-
-    @field_validator("name")
-    @classmethod
-    def _printable(cls, name: str) -> str:
-        if any(ord(character) < 32 or 127 <= ord(character) < 160 for character in name):
-            raise FieldError("", "A name cannot hold line breaks or other control characters.")
-        return name
+    name: Name = "unnamed"
+    sweep: Sweep | None = None
 
 
 class BaseSpec(Named):

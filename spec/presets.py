@@ -1,7 +1,7 @@
 """Ready-made jobs, which a document names under `preset` and overrides with its other keys."""
 
 from bnode.spec.document import Document, check_depth, merge
-from bnode.spec.dynamics.presets import DYNAMICS_PRESETS
+from bnode.spec.dynamics.presets import DYNAMICS_PRESETS, for_other_data
 from bnode.spec.network.presets import NETWORK_PRESETS
 from bnode.spec.section import Mistake, SpecError
 
@@ -25,4 +25,8 @@ def apply_preset(document: object) -> object:
     if not isinstance(name, str) or name not in PRESETS:
         message = f"Unknown preset {name!r:.60}: choose from {', '.join(PRESETS)}."
         raise SpecError(Mistake("preset", message))
-    return merge(PRESETS[name], document)
+    preset = PRESETS[name]
+    match document:
+        case {"data": {"dataset": str(dataset)}} if dataset != preset["data"]["dataset"]:
+            preset = for_other_data(preset) if name in DYNAMICS_PRESETS else preset
+    return merge(preset, document)

@@ -63,19 +63,15 @@ class Files(BaseModel):
     options: Options
 
 
-class PredictionRequest(BaseModel):
-    """All that a helper process needs to predict, apart from the files in its scratch folder."""
+class DrawsRequest(BaseModel):
+    """What any request to a helper process about some draws holds."""
 
     draws: JobDraws | Path
     """A job's draws, or the path of a download."""
     choice: Choice
-    files: Files | None
-    """If there are no files, the inputs are in BODY_FILE."""
     catalog: Catalog
-    level: float
-    per_draw: bool
     seconds: float | None
-    """How long the prediction may take."""
+    """How long the answer may take."""
 
     def read_spec(self) -> Document:
         """The resolved spec of the job that made the draws."""
@@ -89,6 +85,28 @@ class PredictionRequest(BaseModel):
             if isinstance(job := self.draws, JobDraws):
                 return draws_type.of_job(job.stored, job.spec, job.warnings, self.choice)
             return draws_type.of_download(job, read_contents(job), self.choice)
+
+
+class PredictionRequest(DrawsRequest):
+    """All that a helper process needs to predict, apart from the files in its scratch folder."""
+
+    files: Files | None
+    """If there are no files, the inputs are in BODY_FILE."""
+    level: float
+    per_draw: bool
+
+
+class PointwiseRequest(DrawsRequest):
+    """Asks what each draw says of the observations that it was fitted to."""
+
+    observations: int | None
+    """How many of them to take. By default all, if that is affordable."""
+    dataset_sha256: str | None
+    """That of the data set when the job ran."""
+
+    def check_dataset(self, sha256: str | None) -> None:
+        if sha256 != self.dataset_sha256:
+            raise DataError("The data set is no longer the one that the job ran on.")
 
 
 class SimulationRequest(BaseModel):
@@ -107,6 +125,9 @@ class SimulationRequest(BaseModel):
 
     def read_question(self) -> Document:
         return {key: value for key, value in json.loads(self.body).items() if key != "spec"}
+
+
+Question = PredictionRequest | PointwiseRequest | SimulationRequest
 
 
 class Refusal(BaseModel):

@@ -16,12 +16,18 @@ from numpy.typing import NDArray
 
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
+from bnode.posterior.export.pointwise import Pointwise
 from bnode.posterior.storage.manifest import DrawLayout
 from bnode.spec.document import Document
 from bnode.spec.job import ResolvedJob, SpecT
 from bnode.spec.sampling import MAX_CHAINS
 from bnode.spec.section import Mistake
-from bnode.tasks.prediction import PredictionRequest, RefusedError, SimulationRequest
+from bnode.tasks.prediction import (
+    PointwiseRequest,
+    PredictionRequest,
+    RefusedError,
+    SimulationRequest,
+)
 from bnode.tasks.views import Outline, Results
 
 if TYPE_CHECKING:
@@ -186,6 +192,13 @@ class Task(ABC, Generic[SpecT, JobT]):
         """
         message = "This kind of job makes no predictions: download its draws instead."
         raise RefusedError(HTTPStatus.CONFLICT, message)
+
+    def write_pointwise(self, request: PointwiseRequest, folder: Path) -> Pointwise:
+        """Writes ArviZ's groups of observations for a NetCDF download, in a helper process.
+
+        Raises a DataError or a FieldError if the job's data can no longer be had.
+        """
+        return Pointwise()
 
     def simulate(self, request: SimulationRequest) -> Document:
         """Answers as `predict` does, from the priors of a spec that need not have been fitted."""

@@ -1,18 +1,13 @@
 """The arguments that several commands share, and what they stand for."""
 
 import json
-import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from bnode.client.api import Client
 from bnode.client.documents import Document
 from bnode.client.errors import ClientError
-from bnode.service.settings import Settings
 
 JobId = Annotated[str, typer.Argument(help="As `submit` and `jobs` print it.")]
 Spec = Annotated[str, typer.Argument(help="A YAML or JSON file, or a preset such as mnist-sgld.")]
@@ -44,23 +39,6 @@ def load_spec(spec: str, overrides: list[str] | None) -> Document:
     from bnode.client.spec_file import read_spec
 
     return read_spec(spec, overrides or ())
-
-
-def connect(home: Path | None) -> AbstractContextManager[Client]:
-    """A client of the server at BNODE_URL, or else of one that is started for it on the home."""
-    if home is None and os.environ.get("BNODE_URL"):
-        return Client()
-    return own_server(home, scheduling=False)
-
-
-@contextmanager
-def own_server(home: Path | None, *, scheduling: bool) -> Iterator[Client]:
-    """A client of a server that runs in this process, for the length of a `with` block."""
-    from bnode.service.server import Server
-
-    server = Server(Settings.from_environment(home), "127.0.0.1", 0, spare=False)
-    with server.in_background(scheduling=scheduling), Client(server.url, server.token) as client:
-        yield client
 
 
 def parse_options(settings: list[str] | None) -> dict[str, Any]:

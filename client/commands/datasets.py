@@ -9,7 +9,8 @@ import typer
 from rich.filesize import decimal
 from rich.table import Column
 
-from bnode.client.commands.arguments import AsJson, Home, Options, connect, parse_options
+from bnode.client.commands.arguments import AsJson, Home, Options, parse_options
+from bnode.client.connecting import connect
 from bnode.client.display import console, show_facts, show_json, show_table, split_sizes
 from bnode.client.documents import Dataset
 from bnode.client.errors import ClientError

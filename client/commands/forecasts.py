@@ -12,18 +12,14 @@ from bnode.client.api import Client
 from bnode.client.commands import arguments
 from bnode.client.commands.arguments import AsJson, Chains, FirstDraw, StopDraw, Thin
 from bnode.client.commands.prediction import AsCsv, Source, is_file
-from bnode.client.commands.tables import BAND_FIELDS, print_csv, print_padded
+from bnode.client.commands.tables import print_csv, print_padded
+from bnode.client.connecting import connect
 from bnode.client.display import console, show_warnings
 from bnode.client.documents import Document
 from bnode.client.errors import ClientError
+from bnode.posterior.predict.band_rows import band_rows
 
 DATE_RANGE = re.compile(r"\d{4}-\d\d-\d\d.*:\d{4}-\d\d-\d\d")
-BANDS = {
-    "state": "states",
-    "quantity": "quantities",
-    "observation": "observations",
-    "term": "terms",
-}
 
 Times = Annotated[
     list[str], typer.Argument(help="Numbers, dates, or for numbers only FIRST:LAST:STEP.")
@@ -100,7 +96,7 @@ def simulate(
         arguments.load_spec(spec, overrides),
         _question(times, series, initial, inputs, doses, parameters),
     )
-    with console(stderr=True).status("Simulating"), arguments.connect(home) as client:
+    with console(stderr=True).status("Simulating"), connect(home) as client:
         answer = client.simulate(document, **question, level=level, draws=draws, seed=seed)
     _show(answer.document(), as_json, as_csv)
 
@@ -185,12 +181,6 @@ def _show(answer: Document, as_json: bool, as_csv: bool) -> None:
 
 def show_bands(prediction: Document, *, as_csv: bool) -> None:
     """Prints a forecast, with a row for each time of each of its bands."""
-    rows = [
-        {"time": time, "name": name, "band": band} | {key: each[key][i] for key in BAND_FIELDS}
-        for band, group in BANDS.items()
-        for name, each in prediction[group].items()
-        for i, time in enumerate(prediction["times"])
-    ]
-    (print_csv if as_csv else print_padded)({key: [r[key] for r in rows] for key in rows[0]})
+    (print_csv if as_csv else print_padded)(band_rows(prediction))
     footer = "From {draws:,} draws. Each band holds a probability of {level}."
     console(stderr=True).print(footer.format_map(prediction))

@@ -10,7 +10,8 @@ from rich.filesize import decimal
 from rich.table import Column
 
 from bnode.client.api import Client
-from bnode.client.commands.arguments import AsJson, Home, JobId, Overrides, Spec, connect, load_spec
+from bnode.client.commands.arguments import AsJson, Home, JobId, Overrides, Spec, load_spec
+from bnode.client.connecting import connect
 from bnode.client.display import (
     console,
     show_facts,

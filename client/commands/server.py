@@ -10,7 +10,8 @@ import typer
 from rich.table import Column
 
 from bnode.client.api import Client
-from bnode.client.commands.arguments import AsJson, Home, Overrides, connect, load_spec
+from bnode.client.commands.arguments import AsJson, Home, Overrides, load_spec
+from bnode.client.connecting import connect
 from bnode.client.display import console, show_json, show_table, show_warnings
 from bnode.client.errors import ClientError
 from bnode.service.redaction import filter_stderr, printable_lines

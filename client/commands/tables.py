@@ -7,12 +7,12 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from bnode.posterior.predict.band_rows import BAND_FIELDS
 from bnode.service.redaction import printable
 
 Columns = dict[str, list[Any]]
 
 VALUE_FIELDS = ("mean", "lower", "upper", "deviation", "model_deviation")
-BAND_FIELDS = ("mean", "median", "lower", "upper")
 TEXT_FIELDS = ("example", "label", "time", "name", "band")
 # A spreadsheet runs a cell that starts with one of these.
 FORMULA_STARTS = ("=", "+", "-", "@")

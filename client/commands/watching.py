@@ -19,14 +19,15 @@ from bnode.client.commands.arguments import (
     Overrides,
     Spec,
     load_spec,
-    own_server,
 )
 from bnode.client.commands.jobs import in_each_chain
-from bnode.client.commands.results import announce_download, in_words, show_report
+from bnode.client.commands.results import announce_download, show_report
+from bnode.client.connecting import own_server
 from bnode.client.display import StepBar, console, show_warnings
 from bnode.client.documents import ACTIVE_STATES, Document, Event, Job, Metrics
 from bnode.client.download import format_suffix
 from bnode.client.errors import ClientError
+from bnode.posterior.showing.text import in_words
 from bnode.service.redaction import printable
 
 RETRY_SECONDS = 0.5

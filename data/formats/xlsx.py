@@ -18,7 +18,7 @@ from bnode.data.files import Entry, Reading, quoted
 from bnode.data.formats.format import TableFormat
 from bnode.data.formats.split_names import split_of
 from bnode.data.formats.tables.grid import SAMPLE_ROWS, Sheet
-from bnode.data.formats.tables.notations import UNSAVED_FORMULA
+from bnode.data.formats.tables.notations import UNSAVED_FORMULA, as_cell
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, OSError, TypeError, ValueError)
 WORKBOOK_PART, WORKBOOK_PART_BYTES = "xl/workbook.xml", 1 << 24
@@ -74,7 +74,7 @@ def _rows(entry: Entry, title: str, decimal: str = ".") -> Iterator[tuple[int, l
     formulas = enumerate(_cells(entry, title, formulas=True), start=1)
     placeholders = (None, 0) if _holds_zeros_for_formulas(entry, title) else (None,)
     for number, row in enumerate(_cells(entry, title), start=1):
-        cells = [_text(cell.value, decimal) for cell in row]
+        cells = [as_cell(cell.value, decimal) for cell in row]
         if any(doubtful := [_may_be_unsaved(cell, placeholders) for cell in row]):
             written = next(others for place, others in formulas if place == number)
             for position, cell in enumerate(written):
@@ -111,14 +111,6 @@ def _asks_for_recalculation(entry: Entry) -> bool:
     with suppress(*DAMAGE), zipfile.ZipFile(entry.path) as file, file.open(WORKBOOK_PART) as part:
         return bool(re.search(rb'fullCalcOnLoad="(1|true)"', part.read(WORKBOOK_PART_BYTES)))
     return False
-
-
-def _text(value: object, decimal: str) -> str:
-    if isinstance(value, float):
-        # A fourth decimal keeps 1.234 from looking like a thousand with a separator.
-        text = re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value).removesuffix(".0"))
-        return text.replace(".", decimal)
-    return "" if value is None else str(value)
 
 
 @contextmanager

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bnode.data.files import quoted
+from bnode.data.gaps import marker_of
 from bnode.data.uploads.description import Column, Table
 from bnode.spec.dataset import Data
 from bnode.spec.section import FieldError, did_you_mean
@@ -32,20 +33,22 @@ class Roles:
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        return tuple(
-            name
-            for column in self.features
-            for name in [f"{column.name}={value}" for value in column.values or ()] or [column.name]
-        )
+        return tuple(name for column in self.features for name in _feature_names(column))
 
     def encode(self, cells: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Rows of the table as rows of features, with text one-hot."""
+        """Rows of the table as rows of features, with text one-hot. A missing number is NaN."""
         by_name = dict(zip((column.name for column in self.table.columns), cells.T, strict=True))
-        parts = [
-            by_name[c.name][:, None] == np.arange(len(c.values)) if c.values else by_name[c.name]
-            for c in self.features
-        ]
+        parts = []
+        for column in self.features:
+            own = by_name[column.name]
+            parts.append(own[:, None] == np.arange(len(column.values)) if column.values else own)
+            parts += [np.isnan(own)] * bool(column.missing)
         return np.column_stack(parts).astype(np.float64)
+
+
+def _feature_names(column: Column) -> list[str]:
+    names = [f"{column.name}={value}" for value in column.values or ()] or [column.name]
+    return names + [marker_of(column.name)] * bool(column.missing)
 
 
 def assign_roles(table: Table, data: Data) -> Roles:
@@ -56,6 +59,8 @@ def assign_roles(table: Table, data: Data) -> Roles:
     else:
         (target,) = _named(table, [data.target], "data.target")
     _check_usable(target, "data.target", "name another column")
+    if target.missing == sum(table.splits.values()):
+        raise FieldError("data.target", f"Column {target.name!r} is empty: name another column.")
     group = _group(table, data.group, notes) if isinstance(data.group, str) else None
     if data.features is None:
         features = _default_features(table, (target, group), notes)
@@ -68,7 +73,23 @@ def assign_roles(table: Table, data: Data) -> Roles:
         _check_usable(column, "data.features", "list the features without it")
     if text := [column.name for column in features if column.values]:
         notes.append(f"Columns of text become one feature for each value: {quoted(text, 30)}.")
+    notes += _notes_on_gaps(target, features, data)
     return Roles(table, target, tuple(features), group, tuple(notes))
+
+
+def _notes_on_gaps(target: Column, features: list[Column], data: Data) -> Iterator[str]:
+    if target.missing:
+        yield (
+            f"Rows with no {target.name!r} are left out: {target.missing:,} of them, from "
+            f"{target.first_missing} on."
+        )
+    if gapped := [f"{it.missing:,} of {it.name!r}" for it in features if it.missing]:
+        filling = "its column's mean in the training split" if data.scale == "auto" else "0"
+        yield (
+            f"Some cells are missing: {', '.join(gapped[:30])}{', ...' * (len(gapped) > 30)}. "
+            f"Each such column gets a feature that marks them, and a missing number is taken as "
+            f"{filling}."
+        )
 
 
 def no_such(kind: str, name: str, known: Collection[str], key: str) -> FieldError:
@@ -94,6 +115,12 @@ def _default_target(table: Table, notes: list[str]) -> Column:
 def _group(table: Table, name: str, notes: list[str]) -> Column:
     (group,) = _named(table, [name], "data.group")
     _check_usable(group, "data.group", "name another column")
+    if group.missing:
+        raise FieldError(
+            "data.group",
+            f"Column {name!r} has no value in {group.first_missing} ({group.missing} missing in "
+            "all): name another column, or fill or remove those rows and upload the table again.",
+        )
     notes.append(
         f"Rows that are alike in {name!r} are held out together. Set data.group to false to split "
         "by rows."
@@ -152,11 +179,5 @@ def _check_usable(column: Column, key: str, fix: str) -> None:
     column.check_readable(key)
     if column.type == "date":
         raise FieldError(key, f"Column {column.name!r} holds dates, not numbers or text: {fix}.")
-    if column.missing:
-        raise FieldError(
-            key,
-            f"Column {column.name!r} has no value in {column.first_missing} ({column.missing} "
-            f"missing in all): {fix}, or fill or remove those rows and upload the table again.",
-        )
     if column.type == "text" and column.values is None:
         raise FieldError(key, f"Column {column.name!r} has too many different texts: {fix}.")

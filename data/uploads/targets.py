@@ -59,13 +59,16 @@ class JobLabels:
         return None if self.counts is None else tuple(map(self.stored.name_of, self.counts))
 
     def load(self) -> NDArray[Any]:
-        """Indices into `classes`, shaped [example], or values, shaped [example, target]."""
+        """Indices into `classes`, shaped [example], or values, shaped [example, target].
+
+        What stands for a missing label means nothing.
+        """
         if self.counts is None:
             return np.concatenate(list(self.stored.blocks()))
         values = np.array(list(self.counts))
         order = values.argsort()
         found = (values.searchsorted(block[:, 0], sorter=order) for block in self.stored.blocks())
-        return np.concatenate([order[positions] for positions in found])
+        return np.concatenate([order.take(positions, mode="clip") for positions in found])
 
 
 def interpret_labels(labels: StoredLabels, kind: TargetKind) -> JobLabels:
@@ -96,7 +99,7 @@ def _count_classes(labels: StoredLabels, *, whole_only: bool) -> dict[float, int
         return None
     counts: Counter[float] = Counter()
     for block in labels.blocks():
-        values, repeats = np.unique(block, return_counts=True)
+        values, repeats = np.unique(block[~np.isnan(block)], return_counts=True)
         if len(values) > CLASSES.most or (whole_only and (values % 1).any()):
             return None
         counts.update(dict(zip(values.tolist(), repeats.tolist(), strict=True)))

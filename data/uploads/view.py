@@ -73,10 +73,11 @@ class TableView:
         position, of_classes = table.columns.index(column), column.name.lower() in CLASS_NAMES
         labels = StoredLabels(self._cells, slice(position, position + 1), column, of_classes)
         self.labels = interpret_labels(labels, kind)
-        self._grouped = self._split_by_group()
-        sizes = {name: len(rows) for name, rows in self._grouped.items()}
+        self._splits = self._own_splits()
+        sizes = {name: len(rows) for name, rows in self._splits.items()}
         # The first block stands for all, which keeps describing a large table quick.
-        scaling, _ = summarise(next(self._feature_blocks()))
+        first = np.ma.masked_invalid(next(self._feature_blocks()))
+        scaling, _ = summarise(first.filled(first.mean(axis=0).filled(0)))
         self.info = DatasetInfo(
             input_shape=(len(self._roles.input_names),),
             input_dtype=scaling.float_type,
@@ -91,26 +92,38 @@ class TableView:
 
     def load(self) -> Loaded:
         examples = Examples(self._map_features(), self.labels.load())
-        return Loaded(examples, self._grouped or consecutive_splits(self.info.splits))
+        return Loaded(examples, self._splits or consecutive_splits(self.info.splits))
 
-    def _split_by_group(self) -> dict[str, Indices]:
-        """The rows of each split, or nothing if the job has no groups."""
-        table, group = self._roles.table, self._roles.group
-        if group is None:
+    def _own_splits(self) -> dict[str, Indices]:
+        """The rows of each split, or nothing if they are simply those of the table's splits."""
+        table, group, target = self._roles.table, self._roles.group, self._roles.target
+        if group is None and not target.missing:
             return {}
+        labelled = ~np.isnan(np.concatenate(list(self.labels.stored.blocks()))[:, 0])
+        kept = {
+            name: rows[labelled[rows]] for name, rows in consecutive_splits(table.splits).items()
+        }
+        if "train" not in (splits := {name: rows for name, rows in kept.items() if len(rows)}):
+            message = f"No row of the training split has a {target.name!r}: name another column."
+            raise FieldError("data.target", message)
+        if group is None:
+            return splits
         position = table.columns.index(group)
         groups = np.concatenate([block[:, position].copy() for block in self._cells.blocks()])
         classes = self.labels.load() if self.labels.classes else None
-        return split_by_group(groups, classes, consecutive_splits(table.splits), self._data)
+        return split_by_group(groups, classes, splits, self._data)
 
     def _map_features(self) -> np.memmap[Any, Any]:
-        """The features, in a nameless file beside the uploads, since /tmp may be in memory."""
+        """The features, in a nameless file beside the uploads, since /tmp may be in memory.
+
+        Missing numbers are NaN, until the job knows its training split and fills them in.
+        """
         shape, dtype = (self._cells.shape[0], *self.info.input_shape), self.info.input_dtype
         with tempfile.TemporaryFile(dir=self._cells.path.parents[1]) as file:
             for features in self._feature_blocks():
                 file.write(features.astype(dtype).tobytes())
             file.flush()
-            return np.memmap(file, dtype, "r", shape=shape)
+            return np.memmap(file, dtype, "r+", shape=shape)
 
     def _feature_blocks(self) -> Iterator[NDArray[np.float64]]:
         total, columns = self._cells.shape

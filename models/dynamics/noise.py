@@ -66,6 +66,11 @@ class NoiseFamily:
             known = np.isfinite(column)
             yield np.sort(self.observe(column[known, None], errors[known]), axis=None)
 
+    def sample(self, states: Floats, scales: Floats, random: np.random.Generator) -> Floats:
+        """An observation of each of one draw's `states`, which are shaped [time]."""
+        errors = self.errors(random.uniform(TINY, 1, (1, len(states))), scales[None])
+        return self.observe(states[None], errors).ravel()
+
     def log_constant(self, seen: Floats) -> Floats | float:
         """The part of the log density that depends on neither the state nor the scale."""
         raise NotImplementedError
@@ -174,8 +179,16 @@ class PoissonNoise(NoiseFamily):
         return np.asarray(stats.poisson.cdf(seen, states.clip(min=TINY)))
 
     def observe(self, states: Floats, errors: Floats) -> Floats:
-        means = (states * errors).clip(0, MAX_MEAN)
-        return np.random.default_rng(1).poisson(means).astype(np.float64)
+        return self._count(states * errors, np.random.default_rng(1))
+
+    def sample(self, states: Floats, scales: Floats, random: np.random.Generator) -> Floats:
+        (errors,) = self.errors(random.uniform(TINY, 1, (1, len(states))), scales[None])
+        return np.where(
+            np.isnan(states), np.nan, self._count(np.nan_to_num(states) * errors, random)
+        )
+
+    def _count(self, means: Floats, random: np.random.Generator) -> Floats:
+        return random.poisson(means.clip(0, MAX_MEAN)).astype(np.float64)
 
     def mean(self, states: Floats, scales: Floats) -> Floats:
         return states.clip(min=0)

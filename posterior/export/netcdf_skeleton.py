@@ -1,8 +1,8 @@
-"""Lays out a NetCDF file, and writes none of its values. The server runs this in a helper process.
+"""Lays out a NetCDF file, and writes only its coordinates. The server runs this in a helper.
 
-The plan has the file's `attributes` and `groups`, and each group's `attributes`, `dimensions` and
-`variables`. The result is the file as a sequence of parts, each either `bytes` in base64 or the
-`group` and `variable` whose values belong there.
+The plan has the file's `attributes` and `groups`, and each group's `attributes`, `dimensions`,
+`coordinates` with their values, and `variables`. The result is the file as a sequence of parts,
+each either `bytes` in base64 or the `group` and `variable` whose values belong there.
 """
 
 import base64
@@ -13,6 +13,8 @@ from typing import Any
 
 import h5netcdf
 import h5py
+import numpy as np
+from numpy.typing import NDArray
 
 Document = dict[str, Any]
 
@@ -73,9 +75,19 @@ def _write(plan: Document, storage: SparseFile) -> None:
             group = file.create_group(group_name)
             group.attrs.update(planned["attributes"])
             group.dimensions = planned["dimensions"]
+            for name, coordinate in planned["coordinates"].items():
+                labels = _as_array(coordinate["values"])
+                group.create_variable(name, (coordinate["dimension"],), labels.dtype, labels)
             for name, variable in planned["variables"].items():
-                dimensions = tuple(variable["dimensions"])
-                group.create_variable(name, dimensions, variable["type"], dcpl=_left_unwritten())
+                given = name, tuple(variable["dimensions"]), variable["type"]
+                made = group.create_variable(*given, dcpl=_left_unwritten())
+                made.attrs.update(variable["attributes"])
+
+
+def _as_array(labels: list[Any]) -> NDArray[Any]:
+    if (array := np.array(labels)).dtype.kind in "if":
+        return array
+    return np.array([str(label).replace("\0", "") for label in labels], h5py.string_dtype())
 
 
 def _left_unwritten() -> Any:

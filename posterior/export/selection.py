@@ -43,7 +43,7 @@ class DrawSelection:
     def __init__(self, stored: StoredDraws, selection: Selection) -> None:
         selection.check(stored)
         stored.check(selection.draws)
-        self._store, self._manifest = stored.store, stored.manifest
+        self._store, self.manifest = stored.store, stored.manifest
         self._columns, self._shards = stored.manifest.columns(), stored.holding(selection.draws)
         self.chains, self.draws = list(selection.chains), selection.draws
         self.dtype = stored.manifest.dtype
@@ -112,7 +112,7 @@ class DrawSelection:
                 return  # Its turn will start the next gathering.
 
     def _locate(self, shard: Shard, name: str, chain: int, indices: range) -> Iterator[range]:
-        return shard.locate(self._manifest, self._columns[name], chain, indices)
+        return shard.locate(self.manifest, self._columns[name], chain, indices)
 
     def _part_bytes(self, name: str, indices: range) -> int:
         return self.dtype.itemsize * len(self._columns[name]) * len(indices)

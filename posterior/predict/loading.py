@@ -28,6 +28,7 @@ from bnode.posterior.predict.predictions import (
     Prediction,
     RegressionPrediction,
     SeriesPrediction,
+    with_index,
 )
 from bnode.posterior.predict.selected import (
     Choice,
@@ -111,7 +112,8 @@ class Posterior(_Opened):
             warnings.warn(doubt, stacklevel=2)
         drawn = self._network(draws.spec, device)
         with seeded_globally(drawn.model.device, 0):  # For a module that is random in eval mode.
-            return predict(draws, examples, drawn, level=level, per_draw=per_draw)
+            found = predict(draws, examples, drawn, level=level, per_draw=per_draw)
+        return with_index(found, inputs)
 
     def model(self, draw: int, chain: int = 0) -> nn.Module:
         """One draw as a module of its own, on the CPU. `draw` counts as an index of `steps` does.

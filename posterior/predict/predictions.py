@@ -1,11 +1,13 @@
 """What a prediction holds. The client builds these too, so they need only NumPy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bnode.posterior.predict.band_rows import BAND_FIELDS, band_rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -24,8 +26,8 @@ class Provenance:
     """The job's, and any doubt about the inputs."""
     guesses: list[str] = field(default_factory=list)
     """What was assumed in reading files."""
-    names: list[str] | None = None
-    """Where each example came from: an image's file, `table.csv:ROW` or `dataset[INDEX]`."""
+    names: list[Any] | None = None
+    """Where each example came from: a file, `table.csv:ROW`, `dataset[INDEX]` or a frame's row."""
 
     def document(self) -> dict[str, Any]:
         """As the API sends it, without the fields that do not apply."""
@@ -39,6 +41,9 @@ class Provenance:
         from pandas import DataFrame  # Not at the top, as the client starts sooner without it.
 
         return DataFrame(dict(columns), index=self.names)
+
+
+Predicted = TypeVar("Predicted", bound=Provenance)
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,12 @@ class RegressionPrediction(Provenance):
                 for name in ("mean", "deviation", "model_deviation", "lower", "upper")
             }
         )
+
+
+def with_index(prediction: Predicted, inputs: Any) -> Predicted:
+    """Names its examples as a data frame of `inputs` does, so that the two line up."""
+    is_frame = hasattr(inputs, "iloc") and inputs.ndim == 2
+    return replace(prediction, names=inputs.index.tolist()) if is_frame else prediction
 
 
 def from_document(document: Mapping[str, Any]) -> Prediction | RegressionPrediction:
@@ -160,6 +171,12 @@ class SeriesPrediction:
     networks: dict[str, Band]
     """Each network at the `points` that were given for it."""
     warnings: list[str]
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each time of each band."""
+        from pandas import DataFrame  # Not at the top, as the client starts sooner without it.
+
+        return DataFrame(band_rows(self.document())).astype(dict.fromkeys(BAND_FIELDS, float))
 
     def document(self) -> dict[str, Any]:
         """The forecast as the REST API sends it, with None for what is not finite."""

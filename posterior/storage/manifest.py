@@ -1,7 +1,8 @@
 """What, beside the spec, it takes to make sense of a job's draws."""
 
 import math
-from typing import Literal, Self
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -10,6 +11,15 @@ from bnode.data.backgrounds import Background
 from bnode.data.prediction_inputs import Precedent
 from bnode.spec.dataset import Label, Scaling, Shape
 from bnode.spec.dynamics.dataset import SeriesInfo
+
+
+class NamedAxis(NamedTuple):
+    """An axis that some arrays of a draw share, with a label for each of its entries."""
+
+    name: str
+    labels: Sequence[Any]
+    places: dict[str, int]
+    """Which axis it is, by the name of each array that has it."""
 
 
 class DrawLayout(BaseModel):
@@ -50,6 +60,9 @@ class DrawLayout(BaseModel):
             start = columns[name].stop
         return columns
 
+    def named_axes(self) -> list[NamedAxis]:
+        return []
+
 
 class Manifest(DrawLayout):
     """The manifest of a network job."""
@@ -81,9 +94,33 @@ class Manifest(DrawLayout):
         """How many classes or targets there are."""
         return len(self.target_scaling.mean if self.target_scaling else self.classes or ())
 
+    def named_axes(self) -> list[NamedAxis]:
+        """The classes of the last layer's units, and the features that the first layer weighs."""
+        shapes = {name: it for name, it in self.parameters.items() if name not in self.buffers}
+        classes, features = self.classes or (), self.input_names or ()
+        first, last = next(iter(shapes), ""), next(reversed(shapes), "").rpartition(".")[0]
+        head = (name for name in shapes if name.rpartition(".")[0] == last)
+        by_class = {name: 0 for name in head if shapes[name][:1] == (len(classes),)}
+        weighs = first == "layers.0.weight" and shapes[first][1:] == (len(features),)
+        return [
+            NamedAxis("class", classes, by_class),
+            NamedAxis("feature", features, {first: 1} if weighs else {}),
+        ]
+
 
 class SeriesManifest(DrawLayout):
     """The manifest of a dynamics job."""
 
     series: list[SeriesInfo]
     """In the order of an initial state's last axis."""
+
+    def named_axes(self) -> list[NamedAxis]:
+        names = [series.name for series in self.series]
+        places = {
+            name: len(shape) - 1
+            for name, shape in self.parameters.items()
+            if name.endswith((".series", ".initial")) and shape[-1:] == (len(names),)
+        }
+        return [NamedAxis("series", names, places)] * (
+            all(names) and "series" not in self.parameters
+        )

@@ -1,4 +1,4 @@
-"""Answers one request for a prediction or a simulation, inside the predictor's process."""
+"""Answers one request for a prediction, a simulation or pointwise arrays, in the predictor."""
 
 import json
 import logging
@@ -7,12 +7,16 @@ from pathlib import Path
 
 import torch
 
+from bnode.data.arrays import DataError
+from bnode.posterior.export.pointwise import Pointwise
 from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
+from bnode.solvers import SolverError
 from bnode.spec.section import FieldError
 from bnode.tasks.prediction import (
     ANSWER_FILE,
-    PredictionRequest,
+    PointwiseRequest,
+    Question,
     Refusal,
     RefusedError,
     SimulationRequest,
@@ -22,14 +26,14 @@ from bnode.tasks.registry import task_of
 logger = logging.getLogger(__name__)
 
 
-def answer(
-    request: PredictionRequest | SimulationRequest, folder: Path, device: str
-) -> Refusal | None:
+def answer(request: Question, folder: Path, device: str) -> Refusal | None:
     """Writes the answer into `folder`, which holds the inputs, or says why there is none."""
     try:
         task = task_of(request.read_spec())
         if isinstance(request, SimulationRequest):
             document = task.simulate(request)
+        elif isinstance(request, PointwiseRequest):
+            document = _pointwise(request, folder).model_dump(mode="json")
         else:
             document = task.predict(request, folder, device)
         text = json.dumps(document, allow_nan=False, separators=(",", ":"))
@@ -37,6 +41,14 @@ def answer(
     except Exception as error:
         return _explain(error).refusal
     return None
+
+
+def _pointwise(request: PointwiseRequest, folder: Path) -> Pointwise:
+    """The draws can still be downloaded when their data has gone."""
+    try:
+        return task_of(request.read_spec()).write_pointwise(request, folder)
+    except (DataError, FieldError, SolverError) as error:
+        return Pointwise(note=f"None could be included. {error}")
 
 
 def _explain(error: Exception) -> RefusedError:

@@ -10,13 +10,10 @@ from bnode.service.processes.helper import HelperError, HelperProcess
 from bnode.tasks import prediction as limits
 from bnode.tasks.prediction import (
     ANSWER_FILE,
-    PredictionRequest,
+    Question,
     Refusal,
     RefusedError,
-    SimulationRequest,
 )
-
-Question = PredictionRequest | SimulationRequest
 
 ANSWER = "bnode.service.prediction.answer:answer"
 IDLE_SECONDS = 600

@@ -18,6 +18,7 @@ from bnode.service.database import jobs
 from bnode.service.database.connection import Database, LockedError
 from bnode.service.database.tables import Job, State
 from bnode.service.devices import CPU
+from bnode.service.prediction.pointwise import PointwiseCache
 from bnode.service.prediction.predictor import Predictors
 from bnode.service.scheduling.admission import Admission, Inventory, admit
 from bnode.service.settings import Settings
@@ -75,6 +76,7 @@ class Service:
     """The open event streams and downloads. Only the event loop touches it."""
     pages: SharedReads = field(default_factory=SharedReads)
     """Shares reads of the list of jobs, whose first page every client polls for."""
+    pointwise: PointwiseCache = field(default_factory=PointwiseCache)
 
     @property
     def catalog(self) -> Catalog:

@@ -106,6 +106,8 @@ class PageQuery(Parameters):
     state: State | None = None
     search: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] = ""
     """Words, each of which is in the job's name or begins its id."""
+    sweep: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")] = ""
+    """Only the jobs of the sweep of this name."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
     cursor: Annotated[int, Field(ge=1, lt=2**63)] | None = None
     """The `next_cursor` of the page before."""
@@ -159,6 +161,8 @@ def read_page(query: PageQuery, session: Session) -> bytes:
     newest = _ALL.order_by(Job.number.desc()).limit(query.limit + 1)
     if query.state is not None:
         newest = newest.where(Job.state == query.state)
+    if query.sweep:
+        newest = newest.where(_COLUMNS.spec["sweep"]["name"].as_string() == query.sweep)
     for word in query.search.split():
         in_name = Job.name.icontains(word, autoescape=True)
         newest = newest.where(in_name | Job.id.istartswith(word, autoescape=True))

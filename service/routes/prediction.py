@@ -106,7 +106,7 @@ async def simulate(
 
 
 async def _answer(request: Request, work: Coroutine[Any, Any, Path]) -> Response:
-    answer = await _while_connected(request, work)
+    answer = await while_connected(request, work)
     # Opened here, it can be read after its folder has gone.
     headers, file = {"Content-Length": str(answer.stat().st_size)}, answer.open("rb")
     return StreamingResponse(read_chunks(file), headers=headers, media_type="application/json")
@@ -129,7 +129,7 @@ async def _receive(request: Request, folder: Path) -> Files | None:
     return Files(entries=entries, options=form.options())
 
 
-async def _while_connected(request: Request, work: Coroutine[Any, Any, Path]) -> Path:
+async def while_connected(request: Request, work: Coroutine[Any, Any, Path]) -> Path:
     """Awaits `work`, and cancels it if the client leaves, so that it holds nobody up."""
     working = asyncio.create_task(work)
     leaving = asyncio.ensure_future(request.receive())  # After the body, that is a disconnect.

@@ -1,35 +1,23 @@
 """A job's draws: what there is, and any selection of them as one file, whole or in part."""
 
 import base64
-import json
 import re
-import threading
-import time
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from http import HTTPStatus
-from itertools import groupby
 from typing import Annotated
 
-import numpy as np
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from bnode.posterior.export.export import Export, Layout, Metadata, as_safetensors
-from bnode.posterior.export.netcdf import as_netcdf
+from bnode.posterior.export.export import Export, Layout, as_safetensors
 from bnode.posterior.export.npz import as_npz
-from bnode.posterior.export.pieces import Piece
-from bnode.posterior.export.selection import DrawSelection, Selection
+from bnode.posterior.export.selection import Selection
 from bnode.posterior.storage.stored_draws import StoredDraws
-from bnode.service.database import metrics
-from bnode.service.database.connection import Database
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
-from bnode.service.processes.helper import HelperProcess
 from bnode.service.routes.arguments import Indices, Names, Parameters, choose_chains
-from bnode.service.routes.context import Service, TheJob, TheService, existing_job, hold_stream
+from bnode.service.routes.context import Service, TheJob, TheService, hold_stream
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.spec.dataset import Shape
 from bnode.spec.section import MAX_STEPS
@@ -37,13 +25,6 @@ from bnode.tasks.registry import stored_spec, task_of
 
 WANTS_SHA256 = re.compile(r"(^|,)\s*sha-256\s*($|[,;]|=[1-9])")
 ONE_RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)
-LAY_OUT = "bnode.posterior.export.netcdf_skeleton:lay_out"
-LAY_OUT_SECONDS = 300
-WINDOW_STEPS = 64 * metrics.CHUNK_STEPS
-POLL_SECONDS = 0.1
-WAIT_SECONDS = 30
-
-_one_helper_at_a_time = threading.Lock()
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["samples"], dependencies=[Depends(hold_stream)])
 
@@ -114,32 +95,18 @@ def download_samples(
     service: TheService, job: TheJob, request: Request, query: Selected
 ) -> Response:
     """One array a parameter, shaped [chain, draw, ...]. A running job gives the draws so far."""
-    export = _export(service, job, query, as_safetensors)
-    return _ranged_response(request, export, f"{job.id}.safetensors")
+    export = export_of(service, job, query, as_safetensors)
+    return ranged_response(request, export, f"{job.id}.safetensors")
 
 
 @router.head("/samples.npz", include_in_schema=False)
 @router.get("/samples.npz")
 def download_npz(service: TheService, job: TheJob, request: Request, query: Selected) -> Response:
     """The same arrays for `numpy.load`, with the rest as JSON in `__metadata__`."""
-    return _ranged_response(request, _export(service, job, query, as_npz), f"{job.id}.npz")
+    return ranged_response(request, export_of(service, job, query, as_npz), f"{job.id}.npz")
 
 
-@router.head("/samples.nc", include_in_schema=False)
-@router.get("/samples.nc")
-def download_netcdf(
-    service: TheService, job: TheJob, request: Request, query: Selected
-) -> Response:
-    """For ArviZ: the arrays in `posterior`, and their steps and metrics in `sample_stats`."""
-
-    def layout(selection: DrawSelection, metadata: Metadata) -> list[Piece]:
-        readings = DrawMetrics(service.database, job.id, selection.steps[-1])
-        return as_netcdf(selection, metadata, readings, lay_out)
-
-    return _ranged_response(request, _export(service, job, query, layout), f"{job.id}.nc")
-
-
-def _export(service: Service, job: Job, query: SamplesQuery, layout: Layout) -> Export:
+def export_of(service: Service, job: Job, query: SamplesQuery, layout: Layout) -> Export:
     stored, draws = select_draws(service, job, query)
     names = _choose_parameters(list(stored.manifest.parameters), query.parameters)
     selection = Selection(choose_chains(job, query.chain), draws, names)
@@ -156,7 +123,7 @@ def _choose_parameters(names: list[str], asked: list[str]) -> list[str]:
     return [name for name in names if name in wanted or not asked]
 
 
-def _ranged_response(request: Request, export: Export, name: str) -> Response:
+def ranged_response(request: Request, export: Export, name: str) -> Response:
     """Answers conditional and partial requests (RFC 9110), with a digest (RFC 9530) if asked."""
     etag, size = f'"{export.fingerprint}"', export.size_bytes
     headers = {"ETag": etag, "Accept-Ranges": "bytes", "Cache-Control": "private, no-cache"}
@@ -199,48 +166,3 @@ def parse_range(header: str, size: int) -> range | None:
     if last and int(last) < int(first):
         return None
     return range(int(first), min(int(last) + 1, size) if last else size)
-
-
-@lru_cache(maxsize=16)
-def lay_out(plan: str) -> str:
-    """Returns the skeleton for a plan, both in JSON.
-
-    A helper process makes it, so that HDF5 cannot bloat or crash the server. The result is cached,
-    since a client may ask for one file in many ranges.
-    """
-    with _one_helper_at_a_time, HelperProcess(LAY_OUT) as helper:
-        return json.dumps(helper.call(json.loads(plan), seconds=LAY_OUT_SECONDS))
-
-
-class DrawMetrics:
-    """A job's metrics at the steps whose draws a download holds, which end at `last_step`."""
-
-    def __init__(self, database: Database, job_id: str, last_step: int) -> None:
-        self._database, self._job_id = database, job_id
-        self._wait_for(last_step)
-        with database.reading() as session:
-            self.names = metrics.names(session, job_id)
-
-    def at(self, name: str, chain: int, steps: Sequence[int]) -> metrics.Column:
-        """One metric of one chain at these steps. It is NaN where a worker died unrecorded."""
-        found = []
-        with self._database.reading() as session:
-            existing_job(session, self._job_id)  # A deleted job must not pass for one of NaNs.
-            for _, nearby in groupby(steps, lambda step: step // WINDOW_STEPS):
-                wanted = np.array(list(nearby))
-                window = range(int(wanted[0]), int(wanted[-1]) + 1)
-                values = metrics.read(session, self._job_id, chain, name, window)
-                found.append(values[wanted - window.start])
-        return np.concatenate(found)
-
-    def _wait_for(self, step: int) -> None:
-        """Waits for a running job's metrics, which may trail its draws by a moment."""
-        deadline = time.monotonic() + WAIT_SECONDS
-        while time.monotonic() < deadline:
-            with self._database.reading() as session:
-                job = existing_job(session, self._job_id)
-            if job.step >= step or job.state in FINISHED:
-                return
-            time.sleep(POLL_SECONDS)
-        message = f"The job has not yet stored the metrics of step {step}: try again later."
-        raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, message)

@@ -15,6 +15,12 @@ def _experiment(
     }
 
 
+def for_other_data(preset: Document) -> Document:
+    """Without the hold-out and the initial values, which are facts about the preset's own data."""
+    states = {name: {"rate": state["rate"]} for name, state in preset["model"]["states"].items()}
+    return preset | {"data": {}, "model": preset["model"] | {"states": states}}
+
+
 DYNAMICS_PRESETS: dict[str, Document] = {
     preset["name"]: preset
     for preset in (

@@ -63,6 +63,7 @@ def examine_series(document: object, describe: Describe) -> ResolvedSeries:
     return ResolvedSeries(
         spec=SeriesSpec(
             name=request.name,
+            sweep=request.sweep,
             task="dynamics",
             data=info.data,
             model=model,

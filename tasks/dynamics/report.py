@@ -59,7 +59,12 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
 
     predictions = {name: predict_observations(system, seen, check) for name, seen in splits.items()}
     scored = {name: score(each, measurements.fitted) for name, each in predictions.items()}
-    scores, fit = {name: each for name, each in scored.items() if each}, predictions["train"]
+    scores = {
+        name: each.model_copy(update={"fingerprint": _identify(predictions[name], measurements)[1]})
+        for name, each in scored.items()
+        if each
+    }
+    fit = predictions["train"]
     tolerance = attempt(
         "the tolerance check", lambda: check_tolerance(system, fitted, check, draws)
     )
@@ -119,7 +124,13 @@ def _within(seen: Observations, budget: Budget) -> Observations:
 
 
 def _cross_validate(fit: Predictions, measurements: Measurements) -> Loo | None:
-    """The observations go in an order that depends on the table alone, and not on the model."""
+    order, fingerprint = _identify(fit, measurements)
+    terms = np.hstack([part.log_likelihood() for part in fit.parts])
+    return leave_one_out(terms[:, order], fingerprint)
+
+
+def _identify(fit: Predictions, measurements: Measurements) -> tuple[list[int], str]:
+    """An order of the observations, and their fingerprint. Both depend on the table alone."""
     keys = []
     for part in fit.parts:
         for index, time, _, value, side, _ in zip(*(it.tolist() for it in part.seen), strict=True):
@@ -127,10 +138,7 @@ def _cross_validate(fit: Predictions, measurements: Measurements) -> Loo | None:
             # Rounded, since the time has been counted from a start that a job may choose.
             keys.append((series.name, float(f"{series.start + time:.12g}"), column, value, side))
     order = sorted(range(len(keys)), key=keys.__getitem__)
-    fingerprint = hashlib.sha256(json.dumps([keys[row] for row in order]).encode()).hexdigest()
-    return leave_one_out(
-        np.hstack([it.log_likelihood() for it in fit.parts])[:, order], fingerprint
-    )
+    return order, hashlib.sha256(json.dumps([keys[row] for row in order]).encode()).hexdigest()
 
 
 def _charted(measurements: Measurements) -> list[int]:

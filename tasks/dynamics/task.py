@@ -11,7 +11,10 @@ from bnode.data.catalog import Catalog
 from bnode.data.dynamics.observations import Measurements, read_series
 from bnode.data.dynamics.summary import describe_series
 from bnode.data.dynamics.table import open_table
+from bnode.posterior.export.pointwise import Pointwise
+from bnode.posterior.predict.selected import SeriesDraws
 from bnode.posterior.report.schema import Status, Verdict
+from bnode.posterior.storage.manifest import DrawLayout, SeriesManifest
 from bnode.spec.document import Document, merge
 from bnode.spec.dynamics.dataset import SeriesData, SeriesSummary, describe_start
 from bnode.spec.dynamics.doses import count_doses
@@ -19,7 +22,7 @@ from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
 from bnode.spec.sampling import Mclmc
-from bnode.tasks.prediction import PredictionRequest, SimulationRequest
+from bnode.tasks.prediction import PointwiseRequest, PredictionRequest, SimulationRequest
 from bnode.tasks.task import Task
 from bnode.tasks.views import LayerView, Outline
 
@@ -132,6 +135,19 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         from bnode.tasks.dynamics.prediction import predict_series
 
         return predict_series(request, folder)
+
+    def complete_manifest(
+        self, manifest: DrawLayout, stored: Document, catalog: Catalog
+    ) -> DrawLayout:
+        return SeriesManifest.of(manifest)
+
+    def write_pointwise(self, request: PointwiseRequest, folder: Path) -> Pointwise:
+        from bnode.tasks.dynamics.pointwise import write_pointwise
+
+        draws = request.select(SeriesDraws)
+        request.check_dataset(open_table(request.catalog, draws.spec.data.dataset).sha256)
+        data = self.load(draws.spec, request.catalog)
+        return write_pointwise(draws, data, request.observations, folder)
 
     def simulate(self, request: SimulationRequest) -> Document:
         from bnode.tasks.dynamics.simulation import simulate_series

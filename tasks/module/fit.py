@@ -17,6 +17,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
 from torch import nn
 
+from bnode.data.arrays import Examples
+from bnode.models.network.model import seeded_globally
 from bnode.posterior.export.contents import Contents
 from bnode.posterior.export.export import FORMAT_VERSION, Export, Layout, Metadata, as_safetensors
 from bnode.posterior.export.netcdf import as_netcdf
@@ -24,10 +26,13 @@ from bnode.posterior.export.npz import as_npz
 from bnode.posterior.export.pieces import Piece
 from bnode.posterior.export.selection import DrawSelection, Selection
 from bnode.posterior.predict.loading import ModulePosterior
+from bnode.posterior.predict.selected import Choice
 from bnode.posterior.report import schema
 from bnode.posterior.report.inputs import ReportInputs
+from bnode.posterior.showing.results import Results
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.spec.network.module import ModuleSpec
+from bnode.tasks.network.pointwise import write_pointwise
 from bnode.training.loop import LocalObserver
 from bnode.training.observer import Columns, Divergence
 
@@ -118,7 +123,7 @@ class DrawArrays(Mapping[str, NDArray[np.floating]]):
         return f"<draws of {', '.join(self._names)}>"
 
 
-class Fit(ModulePosterior):
+class Fit(ModulePosterior, Results):
     """Made by `bnode.sample`. Its draws are in a temporary folder, so `save` any that you need."""
 
     def __init__(
@@ -130,6 +135,7 @@ class Fit(ModulePosterior):
         report: schema.Evaluation,
         watcher: Watcher,
         used_cuda_graph: bool,
+        train: Examples,
     ) -> None:
         contents = Contents.model_construct(
             format_version=FORMAT_VERSION,
@@ -142,8 +148,7 @@ class Fit(ModulePosterior):
         super().__init__(stored, contents, module)
         self._stored, buffers = stored, self._manifest.buffers
         weights = [name for name in stored.manifest.parameters if name not in buffers]
-        self.draws = DrawArrays(stored, weights, folder)
-        """The sampled weights, by the module's own names."""
+        self._weights, self._train = DrawArrays(stored, weights, folder), train
         self.buffers = DrawArrays(stored, buffers, folder)
         """The buffers that each draw was sampled with, for the parts in training mode."""
         self.metrics = watcher.metrics
@@ -152,6 +157,11 @@ class Fit(ModulePosterior):
         """Its `verdict`, `diagnostics` and `scores`, as in the report of a job."""
         self.used_cuda_graph = used_cuda_graph
         """Whether the steps were replayed from a CUDA graph. On a GPU, a warning says why not."""
+
+    @property
+    def draws(self) -> DrawArrays:
+        """The sampled weights, by the module's own names."""
+        return self._weights
 
     def __repr__(self) -> str:
         return (
@@ -174,7 +184,7 @@ class Fit(ModulePosterior):
             return partial_file.replace(path)
 
     def to_arviz(self) -> Any:
-        """The draws and their metrics as ArviZ's own data structure, in memory. It needs ArviZ."""
+        """The draws, their metrics and the observations, in memory and in ArviZ's own form."""
         import arviz
 
         return arviz.from_netcdf(io.BytesIO(b"".join(self._export(self._as_netcdf))))
@@ -190,10 +200,17 @@ class Fit(ModulePosterior):
         def at(name: str, chain: int, steps: Sequence[int]) -> NDArray[np.float64]:
             return np.asarray(self.metrics[name][chain, np.searchsorted(self.steps, steps)])
 
+        def skeleton(plan: str) -> str:
+            return json.dumps([*lay_out(json.loads(plan))])
+
         readings: Any = SimpleNamespace(names=list(self.metrics), at=at)
-        return as_netcdf(
-            selected, metadata, readings, lambda plan: json.dumps([*lay_out(json.loads(plan))])
-        )
+        draws = self._choose(Choice())
+        drawn = self._network(draws.spec, None)
+        with TemporaryDirectory(prefix="bnode-") as name, seeded_globally(drawn.model.device, 0):
+            pointwise = write_pointwise(draws, drawn, self._train, None, folder := Path(name))
+            return as_netcdf(
+                selected, metadata, readings, skeleton, pointwise, pointwise.open(folder)
+            )
 
 
 def _everything(stored: StoredDraws, names: Sequence[str]) -> Selection:

@@ -87,7 +87,8 @@ def sample(
     watcher.warnings += [f"{report.verdict.summary} The report's findings say more."] * grave
     for message in watcher.warnings:
         warnings.warn(message, stacklevel=2)
-    return Fit(first.original, spec, stages.stored, folder, report, watcher, stages.uses_cuda_graph)
+    outcome = stages.stored, folder, report, watcher, stages.uses_cuda_graph
+    return Fit(first.original, spec, *outcome, splits.train)
 
 
 class _Stages:

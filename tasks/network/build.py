@@ -8,6 +8,7 @@ import torch
 
 from bnode.data.backgrounds import usual_background
 from bnode.data.catalog import Catalog
+from bnode.data.gaps import fill_gaps
 from bnode.data.splits import Splits, load_splits
 from bnode.models.network.model import NetworkModel
 from bnode.models.network.spec_model import SpecModel
@@ -38,6 +39,8 @@ def load_data(spec: JobSpec, catalog: Catalog) -> Splits:
     if (reading := check_out_of_distribution(spec.data, splits.info, catalog.describe)) is None:
         return splits
     examples, indices = catalog.load(*reading)
+    if isinstance(examples.inputs, np.memmap):
+        fill_gaps(examples.inputs, splits.info.input_names or (), splits.scaling.mean)
     rows = indices.get("test", np.arange(len(examples.labels)))
     chosen = examples.take(rows[choose_rows(len(rows), FINAL.outside_examples)])
     return replace(splits, out_of_distribution=chosen)

@@ -13,7 +13,9 @@ from pydantic import ValidationError
 
 from bnode.data.arrays import DataError
 from bnode.data.files import Reading
+from bnode.data.splits import load_splits
 from bnode.data.uploads.raw import RawArray
+from bnode.posterior.export.pointwise import Pointwise
 from bnode.posterior.predict.network.drawn_network import DrawnNetwork
 from bnode.posterior.predict.network.inputs import Prepared, prepare_inputs
 from bnode.posterior.predict.network.predictive import predict
@@ -24,7 +26,15 @@ from bnode.spec.document import Document, parse_json
 from bnode.spec.section import Section, SpecError
 from bnode.tasks import prediction as limits
 from bnode.tasks.json_size import measure_json
-from bnode.tasks.prediction import BODY_FILE, PredictionRequest, RefusedError, blaming, watch_pace
+from bnode.tasks.network.pointwise import write_pointwise
+from bnode.tasks.prediction import (
+    BODY_FILE,
+    PointwiseRequest,
+    PredictionRequest,
+    RefusedError,
+    blaming,
+    watch_pace,
+)
 
 HOW = (
     'Send {"inputs": [...]}, {"dataset": NAME, "split": SPLIT}, or files as `curl -F file=@1.png` '
@@ -57,6 +67,15 @@ def predict_examples(request: PredictionRequest, folder: Path, device: str) -> D
     except SolverError as error:
         message = f"{error} Check first that the inputs are on the training data's scale."
         raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "inputs") from None
+
+
+def answer_pointwise(request: PointwiseRequest, folder: Path) -> Pointwise:
+    """Implements `Task.write_pointwise` for a network."""
+    draws = request.select(NetworkDraws)
+    splits = load_splits(draws.spec.data, request.catalog, draws.spec.likelihood.target_kind)
+    request.check_dataset(splits.info.sha256)
+    drawn = DrawnNetwork.of_job(draws.spec, draws.manifest, torch.device("cpu"))
+    return write_pointwise(draws, drawn, splits.train, request.observations, folder)
 
 
 def read_examples(request: PredictionRequest, draws: NetworkDraws, folder: Path) -> Prepared:

@@ -59,7 +59,7 @@ def assess(
     budget, labels = FINAL if report.final else live, splits.train.labels
     scored = SMALL_NETWORK_DRAWS if report.final and model.program else budget.draws
     draws = ChosenDraws(report, scored, model, settings.data.batch_size)
-    scorer = Scorer(draws, labels)
+    scorer = Scorer(draws, labels, splits.info.sha256 or settings.data.dataset)
     for name, examples in splits.held_out.items():
         if report.final or name == "validation":
             scorer.score(Subset.of(name, examples, budget.examples))

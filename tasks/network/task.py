@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bnode.data.arrays import DataError
 from bnode.data.catalog import Catalog
 from bnode.data.splits import Splits, split_indices
+from bnode.posterior.export.pointwise import Pointwise
 from bnode.posterior.storage.manifest import DrawLayout, Manifest
 from bnode.spec.document import Document, merge
 from bnode.spec.network.estimate import gpu_memory_bytes
@@ -18,7 +19,7 @@ from bnode.spec.network.job import JobSpec, on_any_engine
 from bnode.spec.network.resolve import Resolved, examine
 from bnode.spec.sampling import is_linearised
 from bnode.spec.section import Mistake
-from bnode.tasks.prediction import PredictionRequest
+from bnode.tasks.prediction import PointwiseRequest, PredictionRequest
 from bnode.tasks.task import Task
 from bnode.tasks.views import LayerView, Outline
 
@@ -131,6 +132,11 @@ class NetworkTask(Task[JobSpec, Resolved]):
         from bnode.tasks.network.prediction import predict_examples
 
         return predict_examples(request, folder, device)
+
+    def write_pointwise(self, request: PointwiseRequest, folder: Path) -> Pointwise:
+        from bnode.tasks.network.prediction import answer_pointwise
+
+        return answer_pointwise(request, folder)
 
     def image_range(self, manifest: DrawLayout) -> tuple[float, float] | None:
         manifest = Manifest.of(manifest)

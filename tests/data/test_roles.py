@@ -17,13 +17,6 @@ def table():
     return Uploaded("\n".join([",patient_id,seen,dose,ward,age,Label", *ROWS]).encode())
 
 
-def test_a_missing_cell_refuses_only_the_jobs_that_use_its_column(table):
-    with pytest.raises(FieldError, match="'age' has no value in row 7") as caught:
-        table.info()
-    assert table.description.preview.problem == f"data.features: {caught.value}"
-    assert table.info(features=["dose"]).target == "Label"
-
-
 def test_text_is_one_hot_and_features_come_in_the_order_asked_for(table):
     inputs, labels = table.load(features=["ward", "dose"])
     assert table.info(features=["ward", "dose"]).input_names == ("ward=b", "ward=a", "dose")

@@ -12,7 +12,9 @@ from bnode.data.arrays import Examples
 from bnode.posterior.predict.network.forecasts import ClassForecast, ClassMixture
 from bnode.posterior.report.network.classes import score_classes
 from bnode.posterior.report.network.draws import Subset
-from bnode.posterior.report.network.scorer import auroc, measure_uncertainty
+from bnode.posterior.report.network.ranking import auroc
+from bnode.posterior.report.network.scorer import measure_uncertainty
+from bnode.posterior.showing import text
 
 
 def predictor(log_probabilities):
@@ -128,3 +130,35 @@ def test_draws_that_agree_have_exactly_no_mutual_information():
     draws = [log_softmax(np.random.default_rng(0).normal(size=(50, 3)), axis=1)] * 7
     uncertainty = measure_uncertainty(predictor(draws), np.arange(50), ClassMixture, 3)
     assert not uncertainty["mutual_information"].any()
+
+
+@settings(max_examples=25)
+@given(problems(), st.integers(1, 400))
+def test_each_classes_scores_agree_with_scikit_learn_ties_included(problem, block_values):
+    log_probabilities, labels = log_softmax(problem[0][:1].round(), axis=2), problem[1]
+    with patch.object(ClassMixture, "BLOCK_VALUES", block_values):
+        scores, _ = scored(log_probabilities, labels)
+    shares, present = np.exp(log_probabilities[0]), np.unique(labels)
+    recalls = metrics.recall_score(labels, shares.argmax(axis=1), labels=present, average=None)
+    assert [row.recall for row in scores.by_class] == pytest.approx(recalls)
+    assert scores.balanced_accuracy == pytest.approx(recalls.mean())
+    for row, index in zip(
+        scores.by_class, present[: len(present) * (len(present) > 1)], strict=False
+    ):
+        given = labels == index, shares[:, index]
+        assert row.auroc == pytest.approx(metrics.roc_auc_score(*given))
+        assert row.average_precision == pytest.approx(metrics.average_precision_score(*given))
+
+
+def test_a_rare_class_that_is_never_found_shows_despite_the_accuracy():
+    labels = np.array([0] * 18 + [1] * 2)
+    rare = np.linspace(0.01, 0.4, 20)[[*range(17), 18, 17, 19]]
+    scores, _ = scored(np.log([np.column_stack([1 - rare, rare])]), labels)
+    assert (scores.accuracy, scores.balanced_accuracy) == (0.9, 0.5)
+    assert (scores.auroc, scores.average_precision) == pytest.approx((35 / 36, 5 / 6))
+    lines = [
+        line for _, line in text.scores({"scores": {"test": scores.model_dump()}}, details=False)
+    ]
+    assert (
+        lines[1] == "class class 1: recall 0.0%  AUROC 0.972  average precision 0.833  (2 examples)"
+    )

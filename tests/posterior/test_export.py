@@ -17,6 +17,7 @@ from bnode.posterior.export import npz, pieces
 from bnode.posterior.export import selection as selecting
 from bnode.posterior.export.export import Export, as_safetensors
 from bnode.posterior.export.netcdf import as_netcdf
+from bnode.posterior.export.pointwise import Pointwise
 from bnode.posterior.export.selection import Selection
 from bnode.posterior.storage import reading
 from bnode.posterior.storage.manifest import DrawLayout, Manifest
@@ -174,7 +175,13 @@ def test_draws_of_any_kind_of_job_are_exported_with_all_of_their_manifest(tmp_pa
 def test_a_name_that_netcdf_cannot_hold_is_refused(tmp_path, name):
     manifest = DrawLayout(chains=2, parameters={name: (), "b": (10,)})
     shard = write_shard(files := LocalStore(tmp_path), manifest, 0, [*range(1, 13)], DRAWS)
-    layout = partial(as_netcdf, readings=mock.Mock(names=[]), lay_out=mock.Mock())
+    layout = partial(
+        as_netcdf,
+        readings=mock.Mock(names=[]),
+        lay_out=mock.Mock(),
+        pointwise=Pointwise(),
+        arrays=[],
+    )
     stored = StoredDraws(files, manifest, [shard])
     with pytest.raises(ValueError, match="NetCDF cannot hold the name"):
         exported(stored, Selection([0], range(1), ["b", name]), layout)

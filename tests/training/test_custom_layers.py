@@ -14,8 +14,9 @@ from bnode.models.network.buffers import Buffers
 from bnode.posterior.export.export import Export
 from bnode.posterior.export.netcdf import as_netcdf
 from bnode.posterior.export.npz import as_npz
+from bnode.posterior.export.pointwise import Pointwise
 from bnode.posterior.export.selection import Selection
-from bnode.service.routes.samples import lay_out
+from bnode.service.routes.netcdf import lay_out
 from tests.custom_layers import Projection, RunningCentre, batch_norm, spec_with
 from tests.devices import ON_EACH_DEVICE
 from tests.training.jobs import Job, evaluate
@@ -104,7 +105,9 @@ def test_npz_and_netcdf_hold_the_buffers_of_each_chain_and_draw(tmp_path, monkey
         export = Export(job.stored, selection, {}, [], layout)
         return io.BytesIO(b"".join(export.read(0, export.size_bytes)))
 
-    netcdf = exported(partial(as_netcdf, readings=NoReadings(), lay_out=lay_out))
+    netcdf = exported(
+        partial(as_netcdf, readings=NoReadings(), lay_out=lay_out, pointwise=Pointwise(), arrays=[])
+    )
     with xarray.open_dataset(netcdf, group="posterior") as variables:
         for arrays in (variables, np.load(exported(as_npz))):
             np.testing.assert_array_equal(arrays["layers.2.running_mean"], means)

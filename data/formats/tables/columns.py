@@ -6,7 +6,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -73,7 +72,7 @@ class Encoder:
             # One stray text does not make row numbers a measurement.
             strays = np.isnan(values) & ("stray" in self._profile.examples)
             counts = (values == start + np.arange(len(cells))) | strays
-            self._counts_rows = start >= 0 and bool(counts.all())
+            self._counts_rows = start >= 0 and start % 1 == 0 and bool(counts.all())
             self._next_count = start + len(cells)
         return values
 
@@ -110,11 +109,7 @@ class Encoder:
         gaps = self._profile.gaps_among(cells)
         if self._problem:
             gaps |= {cell for cell in set(cells) if notation.read(cell) is None}
-        if not gaps:
-            return notation.parse_all(cells)
-        values, filled = np.full(len(cells), math.nan), [cell not in gaps for cell in cells]
-        values[filled] = notation.parse_all(list(compress(cells, filled)))
-        return values
+        return notation.parse_all_but(gaps, cells)
 
     def _code_texts(self, cells: Sequence[str]) -> NDArray[np.float64]:
         ends_in_new_text = cells[-1] not in self._codes and cells.count(cells[-1]) == 1

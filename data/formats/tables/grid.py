@@ -38,13 +38,24 @@ class Sheet:
     """Whether a short row merely ends in empty cells, and is not cut short."""
     hints_decimal_comma: bool = False
     """Whether it was saved as in countries that write a decimal comma."""
+    names: Sequence[str] | None = None
+    """The columns' names, if the file keeps them apart from the rows. Every row is then data."""
 
 
 class Grid:
     """A sheet's column names and its rows of data."""
 
     def __init__(self, sheet: Sheet, reading: Reading) -> None:
-        self.sheet, self._reading, number = sheet, reading, reading.options.header
+        self.sheet, self._reading = sheet, reading
+        self.first_gap: str | None = None
+        """Once all `rows` are read: the first that is at an odd distance from the one before."""
+        stated = [unicodedata.normalize("NFC", " ".join(it.split())) for it in sheet.names or ()]
+        self.names = self._find_table() if sheet.names is None else stated
+        """The name of each column, which is empty if the header gives none."""
+
+    def _find_table(self) -> list[str]:
+        """Finds the header and where the data starts. Gives the columns' names."""
+        sheet, reading, number = self.sheet, self._reading, self._reading.options.header
         rows = (row for row in filled_rows(sheet, reading) if row.number >= (number or 0))
         sample = list(islice(rows, SAMPLE_ROWS))
         if not sample or (number and sample[0].number != number):
@@ -56,18 +67,17 @@ class Grid:
         else:
             self._header, self._start = sample[0] if number else None, number + 1
         body = [row for row in sample if row.number >= self._start]
-        self.names = self._name_columns(body)
-        """The name of each column, which is empty if the header gives none."""
-        self.first_gap: str | None = None
-        """Once all `rows` are read: the first that is at an odd distance from the one before."""
-        width, comments = len(self.names), reading.options.comments
+        names = self._name_columns(body)
+        width, comments = len(names), reading.options.comments
         self._classifier = RowClassifier(sheet.name, self._header, body, width, comments)
         self._typed = value_columns([row for row in body if len(row.cells) == width])
+        return names
 
     def rows(self) -> Iterator[Row]:
         """The rows of data, each with one cell for each name."""
-        before = spacing = 0
-        for row in self._data_rows():
+        before, is_bare = 0, self.sheet.names is not None
+        spacing = int(is_bare)
+        for row in filled_rows(self.sheet, self._reading) if is_bare else self._data_rows():
             # Some programs write an empty line after every row.
             spacing = spacing or (before and min(2, row.number - before))
             if before and row.number - before != spacing and not self.first_gap:

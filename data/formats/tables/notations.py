@@ -1,12 +1,13 @@
 """The ways in which a cell can spell a number, a truth value, a date or a missing value."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cache, lru_cache, partial
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +68,14 @@ class Notation:
         parsed = {cell: self.parse(cell) for cell in dict.fromkeys(cells)}
         return np.array([parsed[cell] for cell in cells], np.float64)
 
+    def parse_all_but(self, gaps: Collection[str], cells: Sequence[str]) -> NDArray[np.float64]:
+        """As `parse_all`, with NaN for the cells that are among the `gaps`."""
+        if not gaps:
+            return self.parse_all(cells)
+        values, filled = np.full(len(cells), np.nan), [cell not in gaps for cell in cells]
+        values[filled] = self.parse_all(list(compress(cells, filled)))
+        return values
+
     def read(self, cell: str) -> float | None:
         """The value of a cell, or None if it is not in this notation."""
         try:
@@ -99,6 +108,15 @@ def _numbers(decimal: str, grouping: str) -> Notation:
         return value
 
     return Notation("number", decimal, parse)
+
+
+def as_cell(value: object, decimal: str) -> str:
+    """The text of a value that a file stores with its type, with this decimal mark."""
+    if isinstance(value, float | Decimal):
+        # A fourth decimal keeps 1.234 from looking like a thousand with a separator.
+        text = re.sub(r"(\.\d{3})$", r"\g<1>0", repr(float(value)).removesuffix(".0"))
+        return text.replace(".", decimal)
+    return "" if value is None else str(value)
 
 
 def _boolean(cell: str) -> float:

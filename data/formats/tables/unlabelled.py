@@ -15,6 +15,7 @@ from bnode.data.formats.tables.notations import Notation
 from bnode.data.formats.tables.profile import Block, Profile
 from bnode.data.formats.tables.storing import column_blocks, distinct_names
 from bnode.data.formats.tables.types import find_problem, settle_notations
+from bnode.data.gaps import marker_of
 from bnode.data.prediction_inputs import ExpectedInputs, Unlabelled, column_of, usual_columns
 from bnode.spec.section import did_you_mean
 
@@ -50,19 +51,23 @@ def read_rows(sheets: Sequence[Sheet], reading: Reading, wanted: ExpectedInputs)
             if problem := find_problem(name, profile, None):
                 raise DataError(problem)
         of_numbers = {name: profile for name, profile in profiles.items() if name in features}
+        for name, profile in of_numbers.items():
+            _check_cells(name, profile, may_lack=marker_of(name) in features)
         notations = _settle_numbers(of_numbers, sheet, reading, wanted.precedent.options.decimal)
         for blocks in column_blocks(grid):
             for name, place in places.items():
-                block, notation = blocks[place], notations.get(name)
+                block, profile = blocks[place], profiles[name]
                 parts.setdefault(name, []).append(
-                    notation.parse_all(block.cells) if notation else _texts(name, block, features)
+                    notation.parse_all_but(profile.gaps_among(block.cells), block.cells)
+                    if (notation := notations.get(name))
+                    else _texts(name, block, features, profile.blank_texts)
                 )
     return Unlabelled({name: np.concatenate(cells) for name, cells in parts.items()}, names)
 
 
 def _find_grid(sheet: Sheet, reading: Reading, features: Sequence[str]) -> Grid:
     """Finds the header by the known names, which works even above a single row."""
-    if reading.options.header is None:
+    if reading.options.header is None and sheet.names is None:
         for row in islice(filled_rows(sheet, reading), SAMPLE_ROWS):
             cells = set(_in_training_case([" ".join(cell.split()) for cell in row.cells], features))
             if all(column_of(feature, cells) for feature in features):
@@ -99,8 +104,6 @@ def _settle_numbers(
     profiles: Mapping[str, Profile], sheet: Sheet, reading: Reading, usual_decimal: str | None
 ) -> dict[str, Notation | None]:
     """Each column's notation: that of the training data, unless the sheet shows another."""
-    for name, profile in profiles.items():
-        _check_cells(name, profile)
     unsure = [profile for profile in profiles.values() if len(profile.candidates) > 1]
     shown = {p.candidates[0].setting for p in profiles.values() if len(p.candidates) == 1}
     if usual_decimal and shown <= {None, usual_decimal}:
@@ -117,11 +120,11 @@ def _settle_numbers(
     return settle_notations(profiles, typed, hints_decimal_comma=sheet.hints_decimal_comma)
 
 
-def _check_cells(name: str, profile: Profile) -> None:
-    if gap := profile.examples.get("missing"):
+def _check_cells(name: str, profile: Profile, *, may_lack: bool) -> None:
+    if (gap := profile.examples.get("missing")) and not may_lack:
         raise DataError(
-            f"Column {name!r} has no value in {gap.place}: fill it in, or leave the row out with "
-            "the option `skip`."
+            f"Column {name!r} has no value in {gap.place}, and had one in every row that was "
+            "fitted: fill it in, or leave the row out with the option `skip`."
         )
     profile.candidates = [notation for notation in profile.candidates if notation.type != "date"]
     if (stray := profile.examples.get("stray")) or not profile.candidates:
@@ -133,12 +136,15 @@ def _check_cells(name: str, profile: Profile) -> None:
         )
 
 
-def _texts(column: str, block: Block, features: Sequence[str]) -> NDArray[Any]:
+def _texts(
+    column: str, block: Block, features: Sequence[str], blanks: frozenset[str]
+) -> NDArray[Any]:
     """The cells as the training data spelt them, which may differ in their kind of spaces."""
     known = [f.removeprefix(f"{column}=") for f in features if f.startswith(f"{column}=")]
     spellings = {" ".join(text.split()): text for text in known} | {text: text for text in known}
+    spellings |= dict.fromkeys(blanks, "") if "" in known else {}
     for cell in dict.fromkeys(block.cells):
-        if (text := spellings.get(cell) or spellings.get(" ".join(cell.split()))) is None:
+        if (text := spellings.get(cell, spellings.get(" ".join(cell.split())))) is None:
             raise DataError(
                 f"Column {column!r} has {block.first(cell)}, and the training data had only "
                 f"{quoted(known, 20)}: fix that cell, or leave the row out with the option `skip`."

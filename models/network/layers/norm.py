@@ -41,7 +41,7 @@ class Norm(nn.Module):
         channels, pixels = len(self.bias) // self.groups, math.prod(values.shape[2:])
         small = channels <= MAX_GROUP_CHANNELS and channels * pixels <= MAX_GROUP_VALUES
         covered = small and values.dtype == torch.float32
-        if covered and not device_unsupported_reason(values.device):
+        if covered and values.is_cuda and not device_unsupported_reason(values.device):
             program = NormProgram(self.groups, channels, pixels, self.activation)
             given = values.contiguous(), self.extra_gain, self.bias
             fused: Tensor = _FusedNorm.apply(program, *given)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from bnode.solvers import SolverError
 from bnode.solvers.engines import Engine, choose_engine
+from bnode.solvers.engines.exported import final_state
 from bnode.solvers.engines.fused.engine import forget_tape
 from bnode.solvers.options import Options
 from bnode.solvers.probes.mixing import mixes_samples
@@ -57,6 +58,8 @@ class OdeBlock(nn.Module):
         `side_stream` and `statuses` are as in a `Problem`.
         """
         problem = Problem(self.field, state, self._span, self.options, side_stream, statuses)
+        if torch.compiler.is_exporting():
+            return final_state(problem)
         try:
             outcome = engine.solve(problem) if engine else self._choose_and_solve(problem)
         except SolverError as error:

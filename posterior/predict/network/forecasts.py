@@ -40,6 +40,11 @@ class ClassForecast:
         density: Floats = self.log_probabilities[np.arange(len(labels)), labels]
         return density
 
+    def simulate(self, random: np.random.Generator) -> NDArray[np.int64]:
+        """A label for each example, as an index."""
+        perturbed = self.log_probabilities + random.gumbel(size=self.log_probabilities.shape)
+        return np.asarray(perturbed.argmax(axis=1))
+
     def quantities(self, labels: NDArray[Any]) -> Floats:
         """The log odds of the true class, which still move once its probability rounds to 1."""
         others = self.log_probabilities.copy()
@@ -64,6 +69,9 @@ class ValueForecast:
         terms = np.square((labels - self.means) / self.noise) + np.log(2 * np.pi * self.noise**2)
         density: Floats = -terms.sum(axis=1) / 2
         return density
+
+    def simulate(self, random: np.random.Generator) -> Floats:
+        return random.normal(self.means, self.noise)
 
     def quantities(self, _labels: NDArray[Any]) -> Floats:
         return self.means if self.noise.ndim == 1 else np.hstack([self.means, self.noise])

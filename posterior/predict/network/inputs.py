@@ -13,6 +13,7 @@ from torch import Tensor
 from bnode.data.arrays import DataError, Inputs
 from bnode.data.backgrounds import Background, has_background
 from bnode.data.files import quoted
+from bnode.data.gaps import fill_gaps, has_gaps
 from bnode.data.prediction_inputs import column_of, usual_columns
 from bnode.posterior.storage.manifest import Manifest
 from bnode.spec.dataset import Shape
@@ -54,6 +55,8 @@ def prepare_inputs(
         raise DataError(f"inputs must be an array of numbers{table} ({error!s:.200}).") from None
     check_shape(values.shape, manifest.input_shape)
     check_count(len(values))
+    if has_gaps(manifest.input_names):
+        fill_gaps(values := values.copy(), manifest.input_names or (), manifest.scaling.mean)
     if not (fine := np.isfinite(values).reshape(len(values), -1)).all():
         example, place = divmod(int(fine.argmin()), fine.shape[1])
         where = f" in {manifest.input_names[place]!r}" if manifest.input_names else ""
@@ -78,7 +81,7 @@ def channels_first(values: Batch, shape: Shape) -> Batch:
 
 
 def check_shape(found: Sequence[int], shape: Shape) -> None:
-    if tuple(found[1:]) != shape or not found[0]:
+    if tuple(found[1:]) != shape or found[0] == 0:
         alone = math.prod(found) == math.prod(shape) and len(found) <= len(shape)
         fix = "Put a single example in a list" if alone else "Reshape or resize them"
         raise DataError(
@@ -155,6 +158,8 @@ def encode_columns(table: Columns, features: Sequence[str], dtype: DTypeLike) ->
 
 
 def _cells(cells: Any) -> Sequence[Any] | NDArray[Any]:
+    if hasattr(cells, "notna") and cells.hasnans:  # pandas has several kinds of missing value.
+        return list(cells.astype(object).where(cells.notna(), None))
     # Lists stay lists: as an array, every text would take the room of the longest.
     return cells if isinstance(cells, list | tuple) else np.atleast_1d(cells)
 
@@ -170,7 +175,7 @@ def _text(cell: object) -> str:
 
 def _places_of_texts(column: str, cells: Any, known: Mapping[str, int]) -> list[int]:
     places = {feature.removeprefix(f"{column}="): place for feature, place in known.items()}
-    texts = list(map(_text, cells))
+    texts = [_text(cell) if cell is not None and cell == cell else "" for cell in cells]
     for example, text in enumerate(texts):
         if text not in places:
             raise DataError(

@@ -12,11 +12,22 @@ from bnode.models.network.dense.program import Head, Program, outputs_of
 from bnode.models.network.likelihoods import Gaussian
 from bnode.models.network.model import NetworkModel
 from bnode.models.network.network import Network
+from bnode.posterior.predict.network.drawn_network import MODE, DrawnNetwork
 from bnode.posterior.predict.network.forecasts import ClassForecast, ValueForecast
+from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
 
 # The rows of a pass. On a CPU they should stay in its cache.
 CPU_VALUES, GPU_VALUES = 1 << 21, 1 << 24
+
+
+def forecasts_of(
+    drawn: DrawnNetwork, manifest: Manifest, draws: Iterable[Draw], inputs: Inputs
+) -> Iterator[Any]:
+    """Each draw's `ClassForecast` or `ValueForecast`, by the quickest way that the network has."""
+    if drawn.model.program and MODE not in manifest.parameters:
+        return forecasts_together(drawn.model, drawn.model.program, draws, inputs)
+    return drawn.forecasts(draws, inputs)
 
 
 @torch.no_grad()

@@ -29,6 +29,8 @@ class SeriesScores(StateScores):
     failed_draws: int
     """The most draws whose solve failed on any one series. Later times are scored without them."""
     states: dict[str, StateScores]
+    fingerprint: str | None = None
+    """Two splits have the same one if they are the same observations."""
 
 
 class Fan(Part):

@@ -15,6 +15,7 @@ from bnode.posterior.predict.network.forecasts import (
 )
 from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report.network.draws import Subset, blocks, rows_of
+from bnode.posterior.report.network.ranking import EachClass
 from bnode.posterior.report.network.schema import (
     ClassFigures,
     ClassScores,
@@ -42,6 +43,7 @@ def score_classes(
     alone = np.zeros((draws, len(SUMS), CALIBRATION_BINS))
     together = {size: np.zeros_like(alone[0]) for size in ensemble_sizes(draws)}
     decisions, uncertainties = _Decisions(classes), []
+    each_class = EachClass(subset.labels, training_labels, classes)
     for rows in blocks(len(subset), ClassMixture.BLOCK_VALUES // len(classes)):
         mixture, labels = ClassMixture(), subset.labels[rows]
         log_total = np.full(len(labels), -np.inf)
@@ -54,6 +56,7 @@ def score_classes(
                 together[size] += _sums(mixture.probabilities, log_total - math.log(size), labels)
         uncertainties.append(uncertainty := mixture.uncertainty())
         decisions.add(subset.indices[rows], labels, mixture.probabilities, uncertainty["entropy"])
+        each_class.add(mixture.probabilities)
 
     by_draws = [ClassFigures(draws=size, **_figures(sums)) for size, sums in together.items()]
     scores = ClassScores(
@@ -66,6 +69,7 @@ def score_classes(
         confusion=decisions.confusion(),
         accuracy_by_coverage=decisions.accuracy_by_coverage(),
         least_certain=decisions.least_certain,
+        **each_class.figures(),
     )
     return scores, joined(uncertainties)
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from bnode.data.arrays import Examples, Indices, Inputs, MappedRows
 from bnode.models.network.model import NetworkModel
-from bnode.posterior.predict.network.drawn_network import MODE, DrawnNetwork
-from bnode.posterior.predict.network.many_draws import forecasts_together
+from bnode.posterior.predict.network.drawn_network import DrawnNetwork
+from bnode.posterior.predict.network.many_draws import forecasts_of
 from bnode.posterior.report.baseline import choose_rows
 from bnode.posterior.report.builder import ReportBuilder
 from bnode.posterior.storage.manifest import Manifest
@@ -54,10 +54,7 @@ class ChosenDraws:
 
     def forecasts(self, inputs: Inputs) -> Iterator[Any]:
         """Each draw's `ClassForecast` or `ValueForecast`, in the order of iteration."""
-        draws, model = (draw for _, _, draw in self), self.drawn.model
-        if model.program and MODE not in self.manifest.parameters:
-            return forecasts_together(model, model.program, draws, inputs)
-        return self.drawn.forecasts(draws, inputs)
+        return forecasts_of(self.drawn, self.manifest, (draw for _, _, draw in self), inputs)
 
     def _of_every_chain(self, place: int) -> Iterable[Draw]:
         if self._kept is None:

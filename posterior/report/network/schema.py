@@ -1,5 +1,7 @@
 """What a network job's report adds: how well predictions match the true labels."""
 
+from pydantic import Field
+
 from bnode.posterior.report.schema import Evaluation, Interval, Part
 from bnode.spec.dataset import Label
 
@@ -46,6 +48,19 @@ class Confusion(Part):
     """A row for each true class, and a column for each predicted one."""
 
 
+class OneClass(Part):
+    """How well one class is told from all the others."""
+
+    label: Label
+    examples: int
+    recall: float
+    """The share of its examples for which it is the most probable class."""
+    auroc: float | None
+    """The chance that one of its examples gives it a higher probability than another does."""
+    average_precision: float | None
+    """The area under its curve of precision against recall. By chance, its share of the split."""
+
+
 class CoveragePoint(Part):
     """What is left when the examples with a top probability below `confidence` are set aside."""
 
@@ -81,6 +96,8 @@ class _Split(Part):
     blind_nll: float
     """The NLL of ignoring the inputs."""
     out_of_distribution: Separation | None = None
+    fingerprint: str | None = None
+    """Two splits have the same one if they are the same examples of the same data."""
 
 
 class ClassScores(_Split, ClassFigures):
@@ -92,6 +109,13 @@ class ClassScores(_Split, ClassFigures):
     confusion: Confusion
     accuracy_by_coverage: list[CoveragePoint]
     least_certain: list[UnsureExample]
+    by_class: list[OneClass] = Field(default=[])
+    """Those that the split has examples of. If they are many, only the rarest."""
+    balanced_accuracy: float | None = None
+    """The mean of all classes' recalls."""
+    auroc: float | None = None
+    average_precision: float | None = None
+    """Of two classes, those of the rarer in training. Otherwise the means over `by_class`."""
 
 
 class ValueScores(_Split, ValueFigures):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from bnode.data.arrays import Inputs
+from bnode.data.arrays import Inputs, MappedRows
+from bnode.posterior.export.pieces import fingerprint_of, sha256_of
 from bnode.posterior.predict.network.forecasts import (
     ClassMixture,
     Predict,
@@ -13,9 +13,9 @@ from bnode.posterior.predict.network.forecasts import (
     ValueMixture,
     joined,
 )
-from bnode.posterior.predict.predictions import Floats
 from bnode.posterior.report.network.classes import score_classes
 from bnode.posterior.report.network.draws import ChosenDraws, Subset, blocks, rows_of
+from bnode.posterior.report.network.ranking import auroc
 from bnode.posterior.report.network.schema import Scores, Separation
 from bnode.posterior.report.network.values import score_values
 
@@ -23,8 +23,11 @@ from bnode.posterior.report.network.values import score_values
 class Scorer:
     """Gathers each split's scores in `scores`, whether its labels are classes or values."""
 
-    def __init__(self, draws: ChosenDraws, training_labels: NDArray[Any]) -> None:
-        self._draws, self._training_labels = draws, training_labels
+    def __init__(
+        self, draws: ChosenDraws, training_labels: NDArray[Any], source: object = None
+    ) -> None:
+        """`source` tells the data set from any other, for the scores' fingerprints."""
+        self._draws, self._training_labels, self._source = draws, training_labels, source
         self._uncertainty: dict[str, Uncertainty] = {}
         self.scores: dict[str, Scores] = {}
 
@@ -32,7 +35,11 @@ class Scorer:
         arguments = self._draws.forecasts, len(self._draws), subset, self._training_labels
         classes = self._draws.manifest.classes
         scored = score_classes(*arguments, classes) if classes else score_values(*arguments)
-        self.scores[subset.split], self._uncertainty[subset.split] = scored
+        scores, self._uncertainty[subset.split] = scored
+        rows = subset.inputs.indices if isinstance(subset.inputs, MappedRows) else subset.indices
+        digests = (sha256_of([part.tobytes()]) for part in (rows, subset.labels))
+        mark = fingerprint_of(self._source, classes, *digests)
+        self.scores[subset.split] = scores.model_copy(update={"fingerprint": mark})
 
     def contrast(self, out_of_distribution: Subset) -> None:
         """Adds to each split's scores how well it is told from another data set."""
@@ -63,12 +70,3 @@ def measure_uncertainty(
             mixture.add(forecast)
         parts.append(mixture.uncertainty())
     return joined(parts)
-
-
-def auroc(familiar: Floats, outside: Floats) -> float:
-    """The chance that an outside input is more uncertain than a familiar one. Ties count half."""
-    if np.isnan(familiar).any() or np.isnan(outside).any():
-        return np.nan
-    ordered = np.sort(familiar)
-    below = ordered.searchsorted(outside, "left") + ordered.searchsorted(outside, "right")
-    return float(below.mean() / (2 * len(familiar)))

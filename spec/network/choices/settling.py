@@ -77,7 +77,8 @@ def settle(
         data = data.model_copy(update={"importance_sampling": True})
         choices["batches"] = "hard examples come more often, and weigh less"
     parts = {"model": model, "prior": prior, "likelihood": likelihood, "sampler": sampler}
-    spec = JobSpec.model_validate(parts | {"name": request.name, "data": data, "run": settled})
+    labels = {"name": request.name, "sweep": request.sweep}
+    spec = JobSpec.model_validate(parts | labels | {"data": data, "run": settled})
     return Settled(spec, choices, pace)
 
 

@@ -9,7 +9,8 @@ const NETWORK_SCALES = ["input_mean", "input_scale", "output_scale"];
  * The job's spec, less the keys that would not follow a change of its length or its data. A key is
  * left out only if the server works out the same value again, so the copy is still the same job.
  */
-export async function cloneSpec({ spec }, signal) {
+export async function cloneSpec(job, signal) {
+  const spec = without(job.spec, ["sweep"]);
   const ofLength = [...(spec.run.epochs ? ["steps"] : []), "burn_in", "thin"];
   const whole = (await asNeuralOde(spec, signal)) ?? spec;
   let paths = [...pathsOfData(whole), ...ofLength.map((key) => ["run", key])];
