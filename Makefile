@@ -3,7 +3,7 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 
-.PHONY: install demo test lint format
+.PHONY: install demo test oldest lint format
 
 install: .venv/installed-$(EXTRAS)
 
@@ -21,6 +21,14 @@ demo: install
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The tests' own tools are recent. They may ask for newer versions, which the pins override.
+oldest:
+	uv venv --quiet --clear --seed --python $(PYTHON) .venv-oldest
+	uv pip compile --quiet --python .venv-oldest --resolution lowest-direct --only-binary :all: \
+		--no-deps pyproject.toml --output-file .venv-oldest/pins.txt
+	uv pip install --python .venv-oldest --override .venv-oldest/pins.txt --editable '.[$(EXTRAS)]'
+	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
+from nbclient import NotebookClient
 
 from bnode.client.spec_file import read_spec
 from tests.serving import COMMAND
@@ -70,6 +72,7 @@ def run_python(name):
 def test_the_solver_examples_print_what_their_comments_say(capsys):
     names = run_python("solvers.md")
     assert names["decay"].ys[-1].flatten().tolist() == pytest.approx([0.3679, 0.7358], abs=1e-4)
+    assert names["path"][-1] == pytest.approx(0.3679, abs=1e-4)
     dosed = [float(NUMBER.search(line)[0]) for line in capsys.readouterr().out.splitlines()[-2:]]
     assert dosed == pytest.approx([0.513, 0.513], abs=1e-3)
 
@@ -85,6 +88,34 @@ def test_the_module_example_samples_its_last_layer_and_opens_again(tmp_path, mon
     names = run_python("modules.md")
     assert list(names["fit"].draws) == ["3.weight", "3.bias"]
     assert (names["again"].predict(names["x"]).labels == names["y"].numpy()).mean() > 0.9
+
+
+def test_the_readmes_first_example_goes_from_a_frame_to_intervals(tmp_path):
+    code = code_blocks("../README.md", "python")[0] + "print(fit.report['verdict']['status'])"
+    own_home = os.environ | {"BNODE_HOME": str(tmp_path / "home")}
+    lines = subprocess.check_output(
+        [sys.executable, "-c", code], env=own_home, text=True
+    ).splitlines()
+    assert lines[0].split()[-2:] == ["lower", "upper"]
+    for line, true in zip(lines[1:4], [151, 75, 141], strict=True):
+        lower, upper = map(float, line.split()[-2:])
+        assert lower < true < upper < lower + 300
+    assert lines[-1].startswith("converged")
+
+
+def test_the_notebook_shows_a_bar_a_verdict_intervals_and_figures(tmp_path, monkeypatch):
+    monkeypatch.setenv("BNODE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    notebook = nbformat.read(ROOT / "examples" / "first_fit.ipynb", as_version=4)
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    fitted, predicted, drawn, summary, _ = [
+        it.outputs for it in notebook.cells if it.get("outputs")
+    ][-5:]
+    assert [it.data["text/html"][:9] for it in fitted[:-1]] == ["<progress"]
+    assert "Verdict: converged" in fitted[-1].data["text/html"]
+    assert 80 <= int(NUMBER.search(predicted[0].text)[0]) <= 100
+    assert sum("image/png" in it.get("data", ()) for it in drawn) == 2
+    assert "bmi" in summary[-1].data["text/plain"]
 
 
 def test_the_specs_in_the_readme_and_on_the_spec_page_are_valid(server, tmp_path):

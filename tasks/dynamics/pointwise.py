@@ -70,7 +70,7 @@ def _label(
     labels: dict[str, list[Any]] = {
         axis: list(range(len(series))),
         f"{prefix}time": [
-            show(it.start + t) for it, t in zip(series, seen.times.tolist(), strict=True)
+            write(it.start + t) for it, t in zip(series, seen.times.tolist(), strict=True)
         ],
         f"{prefix}series": [each.name for each in series] * any(each.name for each in series),
         f"{prefix}variable": [it.name for it in parts for _ in it.seen.times] * (len(parts) > 1),

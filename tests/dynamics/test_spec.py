@@ -6,6 +6,7 @@ import pytest
 from bnode.spec.document import merge
 from bnode.spec.dynamics.presets import DYNAMICS_PRESETS
 from bnode.spec.network.resolve import examine
+from bnode.spec.presets import apply_preset
 from bnode.spec.section import SpecError
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, TIMES, csv, normal, prepare, refusal
 
@@ -153,3 +154,10 @@ def test_an_observation_that_its_noise_cannot_explain_is_named_with_its_time():
 def test_a_dynamics_job_without_its_task_is_told_just_that(document):
     with pytest.raises(SpecError, match=r"^task: Only a dynamics job .* `task: dynamics`\.$"):
         examine(document, describe=None)
+
+
+def test_a_preset_on_other_data_keeps_its_rates_and_not_the_facts_of_its_own_data():
+    own = apply_preset({"preset": "spiral", "data": {"dataset": "simulated/spiral"}})
+    other = apply_preset({"preset": "spiral", "data": {"dataset": "mine"}})
+    assert (own["model"]["states"]["x"]["initial"], other["data"]) == (2, {"dataset": "mine"})
+    assert other["model"]["states"]["x"] == {"rate": own["model"]["states"]["x"]["rate"]}
