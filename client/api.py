@@ -163,7 +163,7 @@ class Client:
         import pandas as pd  # Slow to import.
 
         table = b"".join(self.metrics_csv(job_id, names, chains=chains, start=start, stop=stop))
-        return pd.read_csv(io.BytesIO(table))
+        return pd.read_csv(io.BytesIO(table), engine="pyarrow")  # It reads every digit.
 
     def metrics_csv(
         self,

@@ -15,7 +15,7 @@ FROM mambaorg/micromamba:2 AS cpu-packages
 ARG EXTRAS
 USER root
 RUN micromamba create --yes --prefix /opt/bnode --channel conda-forge \
-    python=3.11 pip "pytorch-cpu>=2.9" "torchvision=*=cpu*"
+    python=3.11 pip "pytorch-cpu>=2.10" "torchvision=*=cpu*"
 COPY . /source
 RUN /opt/bnode/bin/pip install --no-cache-dir "/source[${EXTRAS}]"
 

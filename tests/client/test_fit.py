@@ -1,6 +1,7 @@
 """`bnode.fit`, and what other tools make of its results."""
 
 import _thread
+import signal
 import threading
 
 import arviz
@@ -201,11 +202,14 @@ def test_a_file_may_be_edited_between_fits_and_its_draws_outlive_it(server, tmp_
         bnode.fit(tmp_path / "absent.csv")
 
 
-def test_an_interrupt_keeps_the_draws_so_far(server):
+def test_an_interrupt_keeps_the_draws_so_far(server, request):
     def interrupt():
         until(lambda: any(job["draws"] for job in server.client.jobs(state="running")))
         _thread.interrupt_main()
 
+    # A shell starts a background job with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     threading.Thread(target=interrupt).start()
     with pytest.warns(UserWarning, match="was stopped at step"):
         fit = bnode.fit("digits", ENDLESS_JOB, progress=False)

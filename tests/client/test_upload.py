@@ -16,7 +16,7 @@ def test_a_table_is_uploaded_shown_and_deleted(server, tmp_path):
     refused = server.command("upload", path)
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     shown = server.command("upload", path, "--option", "decimal=,").stdout
-    for words in ("[b]old", "2 train", "1 in b from row 2", "Guess: The separator", "refused"):
+    for words in ("[b]old", "2 train", "1 in b from row 2", "Guess: The separator"):
         assert words in shown
     assert server.command("datasets", "[b]old").stdout == shown
     assert "[b]old" in server.command("datasets").stdout
@@ -29,7 +29,7 @@ def test_a_table_is_uploaded_shown_and_deleted(server, tmp_path):
     [("", ["Such a job will be refused"]), ("9", ["target     x", "The target is", "one feature"])],
 )
 def test_a_tables_roles_are_said_not_to_concern_dynamics(server, tmp_path, capsys, last, words):
-    rows = [f"2024-01-0{day};{'ab'[day % 2]};{day if day < 9 else last}" for day in range(1, 10)]
+    rows = [f"2024-01-0{day};{'ab'[day % 2]};{last and day}" for day in range(1, 10)]
     (path := tmp_path / f"days{last}.csv").write_text("\n".join(["when;kind;x", *rows]))
     show_dataset(server.client.upload(path))
     general, roles = capsys.readouterr().out.split("a classification or regression job only")

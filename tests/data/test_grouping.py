@@ -76,7 +76,7 @@ def test_a_stored_spec_that_names_no_group_keeps_its_features():
 
 
 def test_a_series_table_with_gaps_is_listed_as_sound(capsys):
-    upload = Uploaded(b"t,x,y\n0,1,2\n1,,3\n2,4,\n")
+    upload = Uploaded(b"t,x,y\n0,1,\n1,,\n2,4,\n")
     show_datasets([DatasetView.of_upload(upload.description).model_dump(mode="json")])
     listed = capsys.readouterr().out
     assert "3 columns" in listed

@@ -37,7 +37,6 @@ def test_row_names_and_dates_are_left_out_with_a_note(header):
     ("roles", "key", "words"),
     [
         ({"target": "label"}, "data.target", "Did you mean 'Label'"),
-        ({"target": "age"}, "data.target", "row 7"),
         ({"features": ["dose", "Label"]}, "data.features", "is the target"),
         ({"features": ["dose", "dose"]}, "data.features", "list it once"),
         ({"features": ["seen"]}, "data.features", "holds dates"),

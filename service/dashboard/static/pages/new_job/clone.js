@@ -10,7 +10,7 @@ const NETWORK_SCALES = ["input_mean", "input_scale", "output_scale"];
  * left out only if the server works out the same value again, so the copy is still the same job.
  */
 export async function cloneSpec(job, signal) {
-  const spec = without(job.spec, ["sweep"]);
+  const spec = job.spec.sweep ? without(job.spec, ["sweep"]) : job.spec;
   const ofLength = [...(spec.run.epochs ? ["steps"] : []), "burn_in", "thin"];
   const whole = (await asNeuralOde(spec, signal)) ?? spec;
   let paths = [...pathsOfData(whole), ...ofLength.map((key) => ["run", key])];
