@@ -33,6 +33,8 @@ class Job(TypedDict):
     worker: Worker | None
     gpu_share_bytes: int | None
     error: str | None
+    failure: Literal["memory", "solve", "diverged"] | None
+    crashes: int
     warnings: list[str]
     submitted_at: str
     started_at: str | None

@@ -1,35 +1,14 @@
 """A job's document, from what was typed: a file or a preset's name, and overrides."""
 
-import contextlib
-import json
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
-
 from bnode.client.errors import ClientError
 from bnode.data.text import detect_encoding
-from bnode.spec.document import MAX_DEPTH, MAX_DOCUMENT_BYTES, merge, parse_json
+from bnode.spec.document import MAX_DOCUMENT_BYTES, merge
 from bnode.spec.presets import PRESETS
-
-# Aliases let a short file stand for an enormous, or an endless, document.
-MAX_VALUES = 100_000
-
-
-class _Constructor(SafeConstructor):
-    """Leaves a date, as in `name: 2027-01-05`, as the text that it was."""
-
-    def construct_document(self, node: Node) -> Any:
-        _check_size(node)  # First, because merging with `<<` already copies what aliases stand for.
-        return super().construct_document(node)
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+from bnode.spec.text import TextError, parse_text
 
 
 def read_spec(source: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -107,40 +86,7 @@ def _read_text(path: Path) -> str:
 
 
 def _parse(text: str, origin: str) -> Any:
-    """Reads JSON, or else YAML 1.2, in which 1e-3 is a number and `no` is a word."""
-    with contextlib.suppress(ValueError, RecursionError):
-        return parse_json(text)
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
     try:
-        return json.loads(json.dumps(yaml.load(text)))
-    except MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        cause = " ".join(filter(None, (error.context, error.problem)))
-        if "\u00a0" in text:  # Web pages and word processors leave these, unseen.
-            line = text.count("\n", 0, text.index("\u00a0")) + 1
-            cause += f", and line {line} has a no-break space in place of a plain one"
-        raise ClientError(
-            f"{origin}, line {mark.line + 1}, column {mark.column + 1}: {cause}. Fix it there."
-        ) from None
-    except RecursionError:
-        message = f"{origin} is nested more than {MAX_DEPTH} deep: nest fewer blocks."
-        raise ClientError(message) from None
-    except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
-        cause = " ".join(str(error).split())
-        raise ClientError(f"{origin} is not a spec in plain YAML or JSON: {cause}.") from None
-
-
-def _check_size(root: Node) -> None:
-    pending, values, characters = [root], 1, 0
-    while pending:
-        if isinstance(node := pending.pop(), ScalarNode):
-            characters += len(node.value)
-        else:
-            values += len(node.value)
-            pending += chain(*node.value) if isinstance(node, MappingNode) else node.value
-        if values > MAX_VALUES or characters > MAX_DOCUMENT_BYTES:
-            raise ValueError(
-                f"it stands for more than {MAX_VALUES} values or {MAX_DOCUMENT_BYTES} characters. "
-                "Use fewer aliases, and none inside its own anchor"
-            )
+        return parse_text(text, origin)
+    except TextError as error:
+        raise ClientError(str(error)) from None

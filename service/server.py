@@ -27,8 +27,10 @@ from bnode.service.routes import (
     metrics,
     monitoring,
     netcdf,
+    observations,
     prediction,
     samples,
+    spec_text,
     submission,
     system,
     tokens,
@@ -48,7 +50,8 @@ from bnode.service.storage.ownership import claim_store, notice_lost_database
 from bnode.spec.home import make_private
 
 ROUTES = (
-    *(datasets, jobs, metrics, monitoring, prediction, samples, netcdf, submission, system, tokens),
+    *(datasets, jobs, metrics, monitoring, observations, prediction, samples, netcdf),
+    *(spec_text, submission, system, tokens),
 )
 # How long downloads in flight may take to finish at shutdown.
 SHUTDOWN_SECONDS = 5

@@ -21,14 +21,14 @@ from bnode.posterior.storage.manifest import DrawLayout
 from bnode.spec.document import Document
 from bnode.spec.job import ResolvedJob, SpecT
 from bnode.spec.sampling import MAX_CHAINS
-from bnode.spec.section import Mistake
+from bnode.spec.section import FieldError, Mistake
 from bnode.tasks.prediction import (
     PointwiseRequest,
     PredictionRequest,
     RefusedError,
     SimulationRequest,
 )
-from bnode.tasks.views import Outline, Results
+from bnode.tasks.views import ObservedSeries, Outline, Results
 
 if TYPE_CHECKING:
     import torch
@@ -204,6 +204,10 @@ class Task(ABC, Generic[SpecT, JobT]):
         """Answers as `predict` does, from the priors of a spec that need not have been fitted."""
         message = "This kind of job cannot be simulated. One with `task: dynamics` can."
         raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message, "spec.task")
+
+    def observations(self, spec: SpecT, catalog: Catalog, series: int) -> ObservedSeries:
+        """The measurements of the series in that place. Raises a FieldError or a DataError."""
+        raise FieldError("task", "This kind of job has no series. One with `task: dynamics` has.")
 
     def image_range(self, manifest: DrawLayout) -> tuple[float, float] | None:
         """The input values to show as black and as white. None if the inputs are not images."""

@@ -46,6 +46,31 @@ class Outline(_View):
     """By a key of the spec that was left out, what was chosen for it and why."""
 
 
+class ObservedValues(_View):
+    """The observations of one state or quantity, or 400 of them that are evenly spaced."""
+
+    observed_times: list[float | str]
+    observed_values: list[float]
+    held_out: list[bool]
+    censored: list[int]
+    """1 if a value is only an upper limit, -1 if it is a lower one, and otherwise 0."""
+
+
+class ObservedSeries(_View):
+    """One series of a dynamics job's data."""
+
+    names: list[str]
+    """Those of all the series."""
+    start: float | str
+    end: float | str
+    span: float
+    """The time from its start to its end, in the unit of the rates."""
+    observed: dict[str, ObservedValues]
+    largest_dose: float | None
+    sha256: str | None
+    """That of the data set."""
+
+
 class Results(_View):
     """What was worked out from a job's draws. Every part is null until the first report."""
 

@@ -53,6 +53,6 @@ class RecordedJob:
         with self.row() as (session, job):
             jobs.warn(session, job, message)
 
-    def finish(self, state, error=None):
+    def finish(self, state, error=None, failure=None):
         with self.row() as (session, job):
-            jobs.finish(session, job, state, error)
+            jobs.finish(session, job, state, error, failure)

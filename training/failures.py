@@ -7,6 +7,14 @@ class JobError(RuntimeError):
     """A failure whose message names the cause and the fix."""
 
 
+class DivergedError(JobError):
+    """A chain that cannot go on with these settings, and would fail again if it were resumed."""
+
+
+class FailedSolveError(JobError):
+    """The same, where it was the solver that gave up."""
+
+
 class StepError(RuntimeError):
     """A step that a chain could not take. It was not applied."""
 

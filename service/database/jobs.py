@@ -9,7 +9,7 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from bnode.service.database.connection import now
-from bnode.service.database.tables import FINISHED, DeletedJob, Event, Job, State
+from bnode.service.database.tables import FINISHED, DeletedJob, Event, Failure, Job, State
 from bnode.service.redaction import redact
 from bnode.service.scheduling.admission import Admission
 from bnode.tasks.registry import task_of
@@ -74,7 +74,7 @@ def resume(session: Session, job: Job, admission: Admission) -> None:
         setattr(job, name, value)
     if job.evaluation and job.state == State.SUCCEEDED:
         job.evaluation = job.evaluation | {"final": True}  # The first format did not say so.
-    job.error = job.cancel_requested_at = job.finished_at = None
+    job.error = job.failure = job.cancel_requested_at = job.finished_at = None
     job.crashes, job.queued_at = 0, now(session)
     _enter(session, job, State.QUEUED)
 
@@ -119,15 +119,28 @@ def lose_worker(session: Session, job: Job, ending: str, max_retries: int) -> No
         finish(session, job, State.FAILED, error)
 
 
-def finish(session: Session, job: Job, state: State, error: str | None = None) -> None:
+def finish(
+    session: Session,
+    job: Job,
+    state: State,
+    error: str | None = None,
+    failure: Failure | None = None,
+) -> None:
     """Ends the job in that state, unless it has already ended."""
     if job.state not in FINISHED:
-        record_ending(session, job, state, error, now(session))
+        record_ending(session, job, state, error, now(session), failure)
 
 
-def record_ending(session: Session, job: Job, state: State, error: str | None, at: float) -> None:
+def record_ending(
+    session: Session,
+    job: Job,
+    state: State,
+    error: str | None,
+    at: float,
+    failure: str | None = None,
+) -> None:
     """Ends the job at the time `at`, even if a restored database has another ending for it."""
-    job.error, job.finished_at = error and redact(error), at
+    job.error, job.failure, job.finished_at = error and redact(error), failure, at
     _enter(session, job, state)
 
 

@@ -20,6 +20,14 @@ class State(StrEnum):
 FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 
 
+class Failure(StrEnum):
+    """The kinds of failure that a program may want to tell from the rest."""
+
+    MEMORY = "memory"
+    SOLVE = "solve"
+    DIVERGED = "diverged"
+
+
 class Table(DeclarativeBase):
     pass
 
@@ -45,6 +53,8 @@ class Job(Table):
     stored_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
     """The size of its shards and its checkpoint."""
     error: Mapped[str | None]
+    failure: Mapped[str | None]
+    """The `Failure` that the error tells of, if it is one of those."""
     warnings: Mapped[list[str]] = mapped_column(JSON)
     divergences: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
     """Each has the `chain`, the `step`, the step that the job went `back_to`, and the `cause`."""

@@ -16,7 +16,10 @@ from bnode.service.database.tables import Token
 from bnode.service.routes.context import Service, TheService
 
 # By their functions' names. Any other route that is not a GET or a HEAD counts as a change.
-POSTS_THAT_ONLY_READ = ("validate_job", "predict", "simulate")
+POSTS_THAT_ONLY_READ = (
+    *("validate_job", "predict", "simulate"),
+    *("show_observations", "read_spec_text", "write_spec_text"),
+)
 OWNERS_TOKEN = "the server's BNODE_TOKEN, or the contents of the file 'token' in its home"
 # Built once, as it is asked at every request.
 _READ_ONLY = select(Token.read_only).where(Token.sha256 == bindparam("sha256"))

@@ -1,6 +1,7 @@
 """What the routes share: the running service, the job in the path, and limits."""
 
 import asyncio
+import re
 import secrets
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
@@ -165,3 +166,8 @@ def read_chunks(file: BinaryIO) -> Iterator[bytes]:
     with file:
         while chunk := file.read(CHUNK_BYTES):
             yield chunk
+
+
+def file_stem(job: Job) -> str:
+    """The start of a download's name: what any system allows of the job's name, and its id."""
+    return "-".join([*re.findall(r"[A-Za-z0-9]+", job.name[:60]), job.id])

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from bnode.posterior.stores import StoreError
 from bnode.service.database import jobs
-from bnode.service.database.tables import Job, State
+from bnode.service.database.tables import Failure, Job, State
 from bnode.service.devices import CPU
 from bnode.service.routes.arguments import Parameters
 from bnode.service.routes.context import TheService, existing_job, no_such_job
@@ -50,6 +50,8 @@ class _Status(BaseModel):
     share_bytes: int = Field(exclude=True)
     shares_gpu: bool = Field(exclude=True)
     error: str | None
+    failure: Failure | None
+    crashes: int
     warnings: list[str]
     submitted_at: datetime
     started_at: datetime | None

@@ -14,7 +14,7 @@ from bnode.service.database import metrics
 from bnode.service.database.tables import Job
 from bnode.service.metric_curves import Curves, build_curves, count_numbers
 from bnode.service.routes.arguments import Indices, Names, Parameters, choose_chains
-from bnode.service.routes.context import Service, TheJob, TheService, hold_stream
+from bnode.service.routes.context import Service, TheJob, TheService, file_stem, hold_stream
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.spec.sampling import MAX_CHAINS
 from bnode.spec.section import MAX_STEPS
@@ -88,7 +88,7 @@ def download_metrics(
     chains = chains if query.chain else chains[:MAX_CHAINS]
     with service.database.reading() as session:
         names = _choose_metrics(session, job, query.names)
-    headers = {"Content-Disposition": f'attachment; filename="{job.id}-metrics.csv"'}
+    headers = {"Content-Disposition": f'attachment; filename="{file_stem(job)}-metrics.csv"'}
     table = _table(service, job.id, names, chains, query.steps_of(job))
     return StreamingResponse(table, headers=headers, media_type="text/csv")
 

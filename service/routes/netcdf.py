@@ -26,7 +26,14 @@ from bnode.service.database.tables import FINISHED, Job
 from bnode.service.devices import CPU
 from bnode.service.prediction.pointwise import Computed
 from bnode.service.processes.helper import HelperProcess
-from bnode.service.routes.context import Service, TheJob, TheService, existing_job, hold_stream
+from bnode.service.routes.context import (
+    Service,
+    TheJob,
+    TheService,
+    existing_job,
+    file_stem,
+    hold_stream,
+)
 from bnode.service.routes.form import explaining_refusals
 from bnode.service.routes.prediction import while_connected
 from bnode.service.routes.problems import InvalidRequestError
@@ -98,7 +105,7 @@ def _respond(
         readings = DrawMetrics(service.database, job.id, selection.steps[-1])
         return as_netcdf(selection, metadata, readings, lay_out, *computed)
 
-    return ranged_response(request, export_of(service, job, query, layout), f"{job.id}.nc")
+    return ranged_response(request, export_of(service, job, query, layout), f"{file_stem(job)}.nc")
 
 
 @lru_cache(maxsize=16)

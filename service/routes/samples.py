@@ -17,7 +17,7 @@ from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.service.database.draws import stored_draws
 from bnode.service.database.tables import FINISHED, Job
 from bnode.service.routes.arguments import Indices, Names, Parameters, choose_chains
-from bnode.service.routes.context import Service, TheJob, TheService, hold_stream
+from bnode.service.routes.context import Service, TheJob, TheService, file_stem, hold_stream
 from bnode.service.routes.problems import InvalidRequestError
 from bnode.spec.dataset import Shape
 from bnode.spec.section import MAX_STEPS
@@ -96,14 +96,14 @@ def download_samples(
 ) -> Response:
     """One array a parameter, shaped [chain, draw, ...]. A running job gives the draws so far."""
     export = export_of(service, job, query, as_safetensors)
-    return ranged_response(request, export, f"{job.id}.safetensors")
+    return ranged_response(request, export, f"{file_stem(job)}.safetensors")
 
 
 @router.head("/samples.npz", include_in_schema=False)
 @router.get("/samples.npz")
 def download_npz(service: TheService, job: TheJob, request: Request, query: Selected) -> Response:
     """The same arrays for `numpy.load`, with the rest as JSON in `__metadata__`."""
-    return ranged_response(request, export_of(service, job, query, as_npz), f"{job.id}.npz")
+    return ranged_response(request, export_of(service, job, query, as_npz), f"{file_stem(job)}.npz")
 
 
 def export_of(service: Service, job: Job, query: SamplesQuery, layout: Layout) -> Export:

@@ -43,7 +43,7 @@ RESULTS = (
     *("step", "checkpoint", "manifest", "evaluation", "warnings", "divergences"),
     *("started_at", "device", "engine", "engine_reason", "environment"),
 )
-ENDING = ("attempt", "state", "error", "finished_at")
+ENDING = ("attempt", "state", "error", "failure", "finished_at")
 COLUMNS = (*SUBMISSION, *RESULTS, *ENDING)
 WORKER_FILE = re.compile(
     rf"(?P<kind>{DRAWS}/|checkpoint-)(?P<position>\d+)-(?P<attempt>\d+)\.safetensors"
@@ -81,7 +81,8 @@ class JobFile:
             document = json.loads(content)
             if document["format_version"] > FORMAT_VERSION:
                 raise RecoveryError(f"A newer bnode wrote its {JOB_FILE}: upgrade bnode.")
-            row = {name: document["job"][name] for name in COLUMNS}
+            stored = {"failure": None} | document["job"]  # The one column that may be absent.
+            row = {name: stored[name] for name in COLUMNS}
             return cls(row, [Shard(**shard) for shard in document["shards"]])
         except (ValueError, KeyError, TypeError):
             raise RecoveryError(f"Its {JOB_FILE} is damaged: restore or delete it.") from None
@@ -153,7 +154,8 @@ def restore_state(session: Session, job: Job, snapshot: JobFile) -> None:
     row = snapshot.row
     job.attempt = max(job.attempt, row["attempt"])
     if row["state"] in (State.SUCCEEDED, State.FAILED) and row["total_steps"] == job.total_steps:
-        jobs.record_ending(session, job, State(row["state"]), row["error"], row["finished_at"])
+        ending = row["error"], row["finished_at"], row["failure"]
+        jobs.record_ending(session, job, State(row["state"]), *ending)
     elif job.state == State.SUCCEEDED:
         jobs.record_ending(session, job, State.CANCELLED, None, now(session))
 

@@ -10,7 +10,7 @@ from bnode.posterior.report.schema import Evaluation
 from bnode.posterior.storage.shards import DamagedShardError
 from bnode.posterior.stores import StoreError
 from bnode.service.database.draws import QuotaError, shards_of
-from bnode.service.database.tables import Job
+from bnode.service.database.tables import Failure, Job
 from bnode.service.devices import CPU, NoSuchDeviceError, worker_device
 from bnode.service.live.reporter import LiveReporter
 from bnode.service.settings import Settings, job_files, shard_files
@@ -26,7 +26,7 @@ from bnode.spec.section import FieldError
 from bnode.tasks.registry import stored_spec, task_of
 from bnode.tasks.running import Sampled, draw_samples, run_job
 from bnode.training.checks.environment import open_device
-from bnode.training.failures import JobError
+from bnode.training.failures import DivergedError, FailedSolveError, JobError
 from bnode.training.loop import Resumption
 from bnode.training.monitoring.memory import OutOfMemoryError, explaining_memory, limited_memory
 
@@ -105,6 +105,17 @@ def explain(error: Exception) -> str:
         case OSError():
             return f"A file could not be read or written ({error}): check the server's disk."
     return f"{type(error).__name__}: {error}\nThe job's log has the traceback."
+
+
+def classify(error: Exception) -> Failure | None:
+    match error:
+        case OutOfMemoryError():
+            return Failure.MEMORY
+        case FailedSolveError() | SolverError():
+            return Failure.SOLVE
+        case DivergedError():
+            return Failure.DIVERGED
+    return None
 
 
 def _has_a_share(job: Job) -> bool:

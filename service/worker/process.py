@@ -19,7 +19,7 @@ from sqlalchemy.exc import DBAPIError
 from bnode.posterior.stores import StoreError
 from bnode.service.database import jobs
 from bnode.service.database.connection import Database, now
-from bnode.service.database.tables import Job, State
+from bnode.service.database.tables import Failure, Job, State
 from bnode.service.redaction import filter_output, printable_lines, redact
 from bnode.service.settings import Settings, job_files
 from bnode.service.storage.job_file import JobFile, newer_snapshot, restore_progress
@@ -56,17 +56,19 @@ class SavingRecorder(Recorder):
         saved.write(self.store.within(job_files(job.id)))
         self._has_started = True
 
-    def save_ending(self, state: State, error: str | None = None) -> None:
+    def save_ending(
+        self, state: State, error: str | None = None, failure: Failure | None = None
+    ) -> None:
         """Records the ending in `job.json`, without retries: the checkpoint is enough to go on."""
         if not self._has_started or self.store.policy.failure:
             return
         with self.job() as (session, job):
             saved = JobFile.of(session, job)
-        saved = saved.changed(state=state, error=error, finished_at=time.time())
+        saved = saved.changed(state=state, error=error, failure=failure, finished_at=time.time())
         try:
             saved.write(self.store.store.within(job_files(job.id)))
-        except StoreError as failure:
-            logger.warning("%s", failure)
+        except StoreError as refusal:
+            logger.warning("%s", refusal)
 
 
 def main(job_id: str, attempt: str, wait_for_imports: Callable[[], None] = lambda: None) -> None:
@@ -114,7 +116,8 @@ def _work(
                 jobs.store_final_report(session, job, evaluation.model_dump())
         # Before the job is seen to have ended, as its folder may be deleted from then on.
         if failure:
-            recorder.save_ending(State.FAILED, redact(attempt.explain(failure)))
+            why, kind = redact(attempt.explain(failure)), attempt.classify(failure)
+            recorder.save_ending(State.FAILED, why, kind)
         else:
             recorder.save_ending(State.SUCCEEDED if evaluation else State.CANCELLED)
 
@@ -125,7 +128,7 @@ def _work(
             job.shares_gpu = False
             jobs.requeue(session, job, "It outgrew its share of the GPU, and waits for all of it.")
         elif failure:
-            jobs.finish(session, job, State.FAILED, attempt.explain(failure))
+            jobs.finish(session, job, State.FAILED, why, kind)
         else:
             jobs.requeue(session, job, "Its worker was told to end.")
         logger.info("The job is now %s", job.state)

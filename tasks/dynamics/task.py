@@ -22,9 +22,10 @@ from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
 from bnode.spec.sampling import Mclmc
+from bnode.tasks.dynamics.observed import observed_series
 from bnode.tasks.prediction import PointwiseRequest, PredictionRequest, SimulationRequest
 from bnode.tasks.task import Task
-from bnode.tasks.views import LayerView, Outline
+from bnode.tasks.views import LayerView, ObservedSeries, Outline
 
 if TYPE_CHECKING:
     import torch
@@ -148,6 +149,9 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         request.check_dataset(open_table(request.catalog, draws.spec.data.dataset).sha256)
         data = self.load(draws.spec, request.catalog)
         return write_pointwise(draws, data, request.observations, folder)
+
+    def observations(self, spec: SeriesSpec, catalog: Catalog, series: int) -> ObservedSeries:
+        return observed_series(self.load(spec, catalog), series)
 
     def simulate(self, request: SimulationRequest) -> Document:
         from bnode.tasks.dynamics.simulation import simulate_series

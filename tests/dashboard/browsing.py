@@ -1,7 +1,11 @@
 """Someone at a browser, and what the console and the network saw meanwhile."""
 
+import json
 import re
 from urllib.parse import urlsplit
+
+from bnode.spec.text import parse_text
+from tests.serving import until
 
 MARKUP = '<b>x<img src=x onerror="alert(1)">&amp;%{x}'
 
@@ -34,6 +38,22 @@ class Visitor:
 
     def press(self, name, role="button"):
         self.page.get_by_role(role, name=name, exact=True).click()
+
+    def choose(self, name, label):
+        self.page.get_by_role("combobox", name=name, exact=True).select_option(label=label)
+
+    def type_spec(self, text):
+        self.page.locator(".ace_content").click()
+        self.page.keyboard.press("Control+A")
+        self.page.keyboard.insert_text(text if isinstance(text, str) else json.dumps(text))
+
+    def spec_text(self):
+        return self.page.locator(".editor").evaluate("box => ace.edit(box).getValue()")
+
+    def spec(self, having=""):
+        """The editor's document, once its text has those words."""
+        until(lambda: (text := self.spec_text()) and having in text)
+        return parse_text(self.spec_text(), "The editor")
 
     def plot(self, title):
         plot = self.page.get_by_role("img", name=f"Chart: {title}", exact=True)

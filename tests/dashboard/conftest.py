@@ -3,6 +3,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.dashboard.browsing import Visitor
 from tests.programs import require_program
+from tests.serving import idle_server
 
 # Whatever Chromium itself would ask of other machines ends here.
 ONLY_THIS_MACHINE = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
@@ -26,3 +27,9 @@ def visitor(browser):
         yield (visitor := Visitor(context.new_page()))
     assert visitor.unexpected_errors() == []
     assert len(visitor.origins) == 1
+
+
+@pytest.fixture(scope="module")
+def idle(tmp_path_factory):
+    with idle_server(tmp_path_factory.mktemp("home")) as server:
+        yield server

@@ -10,6 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.dashboard.browsing import MARKUP
+from tests.data.uploading import picture
 from tests.serving import LiveServer
 
 CLASSES = "dark", MARKUP
@@ -56,16 +57,23 @@ def upload_and_submit(visitor, folder):
     visitor.press("New job", "link")
     page.get_by_text("Upload a data set").click()
     page.get_by_label("Drop its files here").set_input_files(folder / "shades.npz")
-    expect(page.get_by_role("cell", name="8 × 6 × 6")).to_be_visible()
+    expect(page.get_by_text("200 examples · inputs of 1 × 6 × 6 · 2 classes")).to_be_visible()
 
-    editor = page.get_by_label("Spec", exact=True)
-    spec = json.loads(editor.input_value()) | {"name": MARKUP}
-    spec["sampler"]["step_size"] = 0.02
+    ode = {"type": "ode", "field": [{"type": "dense", "units": 8, "activation": "tanh"}]}
+    layers = [
+        {"type": "flatten"},
+        {"type": "dense", "units": 8},
+        ode,
+        {"type": "dense", "units": 2},
+    ]
+    spec = visitor.spec("shades") | {"name": MARKUP, "model": {"layers": layers}}
+    spec["sampler"] = {"type": "sghmc", "chains": 2, "step_size": 0.02}
+    spec["data"]["batch_size"] = 32
     visitor.excuse("422")
-    editor.fill(json.dumps(spec | {"run": {"epoch": 3}}))
+    visitor.type_spec(spec | {"run": {"epoch": 3}})
     expect(page.get_by_role("alert")).to_contain_text("Did you mean 'epochs'?")
     expect(page.get_by_role("button", name="Submit job")).to_be_disabled()
-    editor.fill(json.dumps(spec | {"run": RUN}))
+    visitor.type_spec(spec | {"run": RUN})
     visitor.press("Submit job")
     expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
     expect(page.locator(".job-heading .badge")).to_have_text("succeeded")
@@ -134,12 +142,27 @@ def predict(visitor, folder):
     expect(page.get_by_alt_text("bright.png")).to_have_js_property("naturalWidth", 6)
     expect(page.get_by_text("From disagreement")).to_be_visible()
 
+    sides = {4: 200, 6: 40}
+    twins = [
+        {
+            "name": "a.png",
+            "mimeType": "image/png",
+            "buffer": picture(np.full((side, side), tone, "u1")),
+        }
+        for side, tone in sides.items()
+    ]
+    page.get_by_label("Drop files here").set_input_files(twins)
+    expect(page.locator(".examples.large .headline")).to_have_text([MARKUP, "dark"])
+    for image, side in zip(page.get_by_alt_text("a.png").all(), sides, strict=True):
+        expect(image).to_have_js_property("naturalWidth", side)
+
 
 def download(visitor, expected):
     page = visitor.page
     with page.expect_download() as started:
         visitor.press(".safetensors", "link")
     assert started.value.path().read_bytes() == expected.read_bytes()
+    assert started.value.suggested_filename.startswith("b-x-img-src-x-onerror-alert-1-amp-x-")
     size, unit = page.locator(".downloads b").first.inner_text().split()
     scale = {"kB": 1e3, "MB": 1e6}[unit]
     assert float(size) * scale == pytest.approx(expected.stat().st_size, rel=0.01)

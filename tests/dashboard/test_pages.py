@@ -1,6 +1,5 @@
 """What the pages make of jobs that no test could run: long, on a GPU, or in trouble."""
 
-import json
 import re
 
 import httpx
@@ -9,9 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from bnode.service.devices import Device, Hardware
-from bnode.solvers import SolverError
 from bnode.training.monitoring.leaks import LeakWatch
-from bnode.training.monitoring.memory import OutOfMemoryError, explaining_memory
 from tests.dashboard.browsing import MARKUP
 from tests.recorded_job import RecordedJob
 from tests.serving import idle_server
@@ -53,9 +50,12 @@ def test_a_spike_shows_at_every_zoom_down_to_its_own_step(visitor, idle, long_jo
     assert (len(mean["x"]), max(band["y"])) == (500, 99)
     assert visitor.traces("Draws stored", until="line.x[0] > 20000")[0]["x"] == mean["x"]
 
-    for label, step in (("First step", SPIKE - 2), ("Last step", SPIKE + 1)):
-        page.get_by_label(label).fill(str(step))
-        page.keyboard.press("Enter")
+    # The second range begins after the first has ended.
+    for first, last in ((50, 55), (SPIKE - 2, SPIKE + 1)):
+        for label, step in (("First step", first), ("Last step", last)):
+            page.get_by_label(label).fill(str(step))
+            page.keyboard.press("Tab")
+            visitor.traces("Loss", until=f"plot.layout.xaxis.range.includes({step})")
     page.reload()
     assert visitor.traces("Loss")[0]["y"] == [0.5, 0.5, 99, 0.5]
     visitor.plot("Loss").locator(".nsewdrag").dblclick(force=True)
@@ -80,11 +80,8 @@ def test_gpu_memory_is_drawn_against_its_cap_and_trouble_is_named(visitor, idle)
     # The worker's own words, since the page goes by them.
     LeakWatch("size", lambda: 10**9, job.warn).note({"size": 1e5 * np.arange(1000)[None]})
     expect(answer(page, "Memory")).to_have_text("Leaking")
-    with pytest.raises(OutOfMemoryError) as full, explaining_memory(lambda: "sampling", None, ""):
-        raise MemoryError
-    job.finish("failed", f"{full.value} {SolverError(MARKUP)}")
+    job.finish("failed", MARKUP, "memory")
     expect(answer(page, "Memory")).to_have_text("Ran out")
-    expect(answer(page, "Solver")).to_have_text("Gave up")
     expect(page.get_by_role("alert")).to_contain_text(MARKUP)
 
 
@@ -144,7 +141,7 @@ def test_a_clone_resolves_to_its_original_and_its_length_can_be_edited(visitor, 
         original = idle.client.job(RecordedJob(idle, run=run | {"seed": 2**63 - 1}).id)
         page = visitor.enter(idle, f"jobs/{original['id']}")
         visitor.press("Clone", "link")
-        spec = json.loads(page.get_by_label("Spec", exact=True).input_value())
+        spec = visitor.spec()
         assert idle.client.validate(spec)["spec"] == original["spec"]
         kept = {key: value for key, value in original["spec"]["run"].items() if key not in left_out}
         assert spec == original["spec"] | {"run": kept}
@@ -175,12 +172,9 @@ def test_a_clone_of_a_dynamics_job_takes_its_default_priors_from_its_own_data(
     visitor.excuse("422")
     page = visitor.enter(idle, f"new?clone={original['id']}")
     expect(page.get_by_text("data leaves model.states.y.noise.scale as written")).to_be_visible()
-    editor = page.get_by_label("Spec", exact=True)
-    assert idle.client.validate(json.loads(editor.input_value()))["spec"] == original["spec"]
+    assert idle.client.validate(visitor.spec())["spec"] == original["spec"]
     page.get_by_role("combobox", name="Data set", exact=True).select_option("millilitres")
-    cloned, fresh = map(
-        idle.client.validate, (json.loads(editor.input_value()), job("millilitres"))
-    )
+    cloned, fresh = map(idle.client.validate, (visitor.spec("millilitres"), job("millilitres")))
     assert cloned["spec"] == fresh["spec"]
     assert cloned["spec"]["model"]["states"]["x"]["initial"]["loc"] == 5000
     idle.client.delete(original["id"])
@@ -199,13 +193,9 @@ def test_the_api_reference_works_with_nothing_from_another_server(visitor, idle)
 def test_a_table_with_no_target_is_no_problem_for_a_dynamics_spec(visitor, idle, tmp_path):
     (path := tmp_path / "tank.csv").write_text("t,level,Notes\n0,4,\n1,3,\n2,2,\n3,1,\n")
     problem = idle.client.upload(path)["problem"]
-    visitor.excuse("422")
-    page = visitor.enter(idle, "new?preset=small&dataset=tank")
-    doubt = page.locator(".notice.doubt", has_text=problem)
-    expect(doubt).to_be_visible()
-    spec = {"task": "dynamics", "data": {"dataset": "tank"}}
-    page.get_by_label("Spec", exact=True).fill(json.dumps(spec))
-    expect(doubt).to_be_hidden()
+    page = visitor.enter(idle, "new?dataset=tank")
+    expect(page.get_by_text("4 train")).to_be_visible()
+    expect(page.get_by_text(problem)).to_be_hidden()
 
 
 def test_a_token_signs_in_by_keyboard_until_it_is_revoked(visitor, idle, long_job):

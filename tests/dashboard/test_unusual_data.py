@@ -1,30 +1,18 @@
 """What the pages make of very few rows, and of values far from zero."""
 
-import json
-
 import numpy as np
-import pytest
 from playwright.sync_api import expect
 
 from tests.recorded_job import RecordedJob
-from tests.serving import idle_server
 
 
-@pytest.fixture(scope="module")
-def idle(tmp_path_factory):
-    with idle_server(tmp_path_factory.mktemp("home")) as server:
-        yield server
-
-
-def test_the_small_job_suits_a_table_of_twenty_rows(visitor, idle, tmp_path):
+def test_the_pages_own_spec_suits_a_table_of_twenty_rows(visitor, idle, tmp_path):
     rows = "".join(f"{row * 7 % 20 / 3},{row / 7}\n" for row in range(20))
     (path := tmp_path / "few.csv").write_text(f"dose,target\n{rows}")
     idle.client.upload(path)
-    page = visitor.enter(idle, "new?preset=small&dataset=few")
+    page = visitor.enter(idle, "new?dataset=few")
     expect(page.get_by_text("18 train, 2 validation")).to_be_visible()
-    spec = json.loads(page.get_by_label("Spec", exact=True).input_value())
-    resolved = idle.client.validate(spec)["spec"]
-    assert (resolved["sampler"]["type"], resolved["prior"]["fan_in"]) == ("sghmc", True)
+    expect(page.get_by_role("button", name="Submit job")).to_be_enabled()
 
 
 def test_an_axis_shows_every_digit_of_values_far_from_zero(visitor, idle):

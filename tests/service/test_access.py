@@ -33,6 +33,9 @@ def test_a_read_only_token_is_refused_exactly_what_changes_something(idle):
         ("post", "/v1/jobs/validate"),
         ("post", "/v1/jobs/{job_id}/predict"),
         ("post", "/v1/simulate"),
+        ("post", "/v1/observations"),
+        ("post", "/v1/specs/read"),
+        ("post", "/v1/specs/write"),
     }
     with Client(idle.url, token) as reader:
         assert reader.validate(SMALL_JOB)["total_steps"] == 200

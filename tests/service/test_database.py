@@ -15,14 +15,16 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from bnode.posterior.storage.shards import Shard
 from bnode.service.database import jobs, metrics
 from bnode.service.database.connection import Database, now
+from bnode.service.database.migrations import upgrade
 from bnode.service.database.tables import Event, Job, State, Table
 from bnode.service.routes.jobs import PageQuery, read_page
 from bnode.service.worker.recorder import JobTakenError, Recorder
+from tests.serving import SMALL_JOB
 
 REPEATED = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 UPGRADE = """
@@ -44,6 +46,18 @@ def test_the_migrations_make_the_schema_that_the_code_expects(service):
     with service.database.reading() as session:
         context = MigrationContext.configure(session.connection())
         assert compare_metadata(context, Table.metadata) == []
+
+
+def test_an_earlier_releases_failure_gets_its_code(service):
+    with service.database.writing() as session:
+        job = jobs.submit(session, service.admit(SMALL_JOB), "", None)
+        jobs.finish(session, job, State.FAILED, "The job ran out of GPU memory while sampling.")
+    with service.database.writing() as session:
+        session.execute(text("ALTER TABLE jobs DROP COLUMN failure"))
+        session.execute(text("UPDATE alembic_version SET version_num = '0004'"))
+    upgrade(service.database)
+    with service.database.reading() as session:
+        assert jobs.find(session, job.id).failure == "memory"
 
 
 def test_servers_that_start_together_migrate_once(settings):

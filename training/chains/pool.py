@@ -20,7 +20,7 @@ from bnode.posterior.report.inputs import ReportInputs, StoppedError
 from bnode.samplers.sampler import Floats, Sampler
 from bnode.training.chains.chains import Keep, Round
 from bnode.training.checkpoints import State, flatten, prefixed, under, unflatten
-from bnode.training.failures import JobError, StepError
+from bnode.training.failures import DivergedError, FailedSolveError, StepError
 from bnode.training.monitoring.meter import resident_bytes
 from bnode.training.observer import Columns, Divergence
 
@@ -162,7 +162,8 @@ class ChainPool(Threads):
         self.each(lambda chain: chain.load_state_dict(under(chain.number, state)), self.chains)
 
     def go_back(self, error: StepError, state: State) -> Divergence:
-        raise JobError(f"Chain {error.chain} failed at step {self.done + 1}: {error}.") from error
+        kind = DivergedError if isinstance(error.cause, str) else FailedSolveError
+        raise kind(f"Chain {error.chain} failed at step {self.done + 1}: {error}.") from error
 
     def report_inputs(self, *, final: bool) -> ReportInputs:
         return ReportInputs()

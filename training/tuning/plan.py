@@ -16,7 +16,7 @@ from bnode.spec import schedules
 from bnode.spec.network.job import Settings
 from bnode.spec.sampling import Optimiser, Sampler
 from bnode.spec.timeline import Phase, Timeline
-from bnode.training.failures import JobError, StepError
+from bnode.training.failures import DivergedError, FailedSolveError, JobError, StepError
 from bnode.training.tuning.descents import Descent, NoiseFitting, descent_step_size
 
 # No weight of a healthy chain is this many prior deviations, or units, from zero.
@@ -89,7 +89,7 @@ class SamplingPlan:
             1.0, self._prior.spec.scale * sampler.temperature**0.5
         )
         when = f", though its step size had been halved {halvings} times" if halvings else ""
-        if isinstance(error.cause, SolverError) and largest <= plausible:
+        if in_solve := isinstance(error.cause, SolverError) and largest <= plausible:
             cause = (
                 f"{name} failed at step {step}{when}. {error.cause} If the loss was rising, the "
                 f"chain is diverging: {sampler.steadying_advice.lower()}."
@@ -102,7 +102,8 @@ class SamplingPlan:
                 f"{name} diverged at step {step}{when}: {error.symptom}, and the largest weight "
                 f"had reached {largest:.3g}. {', or '.join(fixes)}."
             )
-        return JobError(f"{cause} Any draws up to the last good state are kept.")
+        kind = FailedSolveError if in_solve else DivergedError
+        return kind(f"{cause} Any draws up to the last good state are kept.")
 
     def _fitting_noise(self, optimiser: Kernel[Any]) -> Kernel[Any]:
         """Only where the optimiser follows the prior, which the noise weighs against the data.

@@ -14,7 +14,7 @@ from bnode.spec.network.job import Settings
 from bnode.spec.sampling import Sampler
 from bnode.training.chains.group import ChainGroup
 from bnode.training.chains.launchers import EagerLauncher
-from bnode.training.failures import JobError, StepError
+from bnode.training.failures import DivergedError, StepError
 from bnode.training.tuning.plan import SamplingPlan
 
 TRIAL_STEPS = 40
@@ -61,7 +61,7 @@ def with_step_size(
     while rung < HIGHEST_RUNG and beats(rung + 1, rung):
         rung += 1
     if loss_at(rung) == math.inf:
-        raise JobError(
+        raise DivergedError(
             f"No step size down to {size_at(rung):.1g} kept the loss from rising. Set "
             "sampler.step_size to see what fails, and check the data's scale and the prior."
         )

@@ -24,7 +24,7 @@ from bnode.tasks.dynamics.starting.pilot import with_first_mass
 from bnode.tasks.dynamics.starting.starts import find_starts
 from bnode.training.chains.pool import Chain, ChainPool, Metrics, Purpose
 from bnode.training.checkpoints import State, flatten, prefixed, under, unflatten
-from bnode.training.failures import JobError
+from bnode.training.failures import DivergedError
 
 TOTALS = ("diverging", "failed_solves", "acceptance_rate", "n_steps", "reached_max_depth")
 # The most of a population's shared parameters whose correlations NUTS learns.
@@ -87,7 +87,7 @@ class DynamicsChain(Chain):
         try:
             metrics = super().step(step)
         except StuckError as error:
-            raise JobError(f"Chain {self.number} {error} Any draws so far are kept.") from None
+            raise DivergedError(f"Chain {self.number} {error} Any draws so far are kept.") from None
         solves, calls, rejected, failed, *_ = counts[0].item()
         metrics |= {"nfe": calls / solves, "rejected_steps": rejected / solves}
         metrics["failed_solves"] = failed

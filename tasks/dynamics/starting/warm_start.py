@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.solvers.dynamics.program import Floats
-from bnode.training.failures import JobError
+from bnode.training.failures import FailedSolveError
 
 # The first horizon holds this many distinct times, and each later one this many times as many.
 FIRST_TIMES, GROWTH = 4, 1.4
@@ -64,7 +64,7 @@ class WarmStart:
             if len(fits) == count or (fits and attempt >= 4 * count):
                 break
         if not fits:
-            raise JobError(
+            raise FailedSolveError(
                 f"None of {MAX_GUESSES} guesses from the priors led to a path through the data. "
                 f"In the last, {self._failure}. Check the rates' signs and units, and narrow or "
                 "bound the priors."

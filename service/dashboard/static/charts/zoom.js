@@ -71,9 +71,12 @@ export class Zoom {
   }
 
   #input(label) {
-    const onchange = () => {
+    const onchange = ({ target }) => {
+      // Where the two cross, the one that was just typed stands.
+      const other = target === this.#from ? this.#to : this.#from;
+      if (this.#from.valueAsNumber >= this.#to.valueAsNumber) other.value = "";
       const [from, to] = [this.#from.valueAsNumber, this.#to.valueAsNumber];
-      this.set(from || to ? [from || 1, to || this.#lastStep] : null);
+      this.set(from || to ? [from || 1, to || Math.max(from, this.#lastStep)] : null);
     };
     return element("input", { type: "number", min: 1, "aria-label": label, onchange });
   }

@@ -42,7 +42,8 @@ export async function getText(path, query, signal) {
 
 /** `body` is JSON text or a FormData. */
 export async function post(path, body, options) {
-  return connected((await request("POST", `v1/${path}`, { body, ...options })).json());
+  const response = await request("POST", `v1/${path}`, { body, ...options });
+  return parseJson(await connected(response.text()));
 }
 
 /** The address for a link to a route. A link can set no header, so the page key is in its query. */

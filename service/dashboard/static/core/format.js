@@ -10,7 +10,14 @@ export const count = orNone((value) => Math.round(value).toLocaleString("en"));
 
 export const fixed = (digits) => orNone((value) => value.toFixed(digits));
 
-export const percent = (digits) => orNone((value) => `${(100 * value).toFixed(digits)}%`);
+/** With more digits, where a share that is not all or nothing would read as that. */
+export const percent = (digits) =>
+  orNone((value) => {
+    const gap = 100 * Math.min(value, 1 - value);
+    if (gap <= 0 || gap >= 10 ** -digits / 2 + 1e-9) return `${(100 * value).toFixed(digits)}%`;
+    if (gap < 0.01) return value > 0.5 ? "> 99.99%" : "< 0.01%";
+    return `${(100 * value).toFixed(gap < 0.1 ? 2 : 1)}%`;
+  });
 
 export const number = orNone((value) => {
   const size = Math.abs(value);

@@ -12,6 +12,8 @@ const PAUSE_MS = 1000;
 // So that a page whose answers are slow takes at most a fifth of the server's time.
 const REST_FACTOR = 4;
 const LONGEST_PAUSE_MS = 10_000;
+// A server that hangs refuses no connection: it only keeps silent.
+const SILENCE_MS = 10_000;
 
 /**
  * Runs `refresh` until `signal` aborts, and shows what goes wrong in the element `problem`.
@@ -49,6 +51,7 @@ export function poll(signal, problem, refresh) {
 /** Resolves to whether the server refused, which asking again at once would not change. */
 async function attempt(signal, problem, refresh) {
   const offline = document.getElementById("offline");
+  const alarm = setTimeout(() => signal.aborted || (offline.hidden = false), SILENCE_MS);
   try {
     await refresh().catch(async (error) => {
       if (error.status === 401) await refreshSession();
@@ -64,6 +67,8 @@ async function attempt(signal, problem, refresh) {
     if (!(error instanceof ApiError)) console.error(error);
     show(problem, notice("bad", error.message));
     return true;
+  } finally {
+    clearTimeout(alarm);
   }
 }
 

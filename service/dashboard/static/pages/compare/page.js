@@ -1,5 +1,6 @@
-// Several jobs side by side: their scores, their curves, and where their specs differ.
+// Several jobs side by side: their scores and estimates, where their specs differ, and their curves.
 
+import { readChains } from "../../charts/chains.js";
 import { colour } from "../../charts/colours.js";
 import { metricCurve } from "../../charts/curves.js";
 import { chartGrid } from "../../charts/grid.js";
@@ -12,12 +13,15 @@ import { onChange, poll } from "../../core/polling.js";
 import { swatch } from "../../parts/blocks.js";
 import { jobLink } from "../../parts/job_labels.js";
 import { empty, loading } from "../../parts/states.js";
-import { differencesCard, scoresCard } from "./tables.js";
+import { sweepCard, sweepFigures } from "./sweep.js";
+import { differencesCard, estimatesCard, scoresCard } from "./tables.js";
 
 const SHORT_ID = 6;
+const MOST_OF_A_SWEEP = 1000;
 
 export function comparePage({ query, signal }) {
   document.title = "Compare · bnode";
+  if (query.has("sweep")) return sweepPage(query.get("sweep"), signal);
   const ids = [...new Set(query.get("jobs")?.split(",").filter(Boolean))];
   const zoom = new Zoom(query, () => refreshNow());
   const grid = chartGrid(signal, zoom.set);
@@ -34,10 +38,9 @@ export function comparePage({ query, signal }) {
     }
     const lastStep = Math.max(...jobs.map((job) => job.step));
     const { query: steps, axis } = zoom.over(lastStep);
-    const ofEach = (route, asked) =>
-      Promise.all(jobs.map((job) => get(`${jobPath(job.id)}/${route}`, asked, signal)));
-    const [reports, series] = await Promise.all([ofEach("report"), ofEach("metrics", steps)]);
-    show(tables, scoresCard(jobs, reports), differencesCard(jobs));
+    const reports = await readReports(jobs, signal);
+    show(tables, scoresCard(jobs, reports), estimatesCard(jobs, reports), differencesCard(jobs));
+    const series = await Promise.all(jobs.map((job) => readChains(job, steps, signal)));
     zoom.element.hidden = !lastStep;
     await grid.draw(overlays(jobs, series, axis));
   });
@@ -54,7 +57,30 @@ export function comparePage({ query, signal }) {
     await load([jobs, zoom.range]);
   });
 
-  return [element("h1", "Compare"), problem, chooser, zoom.element, grid.element, tables];
+  return [element("h1", "Compare"), problem, chooser, tables, zoom.element, grid.element];
+}
+
+function sweepPage(sweep, signal) {
+  const [problem, scores, grid] = [element("div"), element("div", loading()), chartGrid(signal)];
+  grid.element.classList.add("filling");
+  const load = onChange(async (_, jobs) => {
+    const reports = await readReports(jobs, signal);
+    show(scores, jobs.length ? sweepCard(jobs, reports) : empty("There is no such sweep"));
+    await grid.draw(sweepFigures(jobs, reports));
+  });
+  poll(signal, problem, async () => {
+    const { items } = await get("jobs", { sweep, limit: MOST_OF_A_SWEEP }, signal);
+    const jobs = items.filter(({ spec }) => spec.sweep).toReversed();
+    await load(
+      jobs.map(({ id, state }) => [id, state]),
+      jobs,
+    );
+  });
+  return [element("h1", `Sweep ${sweep}`), problem, scores, grid.element];
+}
+
+function readReports(jobs, signal) {
+  return Promise.all(jobs.map((job) => get(`${jobPath(job.id)}/report`, {}, signal)));
 }
 
 function compare(ids) {
@@ -92,15 +118,19 @@ function adder(ids, recent) {
   );
 }
 
-/** The first chain of each job. Of the GPU's readings, the peak stands for all. */
+/** All chains of a job have its colour. Of the GPU's readings, the peak stands for all. */
 function overlays(jobs, series, axis) {
-  const names = inOrder(series.flatMap(({ values }) => Object.keys(values)));
+  const names = inOrder(series.flatMap(([{ values }]) => Object.keys(values)));
   const isShown = (name) => !name.startsWith("gpu_") || name === "gpu_peak_bytes";
   return names.filter(isShown).map((metric) => {
     const { format, convert, ...figure } = describeMetric(metric, jobs);
     const curves = jobs.flatMap(({ id, name }, index) => {
       const look = { key: id, name, colour: colour(index), format, convert };
-      return metric in series[index].values ? [metricCurve(series[index], metric, look)] : [];
+      const chains = series[index].filter(({ values }) => metric in values);
+      const [first, ...others] = chains.map((chain) => metricCurve(chain, metric, look));
+      // Without their bands, and with one entry under the pointer for the job.
+      const lines = others.map(({ traces }) => ({ ...traces.at(-1), hoverinfo: "skip" }));
+      return first ? [{ ...first, traces: [...first.traces, ...lines] }] : [];
     });
     return { ...figure, curves, x: axis };
   });

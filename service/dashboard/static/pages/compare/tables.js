@@ -2,28 +2,44 @@
 
 import { colour } from "../../charts/colours.js";
 import { element } from "../../core/dom.js";
-import { count, fixed, phrase } from "../../core/format.js";
+import { count, estimate, fixed, phrase } from "../../core/format.js";
 import { compactJson, isNested } from "../../core/json.js";
 import { card, swatch, table } from "../../parts/blocks.js";
 import { stateBadge, stepsOf, verdictTone } from "../../parts/job_labels.js";
-import { SCORES } from "../../parts/scores.js";
+import { notice } from "../../parts/states.js";
+import { measuresOf } from "./measures.js";
 
 export function scoresCard(jobs, reports) {
   const mixing = (key) => reports.map((report) => report.diagnostics?.mixing?.[key]?.worst_tenth);
+  const measures = measuresOf(reports);
   const rows = [
     ["State", jobs.map(stateBadge)],
     ["Step", jobs.map(stepsOf)],
     ["Verdict", reports.map(verdictBadge)],
-    ...["validation", "test"].flatMap((split) => scoreRows(split, jobs, reports)),
+    ...measures.map((measure) => [measure.title, jobs.map((_, row) => measureCell(measure, row))]),
     ["R-hat, worst tenth", mixing("rhat").map(fixed(2))],
     ["Bulk ESS, worst tenth", mixing("ess_bulk").map(count)],
     ["Warnings", jobs.map(warningsOf)],
   ];
-  return card("Scores", byJob("Scores", jobs, rows));
+  return card("Scores", element("div.stack", byJob("Scores", jobs, rows), unlikeNotice(measures)));
+}
+
+export function estimatesCard(jobs, reports) {
+  const names = [...new Set(reports.flatMap(({ parameters }) => Object.keys(parameters ?? {})))];
+  const cell = ({ q05, q50, q95, sd }) => [
+    estimate(q50, sd),
+    element("span.muted", ` (${estimate(q05, sd)} to ${estimate(q95, sd)})`),
+  ];
+  const rows = names.map((name) => [
+    element("code", name),
+    reports.map(({ parameters }) => (parameters?.[name] ? cell(parameters[name]) : "–")),
+  ]);
+  const estimates = element("div.tall", byJob("Estimates", jobs, rows));
+  return rows.length > 0 && card("Estimates, with 90% intervals", estimates);
 }
 
 export function differencesCard(jobs) {
-  const rows = differences(jobs.map(({ spec }) => ({ ...spec, name: null })));
+  const rows = differences(jobs.map(({ spec }) => ({ ...spec, name: null, sweep: null })));
   const written = (value) => (value === undefined ? "–" : element("code", compactJson(value)));
   const shown = rows.map(([key, values]) => [element("code", key), values.map(written)]);
   const same = jobs.length > 1 ? "The specs are the same." : "Add another job to see any.";
@@ -54,23 +70,24 @@ function byJob(label, jobs, rows) {
   return element("div.by-job", table(label, [first, ...jobs.map(column)], rows));
 }
 
-/** The best is bold, if all were scored on one data set. */
-function scoreRows(split, jobs, reports) {
-  const isFair = new Set(jobs.map(({ spec }) => spec.data?.dataset)).size === 1;
-  return SCORES.flatMap(({ key, title, format, higherIsBetter }) => {
-    const values = reports.map((report) => report.scores?.[split]?.[key]);
-    const known = values.filter(Number.isFinite);
-    const best = isFair && known.length > 1 && (higherIsBetter ? Math.max : Math.min)(...known);
-    const cell = (value) => element(value === best ? "strong" : "span", format(value));
-    return known.length ? [[`${title}, ${split}`, values.map(cell)]] : [];
-  });
+export function measureCell({ values, errors, best, format }, row) {
+  const isBest = best !== null && values[row] === best;
+  const error = errors?.[row] && element("span.muted", ` ± ${format(errors[row])}`);
+  return [element(isBest ? "strong" : "span", format(values[row])), error];
+}
+
+export function unlikeNotice(measures) {
+  const message =
+    "Some scores are not known to be of the same observations, so they have no winner. " +
+    "Give the jobs the same rows, target and hold-out.";
+  return measures.some(({ isFair }) => !isFair) && notice("plain", message);
 }
 
 function warningsOf({ warnings }) {
   return warnings.length ? warnings.map((each) => element("p", element("small", each))) : "–";
 }
 
-function verdictBadge({ verdict, final }) {
+export function verdictBadge({ verdict, final }) {
   if (!verdict) return "–";
   const badge = element(`span.badge.${verdictTone(verdict.status)}`, phrase(verdict.status));
   return [badge, !final && element("small", " not final")];

@@ -1,133 +1,100 @@
-// The fit to each series: a fan chart over the data for each state, and a phase portrait.
+// The fit to each series. The report has the first few, and the server works out any other.
 
-import { GREY, RED, colour, faded } from "../../charts/colours.js";
-import { band, line } from "../../charts/curves.js";
+import { colour } from "../../charts/colours.js";
 import { chartGrid } from "../../charts/grid.js";
-import { plainLabel } from "../../charts/plotly.js";
 import { element, show } from "../../core/dom.js";
 import { onChange } from "../../core/polling.js";
 import { field } from "../../parts/blocks.js";
+import { checkbox, chooser } from "../../parts/inputs.js";
+import { loading, notice } from "../../parts/states.js";
+import { fanFigure, phaseFigure, residualFigure } from "./figures.js";
+import { forecast, readSeries, trajectoryOf } from "./series.js";
+import { evenTimes } from "./times.js";
 
-// The places of the 5%, 25%, 50%, 75% and 95% quantiles in a fan.
-const [LOWEST, LOW, MEDIAN, HIGH, HIGHEST] = [0, 1, 2, 3, 4];
-// A censored value points to the side on which the true one lies.
-const LIMITS = { 1: "triangle-down-open", "-1": "triangle-up-open" };
-const AXIS = { hoverformat: ".4~g" };
+// As in the report's own charts.
+const [TIMES, REACH, MOST_CHARTS] = [160, 1.15, 12];
+const NO_DATA =
+  "The job's data set is gone or replaced, so only the report's own series are shown.";
 
-export function pathsSection({ signal }) {
-  const [choices, grid] = [element("div.pair"), chartGrid(signal)];
+export function pathsSection({ path, signal }) {
+  const [choices, status, grid] = [element("div.pair"), element("div"), chartGrid(signal)];
   grid.element.classList.add("filling");
-  const section = element("div.stack", choices, grid.element);
-  const chosen = { series: 0, across: 0, up: 1 };
-  let trajectories = [];
+  const section = element("div.stack", choices, status, grid.element);
+  const chosen = {};
+  let [job, trajectories, first, drawing] = [];
 
-  function chooser(key, label, names) {
-    const onchange = ({ target }) => {
-      chosen[key] = target.selectedIndex;
-      draw();
+  const choosing = (key) => (value) => {
+    chosen[key] = value;
+    draw();
+  };
+
+  function drawChoices(names, states) {
+    const axis = (key, label) =>
+      field(`The phase portrait's ${label} axis`, chooser(states, chosen[key], choosing(key)));
+    show(
+      choices,
+      names.length > 1 && field("Series", chooser(names, chosen.series, choosing("series"))),
+      first &&
+        element("label.row", checkbox(chosen.residuals, choosing("residuals")), "Show residuals"),
+      states.length > 2 && [axis("across", "x"), axis("up", "y")],
+    );
+    choices.hidden = !choices.hasChildNodes();
+  }
+
+  async function figuresOf({ series: name, across, up, residuals }) {
+    const stored = trajectories.find(({ series }) => series === name);
+    const series = first && (await readSeries(path, first.names.indexOf(name), signal));
+    const bandsAt = (times) => {
+      show(status, loading("Solving the draws"));
+      return forecast(path, job, { series: name, times }, signal);
     };
-    const option = (name, index) => element("option", { selected: index === chosen[key] }, name);
-    return field(label, element("select", { onchange }, names.map(option)));
+    const trajectory =
+      stored ??
+      trajectoryOf(series, await bandsAt(evenTimes(series.start, series.end, TIMES, REACH)));
+    const states = Object.keys(trajectory.states).slice(0, MOST_CHARTS);
+    const figures = states.map((state, index) =>
+      fanFigure(trajectory, state, colour(index), series?.end),
+    );
+    if (stored && states.length > 1) figures.push(phaseFigure(stored, across, up));
+    for (const [index, state] of states.entries()) {
+      const observed = residuals && series.observed[state];
+      if (!observed?.observed_times?.length) continue;
+      const bands = await bandsAt(observed.observed_times);
+      const { median } = bands.states[state] ?? bands.quantities[state];
+      figures.push(residualFigure(state, observed, median, colour(index)));
+    }
+    return figures;
   }
 
   async function draw() {
-    section.hidden = !trajectories.length;
-    if (section.hidden) return;
-    const trajectory = trajectories[chosen.series];
-    const [series, states] = [trajectories.map((it) => it.series), Object.keys(trajectory.states)];
-    show(
-      choices,
-      series.length > 1 && chooser("series", "Series", series),
-      states.length > 2 && [
-        chooser("across", "The phase portrait's x axis", states),
-        chooser("up", "The phase portrait's y axis", states),
-      ],
-    );
-    choices.hidden = !choices.hasChildNodes();
-    const figures = states.map((name, index) => fanFigure(trajectory, name, colour(index)));
-    if (states.length > 1) {
-      figures.push(phaseFigure(trajectory, states[chosen.across], states[chosen.up]));
-    }
-    await grid.draw(figures);
+    const mine = (drawing = figuresOf(chosen).catch((error) => error));
+    const outcome = await mine;
+    if (mine !== drawing || signal.aborted) return;
+    const failed = outcome instanceof Error;
+    show(status, failed && notice("bad", outcome.message), !first && notice("plain", NO_DATA));
+    await grid.draw(failed ? [] : outcome);
   }
 
-  const refresh = onChange((latest) => {
+  const refresh = onChange(async (latest) => {
     trajectories = latest ?? [];
-    return draw();
+    section.hidden = !trajectories.length;
+    if (section.hidden) return;
+    if (first === undefined) first = await readSeries(path, 0, signal);
+    const states = Object.keys(trajectories[0].states);
+    Object.assign(chosen, {
+      series: trajectories[0].series,
+      across: states[0],
+      up: states[1],
+      ...chosen,
+    });
+    drawChoices(first?.names ?? trajectories.map(({ series }) => series), states);
+    draw(); // Not awaited, as the page goes on refreshing while the server solves.
   });
-  return { element: section, update: (_, report) => refresh(report.trajectories) };
-}
 
-function fanFigure({ times, states, dose_times: doses }, name, color) {
-  const { state, observation, observed_times: at, observed_values: values } = states[name];
-  const shade = (fan, from, to, tone) => ({
-    ...band(times, fan[from], fan[to], tone),
-    line: { width: 0 },
-  });
-  const path = [
-    shade(state, LOWEST, HIGHEST, color),
-    shade(state, LOW, HIGH, color),
-    line(times, state[MEDIAN], color),
-  ];
-  return {
-    title: name,
-    note: "The median, with 50% and 90% bands",
-    curves: [
-      observation && {
-        name: "new observations",
-        colour: GREY,
-        traces: [shade(observation, LOWEST, HIGHEST, GREY)],
-      },
-      { name: "state", colour: color, traces: path },
-      ...dataCurves(at, values, states[name].held_out, color, states[name].censored),
-      doses?.length > 0 && doseCurve(doses, state[LOWEST]),
-    ].filter(Boolean),
-    x: { title: "Time", ...(typeof times[0] === "string" ? { type: "date" } : AXIS) },
-    y: AXIS,
-  };
-}
+  function update(latest, report) {
+    job = latest;
+    return refresh(report.trajectories);
+  }
 
-function phaseFigure({ states }, acrossName, upName) {
-  const [across, up, color] = [states[acrossName], states[upName], colour(4)];
-  const path = (x, index) => ({
-    ...line(x, up.draws[index], faded(color, 0.45), { width: 1 }),
-    hoverinfo: "skip",
-  });
-  const partners = new Map(up.observed_times.map((time, index) => [time, index]));
-  const paired = across.observed_times.flatMap((time, index) =>
-    partners.has(time) ? [[index, partners.get(time)]] : [],
-  );
-  const x = paired.map(([index]) => across.observed_values[index]);
-  const y = paired.map(([, index]) => up.observed_values[index]);
-  const heldOut = paired.map(([index]) => across.held_out[index]);
-  return {
-    title: "Phase portrait",
-    note: `The paths of ${across.draws.length} draws`,
-    curves: [
-      { name: "draws", colour: color, traces: across.draws.map(path) },
-      ...dataCurves(x, y, heldOut, color),
-    ],
-    x: { title: plainLabel(acrossName), ...AXIS },
-    y: { title: plainLabel(upName), ...AXIS },
-    layout: { hovermode: "closest" },
-  };
-}
-
-/** Marks under the path, at the times of the doses. */
-function doseCurve(times, lowest) {
-  const floor = Math.min(...lowest.filter(Number.isFinite));
-  const marker = { color: GREY, size: 9, symbol: "arrow-up" };
-  const trace = { x: times, y: times.map(() => floor), mode: "markers", marker, hoverinfo: "x" };
-  return { name: "doses", colour: GREY, traces: [trace] };
-}
-
-function dataCurves(x, y, heldOut, color, censored = []) {
-  const curve = (name, wanted, tone, symbol) => {
-    const pick = (values) => values.filter((_, index) => heldOut[index] === wanted);
-    const trace = { x: pick(x), y: pick(y), mode: "markers" };
-    const symbols = censored.length ? pick(censored).map((side) => LIMITS[side] ?? symbol) : symbol;
-    const marker = { color: tone, size: 6, symbol: symbols };
-    return trace.x.length ? [{ name, colour: tone, traces: [{ ...trace, marker }] }] : [];
-  };
-  return [...curve("observed", false, color, "circle"), ...curve("held out", true, RED, "diamond")];
+  return { element: section, update };
 }

@@ -14,10 +14,12 @@ export function actions(job, refresh) {
     const onclick = () => confirmAction(question(job, refresh));
     return element("button", { onclick, "data-key": label, ...ifAllowed() }, label);
   };
+  // A resumed job takes the very same steps.
+  const wouldFailAgain = job.failure === "diverged" || job.failure === "solve";
   const resumeLabel = job.state === "succeeded" ? "Extend" : "Resume";
   return element(
     "div.row",
-    isActive(job) ? button("Cancel", cancelling) : button(resumeLabel, resuming),
+    isActive(job) ? button("Cancel", cancelling) : !wouldFailAgain && button(resumeLabel, resuming),
     element("a.button", { href: withQuery("#/new", { clone: job.id }) }, "Clone"),
     job.state !== "running" && button("Delete", deleting),
   );
@@ -63,7 +65,8 @@ function resuming(job, refresh) {
 }
 
 function deleting(job) {
-  const loss = `Its ${counted(job.draws, "draw")}, its metrics and its log are removed for good.`;
+  const draws = counted(job.draws * job.spec.sampler.chains, "draw");
+  const loss = `Its ${draws}, its metrics and its log are removed for good.`;
   return {
     title: "Delete this job?",
     content: element("p", loss),

@@ -37,7 +37,7 @@ function tile(title, { tone, word, detail }, link) {
 }
 
 function memoryAnswer(job, series, cap) {
-  if (job.error?.match(/ran out of \w+ memory/)) {
+  if (job.failure === "memory") {
     return { tone: "bad", word: "Ran out", detail: SEE_THE_ERROR };
   }
   if (!job.step) return UNKNOWN;
@@ -61,8 +61,9 @@ function memoryAnswer(job, series, cap) {
 }
 
 function solverAnswer(job, { values: { nfe, rejected_steps: rejected } }) {
-  if (job.error?.includes("The ODE solve")) {
-    return { tone: "bad", word: "Gave up", detail: SEE_THE_ERROR };
+  if (job.failure === "solve") return { tone: "bad", word: "Gave up", detail: SEE_THE_ERROR };
+  if (job.failure === "diverged") {
+    return { tone: "bad", word: "Diverged", detail: SEE_THE_ERROR };
   }
   if (!job.step) return UNKNOWN;
   if (!nfe && job.engine) {

@@ -1,8 +1,7 @@
 // A job as it runs: three answers, and the curves behind them.
 
-import { MOST_CHAINS } from "../../charts/colours.js";
 import { chartGrid } from "../../charts/grid.js";
-import { describeMetric } from "../../charts/metrics.js";
+import { readChains } from "../../charts/chains.js";
 import { POINTS, Zoom } from "../../charts/zoom.js";
 import { isActive } from "../../core/activity.js";
 import { get } from "../../core/api.js";
@@ -19,20 +18,10 @@ export function liveView({ path, query, signal, refresh }) {
   const [summary, absence] = [element("div.tiles"), element("div")];
   const metrics = (asked) => get(`${path}/metrics`, asked, signal);
 
-  /** Every metric of the first chain, and of the others those that are their own. */
-  async function readChains(job, steps) {
-    const first = await metrics(steps);
-    const names = String(Object.keys(first.values).filter((name) => !describeMetric(name).ofJob));
-    const shown = Math.min(job.spec.sampler.chains, MOST_CHAINS);
-    const others = Array.from({ length: shown - 1 }, (_, index) => index + 1);
-    const rest = await Promise.all(others.map((chain) => metrics({ ...steps, chain, names })));
-    return [first, ...rest];
-  }
-
   const load = onChange(async ([job, range]) => {
     const { query: steps, axis } = zoom.over(job.step);
     const [chains, stored, report, devices, whole] = await Promise.all([
-      readChains(job, steps),
+      readChains(job, steps, signal),
       metrics({ ...steps, names: "draw_bytes" }),
       get(`${path}/report`, {}, signal),
       get("devices", {}, signal),

@@ -1,73 +1,121 @@
-// The spec as text. The server checks it after every pause in typing.
+// The spec as text. The server reads and checks it after every pause in typing.
 
 import { go } from "../../core/address.js";
-import { ApiError, post } from "../../core/api.js";
+import { OfflineError, post } from "../../core/api.js";
 import { element, show } from "../../core/dom.js";
-import { compactJson, parseJson } from "../../core/json.js";
 import { ifAllowed, session } from "../../core/session.js";
 import { card } from "../../parts/blocks.js";
+import { codeEditor } from "../../parts/code_editor.js";
 import { jobAddress } from "../../parts/job_labels.js";
 import { loading, notice } from "../../parts/states.js";
 import { estimates } from "./estimates.js";
 
 const TYPING_PAUSE_MS = 400;
 
-export function specEditor(signal) {
-  const text = element("textarea", {
-    "aria-label": "Spec",
-    spellcheck: "false",
-    autocapitalize: "off",
-    wrap: "off",
-    oninput: () => edited(TYPING_PAUSE_MS),
-  });
+/** `onType` follows each edit by hand. `onChecked` gets the spec, and its validation if it has one. */
+export function specEditor({ onType, onChecked, signal }) {
+  const text = codeEditor("Spec", typed, signal);
   const submit = element("button.primary", { onclick: send, ...ifAllowed() }, "Submit job");
   const findings = element("div.stack", { "aria-live": "polite" }, loading("Checking"));
-  let [timer, key] = [];
+  const ask = (path, body, options) => post(path, JSON.stringify(body), { signal, ...options });
+  let [timer, key, writing] = [];
 
-  function edited(pause) {
+  function typed() {
+    writing = null;
+    changed(TYPING_PAUSE_MS);
+    onType();
+  }
+
+  function changed(pause) {
     // One for each text, so that a second try after a lost answer queues no second job.
     key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+    submit.disabled = session.readOnly;
     clearTimeout(timer);
     timer = setTimeout(check, pause);
   }
 
+  /** Resolves to `{document, lines}`, or to `{problem, line}` if the text is not YAML. */
+  async function read() {
+    await writing;
+    return ask("specs/read", { text: text.read() });
+  }
+
+  /** Reads the text and posts it. Resolves to the reading, with the `answer` or the `error`. */
+  async function attempt(path, options) {
+    let reading = {};
+    try {
+      reading = await read();
+      if (reading.problem) throw new Error(reading.problem);
+      return { ...reading, answer: await ask(path, reading.document, options) };
+    } catch (error) {
+      return { ...reading, error };
+    }
+  }
+
+  function refuse({ error, lines = {}, line }) {
+    const mistakes = error.mistakes?.length
+      ? error.mistakes.map((each) => ({ ...each, line: lineOf(each.field, lines) }))
+      : [{ message: error.message, line }];
+    text.mark(mistakes.filter((each) => each.line));
+    show(
+      findings,
+      mistakes.map(({ field, message }) => notice("bad", message, field || null)),
+    );
+  }
+
   async function check() {
     const checked = key;
-    const outcome = await post("jobs/validate", text.value, { signal }).catch((error) => error);
+    const outcome = await attempt("jobs/validate");
     if (checked !== key || signal.aborted) return;
-    show(findings, outcome instanceof Error ? mistakes(outcome) : estimates(outcome));
-    submit.disabled = session.readOnly || outcome instanceof ApiError;
+    submit.disabled =
+      session.readOnly || Boolean(outcome.error && !(outcome.error instanceof OfflineError));
+    if (outcome.error) refuse(outcome);
+    else {
+      text.mark([]);
+      show(findings, estimates(outcome.answer));
+    }
+    onChecked(outcome.document, outcome.answer);
   }
 
   async function send() {
-    try {
-      go(jobAddress(await post("jobs", text.value, { headers: { "Idempotency-Key": key } })));
-    } catch (error) {
-      show(findings, mistakes(error));
-    }
+    await writing;
+    if (!key) return;
+    const outcome = await attempt("jobs", { headers: { "Idempotency-Key": key } });
+    if (outcome.error) refuse(outcome);
+    else go(jobAddress(outcome.answer));
   }
 
-  /** Null while the text is not JSON. */
-  function read() {
-    try {
-      return parseJson(text.value);
-    } catch {
-      return null;
-    }
+  function setText(latest) {
+    text.write(latest);
+    changed(0);
   }
 
+  /** The text is not what the form says, so it is not to be checked or submitted. */
+  function halt(error) {
+    [key, submit.disabled] = [null, true];
+    clearTimeout(timer);
+    refuse({ error });
+  }
+
+  /** `spec` may be a promise. If the user types before it is written, their text stays. */
   function write(spec) {
-    text.value = compactJson(spec);
-    edited(0);
+    const mine = (writing = Promise.resolve(spec)
+      .then((document) => ask("specs/write", document))
+      .then((answer) => writing === mine && setText(answer.text))
+      .catch((error) => writing === mine && !signal.aborted && halt(error)));
+    return mine;
   }
 
   const header = element("header", element("h2", "What it would need"), submit);
-  const outcome = element("section.card.sticky", header, findings);
-  const onInput = (listener) => text.addEventListener("input", listener);
-  return { input: card("Spec, in JSON", text), outcome, read, write, onInput };
+  const outcome = element("section.card", header, findings);
+  const input = card("Spec, in YAML or JSON", text.element);
+  return { input, outcome, read, write, text: text.read, setText };
 }
 
-function mistakes(error) {
-  if (!error.mistakes?.length) return notice("bad", error.message);
-  return error.mistakes.map(({ field, message }) => notice("bad", message, field || null));
+/** The line of that key, or of the nearest section around it that is written. */
+function lineOf(field, lines) {
+  const around = Object.keys(lines).filter((path) =>
+    [".", "["].some((next) => `${field}.`.startsWith(path + next)),
+  );
+  return lines[around.at(-1)];
 }

@@ -1,102 +1,147 @@
-// The choices that write a first spec into the editor: a preset, and a data set.
+// The choices that write a spec into the editor: a data set, what to do with it, and a form.
+//
+// The choices are one object, `{dataset, task, preset, form}`. A form is a function of
+// `{dataset, form, changed, signal}` that returns its `element` and `spec()`. It keeps its answers
+// in `form`, and calls `changed` after each.
 
 import { rememberInAddress } from "../../core/address.js";
 import { element, show } from "../../core/dom.js";
-import { counted, shape } from "../../core/format.js";
 import { card, field } from "../../parts/blocks.js";
-import { notice } from "../../parts/states.js";
+import { chooser } from "../../parts/inputs.js";
 import { cloneNotices } from "./clone.js";
-import { smallJob } from "./small_job.js";
-import { uploader } from "./upload.js";
+import { datasetPicker } from "./datasets.js";
+import { dynamicsForm, timeColumn } from "./dynamics_form.js";
+import { networkForm } from "./network_form.js";
 
-const [CLONE, SMALL] = ["clone", "small"];
+const TASKS = { classify: "Classify", regress: "Regress", dynamics: "Fit dynamics" };
+const FORMS = {
+  classify: networkForm("categorical"),
+  regress: networkForm("gaussian"),
+  dynamics: dynamicsForm,
+};
 
-export function startingPoint({ presets, datasets, cloned, query, editor }) {
+export function startingPoint({ presets, datasets, cloned, query, editor, drafts, signal }) {
   const specs = new Map(presets.map(({ name, spec }) => [name, spec]));
-  if (cloned) specs.set(CLONE, cloned.spec);
-  const option = (value, label = value) => element("option", { value }, label);
-  const preset = element(
-    "select",
-    { onchange: () => start() },
-    cloned && option(CLONE, `A copy of ${cloned.name}`),
-    presets.map(({ name }) => option(name)),
-    option(SMALL, "A small network for the data set"),
-  );
-  const ownData = element("option", { value: "", hidden: true });
-  const dataset = element(
-    "select",
-    { onchange: changeData },
-    ownData,
-    datasets.map(({ name }) => option(name)),
-  );
-  const about = element("div.stack");
-  const find = (wanted) => datasets.find(({ id, name }) => wanted === name || wanted === id);
+  const picker = datasetPicker(datasets, { onChoose: changeData, onUpload });
+  const [questions, remarks] = [element("div.stack"), element("div.stack")];
+  const draft = drafts.current;
+  let choices = draft?.choices ?? firstChoices();
+  let [isTyped, specOf] = [typeof draft?.text === "string", null];
 
-  function start(wanted) {
-    const spec = specs.get(preset.value);
-    const chosen = find(wanted ?? spec?.data?.dataset ?? dataset.value);
-    // One that the server does not list, such as a simulation.
-    ownData.textContent = chosen ? "" : (spec?.data?.dataset ?? "");
-    dataset.value = chosen?.name ?? "";
-    if (spec) editor.write(chosen ? withData(spec, chosen.name) : spec);
-    else editor.write(smallJob(chosen ?? datasets[0]));
-    describe();
+  function firstChoices() {
+    if (cloned) return { task: "copy", dataset: cloned.data?.dataset, spec: cloned };
+    const [preset, task] = [query.get("preset"), query.get("task")];
+    const chosen = picker.find(query.get("dataset"));
+    if (chosen && !specs.has(preset)) return forDataset(chosen, Object.hasOwn(TASKS, task) && task);
+    return forPreset(specs.has(preset) ? preset : presets[0].name, chosen?.name);
   }
 
-  function changeData() {
-    const edited = editor.read();
-    if (preset.value === SMALL || !edited) return start(dataset.value);
-    editor.write(withData(edited, dataset.value));
-    describe();
+  function forDataset(dataset, task) {
+    const likely = timeColumn(dataset) ? "dynamics" : dataset.classes ? "classify" : "regress";
+    return { task: task || likely, dataset: dataset.name, form: {} };
   }
 
-  function describe() {
-    explain();
-    rememberInAddress({ preset: preset.value, dataset: dataset.value });
+  function forPreset(preset, dataset) {
+    return { task: "preset", preset, dataset: dataset ?? specs.get(preset).data.dataset };
   }
 
-  function explain() {
-    const [spec, chosen] = [editor.read(), find(dataset.value)];
+  function presetSpec() {
+    const [{ preset, dataset }, spec] = [choices, specs.get(choices.preset)];
+    // By its name alone, it leaves out the initial values and hold-out of its own data.
+    const isNamed = spec.task === "dynamics" && dataset !== spec.data.dataset;
+    return withData(isNamed ? { preset } : spec, dataset);
+  }
+
+  function draw() {
+    const { task, preset, form } = choices;
+    const dataset = picker.find(choices.dataset);
+    const upload = dataset && !dataset.built_in ? dataset.name : undefined;
+    const tasks = {
+      ...(task === "copy" && { copy: "Copy a job" }),
+      ...TASKS,
+      preset: "Start from a preset",
+    };
+    const changeTask = (chosen) =>
+      restart(
+        chosen === "preset"
+          ? forPreset(presets[0].name, upload)
+          : forDataset(dataset ?? datasets[0], chosen),
+      );
+    const changePreset = (chosen) => restart(forPreset(chosen, upload));
+    const filled = dataset && FORMS[task]?.({ dataset, form, changed: formChanged, signal });
+    const copySpec = () => withData(choices.spec ?? {}, choices.dataset);
+    specOf = filled?.spec ?? (task === "preset" ? presetSpec : copySpec);
+    taskPlace.replaceChildren(
+      field("What to do with it", chooser(Object.entries(tasks), task, changeTask)),
+    );
+    questions.replaceChildren(
+      filled?.element ?? "",
+      task === "preset" ? field("Preset", chooser([...specs.keys()], preset, changePreset)) : "",
+    );
+  }
+
+  function restart(latest) {
+    const focused = [...section.querySelectorAll("select")].indexOf(document.activeElement);
+    drafts.setAside();
+    [choices, isTyped] = [latest, false];
+    const { task, preset, dataset } = choices;
+    rememberInAddress({ task: task in TASKS ? task : null, preset, dataset, clone: null });
+    begin();
+    section.querySelectorAll("select")[focused]?.focus();
+  }
+
+  function begin() {
+    picker.show(choices.dataset);
+    draw();
+    if (isTyped) editor.setText(draft.text);
+    else editor.write(specOf());
+  }
+
+  /** With `afresh`, the form is about to forget its answers. */
+  function formChanged({ afresh } = {}) {
+    if (isTyped || afresh) drafts.setAside();
+    isTyped = false;
+    if (afresh) return;
+    drafts.save(choices, null);
+    editor.write(specOf());
+  }
+
+  /** A spec that was typed or copied is kept, with the other data. */
+  async function changeData(dataset) {
+    const spec = (isTyped || choices.task === "copy") && (await editor.read()).document;
+    if (spec) restart({ task: "copy", dataset, spec });
+    else if (choices.task === "preset") restart(forPreset(choices.preset, dataset));
+    else restart(forDataset(picker.find(dataset)));
+    if (spec) drafts.save(choices, null);
+  }
+
+  function onUpload(dataset) {
+    if (choices.task === "copy") changeData(dataset.name);
+    else restart(forDataset(dataset));
+  }
+
+  function keepTyped() {
+    isTyped = true;
+    drafts.save(choices, editor.text());
+  }
+
+  /** Keeps what stands beside the editor true of the spec in it. */
+  function follow(spec) {
     if (!spec) return;
-    const task = spec.task ?? specs.get(spec.preset)?.task;
-    show(about, chosen && summary(chosen, task), preset.value === CLONE && cloneNotices(spec));
+    picker.show(spec.data?.dataset ?? specs.get(spec.preset)?.data.dataset);
+    show(remarks, choices.task === "copy" && cloneNotices(spec));
   }
 
-  function adopt(uploaded) {
-    if (!find(uploaded.id)) dataset.append(option(uploaded.name));
-    datasets.push(uploaded);
-    dataset.value = uploaded.name;
-    // A preset's layers are unlikely to fit it. Equations have no such layers.
-    if (editor.read()?.task !== "dynamics") preset.value = SMALL;
-    changeData();
-  }
-
-  editor.onInput(explain);
-  const asked = query.get("preset");
-  if (specs.has(asked) || asked === SMALL) preset.value = asked;
-  start(find(query.get("dataset"))?.name);
-  const choices = element("div.pair", field("Preset", preset), field("Data set", dataset));
-  return card("Start from", element("div.stack", choices, about, uploader(adopt)));
+  const taskPlace = element("div");
+  const first = element("div.pair", picker.field, taskPlace);
+  const section = card(
+    "Start from",
+    element("div.stack", first, picker.details, questions, remarks),
+  );
+  begin();
+  return { element: section, follow, keepTyped };
 }
 
 function withData(spec, dataset) {
   return { ...spec, data: { ...spec.data, dataset } };
-}
-
-function summary({ splits, input_shape: inputShape, classes, target, guesses, problem }, task) {
-  const guessed = guesses.map((guess) => notice("plain", guess));
-  // The rest is of examples with a target. A dynamics job gives the columns roles of its own.
-  if (task === "dynamics") return guessed;
-  const examples = Object.values(splits).reduce((sum, size) => sum + size, 0);
-  const words = [
-    counted(examples, "example"),
-    inputShape && `inputs of ${shape(inputShape)}`,
-    classes && `${classes.length} classes`,
-    target && `target ${target}`,
-  ];
-  return [
-    examples > 0 && element("small", words.filter(Boolean).join(" · ")),
-    guessed,
-    problem && notice("doubt", problem),
-  ];
 }

@@ -20,15 +20,17 @@ export function uploader(uploaded) {
         "datasets",
         formOf(files, { name: name.value, options: options.value }),
       );
-      show(status, notice("good", `Uploaded as ${dataset.name}, and chosen above.`));
+      show(status);
+      details.open = false;
       uploaded(dataset);
     } catch (error) {
       show(status, notice("bad", error.message));
     }
   }
 
-  const formats = "CSV, xlsx, HDF5, npz, IDX, or a zip with a folder of images for each class";
-  return element(
+  const formats =
+    "CSV, xlsx, Parquet, HDF5, npz, IDX, or a zip with a folder of images for each class";
+  const details = element(
     "details",
     element("summary", "Upload a data set"),
     element(
@@ -38,4 +40,5 @@ export function uploader(uploaded) {
       status,
     ),
   );
+  return details;
 }

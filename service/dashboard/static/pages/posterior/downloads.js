@@ -20,6 +20,8 @@ const FORMATS = [
   {
     suffix: "nc",
     purpose: "For ArviZ",
+    // Its likelihoods and predictions take a pass over the data, which only a download asks for.
+    part: { observations: 0 },
     python: (file) => `import arviz as az\n\ndraws = az.from_netcdf("${file}")`,
   },
 ];
@@ -32,25 +34,22 @@ export function downloadsSection({ path, signal }) {
   const sizes = new Map();
   let [job, measured] = [null, NEVER];
 
-  function tile({ suffix, purpose, python }) {
-    const [file, size] = [`${job.id}.${suffix}`, sizes.get(suffix)];
-    const isBehind = size?.draws < job.draws;
+  function tile({ suffix, purpose, python, part }) {
+    const size = sizes.get(suffix);
+    const file = size?.name ?? `draws.${suffix}`;
+    const isMore = size?.draws < job.draws || Boolean(size && part);
     const words = size ? bytes(size.bytes) : "measuring…";
     const link = element(
       "a.button",
-      { href: linkTo(`${path}/samples.${suffix}`), download: file },
+      { href: linkTo(`${path}/samples.${suffix}`), download: true },
       `.${suffix}`,
     );
-    const label = element(
-      "div",
-      element("b", isBehind && "over ", words),
-      element("small", purpose),
-    );
+    const label = element("div", element("b", isMore && "over ", words), element("small", purpose));
     return element("li.stack", element("div.row", link, label), code(python(file)));
   }
 
   function draw() {
-    const csv = { href: linkTo(`${path}/metrics.csv`), download: `${job.id}.csv` };
+    const csv = { href: linkTo(`${path}/metrics.csv`), download: true };
     const header = element(
       "header",
       element("h2", `Download ${counted(job.draws * job.spec.sampler.chains, "draw")}`),
@@ -62,13 +61,18 @@ export function downloadsSection({ path, signal }) {
     show(section, job.draws > 0 && element("section.card.stack", content));
   }
 
-  async function measure({ suffix }) {
+  async function measure({ suffix, part: query }) {
     const { draws } = job;
     try {
       // One byte, since the answer to a HEAD could not say why it failed.
-      const options = { headers: { Range: "bytes=0-0" }, cache: "no-store", signal };
+      const options = { query, headers: { Range: "bytes=0-0" }, cache: "no-store", signal };
       const { headers } = await request("GET", `v1/${path}/samples.${suffix}`, options);
-      sizes.set(suffix, { draws, bytes: Number(headers.get("Content-Range").split("/")[1]) });
+      const size = Number(headers.get("Content-Range").split("/")[1]);
+      sizes.set(suffix, {
+        draws,
+        bytes: size,
+        name: headers.get("Content-Disposition").split('"')[1],
+      });
     } catch (error) {
       sizes.set(suffix, { problem: error.message });
       if (error instanceof OfflineError) measured = NEVER;

@@ -26,7 +26,7 @@ export function mixingSection({ signal }) {
     const missing = failures.map((failure) => notice("doubt", failure));
     const notes = element("small.footnote", remarks(diagnostics).join(" "));
     show(summary, card("Mixing", mixing && statistics(mixing), missing, notes));
-    const traces = mixing ? [mixing.log_density, ...mixing.worst] : [];
+    const traces = mixing ? [{ ...mixing.log_density, name: "Log density" }, ...mixing.worst] : [];
     await grid.draw(traces.map((trace) => traceFigure(trace, mixing.steps)));
   });
 
@@ -73,7 +73,7 @@ function traceFigure(trace, steps) {
     traces: [line(steps, values, colour(chain), { mode: steps.length > 1 ? "lines" : "markers" })],
   });
   return {
-    title: trace.name[0].toUpperCase() + trace.name.slice(1),
+    title: trace.name,
     note: known.map(({ key, title, format }) => `${title} ${format(trace[key])}`).join(" · "),
     curves: trace.values.slice(0, MOST_CHAINS).map(curve),
     x: { title: "Step", hoverformat: ",d" },

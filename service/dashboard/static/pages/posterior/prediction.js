@@ -15,18 +15,18 @@ const TOP_CLASSES = 5;
 
 export function predictionSection({ path, signal }) {
   const result = element("div.stack", { "aria-live": "polite" });
-  let [job, asking, previews] = [null, null, new Map()];
+  let [job, asking, previews] = [null, null, []];
 
   function forget() {
     asking?.abort();
-    previews.forEach((url) => URL.revokeObjectURL(url));
+    previews.forEach(({ url }) => URL.revokeObjectURL(url));
   }
 
   async function predict(files) {
     forget();
     const mine = (asking = new AbortController());
     const images = files.filter(({ type }) => /^image\/(png|jpeg|gif|webp|bmp)$/.test(type));
-    previews = new Map(images.map((file) => [file.name, URL.createObjectURL(file)]));
+    previews = images.map((file) => ({ name: file.name, url: URL.createObjectURL(file) }));
     show(result, loading("Predicting"));
     try {
       const thin = Math.ceil((job.draws * job.spec.sampler.chains) / MOST_DRAWS);
@@ -57,7 +57,9 @@ function answerOf(answer, previews, job) {
   const total = (answer.labels ?? answer.mean).length;
   const rows = Array.from({ length: Math.min(total, MOST_SHOWN) }, (_, row) => row);
   const nameOf = (row) => answer.names?.[row] ?? `Example ${row}`;
-  const tile = (row) => classTile(answer, row, nameOf(row), previews.get(nameOf(row)));
+  // Files of one name are answered in the order in which they were sent.
+  const unused = Map.groupBy(previews, ({ name }) => name);
+  const tile = (row) => classTile(answer, row, nameOf(row), unused.get(nameOf(row))?.shift()?.url);
   const rest = `These are the first ${MOST_SHOWN} of ${count(total)}: \`bnode predict\` gives all. `;
   return [
     answer.warnings

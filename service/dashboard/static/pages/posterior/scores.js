@@ -4,7 +4,7 @@ import { GREY, colour } from "../../charts/colours.js";
 import { guide, line } from "../../charts/curves.js";
 import { chartGrid } from "../../charts/grid.js";
 import { element, show } from "../../core/dom.js";
-import { count, fixed, phrase } from "../../core/format.js";
+import { count, fixed, percent, phrase } from "../../core/format.js";
 import { onChange } from "../../core/polling.js";
 import { card, table } from "../../parts/blocks.js";
 import { SCORES, splitsOf } from "../../parts/scores.js";
@@ -12,14 +12,18 @@ import { SCORES, splitsOf } from "../../parts/scores.js";
 const SHARE_AXIS = { range: [-0.02, 1.02], tickformat: ".0%", hoverformat: ".1%" };
 
 export function scoresSection({ signal }) {
-  const [summary, grid] = [element("div"), chartGrid(signal)];
+  const [summary, grid] = [element("div.stack"), chartGrid(signal)];
   const section = element("div.stack", summary, grid.element);
 
   const draw = onChange(async (splits) => {
     section.hidden = !splits.length;
     if (section.hidden) return;
     const kinds = SCORES.filter(({ key }) => key in splits[0][1]);
-    show(summary, card("Scores", scoreTable(splits, kinds), splits.map(separation)));
+    show(
+      summary,
+      card("Scores", scoreTable(splits, kinds), splits.map(separation)),
+      splits.map(classesCard),
+    );
     // A report of the first stored format has the plain numbers only.
     const detailed = splits.filter(([, scores]) => scores.by_draws);
     const byDraws = kinds.slice(0, 2).map((kind) => drawsFigure(detailed, kind));
@@ -42,6 +46,25 @@ function scoreTable(splits, kinds) {
     figure("Examples", (row) => count(row.examples)),
   ];
   return table("Scores", columns, rows.filter(Boolean));
+}
+
+function classesCard([split, { by_class: classes }]) {
+  if (!classes?.length) return null;
+  const figure = (title, key, format) => ({
+    title,
+    kind: "figure",
+    cell: (row) => format(row[key]),
+  });
+  const columns = [
+    { title: "Class", cell: ({ label }) => element("span.name", String(label)) },
+    figure("Examples", "examples", count),
+    figure("Recall", "recall", percent(1)),
+    figure("AUROC", "auroc", fixed(3)),
+    figure("Average precision", "average_precision", fixed(3)),
+  ];
+  const title = `Each class, on the ${split} split`;
+  const content = element("div.tall", table(title, columns, classes));
+  return element("details.card", element("summary", title), content);
 }
 
 function separation([split, { out_of_distribution: other }]) {

@@ -5,6 +5,7 @@
 // changes. A section with nothing to show leaves its element empty or hidden.
 
 import { modelChecksSection } from "../dynamics/checks.js";
+import { forecastSection } from "../dynamics/forecast.js";
 import { parametersSection } from "../dynamics/parameters.js";
 import { pathsSection } from "../dynamics/paths.js";
 import { seriesScoresSection } from "../dynamics/scores.js";
@@ -28,6 +29,7 @@ const BY_TASK = {
   dynamics: [
     verdictSection,
     pathsSection,
+    forecastSection,
     termsSection,
     seriesScoresSection,
     modelChecksSection,
