@@ -155,7 +155,10 @@ export function dynamicsForm({ dataset, form, changed, signal }) {
     if (!series) return {};
     const ofEach = (statistic) =>
       Object.fromEntries(
-        Object.entries(series.observed).map(([name, it]) => [name, statistic(it.observed_values.filter((_, row) => !it.held_out[row]))]),
+        Object.entries(series.observed).map(([name, it]) => [
+          name,
+          statistic(it.observed_values.filter((_, row) => !it.held_out[row])),
+        ]),
       );
     const sizes = {
       span: series.span,
