@@ -18,7 +18,7 @@ def scored(server, nll, fingerprint, **changes):
 
 def test_only_scores_of_the_same_observations_have_a_winner(visitor, idle):
     two = {"sampler": SMALL_JOB["sampler"] | {"chains": 2}}
-    first, second, other = (scored(idle, *it, **two) for it in [(2, "a"), (1, "a"), (0.5, "b")])
+    first, second, other = (scored(idle, *it, **two) for it in [(2.0, "a"), (1.0, "a"), (0.5, "b")])
     page = visitor.enter(idle, f"compare?jobs={first},{second}")
     scores = page.get_by_role("region", name="Scores")
     expect(scores.locator("strong")).to_have_text(["1.000"])

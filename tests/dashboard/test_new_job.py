@@ -81,19 +81,33 @@ def test_the_form_takes_its_priors_from_the_data_and_keeps_its_answers(visitor, 
     assert idle.client.validate(spec)["parameter_count"] == 3
 
 
-@pytest.mark.parametrize("model", ["Predator and prey", "An epidemic (SIR)", "Dosing"])
-def test_a_starting_model_is_a_valid_job(visitor, idle, tmp_path, model):
-    rows = "".join(f"{t},{5 + t % 3},{9 - t}\n" for t in range(1, 9))
-    (path := tmp_path / "pair.csv").write_text(f"t,first,second\n{rows}")
+@pytest.mark.parametrize(
+    ("model", "observe"),
+    [
+        ("Predator and prey", {"prey": "second", "predator": "first"}),
+        ("An epidemic (SIR)", {"I": "first"}),
+        ("Dosing", {"conc": "second"}),
+    ],
+)
+def test_a_starting_model_asks_what_is_measured_and_is_then_a_job(
+    visitor, idle, tmp_path, model, observe
+):
+    rows = "".join(f"{t + 1},{t},{5 + t % 3},{9 - t}\n" for t in range(9))
+    (path := tmp_path / "pair.csv").write_text(f",t,first,second\n{rows}")
     idle.client.upload(path)
     page = visitor.enter(idle, "new?dataset=pair")
     visitor.excuse("422")
+    assert visitor.spec()["data"]["observe"] == ["first", "second"]
     visitor.choose("Model", model)
+    expect(page.get_by_role("alert")).to_contain_text("what the columns measure")
+    for name, column in observe.items():
+        visitor.choose(f"Column of {name}", column)
     if model == "Dosing":
         page.get_by_label("Dose at the start").fill("100")
-    spec = visitor.spec("amount" if model == "Dosing" else "lognormal")
-    assert idle.client.validate(spec)["parameter_count"] >= 4
-    assert any(prior["loc"] for prior in spec["model"]["parameters"].values())
+    visitor.choose("Hold out", "The last fifth")
+    spec = visitor.spec("validation")
+    assert idle.client.validate(spec)["spec"]["data"]["observe"] == observe
+    assert all(prior["loc"] for prior in spec["model"]["parameters"].values())
 
 
 def test_an_ode_preset_takes_the_upload_and_none_of_its_own_data(visitor, idle, tmp_path):

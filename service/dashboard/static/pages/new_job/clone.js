@@ -66,7 +66,9 @@ function pathsOfPriors(spec) {
   const ofNetworks = Object.keys(spec.model?.networks ?? {}).flatMap((name) =>
     NETWORK_SCALES.map((key) => ["model", "networks", name, key]),
   );
-  return [...ofStates, ...ofQuantities, ...ofNetworks].filter((path) => textAt(spec, path) !== "null");
+  return [...ofStates, ...ofQuantities, ...ofNetworks].filter(
+    (path) => textAt(spec, path) !== "null",
+  );
 }
 
 function textAt(spec, path) {

@@ -14,6 +14,8 @@ const TIME = /^(t|(time|date|day|week|year|hour|minute|second)s?)($|[^a-z])/i;
 const SERIES = /^(id|series|subject|run|patient|replicate)$/i;
 // The columns of a dosing record that are not measurements.
 const DOSING = /^(amt|evid|cmt|mdv|rate|dur|addl|ii|ss|dvid|cens)$/i;
+// What the server calls a first column with no name, as R and pandas write their rows' numbers.
+const ROW_NAMES = "column_1";
 const ROLES = [
   ["observed", "Observed"],
   ["input", "An input"],
@@ -40,9 +42,10 @@ export function dynamicsForm({ dataset, form, changed, signal }) {
 
   function chooseModel(model) {
     const { equations = "", observed = [], initial, isDosed } = STARTING_MODELS[model];
-    const free = numbers().toSorted((one, other) => /^dv$/i.test(other) - /^dv$/i.test(one));
-    const columnOf = (name, index) =>
-      free.find((it) => it.toLowerCase() === name.toLowerCase()) ?? free[index];
+    const free = numbers();
+    const named = (name) => free.find((it) => it.toLowerCase() === name.toLowerCase());
+    // Where the table leaves a doubt, such as which is the prey, the user has to say.
+    const only = observed.length === 1 ? (named("DV") ?? (free.length === 1 && free[0])) : false;
     Object.assign(form, {
       model,
       equations,
@@ -52,8 +55,8 @@ export function dynamicsForm({ dataset, form, changed, signal }) {
       dose: "",
     });
     form.roles = Object.fromEntries(free.map((name) => [name, "observed"]));
-    form.columns = Object.fromEntries(observed.map((name, index) => [name, columnOf(name, index)]));
-    form.varying = isDosed && form.series ? { ka: true, CL: true, V: true } : {};
+    form.columns = Object.fromEntries(observed.map((name) => [name, named(name) ?? (only || "")]));
+    form.varying = isDosed && form.series ? { excess: true, CL: true, V: true } : {};
   }
 
   /** A listener that stores its value under that key. */
@@ -221,5 +224,6 @@ function measurable({ columns, splits }) {
   const rows = Object.values(splits).reduce((sum, size) => sum + size, 0);
   return columns
     .filter(({ name, type, missing }) => type === "number" && missing < rows && !DOSING.test(name))
-    .map(({ name }) => name);
+    .map(({ name }) => name)
+    .filter((name) => name !== ROW_NAMES || columns[1]?.name === "column_2");
 }

@@ -57,6 +57,7 @@ function writtenModel(form, dataset, guesses) {
   }
   const state = ({ name, formula }) => ({ rate: formula, initial: initialOf(name) });
   const observed = equations.filter(({ name }) => form.columns[name]);
+  if (!observed.length) throw new Error('Say under "Measured in" what the columns measure.');
   return {
     observe: byName(observed, ({ name }) => form.columns[name]),
     inputs: unlessEmpty(inputs),

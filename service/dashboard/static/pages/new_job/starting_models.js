@@ -1,6 +1,6 @@
 // Equations to start from, with guesses at their parameters that follow the size of the data.
 //
-// `observed` are the names that the table's columns of numbers measure, in order. `guesses` takes
+// `observed` are the names that a table usually measures. `guesses` takes
 // the series' `span`, its largest `dose`, and the `peak` and `mean` of each observed name.
 
 export const STARTING_MODELS = {
@@ -31,12 +31,15 @@ export const STARTING_MODELS = {
   },
   dosing: {
     title: "Dosing",
-    equations: "depot' = -ka * depot\ncentral' = ka * depot - CL * conc\nconc = central / V",
+    // If `ka` were free, absorption and elimination could swap places and fit just as well.
+    equations:
+      "depot' = -ka * depot\ncentral' = ka * depot - CL * conc\n" +
+      "conc = central / V\nka = CL / V + excess",
     observed: ["conc"],
     isDosed: true,
     guesses({ span, peak, dose }) {
       const volume = dose / peak.conc;
-      return { ka: 20 / span, CL: (3 * volume) / span, V: volume };
+      return { excess: 20 / span, CL: (3 * volume) / span, V: volume };
     },
   },
 };
