@@ -62,6 +62,7 @@ def test_what_was_typed_outlives_a_reload_going_back_and_other_choices(visitor, 
 
 def test_the_form_takes_its_priors_from_the_data_and_keeps_its_answers(visitor, idle, tables):
     page = visitor.enter(idle, "new?dataset=yeast")
+    visitor.excuse("422")  # A model that is halfway typed may be refused a simulation.
     assert visitor.spec()["data"] == {"dataset": "yeast", "time": "day", "observe": ["cells"]}
     visitor.choose("Model", "Growth")
     rate = visitor.spec("lognormal")["model"]["parameters"]["r"]

@@ -1,6 +1,5 @@
 """A neural ODE through a real server: from records as they were saved to the dashboard."""
 
-import json
 import os
 import signal
 
@@ -91,10 +90,8 @@ def test_a_clone_takes_its_default_rates_from_its_own_data(server, job, visitor,
     server.client.upload(save(tmp_path / "small-vats.csv", unit=1000))
     visitor.excuse("422")
     page = visitor.enter(server, f"new?clone={job['id']}")
-    editor = page.get_by_label("Spec", exact=True)
-    until(lambda: "hidden_states" in editor.input_value())
-    assert server.client.validate(json.loads(editor.input_value()))["spec"] == job["spec"]
+    assert server.client.validate(visitor.spec("hidden_states"))["spec"] == job["spec"]
     page.get_by_role("combobox", name="Data set", exact=True).select_option("small-vats")
-    documents = json.loads(editor.input_value()), merge(JOB, {"data": {"dataset": "small-vats"}})
+    documents = visitor.spec("small-vats"), merge(JOB, {"data": {"dataset": "small-vats"}})
     cloned, fresh = map(server.client.validate, documents)
     assert cloned["spec"] == fresh["spec"] != job["spec"]

@@ -138,7 +138,7 @@ def test_the_dashboard_shows_fans_a_phase_portrait_and_marginals(server, job, vi
     for words in ("−log density, per observation", "calls a solve lately"):
         visitor.page.get_by_text(words).wait_for()
     visitor.press("Clone", "link")
-    cloned = json.loads(visitor.page.get_by_label("Spec", exact=True).input_value())
+    cloned = visitor.spec()
     assert "initial" not in cloned["model"]["states"]["x"]
     assert server.client.validate(cloned)["spec"] == job["spec"]
 

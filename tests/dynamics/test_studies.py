@@ -145,5 +145,5 @@ def test_the_dashboard_shows_doses_and_the_models_checks(server, ids, visitor): 
     assert f"{report['residuals']['conc']['series']['size']:.2f}" in row.inner_text()
     visitor.enter(server, f"jobs/{ids[1]}")
     visitor.press("Clone", "link")
-    cloned = json.loads(visitor.page.get_by_label("Spec", exact=True).input_value())
+    cloned = visitor.spec()
     assert server.client.validate(cloned)["spec"] == server.client.job(ids[1])["spec"]
