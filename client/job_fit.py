@@ -2,9 +2,9 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from bnode.client.frames import as_frame
 from bnode.client.request_bodies import AnyPath
 from bnode.posterior.export.contents import read_contents
 from bnode.posterior.predict.predictions import with_index
+from bnode.posterior.showing.draw_arrays import DrawArrays
 from bnode.posterior.showing.results import Results
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ class JobFit(Results):
 
     @property
     def draws(self) -> Mapping[str, NDArray[np.floating]]:
-        return _FileArrays(self._file, self._folder)
+        names = read_contents(self._file).manifest.parameters
+        return DrawArrays(names, partial(_read_array, self._file), self._folder)
 
     @cached_property
     def posterior(self) -> Any:
@@ -84,22 +86,6 @@ class JobFit(Results):
         return self.save(Path(self._folder.name, "draws.safetensors"))
 
 
-class _FileArrays(Mapping[str, NDArray[np.floating]]):
-    def __init__(self, path: Path, folder: object) -> None:
-        self._path, self._names = path, read_contents(path).manifest.parameters
-        self._folder = folder  # Its files last as long as something refers to it.
-
-    def __getitem__(self, name: str) -> NDArray[np.floating]:
-        if name not in self._names:
-            raise KeyError(name)
-        with safe_open(self._path, framework="numpy") as file:
-            return np.asarray(file.get_tensor(name))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __repr__(self) -> str:
-        return f"<draws of {', '.join(self._names)}>"
+def _read_array(path: Path, name: str) -> NDArray[np.floating]:
+    with safe_open(path, framework="numpy") as file:
+        return np.asarray(file.get_tensor(name))

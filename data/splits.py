@@ -28,13 +28,11 @@ def load_splits(data: Data, catalog: Catalog, kind: TargetKind = "auto") -> Spli
     """Loads a job's data set, splits it as `data` says, and learns its scaling."""
     info, loaded = catalog.describe(data, kind), catalog.load(data, kind)
     examples, indices = loaded.examples, split_indices(data, info, loaded)
-    if has_gaps(names := info.input_names or ()) and isinstance(
-        inputs := examples.inputs, np.memmap
-    ):
-        zeros = [0.0] * len(names)
-        fill_gaps(
-            inputs, names, known_means(inputs, indices["train"]) if data.scale == "auto" else zeros
-        )
+    names, inputs = info.input_names or (), examples.inputs
+    if has_gaps(names) and isinstance(inputs, np.memmap):
+        is_centred = data.scale == "auto"
+        means = known_means(inputs, indices["train"]) if is_centred else [0.0] * len(names)
+        fill_gaps(inputs, names, means)
     train = examples.take(indices.pop("train"))
     held_out = {name: examples.take(rows) for name, rows in indices.items()}
 

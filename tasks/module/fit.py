@@ -4,8 +4,9 @@ import io
 import json
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -29,6 +30,7 @@ from bnode.posterior.predict.loading import ModulePosterior
 from bnode.posterior.predict.selected import Choice
 from bnode.posterior.report import schema
 from bnode.posterior.report.inputs import ReportInputs
+from bnode.posterior.showing.draw_arrays import DrawArrays
 from bnode.posterior.showing.results import Results
 from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.spec.network.module import ModuleSpec
@@ -95,34 +97,6 @@ class Watcher(LocalObserver):
         return inputs.model_copy(update=history)
 
 
-class DrawArrays(Mapping[str, NDArray[np.floating]]):
-    """Arrays shaped [chain, draw, ...], each read from the disk when it is asked for."""
-
-    def __init__(self, stored: StoredDraws, names: Sequence[str], folder: object) -> None:
-        self._stored, self._names = stored, names
-        self._folder = folder  # Its files last as long as something refers to it.
-
-    def __getitem__(self, name: str) -> NDArray[np.floating]:
-        if name not in self._names:
-            raise KeyError(name)
-        selected = DrawSelection(self._stored, _everything(self._stored, [name]))
-        piece = selected.array(name)
-        content = bytearray().join(piece.read(0, piece.size_bytes))
-        return np.frombuffer(content, selected.dtype).reshape(selected.shapes[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __repr__(self) -> str:
-        return f"<draws of {', '.join(self._names)}>"
-
-
 class Fit(ModulePosterior, Results):
     """Made by `bnode.sample`. Its draws are in a temporary folder, so `save` any that you need."""
 
@@ -148,8 +122,9 @@ class Fit(ModulePosterior, Results):
         super().__init__(stored, contents, module)
         self._stored, buffers = stored, self._manifest.buffers
         weights = [name for name in stored.manifest.parameters if name not in buffers]
-        self._weights, self._train = DrawArrays(stored, weights, folder), train
-        self.buffers = DrawArrays(stored, buffers, folder)
+        read = partial(_read_array, stored)
+        self._weights, self._train = DrawArrays(weights, read, folder), train
+        self.buffers = DrawArrays(buffers, read, folder)
         """The buffers that each draw was sampled with, for the parts in training mode."""
         self.metrics = watcher.metrics
         """The loss and the other metrics at each draw, shaped [chain, draw]."""
@@ -215,3 +190,10 @@ class Fit(ModulePosterior, Results):
 
 def _everything(stored: StoredDraws, names: Sequence[str]) -> Selection:
     return Selection(range(stored.manifest.chains), range(stored.count), names)
+
+
+def _read_array(stored: StoredDraws, name: str) -> NDArray[np.floating]:
+    selected = DrawSelection(stored, _everything(stored, [name]))
+    piece = selected.array(name)
+    content = bytearray().join(piece.read(0, piece.size_bytes))
+    return np.frombuffer(content, selected.dtype).reshape(selected.shapes[name])

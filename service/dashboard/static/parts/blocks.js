@@ -1,6 +1,7 @@
 // The blocks that pages are laid out with.
 
 import { element } from "../core/dom.js";
+import { estimate } from "../core/format.js";
 
 export function card(title, ...content) {
   return element("section.card", element("h2", title), content);
@@ -50,4 +51,10 @@ export function bar(segments, attributes = { "aria-hidden": "true" }) {
 
 export function swatch(colour) {
   return element("span.swatch", { style: `background: ${colour}` });
+}
+
+/** A value and its interval, with the digits that their standard deviation leaves known. */
+export function withInterval(value, lower, upper, deviation) {
+  const shown = (each) => estimate(each, deviation);
+  return [shown(value), element("span.muted", ` (${shown(lower)} to ${shown(upper)})`)];
 }

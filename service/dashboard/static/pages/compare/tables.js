@@ -2,9 +2,9 @@
 
 import { colour } from "../../charts/colours.js";
 import { element } from "../../core/dom.js";
-import { count, estimate, fixed, phrase } from "../../core/format.js";
+import { count, fixed, phrase } from "../../core/format.js";
 import { compactJson, isNested } from "../../core/json.js";
-import { card, swatch, table } from "../../parts/blocks.js";
+import { card, swatch, table, withInterval } from "../../parts/blocks.js";
 import { stateBadge, stepsOf, verdictTone } from "../../parts/job_labels.js";
 import { notice } from "../../parts/states.js";
 import { measuresOf } from "./measures.js";
@@ -26,10 +26,7 @@ export function scoresCard(jobs, reports) {
 
 export function estimatesCard(jobs, reports) {
   const names = [...new Set(reports.flatMap(({ parameters }) => Object.keys(parameters ?? {})))];
-  const cell = ({ q05, q50, q95, sd }) => [
-    estimate(q50, sd),
-    element("span.muted", ` (${estimate(q05, sd)} to ${estimate(q95, sd)})`),
-  ];
+  const cell = ({ q05, q50, q95, sd }) => withInterval(q50, q05, q95, sd);
   const rows = names.map((name) => [
     element("code", name),
     reports.map(({ parameters }) => (parameters?.[name] ? cell(parameters[name]) : "–")),

@@ -3,8 +3,8 @@
 import { colour } from "../../charts/colours.js";
 import { chartGrid } from "../../charts/grid.js";
 import { element, show } from "../../core/dom.js";
-import { count, counted, estimate } from "../../core/format.js";
-import { card, table } from "../../parts/blocks.js";
+import { count, counted } from "../../core/format.js";
+import { card, table, withInterval } from "../../parts/blocks.js";
 import { loading, notice } from "../../parts/states.js";
 import { BAND_DEVIATIONS, fanFigure } from "./figures.js";
 import { forecastForm } from "./forecast_form.js";
@@ -98,10 +98,13 @@ function bandTable({ times, states, quantities, observations }, names) {
   const column = (title, { median, lower, upper }) => ({
     title,
     kind: "figure",
-    cell(row) {
-      const shown = (values) => estimate(values[row], (upper[row] - lower[row]) / BAND_DEVIATIONS);
-      return [shown(median), element("span.muted", ` (${shown(lower)} to ${shown(upper)})`)];
-    },
+    cell: (row) =>
+      withInterval(
+        median[row],
+        lower[row],
+        upper[row],
+        (upper[row] - lower[row]) / BAND_DEVIATIONS,
+      ),
   });
   const columns = names.flatMap((name) => [
     column(name, states[name] ?? quantities[name]),
