@@ -38,7 +38,8 @@ REFERENCE_JOB = {
 
 class Bench:
     def __init__(self, client: Client, settings: Settings, device: str) -> None:
-        self.client, self.folder, self._settings = client, settings.home, settings
+        self.client, self.folder = client, settings.home
+        self.catalog = Catalog(settings.data_folder, settings.uploads_folder)
         self.device, self.machine = device, ""
 
     def run_job(self, steps: int, thin: int, **changes: Any) -> Document:
@@ -58,8 +59,7 @@ class Bench:
         return job
 
     def splits(self, job: Document) -> Splits:
-        catalog = Catalog(self._settings.data_folder, self._settings.uploads_folder)
-        return load_splits(Data(**job["spec"]["data"]), catalog)
+        return load_splits(Data(**job["spec"]["data"]), self.catalog)
 
     def download(self, job: Document, draws: range) -> Path:
         path = self.folder / f"{job['id']}.safetensors"
@@ -69,12 +69,13 @@ class Bench:
         """The job's layers, scaled training data and some draws, for a peer to go on from."""
         splits = self.splits(job)
         mean, deviation = (np.reshape(part, (-1, 1, 1)) for _, part in splits.scaling)
+        step_size = self.client.metrics(job["id"], ["step_size"], stop=2)["values"]["step_size"][0]
         images = (splits.train.inputs[:] - mean) / deviation
         np.savez(
             path := self.folder / "problem.npz",
             images=images.astype(np.float32),
             labels=splits.train.labels,
-            settings=[job["spec"]["data"]["batch_size"], STEP_SIZE, PRIOR_SCALE],
+            settings=[job["spec"]["data"]["batch_size"], step_size, PRIOR_SCALE],
             model=json.dumps(job["spec"]["model"]["layers"]),
             **load_file(posterior),
         )
@@ -90,13 +91,17 @@ class Bench:
 
 
 @contextlib.contextmanager
-def open_bench(device: str) -> Iterator[Bench]:
-    """The home is temporary, under TMPDIR. Data and compiled kernels are in their usual places."""
+def open_bench(device: str, *, fresh: bool = False) -> Iterator[Bench]:
+    """The home is temporary, under TMPDIR. Data is in its usual place.
+
+    So are compiled kernels, unless the home is to be as `fresh` as a new user's.
+    """
     with tempfile.TemporaryDirectory() as folder:
         usual = Settings.from_environment()
         make_private(usual.home)
         (kernels := usual.home / "kernels").mkdir(exist_ok=True)
-        Path(folder, "kernels").symlink_to(kernels)
+        if not fresh:
+            Path(folder, "kernels").symlink_to(kernels)
         settings = replace(usual, home=Path(folder))
         server = Server(settings, "127.0.0.1", 0)
         with server.in_background(), Client(server.url, server.token) as client:

@@ -1,6 +1,6 @@
-"""Where the time of the reference model's step goes, kernel by kernel, with no server around it.
+"""Where the time of a step goes, kernel by kernel, with no server around it.
 
-python -m benchmarks.step_profile [--device cpu]
+python -m benchmarks.step_profile [CASE ...] [--device cpu]
 """
 
 import argparse
@@ -10,11 +10,11 @@ from collections import Counter
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from benchmarks.harness import REFERENCE_JOB
-from benchmarks.speed.steps import WARM_STEPS
-from bnode.data.catalog import Catalog
+from benchmarks.harness import REFERENCE_JOB, Bench, open_bench
+from benchmarks.speed.cases import CASES, Case
+from benchmarks.speed.steps import upload_tinted
 from bnode.data.splits import load_splits
-from bnode.service.settings import Settings
+from bnode.spec.document import merge
 from bnode.spec.network.resolve import resolve
 from bnode.tasks.network.build import first_model
 from bnode.training.chains.group import ChainGroup
@@ -40,17 +40,30 @@ def take(group: ChainGroup, launcher: EagerLauncher, steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)}")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    device = open_device(parser.parse_args().device)
-    on_gpu, settings = device.type == "cuda", Settings.from_environment()
-    catalog = Catalog(settings.data_folder, settings.uploads_folder)
-    spec = resolve(REFERENCE_JOB | {"run": {"steps": 2 * WARM_STEPS}}, catalog.describe)
+    options = parser.parse_args()
+    device = open_device(options.device)
+    with open_bench(options.device) as bench:
+        for name in options.cases or ["reference"]:
+            print(f"\n{name}")
+            print_profile(bench, CASES[name], device)
+
+
+def print_profile(bench: Bench, case: Case, device: torch.device) -> None:
+    if case.is_tinted:
+        upload_tinted(bench)
+    on_gpu, catalog = device.type == "cuda", bench.catalog
+    job = merge(REFERENCE_JOB | {"run": {"steps": case.warm_steps + 10 * STEPS}}, case.changes)
+    spec = resolve(job, catalog.describe)
+    torch.backends.cudnn.deterministic = spec.run.deterministic
     splits = load_splits(spec.data, catalog)
-    model = first_model(spec, splits, device)
-    group = ChainGroup(SamplingPlan(spec, model, len(splits.train.labels)), [model], splits.train)
+    models = [first_model(spec, splits, device, chain) for chain in range(spec.sampler.chains)]
+    plan = SamplingPlan(spec, models[0], len(splits.train.labels))
+    group = ChainGroup(plan, models, splits.train)
     launcher = (GraphLauncher if on_gpu else EagerLauncher)(group)
 
-    take(group, launcher, WARM_STEPS)
+    take(group, launcher, case.warm_steps)
     started = time.perf_counter()
     take(group, launcher, 5 * STEPS)
     print(f"{1e6 * (time.perf_counter() - started) / (5 * STEPS):9.0f} µs a step, unobserved")
@@ -64,7 +77,7 @@ def main() -> None:
         spent[name] += own / STEPS
         launches[name] += event.count / STEPS
     for name, microseconds in spent.most_common(SHOWN):
-        print(f"{microseconds:9.0f} µs in {launches[name]:3.0f} × {name}")
+        print(f"{microseconds:9.0f} µs in {launches[name]:3.0f} × {name[:80]}")
     processor = torch.cuda.get_device_name() if on_gpu else "the CPU"
     print(f"{spent.total():9.0f} µs in all, on {processor}")
 

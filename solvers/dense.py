@@ -7,6 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bnode.solvers.layered import (
+    Kind,
+    Layer,
+    LayeredField,
+    UnsupportedFieldError,
+    activation_layers,
+    has_hooks,
+)
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda values: values,
     "relu": functional.relu,
@@ -41,7 +50,7 @@ def append_time(time: Tensor, state: Tensor) -> Tensor:
     return torch.cat([state, column], dim=1)
 
 
-class DenseField(nn.ModuleList):
+class DenseField(LayeredField):
     """A multilayer perceptron as a field. On a GPU, `solve` runs it in one fused kernel.
 
     `DenseField([288, 64, 288], ["tanh", "none"])` has a state of 288 values and one hidden layer.
@@ -74,22 +83,37 @@ class DenseField(nn.ModuleList):
             state = layer(state)
         return state
 
+    @property
+    def keeps_samples_apart(self) -> bool:
+        return all(type(module) in (DenseField, Dense) for module in self.modules())
+
+    def describe(self, channels: int) -> tuple[Layer, ...]:
+        if type(self) is not DenseField or self._is_altered():
+            raise UnsupportedFieldError(
+                "the field's layers were replaced or have hooks, which the fused kernels would skip"
+            )
+        layers = []
+        for index, (inputs, outputs) in enumerate(pairwise(self.widths)):
+            layers.append(Layer(Kind.PRODUCT, inputs, outputs, timed=self.time_input and not index))
+            layers += activation_layers(self.activations[index], outputs)
+        return tuple(layers)
+
+    def _is_altered(self) -> bool:
+        """Whether it computes anything other than what its constructor's arguments describe."""
+        sizes = pairwise([self.widths[0] + self.time_input, *self.widths[1:]])
+        shapes = [shape for inputs, outputs in sizes for shape in ((outputs, inputs), (outputs,))]
+        return (
+            not is_plain_dense(self)
+            or tuple(layer.activation for layer in self) != self.activations
+            or [parameter.shape for parameter in self.parameters()] != shapes
+        )
+
     def unsupported_state_reason(self, state: Tensor) -> str | None:
-        """Why no compiled kernel can apply this field to `state`, or None if one can."""
         if state.shape[1:] != self.widths[:1]:
             return f"the state's shape is not [batch, {self.widths[0]}]"
-        if any(tensor.dtype != torch.float32 for tensor in (state, *self.parameters())):
-            return "the kernels compute in float32"
-        if any(parameter.device != state.device for parameter in self.parameters()):
-            return "the field and the state are on different devices"
-        return None
+        return super().unsupported_state_reason(state)
 
 
 def is_plain_dense(field: object) -> bool:
     """Whether `field` is a `DenseField` as built: continuous in t, and with its samples apart."""
-    return type(field) is DenseField and not any(
-        type(module) not in (DenseField, Dense)
-        or module._forward_hooks
-        or module._forward_pre_hooks
-        for module in field.modules()
-    )
+    return type(field) is DenseField and field.keeps_samples_apart and not has_hooks(field)

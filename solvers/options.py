@@ -27,9 +27,9 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, allowed in (
-            ("method", (*TABLEAUS, RODAS5P.name, *TORCHDIFFEQ_ORDERS)),
+            ("method", (*TABLEAUS, "dopri8", RODAS5P.name)),
             ("adjoint", ("discrete", "backsolve")),
-            ("engine", ("auto", "fused", "torch")),
+            ("engine", ("auto", "fused", "torch", "torchdiffeq")),
         ):
             value = getattr(self, name)
             if value not in allowed and not (name == "method" and isinstance(value, Tableau)):
@@ -62,25 +62,29 @@ class Options:
         return TORCHDIFFEQ_ORDERS.get(str(self.method)) or (self.rosenbrock or self.tableau).order
 
     def missing_tableau(self) -> str | None:
-        """Why the method has no `tableau`, or None if it has one."""
-        if self.method in TORCHDIFFEQ_ORDERS:
-            return f"{self.method} is one of torchdiffeq's methods"
+        """Why no engine can run the method as a `tableau`, or None if they can."""
+        if self.adjoint == "backsolve":
+            return "the backsolve adjoint is torchdiffeq's"
+        if self.method == "dopri8":
+            return "dopri8 is one of torchdiffeq's methods"
         return f"{self.method} is not explicit" if self.rosenbrock else None
 
     def _check_combination(self) -> None:
+        name = self.method.name if isinstance(self.method, Tableau) else self.method
         if self.step_size is not None and self.max_step_size is not None:
             raise ValueError("max_step_size limits adaptive steps: leave it or step_size out.")
         if self.method not in TORCHDIFFEQ_ORDERS:
-            name = (self.rosenbrock or self.tableau).name
             if self.adjoint == "backsolve":
                 raise ValueError(
                     f"The backsolve adjoint is torchdiffeq's, which has no {name}: use dopri5."
                 )
-            if self.rosenbrock and self.checkpoint:
-                raise ValueError(f"checkpoint applies to tsit5 only, not to {name}.")
-        elif self.method == "rk4" and self.step_size is None:
+            if self.engine == "torchdiffeq":
+                raise ValueError(f"torchdiffeq has no {name}: use dopri5, or another engine.")
+        elif name == "rk4" and self.step_size is None:
             raise ValueError("rk4 has no error estimate: give it a step_size.")
-        elif self.method != "rk4" and self.step_size is not None:
-            raise ValueError(f"{self.method} is adaptive: for a step_size use tsit5 or rk4.")
-        elif self.checkpoint or self.engine != "auto":
-            raise ValueError(f"checkpoint and engine apply to tsit5 only, not to {self.method}.")
+        elif name != "rk4" and self.step_size is not None:
+            raise ValueError(f"{name} is adaptive: for a step_size use tsit5 or rk4.")
+        if self.checkpoint and (self.missing_tableau() or self.engine == "torchdiffeq"):
+            raise ValueError(
+                "checkpoint needs the torch engine and an explicit method that it has."
+            )

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from bnode.solvers.errors import SolverError, Status, failure
-from bnode.solvers.options import Options
+from bnode.solvers.layered import LayeredField
+from bnode.solvers.options import TORCHDIFFEQ_ORDERS, Options
 from bnode.solvers.runtime.cuda import SideStream
 from bnode.solvers.span import Field, Span
 
@@ -28,6 +29,9 @@ class Problem:
     statuses: list[Tensor] | None = None
     """If given, an engine may append each sample's `Status` to it, as int32 [batch], rather than
     wait for the device and raise. The caller then checks them, and takes no gradient."""
+    crowded: bool = False
+    """Whether large batches or other chains fill the device. The work for each sample then counts
+    for more than the time that one takes."""
 
     def check(self) -> None:
         """Raises a ValueError if no engine can carry `y0` through `span`."""
@@ -43,6 +47,19 @@ class Problem:
             raise ValueError(
                 f"A time span of {length:g} cannot be stepped through in {y0.dtype}: rescale time."
             )
+
+    def missing_tableau(self) -> str | None:
+        """Why the samples cannot each step on their own through a tableau, or None if they can.
+
+        torchdiffeq's methods are also the way to solve a field that mixes samples. So they stay
+        with torchdiffeq, unless the field is known not to or the options ask for another engine.
+        """
+        field, options = self.field, self.options
+        is_free = options.engine == "auto" and not options.checkpoint
+        apart = isinstance(field, LayeredField) and field.keeps_samples_apart
+        if options.method in TORCHDIFFEQ_ORDERS and is_free and not apart:
+            return f"{options.method} shares its steps on a field that may mix samples"
+        return options.missing_tableau()
 
     def rate(self) -> Field:
         """The field as a function of the time elapsed since the start of the span.

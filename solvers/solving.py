@@ -23,7 +23,7 @@ MIXING = (
     "The field mixes samples: one row's slope depends on another row of y or t, but bnode steps "
     "each row on its own. If y0 is one system, give it a batch axis, y0[None], and index y[:, i]. "
     "If t should scale each row, write t[:, None]. If rows are meant to interact, as in batch "
-    "norm, use method 'dopri5', whose steps they share."
+    "norm, use method 'dopri5' with engine 'torchdiffeq', whose steps they share."
 )
 
 
@@ -71,8 +71,8 @@ def solve(
         times: Strictly rising or strictly falling. The solve lands exactly on the last.
         method: `tsit5`, which controls each sample's steps on its own and is the right choice
             for most non-stiff fields; a `Tableau`, which is run in the same way; `rodas5p`, for
-            stiff fields of up to some dozens of components; or torchdiffeq's
-            `dopri5`, `dopri8`, `bosh3` or `rk4`.
+            stiff fields of up to some dozens of components; or `dopri5`, `dopri8`, `bosh3`
+            or `rk4`. On any field but a `DenseField`, torchdiffeq runs those four.
         rtol: Relative tolerance for the error of each step.
         atol: Absolute tolerance for the error of each step.
         max_steps: The most steps a sample may try between two stops, rejected ones included.
@@ -81,7 +81,7 @@ def solve(
             adjoint equation backward, in constant memory but with less accurate gradients.
         checkpoint: Recompute each step during backward, rather than keep its activations.
         engine: `auto` uses the fused CUDA kernels where they apply and PyTorch elsewhere;
-            `fused` and `torch` insist.
+            `fused`, `torch` and `torchdiffeq` insist.
         stops: Times at which the field jumps or has a kink, in any order. No step crosses one.
         max_step_size: The longest adaptive step, for a field with pulses at unknown times.
         smooth: A promise that the field is smooth in `t` between the `stops`. Without it, an
@@ -101,7 +101,9 @@ def solve(
     problem = replace(problem, span=replace(problem.span, exact=use.exact))
     if not is_plain_dense(field) and mixes_samples(problem):
         raise ValueError(MIXING)
-    if options.rosenbrock or (use.may_pulse and step_size is None and not smooth):
+    # These two interpolate less accurately than they step.
+    ends_at_outputs = options.rosenbrock or (method == "rk4" and chosen.name != "torchdiffeq")
+    if ends_at_outputs or (use.may_pulse and step_size is None and not smooth):
         stop_times.update(problem.span.times[1:-1])
     segments = cut(problem.span, stop_times)
     _check_step_count(max(segment.length for segment in segments), options)

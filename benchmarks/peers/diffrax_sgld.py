@@ -36,7 +36,9 @@ starts = jax.vmap(lambda weights: ravel_pytree(weights)[0])(draws)
 _, unravel = ravel_pytree({name: values[0] for name, values in draws.items()})
 
 
-def run(layers: list[dict], prefix: str, weights: Weights, values: Array) -> tuple[Array, Array]:
+def run(
+    layers: list[dict], prefix: str, weights: Weights, values: Array, t: float = 0.0
+) -> tuple[Array, Array]:
     """The outputs, and the field calls that they took."""
     calls = jnp.zeros((), int)
     for index, layer in enumerate(layers):
@@ -44,7 +46,8 @@ def run(layers: list[dict], prefix: str, weights: Weights, values: Array) -> tup
         weight, bias = weights.get(f"{name}.weight"), weights.get(f"{name}.bias")
         match layer["type"]:
             case "conv":
-                values = lax.conv(values, weight, (1, 1), "SAME")
+                margins = [(layer["padding"],) * 2] * 2
+                values = lax.conv_general_dilated(values, weight, [layer["stride"]] * 2, margins)
                 values += bias[:, None, None]
             case "dense":
                 values = values @ weight.T + bias
@@ -53,6 +56,15 @@ def run(layers: list[dict], prefix: str, weights: Weights, values: Array) -> tup
                 values = lax.reduce_window(values, -jnp.inf, lax.max, window, window, "VALID")
             case "flatten":
                 values = values.reshape(len(values), -1)
+            case "global_mean_pool":
+                values = values.mean(axis=(2, 3))
+            case "group_norm":
+                groups = values.reshape(len(values), layer["groups"], -1)
+                values = jax.nn.standardize(groups, epsilon=1e-5).reshape(values.shape)
+                gain = 1 + weights[f"{name}.extra_gain"]
+                values = values * gain[:, None, None] + bias[:, None, None]
+            case "time":
+                values = jnp.concatenate([values, jnp.full_like(values[:, :1], t)], axis=1)
             case "ode":
                 solution = solve(layer, f"{name}.field", weights, values)
                 values, calls = solution.ys[-1], calls + 2 + 6 * solution.stats["num_steps"]
@@ -64,7 +76,7 @@ def run(layers: list[dict], prefix: str, weights: Weights, values: Array) -> tup
 
 def solve(layer: dict, prefix: str, weights: Weights, state: Array) -> diffrax.Solution:
     return diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda _, values, own: run(layer["field"], prefix, own, values)[0]),
+        diffrax.ODETerm(lambda t, values, own: run(layer["field"], prefix, own, values, t)[0]),
         diffrax.Tsit5(),
         t0=0.0,
         t1=1.0,

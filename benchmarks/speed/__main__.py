@@ -6,16 +6,17 @@ python -m benchmarks.speed chains storing    some rows
 """
 
 import argparse
+from functools import partial
 
 from benchmarks.harness import open_bench
 from benchmarks.speed import predicting, scaling, steps, storing, waiting
+from benchmarks.speed.cases import CASES
 from benchmarks.speed.table import print_header, print_rows
 
 COMPARISONS = {
-    "reference": steps.reference,
-    "chains": steps.chains,
-    "colour": steps.colour,
-    "odenet": steps.odenet,
+    **{name: partial(steps.compare, name) for name in CASES},
+    "methods": steps.methods,
+    "waiting": waiting.presets,
     "storing": storing.compare,
     "predicting": predicting.compare,
     "starting": scaling.starting,

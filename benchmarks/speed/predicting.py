@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from benchmarks.harness import Bench
+from benchmarks.speed.cases import WARM_STEPS
 from benchmarks.speed.errors import Exact
-from benchmarks.speed.steps import WARM_STEPS
 from benchmarks.speed.table import Row
 from bnode import posterior
 

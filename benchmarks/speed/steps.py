@@ -1,18 +1,17 @@
 """One SGLD step in bnode and in its peers, which go on from bnode's weights."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import cache
 
 import numpy as np
 
 from benchmarks.harness import Bench, Document
+from benchmarks.speed.cases import CASES, METHODS, TINTED, Case, write_tinted
 from benchmarks.speed.errors import Exact
 from benchmarks.speed.table import Row
-from bnode.spec.network.presets import REFERENCE_MODEL
 
 REPEATS = 5
 THIN = 10
-WARM_STEPS = 2100
 PEERS = {
     "diffrax": ["diffrax_sgld"],
     "torchdiffeq": ["torch_sgld", "torchdiffeq"],
@@ -20,34 +19,25 @@ PEERS = {
 }
 
 
-def reference(bench: Bench) -> Iterator[Row]:
+def compare(name: str, bench: Bench) -> Iterator[Row]:
+    case = CASES[name]
     if bench.device == "cpu":
-        return _compare(bench, ["torchdiffeq", "torchode"], WARM_STEPS, 100)
-    return _compare(bench, ["diffrax", "torchdiffeq"], WARM_STEPS, 1000)
+        case = case._replace(peers=("torchdiffeq", "torchode"), window=100)
+    if case.is_tinted:
+        upload_tinted(bench)
+    return _beside_peers(bench, case)
 
 
-def chains(bench: Bench) -> Iterator[Row]:
-    return _compare(bench, ["diffrax"], WARM_STEPS, 100, sampler={"chains": 16})
+def methods(bench: Bench) -> Iterator[Row]:
+    for name, changes in METHODS.items():
+        for row in _beside_peers(bench, Case(changes, ())):
+            yield row._replace(side=f"{name}: {row.side}")
 
 
-def odenet(bench: Bench) -> Iterator[Row]:
-    return _compare(bench, ["torchdiffeq"], 420, 60, preset="mnist-odenet")
-
-
-def colour(bench: Bench) -> Iterator[Row]:
-    """MNIST, tinted and padded to 3 × 32 × 32, a 512-128-512 tanh field and batches of 100."""
-    train = bench.splits({"spec": {"data": {"dataset": "mnist"}}}).train
-    tints = np.random.default_rng(0).uniform(0.3, 1, (20_000, 3, 1, 1))
-    images = np.pad(train.inputs[: len(tints)], [(0, 0), (0, 0), (2, 2), (2, 2)]) * tints
-    path = bench.folder / "tinted.npz"
-    np.savez(path, x_train=images.astype(np.uint8), y_train=train.labels[: len(tints)])
-    bench.client.upload(path, name="tinted")
-
-    *stem, block, _, head = REFERENCE_MODEL["layers"]
-    field = [{"type": "dense", "units": units, "activation": "tanh"} for units in (128, 512)]
-    model = {"layers": [*stem, block | {"field": field}, head]}
-    data = {"dataset": "tinted", "batch_size": 100}
-    return _compare(bench, ["diffrax"], WARM_STEPS, 1000, data=data, model=model)
+@cache
+def upload_tinted(bench: Bench) -> None:
+    mnist = bench.splits({"spec": {"data": {"dataset": "mnist"}}}).train
+    bench.client.upload(write_tinted(bench.folder, mnist), name=TINTED)
 
 
 def timed(bench: Bench, job: Document, side: str, first_step: int) -> Row:
@@ -57,9 +47,8 @@ def timed(bench: Bench, job: Document, side: str, first_step: int) -> Row:
     return Row(side, seconds, np.mean(values["nfe"]), note=f"loss {np.median(values['loss']):.3f}")
 
 
-def _compare(
-    bench: Bench, peers: list[str], warm_steps: int, window: int, **changes: Any
-) -> Iterator[Row]:
+def _beside_peers(bench: Bench, case: Case) -> Iterator[Row]:
+    changes, peers, warm_steps, window = case
     job = bench.run_job(warm_steps + REPEATS * window, THIN, **changes)
     posterior = bench.download(job, range(warm_steps // THIN - 1, warm_steps // THIN))
     batch = bench.splits(job).train.inputs[: job["spec"]["data"]["batch_size"]]

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import Bench
-from benchmarks.speed.steps import REPEATS, WARM_STEPS, timed
+from benchmarks.speed.cases import WARM_STEPS
+from benchmarks.speed.steps import REPEATS, timed
 from benchmarks.speed.table import Row
 from bnode.training.writing.writer import BUFFERS, SHARD_BYTES
 

@@ -1,17 +1,18 @@
-"""How long a user waits for a small job on an idle server, beside the import of torch alone."""
+"""How long a user waits on an idle server, from the submission of a job to its report."""
 
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, Document, open_bench
 from benchmarks.speed.table import Row
 from benchmarks.targets.jobs import finish
 
 REPEATS = 5
+PRESETS, LATER_JOBS = ("mnist-sgld", "mnist-odenet"), 2
 # In which the server starts its next worker, as it would have between a user's jobs.
-IDLE_SECONDS = 6
+IDLE_SECONDS = 8
 JOB = {
     "data": {"dataset": "digits"},
     "model": {"layers": [{"type": "flatten"}, {"type": "dense", "units": 10}]},
@@ -20,15 +21,26 @@ JOB = {
 SAMPLERS = {"the default sampler": {}, "sgld": {"sampler": {"type": "sgld"}}}
 
 
+def presets(bench: Bench) -> Iterator[Row]:
+    """In a new home, whose first job of each kind compiles its kernels."""
+    with open_bench(bench.device, fresh=True) as new:
+        for preset in PRESETS:
+            seconds = [_seconds_when_idle(new, {"preset": preset}) for _ in range(1 + LATER_JOBS)]
+            yield Row(f"`{preset}`", seconds[1:])
+            yield Row(f"`{preset}`, compiling its kernels", seconds[:1])
+
+
 def small_job(bench: Bench) -> Iterator[Row]:
-    """From submission to report. An untimed run of each goes first, to fill the caches."""
+    """Beside the import of torch alone. An untimed run of each goes first, to fill the caches."""
     yield Row("import torch", [_seconds_to_import() for _ in range(1 + REPEATS)][1:])
     for name, sampler in SAMPLERS.items():
-        seconds = []
-        for _ in range(1 + REPEATS):
-            time.sleep(IDLE_SECONDS)
-            seconds.append(finish(bench, JOB | sampler).seconds)
+        seconds = [_seconds_when_idle(bench, JOB | sampler) for _ in range(1 + REPEATS)]
         yield Row(f"40 steps of one dense layer, with {name}", seconds[1:])
+
+
+def _seconds_when_idle(bench: Bench, spec: Document) -> float:
+    time.sleep(IDLE_SECONDS)
+    return finish(bench, spec).seconds
 
 
 def _seconds_to_import() -> float:

@@ -58,5 +58,5 @@ def choose_engine(problem: Problem, *, allow_numba: bool = False) -> tuple[Engin
             return engine, "it was asked for"
         else:
             why_not_faster = ", and ".join(dict.fromkeys(reasons))
-            return engine, why_not_faster or "the field is dense and the state is on a GPU"
+            return engine, why_not_faster or "its kernels cover the field and the state is on a GPU"
     raise ValueError(f"Cannot use engine {asked!r}: {reasons[0]}. Use engine 'auto'.")

@@ -11,14 +11,13 @@ from torch import Tensor
 
 from bnode.solvers import control
 from bnode.solvers.engines.plain import take_step
-from bnode.solvers.methods.rk4 import RK4
+from bnode.solvers.methods import TABLEAUS
 from bnode.solvers.methods.tableau import Tableau
 from bnode.solvers.methods.tsit5 import TSIT5
-from bnode.solvers.options import Options
 from bnode.solvers.problem import Problem
 from bnode.solvers.span import Field, equal_steps
 
-# Tsit5 stands in for torchdiffeq's adaptive methods, and may need this many times their steps.
+# Tsit5 stands in for dopri8, and may need this many times its steps.
 STEP_ALLOWANCE = 4
 
 Carried = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
@@ -27,7 +26,10 @@ Carried = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 def final_state(problem: Problem) -> Tensor:
     """The state at the end of the problem's span."""
     options, length, state = problem.options, problem.span.length, problem.y0
-    rate, tableau = problem.span.in_elapsed_time(problem.field), _tableau(options)
+    rate, tableau = (
+        problem.span.in_elapsed_time(problem.field),
+        TABLEAUS.get(str(options.method), TSIT5),
+    )
     start = state.new_zeros(state.shape[0])
     slope = rate(start, state)
     if options.step_size is None:
@@ -41,17 +43,11 @@ def final_state(problem: Problem) -> Tensor:
     return state
 
 
-def _tableau(options: Options) -> Tableau:
-    if options.method == RK4.name:
-        return RK4
-    return TSIT5 if options.missing_tableau() else options.tableau
-
-
 def _adaptively(
     problem: Problem, tableau: Tableau, rate: Field, start: Tensor, slope: Tensor
 ) -> Tensor:
     options, length = problem.options, problem.span.length
-    most = options.max_steps * (STEP_ALLOWANCE if options.missing_tableau() else 1)
+    most = options.max_steps * (1 if options.method in TABLEAUS else STEP_ALLOWANCE)
     limits = length, options.rtol, options.atol, tableau.order
 
     def is_active(elapsed: Tensor, size: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ class PlainEngine:
     name, is_compiled = "torch", False
 
     def unsupported_reason(self, problem: Problem) -> str | None:
-        return problem.options.missing_tableau()
+        return problem.missing_tableau()
 
     def solve(self, problem: Problem, controller: Controller | None = None) -> Outcome:
         """Solves `problem`, with `controller` in place of the one that its options ask for."""

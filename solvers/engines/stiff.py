@@ -23,7 +23,7 @@ class StiffEngine:
     name, is_compiled = "torch", False
 
     def unsupported_reason(self, problem: Problem) -> str | None:
-        return None if problem.options.rosenbrock else problem.options.missing_tableau()
+        return None if problem.options.rosenbrock else problem.missing_tableau() or "it is explicit"
 
     def solve(self, problem: Problem) -> Outcome:
         """It gives only the state at the end, as its error control covers no interpolation."""

@@ -81,6 +81,13 @@ class Tableau:
             raise ValueError(f"{self.name} is not a pair of orders {self.order} and one less.")
 
 
+def hermite_cubic(weights: Sequence[float]) -> tuple[tuple[float, ...], ...]:
+    """The dense output through both ends of a step and the slopes there, from the last coupling."""
+    first, *later = weights
+    middle = ((0, 3 * weight, -2 * weight) for weight in later)
+    return (1, 3 * first - 2, 1 - 2 * first), *middle, (0, -1, 1)
+
+
 def square(rows: Sequence[tuple[float, ...]]) -> list[tuple[float, ...]]:
     """A triangle of coefficients, filled up with zeros."""
     return [row + (0.0,) * (len(rows) - len(row)) for row in rows]

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from bnode.solvers.control import per_sample
-from bnode.solvers.options import TORCHDIFFEQ_ORDERS
 from bnode.solvers.problem import Problem
 from bnode.solvers.runtime.cuda import is_capturing
 from bnode.solvers.span import Field, Span
@@ -35,7 +34,9 @@ def mixes_samples(problem: Problem) -> bool:
     nothing, and still finds mixing that weights of zero hid at first.
     """
     field, y0, span, options = problem.field, problem.y0, problem.span, problem.options
-    is_ours = options.method not in TORCHDIFFEQ_ORDERS
+    is_ours = options.engine != "torchdiffeq" and (
+        options.rosenbrock or not problem.missing_tableau()
+    )
     steps_apart = is_ours and options.step_size is None and len(y0) > 1
     if not steps_apart or is_capturing(y0):
         return False

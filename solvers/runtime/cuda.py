@@ -18,7 +18,7 @@ from bnode.solvers.runtime.nvrtc import (
     nvrtc_problem,
 )
 
-Argument = Tensor | tuple[Tensor, ...] | int | float | None
+Argument = Tensor | tuple[Tensor, ...] | ctypes.Structure | int | float | None
 
 # The loads that a thread of the sum_rows kernel has in flight.
 ROWS_AT_ONCE = 16
@@ -180,6 +180,8 @@ def max_shared_bytes(device: torch.device) -> int:
 
 
 def _c_value(argument: Argument) -> Any:
+    if isinstance(argument, ctypes.Structure):
+        return argument
     if isinstance(argument, tuple):
         return (ctypes.c_void_p * len(argument))(*(part.data_ptr() for part in argument))
     if isinstance(argument, int):
@@ -190,9 +192,14 @@ def _c_value(argument: Argument) -> Any:
 
 
 def _call(name: str, *arguments: object) -> list[Any]:
-    from cuda.bindings import driver  # Installed on Linux only.
-
-    status, *results = getattr(driver, name)(*arguments)
-    if status != driver.CUresult.CUDA_SUCCESS:
+    status, *results = _driver_function(name)(*arguments)
+    if status:
         raise RuntimeError(f"The CUDA driver's {name} failed with {status.name}.")
     return list(results)
+
+
+@cache
+def _driver_function(name: str) -> Any:
+    from cuda.bindings import driver  # Installed on Linux only.
+
+    return getattr(driver, name)

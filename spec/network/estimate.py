@@ -88,8 +88,15 @@ def _graph_unsupported_reason(placed: Placed) -> str | None:
     place, layer = placed.place, placed.layer
     if not layer.graph_safe:
         return f"{place} is a custom layer that does not declare itself graph_safe"
-    if isinstance(layer, Ode) and layer.solver.method != "tsit5":
-        return f"{place} uses {layer.solver.method} and not tsit5"
+    if isinstance(layer, Ode) and layer.solver.needs_torchdiffeq:
+        return f"{place} is solved by torchdiffeq"
+    for block in placed.inside if isinstance(layer, CustomLayer) else ():
+        if (
+            isinstance(block, Ode)
+            and block.solver.method != "tsit5"
+            and block.solver.engine == "auto"
+        ):
+            return f"{place} is a custom layer, so torchdiffeq solves its {block.solver.method}"
     if isinstance(layer, Ode) and layer.solver.checkpoint:
         return f"{place} is checkpointed"
     return None

@@ -123,6 +123,6 @@ def _trace(
         wanted = max(usual, TRACED_OF_A_CHAIN * sampler.chains)
         count = max(min(count, LIVE.quantities), count * usual // wanted)
         if report.spaced(wanted) != scored.indices:
-            draws = ChosenDraws(report, wanted, model, settings.data.batch_size)
+            draws = ChosenDraws(report, wanted, model, settings.data.batch_size, shuffled=False)
     superchains = sampler.superchains if isinstance(sampler, Mclmc) else 0
     return trace(draws, choose_probes(splits, count), len(splits.train.labels), superchains)

@@ -79,7 +79,7 @@ def _watch_layers(spec: JobSpec, dataset: DatasetInfo, network: Network) -> list
             )
         running.pop()
 
-    # Hooks on a dense field's own layers would keep it from the fused engine.
+    # Hooks on a field's own layers would keep it from the fused engine.
     engines = choose_engines(network)
     fused = tuple(f"{place}." for place, (engine, _) in engines.items() if engine == "fused")
     for name, module in network.named_modules():

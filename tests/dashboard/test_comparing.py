@@ -13,12 +13,14 @@ def scored(server, nll, fingerprint, **changes):
     with job.row() as (_, row):
         scores = {"validation": {"nll": nll, "fingerprint": fingerprint}}
         row.evaluation = {"scores": scores, "final": True}
-    return job.id
+    return job
 
 
 def test_only_scores_of_the_same_observations_have_a_winner(visitor, idle):
     two = {"sampler": SMALL_JOB["sampler"] | {"chains": 2}}
-    first, second, other = (scored(idle, *it, **two) for it in [(2.0, "a"), (1.0, "a"), (0.5, "b")])
+    first, second, other = (
+        scored(idle, *it, **two).id for it in [(2.0, "a"), (1.0, "a"), (0.5, "b")]
+    )
     page = visitor.enter(idle, f"compare?jobs={first},{second}")
     scores = page.get_by_role("region", name="Scores")
     expect(scores.locator("strong")).to_have_text(["1.000"])
@@ -30,10 +32,24 @@ def test_only_scores_of_the_same_observations_have_a_winner(visitor, idle):
     expect(scores.locator("strong")).to_have_count(0)
 
 
+def test_fits_that_hold_nothing_out_are_compared_by_leaving_one_out(visitor, idle):
+    jobs = [scored(idle, 1.0, "a") for _ in range(2)]
+    for job, elpd in zip(jobs, (-52.3, -41.7), strict=True):
+        loo = {"elpd": elpd, "se": 2.0, "p_loo": 1.0, "observations": 1, "draws": 100}
+        loo |= {"pareto_k_limit": 0.5, "unreliable": 0, "fingerprint": "a"}
+        loo |= {"pointwise": [elpd], "pareto_k": [0.1]}
+        with job.row() as (_, row):
+            row.evaluation = {"scores": {}, "loo": loo, "final": True}
+    page = visitor.enter(idle, f"compare?jobs={jobs[0].id},{jobs[1].id}")
+    scores = page.get_by_role("region", name="Scores")
+    expect(scores).to_contain_text("LOO log density")
+    expect(scores.locator("strong")).to_contain_text(["41.7"])
+
+
 def test_a_sweep_is_one_table_and_one_chart(visitor, idle):
     for scale, nll in ((0.3, 2.0), (1, 1.5), (3, 1.75)):
         job = scored(idle, nll, "a", sweep={"name": "widths", "values": {"prior.scale": scale}})
-    page = visitor.enter(idle, f"jobs/{job}")
+    page = visitor.enter(idle, f"jobs/{job.id}")
     visitor.press("widths", "link")
     best = page.get_by_role("row").filter(has=page.locator("strong"))
     expect(best.get_by_role("cell").nth(1)).to_have_text("1")

@@ -1,9 +1,11 @@
 """What the pages make of jobs that no test could run: long, on a GPU, or in trouble."""
 
 import re
+from pathlib import Path
 
 import httpx
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -60,6 +62,21 @@ def test_a_spike_shows_at_every_zoom_down_to_its_own_step(visitor, idle, long_jo
     assert visitor.traces("Loss")[0]["y"] == [0.5, 0.5, 99, 0.5]
     visitor.plot("Loss").locator(".nsewdrag").dblclick(force=True)
     visitor.traces("Loss", until=f"line.x.at(-1) === {STEPS}")
+
+
+def test_the_memory_of_a_real_gpu_job_is_drawn_step_by_step(visitor, idle):
+    """gpu_job.csv is what the server gave for 15 epochs of `digits-sgld` on an H200."""
+    steps = pd.read_csv(Path(__file__).with_name("gpu_job.csv")).drop(columns=["chain", "step"])
+    job = RecordedJob(idle, steps=len(steps))
+    job.take_steps(len(steps), **{name: steps[name].to_numpy() for name in steps})
+    page = visitor.enter(idle, f"jobs/{job.id}")
+    lines = {trace["name"]: trace["y"] for trace in visitor.traces("GPU memory")}
+    for name in ("allocated", "peak", "reserved"):
+        assert lines[name] == steps[f"gpu_{name}_bytes"].tolist()
+    assert visitor.traces("Host memory")[0]["y"] == steps["host_rss_bytes"].tolist()
+    expect(answer(page, "Memory")).to_have_text("Fits")
+    expect(page.get_by_text("It took up to 164 MB")).to_contain_text("Flat since halfway.")
+    expect(answer(page, "Solver")).to_have_text("At ease")
 
 
 def test_gpu_memory_is_drawn_against_its_cap_and_trouble_is_named(visitor, idle):

@@ -12,7 +12,7 @@ from bnode.client import ClientError
 from bnode.client.local_prediction import predict_from_download
 from bnode.service.server import open_service
 from bnode.service.settings import Settings, StartupError
-from bnode.solvers.engines.fused.plan import plan_field
+from bnode.solvers.engines.fused.vector.plan import plan_field
 from bnode.solvers.runtime import nvrtc
 
 CPU_KERNEL = "from bnode.solvers.runtime.jit import kernel\nkernel(lambda: 1)"

@@ -6,6 +6,7 @@ import torch
 
 from bnode.solvers.control import AdaptiveController
 from bnode.solvers.engines.plain import PlainEngine
+from bnode.solvers.methods import TABLEAUS
 from bnode.solvers.options import Options
 from bnode.solvers.problem import Problem
 from bnode.solvers.span import Span
@@ -52,13 +53,15 @@ def record(field, y0, times, **settings):
     return solve_with(controller, field, y0, span, options), controller.meshes
 
 
-def replay(field, y0, times, meshes):
+def replay(field, y0, times, meshes, method="tsit5"):
     """The outputs and the gradients, given each sample's step ends from 0 on."""
     span = Span.through(times)
     points = max(map(len, meshes))
     rows = [mesh[:-1] + [span.length] * (points - len(mesh) + 1) for mesh in meshes]
     field = copy.deepcopy(field).to("cpu", torch.float64)
     y0 = y0.detach().to("cpu", torch.float64).requires_grad_()
-    outcome = solve_with(ScriptedController(y0.new_tensor(rows)), field, y0, span, Options())
+    controller = ScriptedController(y0.new_tensor(rows))
+    options = Options(TABLEAUS.get(method, method))
+    outcome = solve_with(controller, field, y0, span, options)
     assert outcome.accepted_steps.tolist() == [len(mesh) - 1 for mesh in meshes]
     return outcome.ys, *gradients(outcome.ys, y0, field)

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.engines.fused import plan
-from bnode.solvers.engines.fused.plan import plan_field
+from bnode.solvers.engines.fused.vector import plan
+from bnode.solvers.engines.fused.vector.plan import plan_field
 from bnode.solvers.runtime import nvrtc
 from tests.solvers.fields import SHAPES
 

@@ -5,7 +5,7 @@ import torch
 
 from bnode.solvers import solve
 from bnode.solvers.engines.fused import engine
-from bnode.solvers.engines.fused.launches import Launcher
+from bnode.solvers.engines.fused.vector.launches import VectorLauncher
 from bnode.solvers.options import Options
 from bnode.solvers.problem import Problem
 from bnode.solvers.runtime.cuda import load_kernels
@@ -104,7 +104,7 @@ def test_any_batch_size_works(shape, crowded):
 
 
 def test_a_solve_that_outgrows_its_tape_is_redone_once(monkeypatch):
-    tapes, forward = [], Launcher.forward
+    tapes, forward = [], VectorLauncher.forward
 
     def spy(launcher, *arguments):
         tapes.append(launcher.tape_steps)
@@ -114,7 +114,7 @@ def test_a_solve_that_outgrows_its_tape_is_redone_once(monkeypatch):
     y0 = torch.tensor([[1e-8, 0.0], [1.0, 0.5]], device=GPU, requires_grad=True)
     meshes = fused_meshes(field, y0, times)
     assert len(meshes[0]) - 1 <= engine.FIRST_TAPE_STEPS < len(meshes[1]) - 1
-    monkeypatch.setattr(Launcher, "forward", spy)
+    monkeypatch.setattr(VectorLauncher, "forward", spy)
     for _ in range(2):
         actual = results(field, y0, times, engine="fused")
         assert_all_close(actual, replay(field, y0, times, meshes), DENSE_ROUNDING)

@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 
 from bnode.solvers import solve
 from bnode.solvers.engines import ENGINES
-from bnode.solvers.engines.fused.plan import plan_field
+from bnode.solvers.engines.fused.vector.plan import plan_field
 from bnode.solvers.options import Options
 from bnode.solvers.problem import Problem
 from bnode.solvers.runtime.nvrtc import kernel_image

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bnode.solvers import DenseField, control, solve
 from bnode.solvers.dense import ACTIVATIONS
-from bnode.solvers.engines.fused import plan as planning
+from bnode.solvers.engines.fused.vector import plan as planning
 from bnode.solvers.span import equal_steps
 
 quick = settings(max_examples=30)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import pynvml
 import torch
 
-from bnode.solvers.engines.fused.plan import plan_field
+from bnode.solvers.engines.fused.vector.plan import plan_field
 from bnode.solvers.runtime.cuda import architecture
 from bnode.solvers.runtime.nvrtc import (
     MIN_ARCHITECTURE,

@@ -1,9 +1,9 @@
-"""Builds the module for each kind of layer in a spec, and runs layers in sequence."""
+"""Builds the module for each kind of layer in a spec."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from bnode.models.network.layers.norm import Norm
 from bnode.models.network.layers.ode import OdeBlock
@@ -15,50 +15,10 @@ from bnode.models.network.layers.simple import (
     GlobalMeanPool,
     SliceNorm,
 )
-from bnode.solvers.dense import ACTIVATIONS, Dense, DenseField, append_time
+from bnode.models.network.layers.stacks import Field, Residual, Stack, Time
+from bnode.solvers.dense import Dense, DenseField
 from bnode.spec.dataset import Shape
 from bnode.spec.network import layers as spec
-
-
-class Time(nn.Module):
-    """Appends the time as one more channel or feature."""
-
-    def forward(self, values: Tensor, time: Tensor) -> Tensor:
-        return append_time(time, values)
-
-
-class Stack(nn.ModuleList):
-    """Layers in sequence. Within a field it hands the time on to those that take it."""
-
-    def forward(self, values: Tensor, time: Tensor | None = None) -> Tensor:
-        return _through(self, values, time)
-
-
-class Field(nn.ModuleList):
-    """Layers as the field of an ODE, which takes t as [batch] and the state as [batch, ...]."""
-
-    def __init__(self, layers: Iterable[nn.Module], time_input: bool) -> None:
-        super().__init__(layers)
-        self.time_input = time_input
-
-    def forward(self, time: Tensor, state: Tensor) -> Tensor:
-        return _through(self, append_time(time, state) if self.time_input else state, time)
-
-
-class Residual(nn.Module):
-    def __init__(self, layers: Stack, shortcut: Stack, activation: str) -> None:
-        super().__init__()
-        self.layers, self.shortcut, self.activation = layers, shortcut, activation
-
-    def forward(self, values: Tensor, time: Tensor | None = None) -> Tensor:
-        total = self.layers(values, time) + self.shortcut(values, time)
-        return ACTIVATIONS[self.activation](total)
-
-
-def _through(layers: Iterable[nn.Module], values: Tensor, time: Tensor | None) -> Tensor:
-    for layer in layers:
-        values = layer(values, time) if isinstance(layer, Time | Residual) else layer(values)
-    return values
 
 
 def build_stack(layers: Sequence[spec.Layer], shape: Shape) -> Stack:
@@ -88,12 +48,15 @@ def _residual(layer: spec.Residual, shape: Shape) -> Residual:
 
 def _ode_block(layer: spec.Ode, shape: Shape) -> OdeBlock:
     dense = [part for part in layer.field if isinstance(part, spec.Dense)]
-    field: nn.Module
+    field: DenseField | Field
     if len(dense) == len(layer.field):
         widths = [shape[0], *(part.units for part in dense)]
         field = DenseField(widths, [part.activation for part in dense], time_input=layer.time_input)
     else:
-        field = Field(build_stack(*layer.branches(shape)["field"]), layer.time_input)
+        branch = layer.branches(shape)["field"]
+        parts = (placed.layer for placed in spec.trace(*branch, "field"))
+        is_built_in = not any(isinstance(part, spec.CustomLayer) for part in parts)
+        field = Field(build_stack(*branch), layer.time_input, is_built_in)
     return OdeBlock(field, layer, shape)
 
 

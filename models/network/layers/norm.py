@@ -15,13 +15,13 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from bnode.solvers.dense import ACTIVATIONS
+from bnode.solvers.layered import NORM_EPSILON
 from bnode.solvers.runtime import headers
 from bnode.solvers.runtime.cuda import device_unsupported_reason, load_kernels
 from bnode.spec.dataset import Shape
 from bnode.spec.network import layers as spec
 
 SOURCE = Path(__file__).parents[1] / "kernels" / "norm.cu"
-EPSILON = 1e-5
 THREADS = 128
 # A warp walks a whole group, a channel at a time: that suits neither many values nor many channels.
 MAX_GROUP_VALUES = 4096
@@ -46,7 +46,8 @@ class Norm(nn.Module):
             given = values.contiguous(), self.extra_gain, self.bias
             fused: Tensor = _FusedNorm.apply(program, *given)
             return fused
-        plain = functional.group_norm(values, self.groups, 1 + self.extra_gain, self.bias, EPSILON)
+        gain = 1 + self.extra_gain
+        plain = functional.group_norm(values, self.groups, gain, self.bias, NORM_EPSILON)
         return ACTIVATIONS[self.activation](plain)
 
 
@@ -67,7 +68,7 @@ class NormProgram:
             "PIXELS": self.pixels,
             "NORM_ACTIVATION": headers.ACTIVATION_CODES[self.activation.upper()],
         }
-        return headers.sources_around(SOURCE, headers.declare(integers, {"EPSILON": EPSILON}))
+        return headers.sources_around(SOURCE, headers.declare(integers, {"EPSILON": NORM_EPSILON}))
 
     def launch(self, name: str, batch: Tensor, *arguments: Tensor | int) -> None:
         blocks = headers.ceil_div(len(batch) * self.groups * headers.WARP, THREADS)

@@ -11,13 +11,14 @@ from bnode.solvers import SolverError
 from bnode.solvers.engines import Engine, choose_engine
 from bnode.solvers.engines.exported import final_state
 from bnode.solvers.engines.fused.engine import forget_tape
+from bnode.solvers.layered import LayeredField
 from bnode.solvers.options import Options
 from bnode.solvers.probes.mixing import mixes_samples
 from bnode.solvers.problem import Outcome, Problem
 from bnode.solvers.runtime.cuda import SideStream, is_capturing
 from bnode.solvers.span import Span, equal_steps
 from bnode.spec.dataset import Shape
-from bnode.spec.network.layers import CustomLayer, Ode, trace
+from bnode.spec.network.layers import Ode
 from bnode.spec.section import FieldError
 
 
@@ -27,15 +28,14 @@ class OdeBlock(nn.Module):
     most_attempts: Tensor
     """The most steps that a sample has tried in a sampling step, since this was last zeroed."""
 
-    def __init__(self, field: nn.Module, layer: Ode, state_shape: Shape) -> None:
+    def __init__(self, field: LayeredField, layer: Ode, state_shape: Shape) -> None:
         super().__init__()
         self.field = field
         self._time_span, self._span = layer.time_span, Span.through(layer.time_span)
         self.options = Options(**layer.solver.model_dump())
         self._state_shape = state_shape
-        parts = trace(*layer.branches(state_shape)["field"], "field")
-        # No built-in layer mixes examples.
-        self._may_mix = any(isinstance(part.layer, CustomLayer) for part in parts)
+        self.crowded = False
+        """Whether so many chains step beside its own that they fill the device."""
         self.place: str | None = None
         """Where the block stands in the spec, for errors to name."""
         self.unrolled_steps: int | None = None
@@ -57,7 +57,9 @@ class OdeBlock(nn.Module):
         `engine` is this block's `compiled_engine`; without it one is chosen at each call.
         `side_stream` and `statuses` are as in a `Problem`.
         """
-        problem = Problem(self.field, state, self._span, self.options, side_stream, statuses)
+        crowded = self.crowded or not torch.is_grad_enabled()
+        given = self.options, side_stream, statuses, crowded
+        problem = Problem(self.field, state, self._span, *given)
         if torch.compiler.is_exporting():
             return final_state(problem)
         try:
@@ -102,7 +104,7 @@ class OdeBlock(nn.Module):
         if self.unrolled_steps and is_capturing(problem.y0):
             problem = replace(problem, options=replace(self.options, max_steps=self.unrolled_steps))
         problem.check()
-        if self._may_mix and mixes_samples(problem):
+        if not self.field.keeps_samples_apart and mixes_samples(problem):
             raise FieldError(
                 f"{self.place}.field",
                 f"A custom layer in {self.place}.field mixes the examples of a batch, as batch "

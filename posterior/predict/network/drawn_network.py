@@ -19,6 +19,7 @@ from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
 from bnode.solvers import SolverError
 from bnode.spec.dataset import Shape
+from bnode.spec.network.estimate import LAYER_COPIES
 from bnode.spec.network.job import JobSpec, on_any_engine
 
 # With no activations kept for backward, a few training batches fit where one did.
@@ -36,7 +37,7 @@ TANGENT_STEP = 1e-2
 
 
 class DrawnNetwork:
-    """One draw and one batch are on the device at a time, however many there are of either."""
+    """One draw and a few batches are on the device at a time, however many there are."""
 
     def __init__(self, model: NetworkModel, training_batch_size: int) -> None:
         """It moves the weights of `model`, which must therefore be no chain's."""
@@ -51,6 +52,8 @@ class DrawnNetwork:
             budget = 0  # A whole batch would take the steps of its hardest example.
         affordable = budget // model.traits.prediction_bytes
         self._batch_size = max(BATCHES_AT_ONCE * training_batch_size, affordable)
+        # So many batches of inputs take no more room than the layers' values for one.
+        self._resident_examples = LAYER_COPIES * self._batch_size
 
     @classmethod
     def of_job(cls, spec: JobSpec, manifest: Manifest, device: torch.device) -> Self:
@@ -67,6 +70,8 @@ class DrawnNetwork:
     def forecasts(self, draws: Iterable[Draw], inputs: Inputs | Tensor) -> Iterator[Any]:
         """A GPU works on each draw while the caller has the last. So take no other meanwhile."""
         outputs: Tensor | None = None
+        if not isinstance(inputs, Tensor) and len(inputs) <= self._resident_examples:
+            inputs = torch.tensor(inputs[:], device=self.model.device)
         for draw in draws:
             weights = self.model.flat_weights(draw)
             ready = [] if outputs is None else [self._collect(outputs, inputs)]

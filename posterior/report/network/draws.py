@@ -17,40 +17,54 @@ from bnode.posterior.storage.manifest import Manifest
 from bnode.posterior.storage.shards import Draw
 
 # A report goes through its draws several times. Up to this much, it asks the store only once.
-KEPT_BYTES = 16 << 20
+KEPT_BYTES = 128 << 20
 
 
 class ChosenDraws:
     """Evenly spaced draws of every chain: at most `limit` in all, but at least one of each."""
 
     def __init__(
-        self, report: ReportBuilder, limit: int, model: NetworkModel, batch_size: int
+        self,
+        report: ReportBuilder,
+        limit: int,
+        model: NetworkModel,
+        batch_size: int,
+        *,
+        shuffled: bool = True,
     ) -> None:
+        """They are `shuffled` always alike, so that the first few stand for the whole run.
+
+        Otherwise they come as they are stored, which is many times as quick to read.
+        """
         self.stored = stored = report.stored
         self.manifest, self.check = Manifest.of(stored.manifest), report.check
         self.indices, self.drawn = report.spaced(limit), DrawnNetwork(model, batch_size)
         self.steps = stored.steps()[:: self.indices.step]
-        self._order: list[int] = np.random.default_rng(0).permutation(len(self.indices)).tolist()
+        order = np.random.default_rng(0).permutation(len(self.indices)).tolist()
+        self._order: list[int] | None = order if shuffled else None
         stored.check(self.indices)
-        small = self.manifest.draw_bytes * len(self) <= KEPT_BYTES
+        small = shuffled and self.manifest.draw_bytes * len(self) <= KEPT_BYTES
         self._kept = list(stored.read(self.indices)) if small else None
 
     def __len__(self) -> int:
         return self.manifest.chains * len(self.indices)
 
     def __iter__(self) -> Iterator[tuple[int, int, Draw]]:
-        """Yields each draw's chain, its place in `indices`, and the draw itself.
-
-        The order is shuffled, always alike, so that the first few stand for the whole run.
-        """
-        for place in self._order:
-            for chain, draw in enumerate(self._of_every_chain(place)):
-                self.check()
-                yield chain, place, draw
+        """Yields each draw's chain, its place in `indices`, and the draw itself."""
+        if self._order is None:
+            draws = self.stored.read(self.indices)
+        else:
+            draws = (draw for place in self._order for draw in self._of_every_chain(place))
+        for (chain, place), draw in zip(self.places(), draws, strict=True):
+            self.check()
+            yield chain, place, draw
 
     def places(self) -> list[tuple[int, int]]:
         """Each draw's chain and its place in `indices`, in the order of iteration."""
-        return [(chain, place) for place in self._order for chain in range(self.manifest.chains)]
+        chains = range(self.manifest.chains)
+        if self._order is None:
+            return [(chain, place) for chain in chains for place in range(len(self.indices))]
+        return [(chain, place) for place in self._order for chain in chains]
 
     def forecasts(self, inputs: Inputs) -> Iterator[Any]:
         """Each draw's `ClassForecast` or `ValueForecast`, in the order of iteration."""

@@ -15,7 +15,7 @@ class NumbaEngine:
 
     def unsupported_reason(self, problem: Problem) -> str | None:
         field = problem.field
-        if reason := problem.options.missing_tableau():
+        if reason := problem.missing_tableau():
             return reason
         if problem.y0.device.type != "cpu":
             return "the Numba kernels run on the CPU"

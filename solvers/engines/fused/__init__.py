@@ -1,1 +1,1 @@
-"""The fused CUDA engine: kernels generated for one dense field and compiled at run time."""
+"""The fused CUDA engine: kernels generated for one field and compiled at run time."""

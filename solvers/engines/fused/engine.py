@@ -7,46 +7,52 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from bnode.solvers.dense import DenseField, is_plain_dense
-from bnode.solvers.engines.fused import plan as limits
-from bnode.solvers.engines.fused.launches import Launcher, Record
-from bnode.solvers.engines.fused.plan import plan_field
+from bnode.solvers.dense import DenseField
+from bnode.solvers.engines.fused.launcher import Launcher, Record
+from bnode.solvers.engines.fused.method import check_tableau
+from bnode.solvers.engines.fused.tiled import plan as tiled
+from bnode.solvers.engines.fused.tiled.launches import TiledLauncher
+from bnode.solvers.engines.fused.vector import plan as vector
+from bnode.solvers.engines.fused.vector.launches import VectorLauncher
 from bnode.solvers.errors import Status
+from bnode.solvers.layered import LayeredField, UnsupportedFieldError
+from bnode.solvers.options import Options
 from bnode.solvers.problem import Outcome, Problem
 from bnode.solvers.runtime.cuda import device_unsupported_reason, max_shared_bytes
 from bnode.solvers.span import Field
 
 FIRST_TAPE_STEPS = 8
+# Operands with the digits of TF32 put an error of about 3e-4 into a slope.
+ROUNDED_TOLERANCE = 1e-3
 
 # The tape length that each field has needed so far, so that only its first long solve is redone.
 _tape_steps: WeakKeyDictionary[Field, int] = WeakKeyDictionary()
 
 
 class FusedEngine:
-    """Runs a whole solve of a small dense field in one CUDA kernel, and its adjoint in another."""
+    """Runs a whole solve in one CUDA kernel, and its adjoint in another."""
 
     name, is_compiled = "fused", True
 
     def unsupported_reason(self, problem: Problem) -> str | None:
-        field, options = problem.field, problem.options
-        if reason := options.missing_tableau() or limits.unsupported_reason(options.tableau):
+        field, options, y0 = problem.field, problem.options, problem.y0
+        if reason := problem.missing_tableau():
             return reason
-        if type(field) is not DenseField:
-            return "the fused kernels cover dense fields only"
-        if (depth := len(field)) > limits.MAX_LAYERS:
-            return f"the field has {depth} layers and the fused kernels cover {limits.MAX_LAYERS}"
-        if (width := max(field.widths)) > limits.MAX_WIDTH:
-            return f"the field is {width} wide and the fused kernels cover {limits.MAX_WIDTH}"
-        if _is_altered(field):
-            return (
-                "the field's layers were replaced or have hooks, which the fused kernels would skip"
-            )
+        if not isinstance(field, LayeredField):
+            return "the fused kernels cover dense fields and a spec's convolutional ones only"
         if options.checkpoint:
             return "checkpointing was asked for"
         if options.max_step_size is not None:
             return "the fused kernels cannot keep to a max_step_size"
-        y0 = problem.y0
-        return field.unsupported_state_reason(y0) or device_unsupported_reason(y0.device)
+        try:
+            check_tableau(options.tableau)
+            field.describe(y0.shape[1] if y0.ndim > 1 else 0)
+            if reason := field.unsupported_state_reason(y0) or device_unsupported_reason(y0.device):
+                return reason
+            launcher_for(problem, FIRST_TAPE_STEPS)
+        except UnsupportedFieldError as error:
+            return str(error)
+        return None
 
     def solve(self, problem: Problem) -> Outcome:
         """Solves `problem`, and again with a longer tape if the first was too short.
@@ -55,7 +61,7 @@ class FusedEngine:
         outgrows the tape comes out as NaN; the same call outside the graph raises the error or
         lengthens the tape, after which the graph can be captured anew.
         """
-        field = cast(DenseField, problem.field)
+        field = cast(LayeredField, problem.field)
         given = [tensor.contiguous() for tensor in (problem.y0, *field.parameters())]
         if problem.statuses is not None:
             ys, record = launcher_for(problem, tape_steps=0).forward(*given)
@@ -80,11 +86,32 @@ class FusedEngine:
 
 
 def launcher_for(problem: Problem, tape_steps: int) -> Launcher:
-    """The kernels for `problem`, with a tape of that many steps a sample, or with none for 0."""
-    field, shared_bytes = cast(DenseField, problem.field), max_shared_bytes(problem.y0.device)
-    shape = field.widths, field.activations, field.time_input
-    plan = plan_field(*shape, shared_bytes, tape_steps > 0, problem.options.tableau)
-    return Launcher(plan, problem.span, problem.options, tape_steps, problem.side_stream)
+    """The kernels for `problem`, with a tape of that many steps a sample, or with none for 0.
+
+    Raises:
+        UnsupportedFieldError: Neither family of kernels covers the field.
+    """
+    field, y0, options = cast(LayeredField, problem.field), problem.y0, problem.options
+    shared_bytes, taped = max_shared_bytes(y0.device), tape_steps > 0
+    common = problem.span, options, tape_steps, problem.side_stream
+    has_interior = bool(problem.span.interior)
+    covered = isinstance(field, DenseField) and vector.covers(field.widths)
+    if isinstance(field, DenseField) and covered and (has_interior or not problem.crowded):
+        shape = field.widths, field.activations, field.time_input
+        plan = vector.plan_field(*shape, shared_bytes, taped, options.tableau)
+        return VectorLauncher(*common, plan)
+    if has_interior:
+        raise UnsupportedFieldError("the kernels for so large a field give only the last state")
+    described = field.describe(y0.shape[1]), tuple(y0.shape[2:]), options.tableau, shared_bytes
+    # Predictions, and fields that the vector kernels could take, give the same in either family.
+    exact = not taped or covered or not may_round(options)
+    return TiledLauncher(*common, tiled.plan_field(*described, taped=taped, exact=exact))
+
+
+def may_round(options: Options) -> bool:
+    """Whether products may have the digits of TF32, as torch's convolutions have by default."""
+    loose = min(options.rtol, options.atol) >= ROUNDED_TOLERANCE
+    return loose and torch.backends.cudnn.allow_tf32
 
 
 def forget_tape(field: Field) -> None:
@@ -97,7 +124,7 @@ class _FusedSolve(torch.autograd.Function):
     def forward(ctx: Any, launcher: Launcher, *y0_and_parameters: Tensor) -> tuple[Tensor, ...]:
         ys, record = launcher.forward(*y0_and_parameters)
         ctx.launcher = launcher
-        ctx.save_for_backward(*record)
+        ctx.save_for_backward(*record[:-1], *record.kept)
         ctx.mark_non_differentiable(record.counts, record.reached)
         ctx.set_materialize_grads(False)
         return ys, record.counts, record.reached
@@ -107,14 +134,6 @@ class _FusedSolve(torch.autograd.Function):
     def backward(ctx: Any, grad_ys: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         if grad_ys is None:
             return (None,) * len(ctx.needs_input_grad)
-        return None, *ctx.launcher.backward(Record(*ctx.saved_tensors), grad_ys.contiguous())
-
-
-def _is_altered(field: DenseField) -> bool:
-    """Whether `field` computes anything other than what its constructor's arguments describe."""
-    plan = plan_field(field.widths, field.activations, field.time_input)
-    return (
-        not is_plain_dense(field)
-        or tuple(getattr(layer, "activation", None) for layer in field) != field.activations
-        or [parameter.shape for parameter in field.parameters()] != plan.parameter_shapes
-    )
+        counts, reached, mesh, *kept = ctx.saved_tensors
+        record = Record(counts, reached, mesh, tuple(kept))
+        return None, *ctx.launcher.backward(record, grad_ys.contiguous())

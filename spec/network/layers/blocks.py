@@ -27,8 +27,14 @@ class Solver(Section):
     """Take equal steps no longer than this, with no error control (tsit5 and rk4)."""
     adjoint: Literal["discrete", "backsolve"] = "discrete"
     checkpoint: bool = False
-    """Recompute each step during backward rather than keep it (tsit5, on the torch engine)."""
-    engine: Literal["auto", "fused", "torch"] = "auto"
+    """Recompute each step during backward rather than keep it (on the torch engine)."""
+    engine: Literal["auto", "fused", "torch", "torchdiffeq"] = "auto"
+
+    @property
+    def needs_torchdiffeq(self) -> bool:
+        return (
+            self.method == "dopri8" or self.adjoint == "backsolve" or self.engine == "torchdiffeq"
+        )
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
@@ -40,9 +46,11 @@ class Solver(Section):
             raise FieldError(
                 "adjoint", "backsolve is torchdiffeq's, which has no tsit5: use dopri5."
             )
-        if self.method != "tsit5" and (self.checkpoint or self.engine != "auto"):
+        if self.method == "tsit5" and self.engine == "torchdiffeq":
+            raise FieldError("engine", "torchdiffeq has no tsit5: use dopri5.")
+        if self.needs_torchdiffeq and (self.checkpoint or self.engine in ("fused", "torch")):
             key = "checkpoint" if self.checkpoint else "engine"
-            raise FieldError(key, f"This applies to tsit5 only: remove it to use {self.method}.")
+            raise FieldError(key, "torchdiffeq runs this solve, and has no such choice: remove it.")
         return self
 
 

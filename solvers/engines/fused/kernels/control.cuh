@@ -1,68 +1,113 @@
-// Step-size control for one sample, as in control.py. Every thread computes the same figures from
-// the same sums, so the whole block takes the same branches.
+// Step-size control for one sample, as in control.py. All threads that hold a part of the sample
+// compute the same figures from the same sums, and so take the same branches.
 #pragma once
-#include "matrix.cuh"
+#include "steps.cuh"
 
 constexpr float EPSILON = 1.1920929e-7f;
 
-// The root mean square of a vector shaped like the state.
-__device__ __forceinline__ float rms(float component) {
-  __shared__ float warp_sums[THREADS / WARP];
-  float sum = sum_over_lanes(State::owns_row() ? component * component : 0.0f);
-  __syncthreads();
-  if (threadIdx.x % WARP == 0) warp_sums[threadIdx.x / WARP] = sum;
-  __syncthreads();
-  sum = 0.0f;
-#pragma unroll
-  for (int warp = 0; warp < THREADS / WARP; ++warp) sum += warp_sums[warp];
-  return sqrtf(sum / STATE_WIDTH);
-}
-
-struct Controller {
+// What is asked of every sample's solve. Other times are those elapsed since `start`.
+struct Request {
+  float start;
+  float end;
   float length;
+  float direction;
   float rtol;
   float atol;
   float fixed_size;  // 0 for adaptive steps
-  float last_error = 1.0f;
+  int max_steps;
+
+  __device__ __forceinline__ float time_at(float elapsed) const {
+    return fminf(fmaxf(start + direction * elapsed, fminf(start, end)), fmaxf(start, end));
+  }
 
   __device__ __forceinline__ float min_step(float elapsed) const {
     return MIN_STEP_EPSILONS * EPSILON * fmaxf(elapsed, EPSILON * length);
   }
 
-  template <typename Rate>
-  __device__ __forceinline__ float first_size(Rate rate, float state, float slope) const {
-    if (fixed_size > 0.0f) return fixed_size;
-    const float scale = atol + rtol * fabsf(state);
-    const float magnitude = rms(state / scale);
-    const float speed = rms(slope / scale);
-    const float guess = fminf(magnitude, speed) < 1e-5f ? 1e-6f : 0.01f * magnitude / speed;
-    const float trial = fminf(fmaxf(guess, 0.0f), length);  // 0 for a NaN
-    const float trial_slope = rate(trial, state + trial * slope, {});
-    const float curvature = rms((trial_slope - slope) / scale) / trial;
-    const float size = powf(0.01f / fmaxf(fmaxf(speed, curvature), 1e-15f), 1.0f / ORDER);
+  __device__ __forceinline__ float tolerance(float state) const {
+    return atol + rtol * fabsf(state);
+  }
+
+  // A component's error in units of its tolerance; NaN if the step is not finite.
+  __device__ __forceinline__ float scaled(float error, float before, float after) const {
+    const float scale = tolerance(fmaxf(fabsf(before), fabsf(after)));
+    return isfinite(after + error) ? __fdividef(error, scale) : not_a_number();
+  }
+
+  // The Euler step that shows how quickly the slope changes. The arguments here and below are root
+  // mean squares, in units of the tolerance.
+  __device__ __forceinline__ float trial_size(float state, float slope) const {
+    const float guess = fminf(state, slope) < 1e-5f ? 1e-6f : 0.01f * state / slope;
+    return fminf(fmaxf(guess, 0.0f), length);  // 0 for a NaN
+  }
+
+  __device__ __forceinline__ float first_size(float trial, float slope, float change) const {
+    const float size = powf(0.01f / fmaxf(fmaxf(slope, change / trial), 1e-15f), 1.0f / ORDER);
     return fmaxf(fminf(100.0f * trial, size), min_step(0.0f));
   }
+};
 
-  // The error in units of the tolerance; NaN if the step is not finite.
-  __device__ __forceinline__ float error_norm(float error, float before, float after) const {
-    const float scale = atol + rtol * fmaxf(fabsf(before), fabsf(after));
-    return rms(isfinite(after + error) ? error / scale : not_a_number());
+// How far one sample has come, and which step it tries next.
+struct Progress {
+  float next_size = 0.0f;
+  float elapsed = 0.0f;
+  float last_error = 1.0f;
+  int accepted = 0;
+  int attempts = 0;
+  int status = SOLVED;
+
+  __device__ __forceinline__ bool is_active(const Request& request) const {
+    return elapsed < request.length && status == SOLVED;
   }
 
-  // Whether to accept the step from `start` to `stop`, the `attempt`th. Sets the next `size`.
-  __device__ __forceinline__ bool judge(float start, float stop, float error, int attempt,
-                                        float& size) {
-    if (fixed_size > 0.0f) {
-      size = isnan(error) ? 0.0f : (attempt + 1) * fixed_size - stop;
-      return !isnan(error);
+  __device__ __forceinline__ float next_stop(const Request& request) const {
+    return elapsed + STRETCH * next_size < request.length ? elapsed + next_size : request.length;
+  }
+
+  __device__ __forceinline__ float stage_time(int stage, float stop) const {
+    return NODES[stage] == 1.0f ? stop : elapsed + NODES[stage] * (stop - elapsed);
+  }
+
+  // Whether to accept the step to `stop`. If so, the sample has then moved there.
+  __device__ __forceinline__ bool judge(const Request& request, float stop, float error) {
+    bool accept = error <= 1.0f;
+    ++attempts;
+    if (request.fixed_size > 0.0f) {
+      accept = !isnan(error);
+      next_size = accept ? (attempts + 1) * request.fixed_size - stop : 0.0f;
+    } else {
+      const float factor = accept
+          ? __powf(error, -ERROR_EXPONENT) * __powf(last_error, MEMORY_EXPONENT)
+          : __powf(error, -1.0f / ORDER);
+      // fmaxf turns a NaN into MIN_FACTOR.
+      next_size = (stop - elapsed) * fminf(fmaxf(SAFETY * factor, MIN_FACTOR), MAX_FACTOR);
     }
-    const bool accept = error <= 1.0f;
-    const float factor = accept
-        ? __powf(error, -ERROR_EXPONENT) * __powf(last_error, MEMORY_EXPONENT)
-        : __powf(error, -1.0f / ORDER);
-    // fmaxf turns a NaN into MIN_FACTOR.
-    size = (stop - start) * fminf(fmaxf(SAFETY * factor, MIN_FACTOR), MAX_FACTOR);
-    if (accept) last_error = fmaxf(error, MIN_REMEMBERED_ERROR);
+    if (accept) {
+      last_error = fmaxf(error, MIN_REMEMBERED_ERROR);
+      elapsed = stop;
+      ++accepted;
+    }
+    if (elapsed < request.length && next_size < request.min_step(elapsed)) {
+      status = isnan(error) ? NON_FINITE : STEP_UNDERFLOW;
+    } else if (elapsed < request.length && attempts == request.max_steps) {
+      status = STEP_LIMIT;
+    }
     return accept;
+  }
+
+  // A sample that outgrows the tape still runs to its end, so that its count of accepted steps says
+  // how long the tape must be. But its result is NaN, as is that of a sample that failed.
+  __device__ __forceinline__ bool is_usable(int tape_steps) const {
+    return status == SOLVED && (!TAPED || accepted <= tape_steps);
+  }
+
+  __device__ __forceinline__ void report(const Request& request, int sample, int batch, int* counts,
+                                         float* reached) const {
+    const int setup_calls = request.fixed_size > 0.0f ? 1 : 2;
+    counts[CALLS * batch + sample] = setup_calls + CALLS_PER_STEP * attempts;
+    counts[ACCEPTED * batch + sample] = accepted;
+    counts[REJECTED * batch + sample] = attempts - accepted;
+    counts[STATUS * batch + sample] = status;
+    reached[sample] = elapsed;
   }
 };

@@ -7,21 +7,16 @@ from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
-from bnode.solvers import control
-from bnode.solvers.errors import Status
+from bnode.solvers.engines.fused.method import solver_sources
 from bnode.solvers.methods.tableau import Tableau
 from bnode.solvers.methods.tsit5 import TSIT5
 from bnode.solvers.runtime import headers
 from bnode.solvers.runtime.headers import ACTIVATION_CODES, WARP, ceil_div
 
 SOURCE_FOLDER = Path(__file__).parent / "kernels"
-ADJOINT_FILES = ("backward.cu", "weight_gradients.cu", "sums.cu")
 
 MAX_LAYERS = 4
 MAX_WIDTH = 512
-MAX_STAGES = 7
-# The degree of the polynomial that dense_weight in tape.cuh evaluates.
-DENSE_DEGREE = 4
 
 MIN_THREADS = 128
 MAX_SHARED_ROWS = 4
@@ -30,7 +25,7 @@ GRADIENT_THREADS = 256
 # A multiprocessor's registers come in four equal files, and a warp lives in one of them.
 REGISTERS_PER_FILE = 16384
 MAX_REGISTERS_PER_THREAD = 255
-# What a thread needs beside weights: MAX_STAGES slopes, the controller's state, addresses.
+# What a thread needs beside weights: seven slopes, the controller's state, addresses.
 WORKING_REGISTERS = 56
 # The working registers that it takes to address the tape.
 TAPE_REGISTERS = 8
@@ -101,7 +96,6 @@ class Plan:
         integers = {
             "LAYERS": len(self.layers),
             "TIME_INPUT": int(self.time_input),
-            "TAPED": int(self.taped),
             "THREADS": self.threads,
             "PARAMETER_COUNT": self.parameter_count,
             "INPUT_WIDTH": self.input_width,
@@ -109,51 +103,14 @@ class Plan:
             "GRADIENT_TILE": GRADIENT_TILE,
             "GRADIENT_THREADS": GRADIENT_THREADS,
         }
-        layers = headers.literal(tuple(map(astuple, self.layers)))
-        constants = (
-            *_method_constants(self.tableau),
-            headers.declare(integers),
-            f"constexpr LayerPlan PLAN[] = {layers};",
-        )
-        paths = [*SOURCE_FOLDER.glob("*.cu*"), *headers.SHARED_FILES]
-        used = (path for path in paths if self.taped or path.name not in ADJOINT_FILES)
-        return headers.read_sources(sorted(used, key=lambda path: path.name), "\n".join(constants))
+        table = headers.literal(tuple(map(astuple, self.layers)))
+        constants = headers.declare(integers), f"constexpr LayerPlan PLAN[] = {table};"
+        return solver_sources(SOURCE_FOLDER, self.tableau, self.taped, *constants)
 
 
-def unsupported_reason(tableau: Tableau) -> str | None:
-    """Why the kernels cannot run `tableau`, or None if they can."""
-    name, stages, degree = tableau.name, tableau.stages, len(tableau.dense[0])
-    if stages > MAX_STAGES:
-        return f"{name} has {stages} stages and the fused kernels have registers for {MAX_STAGES}"
-    if degree > DENSE_DEGREE:
-        return f"{name} interpolates with degree {degree} and the fused kernels with {DENSE_DEGREE}"
-    return None
-
-
-def _method_constants(tableau: Tableau) -> list[str]:
-    """C++ that declares the tableau, and the constants of step-size control for its order."""
-    integers = {"ORDER": tableau.order, "STAGES": tableau.stages, **headers.SHARED_CONSTANTS}
-    integers |= {status.name: status.value for status in Status}
-    floats = {
-        "SAFETY": control.SAFETY,
-        "MIN_FACTOR": control.MIN_FACTOR,
-        "MAX_FACTOR": control.MAX_FACTOR,
-        "ERROR_EXPONENT": control.error_exponent(tableau.order),
-        "MEMORY_EXPONENT": control.MEMORY_EXPONENT,
-        "MIN_REMEMBERED_ERROR": control.MIN_REMEMBERED_ERROR,
-        "STRETCH": control.STRETCH,
-        "MIN_STEP_EPSILONS": control.MIN_STEP_EPSILONS,
-    }
-    tables = {  # C++ fills short rows with zeros.
-        "NODES[STAGES]": tableau.nodes,
-        "COUPLING[STAGES][STAGES]": tableau.coupling,
-        "ERROR_WEIGHTS[STAGES]": tableau.error,
-        f"DENSE[STAGES][{DENSE_DEGREE}]": tableau.dense,
-    }
-    arrays = (
-        f"__device__ const float {name} = {headers.literal(rows)};" for name, rows in tables.items()
-    )
-    return [headers.declare(integers, floats), *arrays]
+def covers(widths: tuple[int, ...]) -> bool:
+    """Whether a dense field of those widths, the state's at both ends, fits in one block."""
+    return len(widths) <= MAX_LAYERS + 1 and max(widths) <= MAX_WIDTH
 
 
 @cache

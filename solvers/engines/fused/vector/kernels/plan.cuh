@@ -40,5 +40,3 @@ struct Parameters {
 
 template <int L, bool TRANSPOSED>
 constexpr MatrixPlan MATRIX = TRANSPOSED ? PLAN[L].transposed : PLAN[L].forward;
-
-__device__ __forceinline__ float not_a_number() { return __int_as_float(0x7fc00000); }

@@ -1,0 +1,1 @@
+"""Kernels that solve a convolutional field, or several samples of a dense one, on tensor cores."""

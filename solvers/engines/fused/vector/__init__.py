@@ -1,0 +1,1 @@
+"""Kernels that solve one sample of a small dense field a block, with its weights in registers."""
