@@ -11,7 +11,6 @@ from bnode.solvers.layered import (
     Kind,
     Layer,
     LayeredField,
-    UnsupportedFieldError,
     activation_layers,
     has_hooks,
 )
@@ -88,25 +87,22 @@ class DenseField(LayeredField):
         return all(type(module) in (DenseField, Dense) for module in self.modules())
 
     def describe(self, channels: int) -> tuple[Layer, ...]:
-        if type(self) is not DenseField or self._is_altered():
-            raise UnsupportedFieldError(
-                "the field's layers were replaced or have hooks, which the fused kernels would skip"
-            )
         layers = []
         for index, (inputs, outputs) in enumerate(pairwise(self.widths)):
             layers.append(Layer(Kind.PRODUCT, inputs, outputs, timed=self.time_input and not index))
             layers += activation_layers(self.activations[index], outputs)
         return tuple(layers)
 
-    def _is_altered(self) -> bool:
-        """Whether it computes anything other than what its constructor's arguments describe."""
+    def altered_reason(self) -> str | None:
         sizes = pairwise([self.widths[0] + self.time_input, *self.widths[1:]])
         shapes = [shape for inputs, outputs in sizes for shape in ((outputs, inputs), (outputs,))]
-        return (
-            not is_plain_dense(self)
-            or tuple(layer.activation for layer in self) != self.activations
-            or [parameter.shape for parameter in self.parameters()] != shapes
-        )
+        if (
+            is_plain_dense(self)
+            and tuple(layer.activation for layer in self) == self.activations
+            and [parameter.shape for parameter in self.parameters()] == shapes
+        ):
+            return None
+        return "the field's layers were replaced or have hooks, which the fused kernels would skip"
 
     def unsupported_state_reason(self, state: Tensor) -> str | None:
         if state.shape[1:] != self.widths[:1]:

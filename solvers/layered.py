@@ -57,6 +57,12 @@ class LayeredField(nn.ModuleList, ABC):
             UnsupportedFieldError: It computes something that `Layer` cannot say.
         """
 
+    def altered_reason(self) -> str | None:
+        """Why it may compute something other than it describes, or None if it does not."""
+        return (
+            "the field has hooks, which the fused kernels would skip" if has_hooks(self) else None
+        )
+
     def unsupported_state_reason(self, state: Tensor) -> str | None:
         """Why no compiled kernel can apply this field to `state`, or None if one can."""
         if any(tensor.dtype != torch.float32 for tensor in (state, *self.parameters())):

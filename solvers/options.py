@@ -86,5 +86,5 @@ class Options:
             raise ValueError(f"{name} is adaptive: for a step_size use tsit5 or rk4.")
         if self.checkpoint and (self.missing_tableau() or self.engine == "torchdiffeq"):
             raise ValueError(
-                "checkpoint needs the torch engine and an explicit method that it has."
+                f"checkpoint needs the torch engine's explicit steps, unlike this {name}."
             )

@@ -30,8 +30,8 @@ class Problem:
     """If given, an engine may append each sample's `Status` to it, as int32 [batch], rather than
     wait for the device and raise. The caller then checks them, and takes no gradient."""
     crowded: bool = False
-    """Whether large batches or other chains fill the device. The work for each sample then counts
-    for more than the time that one takes."""
+    """Whether batches as large as a prediction's fill the device. The work for each sample then
+    counts for more than the time that one takes."""
 
     def check(self) -> None:
         """Raises a ValueError if no engine can carry `y0` through `span`."""

@@ -1,9 +1,11 @@
 """How long a user waits on an idle server, from the submission of a job to its report."""
 
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from unittest.mock import patch
 
 from benchmarks.harness import Bench, Document, open_bench
 from benchmarks.speed.table import Row
@@ -23,7 +25,11 @@ SAMPLERS = {"the default sampler": {}, "sgld": {"sampler": {"type": "sgld"}}}
 
 def presets(bench: Bench) -> Iterator[Row]:
     """In a new home, whose first job of each kind compiles its kernels."""
-    with open_bench(bench.device, fresh=True) as new:
+    # NVRTC has a cache of its own, outside the home.
+    with (
+        patch.dict(os.environ, CUDA_CACHE_DISABLE="1"),
+        open_bench(bench.device, fresh=True) as new,
+    ):
         for preset in PRESETS:
             seconds = [_seconds_when_idle(new, {"preset": preset}) for _ in range(1 + LATER_JOBS)]
             yield Row(f"`{preset}`", seconds[1:])

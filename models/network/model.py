@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -85,6 +85,11 @@ class NetworkModel(ABC):
         """The network as the kernels for small dense networks take it. None if it is not one."""
         return None
 
+    @property
+    def prediction_bytes(self) -> int:
+        """The most memory that predicting one example holds at once."""
+        return self.traits.prediction_bytes
+
     @cached_property
     def prior(self) -> WeightPrior:
         return WeightPrior(self._prior, self.weights)
@@ -141,9 +146,12 @@ class NetworkModel(ABC):
         """The position of a stored draw, on the host."""
         return torch.from_numpy(np.concatenate([draw[name] for name in self.weights], axis=None))
 
-    @contextmanager
-    def predicting(self) -> Iterator[None]:
+    def predicting(self) -> AbstractContextManager[None]:
         """Puts the module in eval mode, and then each of its parts back in the mode that it had."""
+        return self._in_eval_mode()
+
+    @contextmanager
+    def _in_eval_mode(self) -> Iterator[None]:
         modes = [(part, part.training) for part in self.module.modules()]
         self.module.eval()
         try:

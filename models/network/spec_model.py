@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from bnode.models.network.model import NetworkModel, Parts
 from bnode.models.network.network import Network
 from bnode.spec.dataset import Scaling, Shape
 from bnode.spec.network.dense import dense_cost
-from bnode.spec.network.estimate import traits_of
+from bnode.spec.network.estimate import prediction_bytes, traits_of
 from bnode.spec.network.job import JobSpec, with_solvers
 from bnode.spec.network.layers import Ode
 
@@ -48,6 +48,10 @@ class SpecModel(NetworkModel):
     ) -> Tensor:
         return (self._fused if wait else self._fused_without_waiting).outputs(inputs, generator)
 
+    def predicting(self) -> AbstractContextManager[None]:
+        # No built-in layer has a mode, and setting them all takes as long as a small prediction.
+        return super().predicting() if self.traits.custom_places else nullcontext()
+
     def copy(self) -> Self:
         # Built anew, as not every custom module can be copied.
         return type(self)(self._spec, *self._arguments)
@@ -61,6 +65,15 @@ class SpecModel(NetworkModel):
     def program(self) -> Program | None:
         cost = dense_cost(self._spec.model, self._arguments[0], self._spec.prior)
         return None if cost is None else Program.of(self.network)
+
+    @property
+    def prediction_bytes(self) -> int:
+        layers, stages = self.network.layers, self._fused.stages
+        ends = zip(stages, [*list(stages)[1:], len(layers)], strict=True)
+        compiled = {first: stop for first, stop in ends if stages[first] is not layers[first]}
+        if self.device.type != "cuda":
+            compiled = {}
+        return prediction_bytes(self._spec.model, self._arguments[0], compiled)
 
     @cached_property
     def _fused(self) -> FusedNetwork:

@@ -3,6 +3,7 @@
 import ctypes
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -22,6 +23,8 @@ Argument = Tensor | tuple[Tensor, ...] | ctypes.Structure | int | float | None
 
 # The loads that a thread of the sum_rows kernel has in flight.
 ROWS_AT_ONCE = 16
+
+_compilers = ThreadPoolExecutor(8, "nvrtc")
 
 
 def is_capturing(state: Tensor) -> bool:
@@ -72,7 +75,7 @@ class Kernels:
         torch.cuda.init()
         _call("cuInit", 0)
         (self._context,) = _call("cuDevicePrimaryCtxRetain", *_call("cuDeviceGet", device.index))
-        image = kernel_image(program, architecture(device))
+        image = compile_ahead(program, device).result()
         with self._current():
             (self._module,) = _call("cuModuleLoadData", image)
         self._functions: dict[str, object] = {}
@@ -145,6 +148,12 @@ class Kernels:
             yield
         finally:
             _call("cuCtxPopCurrent")
+
+
+@cache
+def compile_ahead(program: Program, device: torch.device) -> Future[bytes]:
+    """Has `program` compiled in the background, beside any others."""
+    return _compilers.submit(kernel_image, program, architecture(device))
 
 
 @cache

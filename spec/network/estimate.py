@@ -1,11 +1,12 @@
 """The memory that a network job will need, worked out from its spec alone."""
 
 import math
+from collections.abc import Mapping
 
 from bnode.spec.dataset import Data, DatasetInfo, Shape
 from bnode.spec.network.dense import CALLS_PER_STEP, TYPICAL_SOLVER_STEPS, dense_cost
 from bnode.spec.network.job import JobSpec
-from bnode.spec.network.layers import CustomLayer, Dropout, Ode, Placed
+from bnode.spec.network.layers import CustomLayer, Dropout, Ode, Placed, infer_shapes, trace
 from bnode.spec.network.model import Architecture
 from bnode.spec.network.tuning import Traits
 from bnode.spec.sampling import Mclmc, Nuts
@@ -72,12 +73,29 @@ def traits_of(model: Architecture, input_shape: Shape) -> Traits:
     largest = max(math.prod(placed.output_shape) for placed in layers)
     return Traits(
         training_values=math.prod(input_shape) + sum(map(_saved_values, layers)) + 2 * largest,
-        prediction_bytes=VALUE_BYTES * max(map(_held_values, layers)),
+        prediction_bytes=prediction_bytes(model, input_shape),
         is_random=bool(dropouts),
         dropout_places=dropouts,
         custom_places=[it.place for it in layers if isinstance(it.layer, CustomLayer)],
         graph_unsupported_reason=next(filter(None, map(_graph_unsupported_reason, layers)), None),
     )
+
+
+def prediction_bytes(model: Architecture, shape: Shape, fused: Mapping[int, int] = {}) -> int:
+    """The most that predicting one example holds at once.
+
+    `fused` maps the first of each run of layers that is one GPU kernel to the layer after the run.
+    Such a kernel holds only its input and its output.
+    """
+    shapes, held, first = infer_shapes(model.layers, shape, "layers"), [], 0
+    while first < len(model.layers):
+        stop = fused.get(first, first + 1)
+        if first in fused:
+            held.append(math.prod(shapes[first]) + math.prod(shapes[stop]))
+        else:
+            held += map(_held_values, trace(model.layers[first:stop], shapes[first], "layers"))
+        first = stop
+    return VALUE_BYTES * max(*held, LAYER_COPIES * math.prod(shape))
 
 
 def is_streamed(data: Data, input_bytes: int, device_bytes: float) -> bool:

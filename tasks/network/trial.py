@@ -29,6 +29,7 @@ def trial_step(spec: JobSpec, dataset: DatasetInfo, device: torch.device) -> Non
     with _blaming(spec, ["building the model"]):
         network = Network.of_job(spec, shape, Scaling.none(shape[0]), targets).to(device)
         fused, buffer_shapes = FusedNetwork(network), Buffers(network.layers, "layers").shapes()
+        fused.compile_ahead()
     running = _watch_layers(spec, dataset, network)
     _watch_stages(fused, running)
     generator = torch.Generator(device).manual_seed(0)

@@ -16,8 +16,7 @@ class Engine:
     def __call__(self, field, y0, times, **options):
         if self.name == "torchdiffeq":
             options["method"] = "rk4" if "step_size" in options else "dopri5"
-        else:
-            options["engine"] = self.name
+        options["engine"] = self.name
         solution = solve(field.to(self.device), y0.to(self.device), times, **options)
         assert solution.engine == self.name
         return solution

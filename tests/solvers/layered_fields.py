@@ -4,7 +4,6 @@ import torch
 
 from bnode.models.network.layers import build_stack
 from bnode.spec.network.model import Architecture
-from bnode.spec.network.presets import ODENET_MODEL
 from tests.solvers.fields import noise
 
 TIME = {"type": "time"}
@@ -26,7 +25,7 @@ def norm(groups, activation="none"):
 # Between them: channels and pixels on and off the multiples of 4, 8 and 16, 1 to 16 warps, slopes
 # in registers and in memory, every size of team in a norm, and gradients of one part and of many.
 FIELDS = {
-    "odenet": ((64, 6, 6), ODENET_MODEL["layers"][5]["field"]),
+    "odenet": ((64, 6, 6), [*[norm(32, "silu"), TIME, conv(64)] * 2, norm(32)]),
     "narrow": ((16, 14, 14), [conv(16, "tanh"), conv(16)]),
     "large": ((64, 16, 16), [norm(8, "silu"), conv(64), norm(32, "gelu"), TIME, conv(64)]),
     "pixel": ((1, 1, 1), [TIME, conv(1, "sigmoid")]),

@@ -25,9 +25,7 @@ def replaced():
 @pytest.mark.parametrize(
     ("field", "y0", "options", "reason"),
     [
-        (lambda t, y: -y, noise(2, 3), {}, "dense fields only"),
-        (random_field((3,) * 6, ("tanh",) * 5), noise(2, 3), {}, "has 5 layers"),
-        (random_field((3, 513, 3)), noise(2, 3), {}, "is 513 wide"),
+        (lambda t, y: -y, noise(2, 3), {}, "cover dense fields"),
         (hooked(), noise(2, 3), {}, "hooks"),
         (replaced(), noise(2, 3), {}, "replaced"),
         (random_field(), noise(2, 3), {"checkpoint": True}, "checkpointing"),
@@ -46,16 +44,38 @@ def test_what_cannot_be_fused_runs_on_torch_and_says_why(field, y0, options, rea
         solve(field, y0, [0, 0.1], engine="fused", **options)
 
 
-def test_other_methods_run_on_torchdiffeq():
-    solution = solve(random_field(), noise(2, 3), [0, 1], method="bosh3")
-    assert solution.engine == "torchdiffeq"
-    assert "bosh3" in solution.engine_reason
+@pytest.mark.parametrize(
+    "options", [{"method": "dopri5"}, {"method": "bosh3"}, {"method": "rk4", "step_size": 0.1}]
+)
+def test_torchdiffeqs_methods_run_as_tableaus_on_a_field_that_cannot_mix_samples(options):
+    field, given = random_field().double(), (noise(2, 3).double(), [0, 0.35, 1])
+    options = options | {"rtol": 1e-8, "atol": 1e-8}
+    ours = solve(field, *given, **options)
+    asked = solve(field, *given, engine="torchdiffeq", **options)
+    unknown = solve(lambda t, y: field(t, y), *given, **options)
+    assert [it.engine for it in (ours, asked, unknown)] == ["torch", "torchdiffeq", "torchdiffeq"]
+    assert "may mix samples" in unknown.engine_reason
+    assert (ours.ys - asked.ys).abs().max() < 2e-6
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "dopri8"}, {"method": "dopri5", "adjoint": "backsolve"}]
+)
+def test_torchdiffeq_keeps_what_only_it_has(options):
+    assert solve(random_field(), noise(2, 3), [0, 1], **options).engine == "torchdiffeq"
+    with pytest.raises(ValueError, match=r"Cannot use engine 'torch'.*torchdiffeq"):
+        solve(random_field(), noise(2, 3), [0, 1], engine="torch", **options)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("options", "name"),
-    [({}, "fused"), ({"engine": "torch"}, "torch"), ({"method": "dopri5"}, "torchdiffeq")],
+    [
+        ({}, "fused"),
+        ({"engine": "torch"}, "torch"),
+        ({"method": "dopri5"}, "fused"),
+        ({"method": "dopri8"}, "torchdiffeq"),
+    ],
 )
 def test_a_dense_field_on_a_gpu_is_fused_unless_told_otherwise(options, name):
     solution = solve(random_field().to(GPU), noise(2, 3).to(GPU), [0, 0.05, 0.1], **options)
@@ -68,7 +88,8 @@ def test_a_dense_field_on_a_gpu_is_fused_unless_told_otherwise(options, name):
     [
         ({"method": "euler"}, "Unknown method 'euler': choose from tsit5"),
         ({"adjoint": "magic"}, "Unknown adjoint"),
-        ({"engine": "torchdiffeq"}, "Unknown engine"),
+        ({"engine": "scipy"}, "Unknown engine"),
+        ({"engine": "torchdiffeq"}, "torchdiffeq has no tsit5"),
         ({"rtol": -1}, "rtol must be"),
         ({"rtol": math.nan}, "rtol must be"),
         ({"atol": 0}, "atol above 0"),
@@ -86,8 +107,7 @@ def test_a_dense_field_on_a_gpu_is_fused_unless_told_otherwise(options, name):
         ({"method": "rk4"}, "give it a step_size"),
         ({"method": "dopri5", "step_size": 0.1}, "dopri5 is adaptive"),
         ({"adjoint": "backsolve"}, "use dopri5"),
-        ({"method": "dopri5", "checkpoint": True}, "tsit5 only"),
-        ({"method": "dopri5", "engine": "fused"}, "tsit5 only"),
+        ({"method": "dopri8", "checkpoint": True}, "checkpoint needs the torch engine"),
         ({"times": [0]}, "at least two"),
         ({"times": [0, math.inf]}, "finite"),
         ({"times": [1, 1]}, "strictly"),

@@ -2,14 +2,18 @@
 
 import shutil
 import sys
+from itertools import cycle
 
 import pytest
 
 from bnode.solvers.dense import ACTIVATIONS
+from bnode.solvers.engines.fused.tiled import plan as tiled
 from bnode.solvers.engines.fused.vector import plan
 from bnode.solvers.engines.fused.vector.plan import plan_field
+from bnode.solvers.methods.tsit5 import TSIT5
 from bnode.solvers.runtime import nvrtc
 from tests.solvers.fields import SHAPES
+from tests.solvers.layered_fields import layered_field
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
 
@@ -60,6 +64,21 @@ def test_every_kernel_compiles(shape, architecture):
 def test_a_plan_without_a_tape_compiles_without_the_adjoint(shape):
     image = nvrtc.kernel_image(plan_field(*SHAPES[shape], taped=False), 90)
     assert [name for name in KERNELS if name in image] == [b"pack_weights", b"solve_forward"]
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture"), [*zip(cycle(["ragged", "scalar"]), (75, 80, 86, 89, 90, 100, 120))]
+)
+def test_the_tiled_kernels_compile_for_every_generation(name, architecture):
+    field, (channels, *image) = layered_field(name)
+    given = field.describe(channels), tuple(image), TSIT5, plan.LEAST_SHARED_BYTES
+    program = tiled.plan_field(*given, taped=True, exact=architecture % 3 == 0)
+    assert all(kernel in nvrtc.kernel_image(program, architecture) for kernel in KERNELS)
+
+
+@pytest.mark.parametrize("architecture", [80, 86, 89, 100, 120])
+def test_the_vector_kernels_compile_for_every_generation(architecture):
+    assert all(kernel in nvrtc.kernel_image(SMALL, architecture) for kernel in KERNELS)
 
 
 def test_a_gpu_newer_than_nvrtc_gets_ptx():

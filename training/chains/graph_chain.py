@@ -24,8 +24,6 @@ from bnode.training.tuning.tuner import Tuner
 # A chain can blow up for hundreds of steps before anything overflows. A loss of this many times the
 # first is no accident of one batch.
 EXPLOSION = 1e4
-# With so many examples in a step of all chains, solves are quicker with several to a block.
-CROWD_EXAMPLES = 512
 
 
 class StepDensity(NamedTuple):
@@ -73,8 +71,6 @@ class GraphChain:
             self.tuner = Tuner(plan, self.probe, number) if plan.sampler.is_tuned else None
             self.importance = Importance(self.probe, number) if is_weighted else None
             self.ode_blocks += self.probe.model.ode_blocks
-        for block in self.ode_blocks:
-            block.crowded = plan.sampler.chains * plan.gradients.step_examples >= CROWD_EXAMPLES
         seed = stream_seed(plan.run.seed, Stream.NOISE, number)
         self.generator = torch.Generator(model.device).manual_seed(seed)
         self._loss_limit = model.position.new_full([], math.inf)

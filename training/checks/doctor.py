@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import pynvml
@@ -16,11 +16,20 @@ from bnode.solvers.runtime.nvrtc import (
     nvrtc_problem,
     nvrtc_version,
 )
+from bnode.spec.document import Document
 from bnode.spec.network.layers.registry import layer_types
 from bnode.training.checks import dynamics
 from bnode.training.checks.environment import driver_version
 from bnode.training.checks.gpu_support import TorchBuild, unsupported_reason
-from bnode.training.checks.layers import TOLERANCE, disagreement, examples_of, fused_disagreement
+from bnode.training.checks.layers import (
+    FUSED_LAYERS,
+    ROUNDED_LAYERS,
+    ROUNDED_TOLERANCE,
+    TOLERANCE,
+    disagreement,
+    examples_of,
+    fused_disagreement,
+)
 
 REINSTALL = "install a build of torch that suits the driver, as pytorch.org describes"
 
@@ -132,20 +141,21 @@ def _layers(device: torch.device) -> Iterator[Finding]:
     if errors:
         detail = f"{len(errors)} types match the CPU in float64, to {max(errors.values()):.0e}"
         yield Finding(f"layers on {device}", "ok", f"{detail}, forward and backward")
-    yield _fused_layers(device)
+    yield _network(f"fused layers on {device}", device, FUSED_LAYERS, TOLERANCE)
+    if device.type == "cuda":
+        yield _network(f"sampling precision on {device}", device, ROUNDED_LAYERS, ROUNDED_TOLERANCE)
 
 
-def _fused_layers(device: torch.device) -> Finding:
-    subject, fix = (
-        f"fused layers on {device}",
-        "reinstall numba" if device.type == "cpu" else REINSTALL,
-    )
+def _network(
+    subject: str, device: torch.device, layers: Sequence[Document], limit: float
+) -> Finding:
+    fix = "reinstall numba" if device.type == "cpu" else REINSTALL
     try:
-        error = fused_disagreement(device)
+        error = fused_disagreement(device, layers)
     except Exception as failure:
         return Finding(subject, "fault", f"{type(failure).__name__}: {failure} To fix it, {fix}.")
-    if error < TOLERANCE:
-        return Finding(subject, "ok", f"match the plain ones in float64, to {error:.0e}")
+    if error < limit:
+        return Finding(subject, "ok", f"match the plain layers in float64, to {error:.0e}")
     return Finding(subject, "fault", f"Their results are off by {error:.2g}. To fix it, {fix}.")
 
 

@@ -1,7 +1,7 @@
 """Runs a layer forward and backward on a device, against the CPU in float64."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from bnode.models.network.fused.network import FusedNetwork
 from bnode.models.network.layers.simple import Dropout
 from bnode.models.network.network import Network
 from bnode.spec.dataset import Scaling, Shape
+from bnode.spec.document import Document
 from bnode.spec.network.layers import Layer
 from bnode.spec.network.layers.registry import layer_class
 from bnode.spec.network.model import Architecture
@@ -18,13 +19,23 @@ BATCH = 6
 # Far above float32's rounding and the examples' solver tolerance, far below any real fault.
 TOLERANCE = 2e-3
 
+# The same for the digits of TF32.
+ROUNDED_TOLERANCE = 2e-2
+
 FUSED_SHAPE = 2, 9, 8
-FUSED_LAYERS = [
+FUSED_LAYERS: list[Document] = [
     *[{"type": "conv", "channels": 3, "kernel": 3, "padding": 1}, {"type": "max_pool", "size": 2}]
     * 2,
     {"type": "flatten"},
     {"type": "ode", "field": [{"type": "dense", "units": 12}], "solver": {"step_size": 0.5}},
     {"type": "dense", "units": 3},
+]
+_CONV = {"type": "conv", "channels": 16, "kernel": 3, "padding": 1, "activation": "tanh"}
+_FIELD = [{"type": "group_norm", "groups": 4}, {"type": "time"}, _CONV]
+# While a job samples, cuDNN and the fused engine may round the operands of these convolutions.
+ROUNDED_LAYERS: list[Document] = [
+    *(_CONV, _CONV, {"type": "ode", "field": _FIELD, "solver": {"step_size": 0.5}}),
+    *({"type": "global_mean_pool"}, {"type": "dense", "units": 3}),
 ]
 
 
@@ -53,17 +64,24 @@ def disagreement(layer: Layer, shape: Shape, device: torch.device) -> float:
     return _largest_error(found, _results(reference, inputs.double(), direction.double()))
 
 
-def fused_disagreement(device: torch.device) -> float:
-    """The same, for the loss of a network in which every layer runs with another or compiled."""
-    layers = Architecture.model_validate({"layers": FUSED_LAYERS}).layers
-    network = Network(layers, FUSED_SHAPE, Scaling.none(FUSED_SHAPE[0]))
+def fused_disagreement(device: torch.device, layers: Sequence[Document] = FUSED_LAYERS) -> float:
+    """The same for a whole network as a job runs it: its loss, gradients and predictions."""
+    model = Architecture.model_validate({"layers": layers})
+    network = Network(model.layers, FUSED_SHAPE, Scaling.none(FUSED_SHAPE[0]))
     reference, labels = copy.deepcopy(network).double(), torch.arange(BATCH) % 3
     inputs = torch.randn(BATCH, *FUSED_SHAPE, generator=torch.Generator().manual_seed(0))
-    loss = FusedNetwork(network.to(device)).mean_loss(inputs.to(device), labels.to(device), None)
-    expected = reference.likelihood.mean_loss(reference(inputs.double()), labels)
+    fused, outputs = FusedNetwork(network.to(device)), reference(inputs.double())
+    loss = fused.mean_loss(inputs.to(device), labels.to(device), None)
+    expected = reference.likelihood.mean_loss(outputs, labels)
+    with torch.no_grad():
+        predicted = fused.outputs(inputs.to(device))
     return _largest_error(
-        [loss.detach(), *torch.autograd.grad(loss, list(network.parameters()))],
-        [expected.detach(), *torch.autograd.grad(expected, list(reference.parameters()))],
+        [predicted, loss.detach(), *torch.autograd.grad(loss, list(network.parameters()))],
+        [
+            outputs.detach(),
+            expected.detach(),
+            *torch.autograd.grad(expected, list(reference.parameters())),
+        ],
     )
 
 

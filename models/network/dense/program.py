@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from bnode.models.network.layers import Field, Residual, Time
 from bnode.models.network.layers.ode import OdeBlock
 from bnode.models.network.layers.simple import Activation, Augment
+from bnode.models.network.layers.stacks import Field, Residual, Time
 from bnode.models.network.likelihoods import Bernoulli, Gaussian, LearnedNoise
 from bnode.models.network.network import Network
 from bnode.solvers.dense import ACTIVATIONS, Dense, DenseField

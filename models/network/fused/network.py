@@ -16,7 +16,13 @@ from bnode.models.network.likelihoods import Categorical
 from bnode.models.network.network import Network
 from bnode.solvers.dense import Dense
 from bnode.solvers.engines.cpu import NEGATIVE_SLOPES
-from bnode.solvers.runtime.cuda import SideStream, device_unsupported_reason, max_shared_bytes
+from bnode.solvers.runtime.cuda import (
+    SideStream,
+    compile_ahead,
+    device_unsupported_reason,
+    max_shared_bytes,
+)
+from bnode.solvers.runtime.nvrtc import Program
 from bnode.spec.dataset import Scaling, Shape
 from bnode.spec.network import layers as spec
 
@@ -36,12 +42,20 @@ class FusedNetwork:
         """Open it around a backward pass to let the weights' gradients run beside the rest."""
         self.stages: dict[int, Stage] = {}
         """What runs for each layer or fused pair of layers, by the number of its first layer."""
+        self._programs: list[Program] = []
         layers, index = list(network.layers), 0
         while index < len(layers):
             pair = self._pair(layers[index : index + 2], network.shapes[index])
             self.stages[index] = pair or self._single(layers[index])
             index += 2 if pair else 1
         self._head_loss = self._fuse_head(layers[-1])
+
+    def compile_ahead(self) -> None:
+        """Starts to compile its CUDA kernels side by side, and not each at its first use."""
+        for block in self._network.ode_blocks().values():
+            block.compile_ahead()
+        for program in self._programs:
+            compile_ahead(program, self.device)
 
     def outputs(self, inputs: Tensor, generator: Generator | None = None) -> Tensor:
         """The outputs for a batch of raw inputs. Dropout acts only if there is a generator."""
@@ -85,8 +99,10 @@ class FusedNetwork:
         program = ConvPoolProgram(**asdict(sizes), activation=conv.activation)
         if device_unsupported_reason(self.device):
             return None
-        fits = program.shared_bytes <= max_shared_bytes(self.device)
-        return partial(program.apply, conv, self.side_stream) if fits else None
+        if program.shared_bytes > max_shared_bytes(self.device):
+            return None
+        self._programs.append(program)
+        return partial(program.apply, conv, self.side_stream)
 
     def _single(self, layer: nn.Module) -> Stage:
         if isinstance(layer, OdeBlock) and (engine := layer.compiled_engine()):
@@ -99,8 +115,10 @@ class FusedNetwork:
         softmax = type(self._network.likelihood) is Categorical
         if type(head) is not Dense or not softmax or device_unsupported_reason(self.device):
             return None
-        program = ClassifierProgram.of(head)
-        return partial(program.mean_loss, head) if program else None
+        if (program := ClassifierProgram.of(head)) is None:
+            return None
+        self._programs.append(program)
+        return partial(program.mean_loss, head)
 
 
 def load_cpu_kernels() -> None:

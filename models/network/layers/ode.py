@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from bnode.solvers import SolverError
 from bnode.solvers.engines import Engine, choose_engine
 from bnode.solvers.engines.exported import final_state
-from bnode.solvers.engines.fused.engine import forget_tape
+from bnode.solvers.engines.fused.engine import FusedEngine, compile_ahead_for, forget_tape
 from bnode.solvers.layered import LayeredField
 from bnode.solvers.options import Options
 from bnode.solvers.probes.mixing import mixes_samples
@@ -34,8 +34,6 @@ class OdeBlock(nn.Module):
         self._time_span, self._span = layer.time_span, Span.through(layer.time_span)
         self.options = Options(**layer.solver.model_dump())
         self._state_shape = state_shape
-        self.crowded = False
-        """Whether so many chains step beside its own that they fill the device."""
         self.place: str | None = None
         """Where the block stands in the spec, for errors to name."""
         self.unrolled_steps: int | None = None
@@ -57,9 +55,8 @@ class OdeBlock(nn.Module):
         `engine` is this block's `compiled_engine`; without it one is chosen at each call.
         `side_stream` and `statuses` are as in a `Problem`.
         """
-        crowded = self.crowded or not torch.is_grad_enabled()
-        given = self.options, side_stream, statuses, crowded
-        problem = Problem(self.field, state, self._span, *given)
+        given = self._span, self.options, side_stream, statuses
+        problem = Problem(self.field, state, *given, crowded=not torch.is_grad_enabled())
         if torch.compiler.is_exporting():
             return final_state(problem)
         try:
@@ -96,9 +93,17 @@ class OdeBlock(nn.Module):
                 return engine
         return None
 
+    def compile_ahead(self) -> None:
+        """Starts to compile its CUDA kernels, if it has any."""
+        if isinstance(self.compiled_engine(), FusedEngine):
+            compile_ahead_for(self._typical_problem())
+
     def _fastest_engine(self) -> tuple[Engine, str]:
+        return choose_engine(self._typical_problem(), allow_numba=True)
+
+    def _typical_problem(self) -> Problem:
         state = torch.empty(1, *self._state_shape, device=self.most_attempts.device)
-        return choose_engine(Problem(self.field, state, self._span, self.options), allow_numba=True)
+        return Problem(self.field, state, self._span, self.options)
 
     def _choose_and_solve(self, problem: Problem) -> Outcome:
         if self.unrolled_steps and is_capturing(problem.y0):

@@ -13,7 +13,6 @@ from bnode.solvers.layered import (
     LayeredField,
     UnsupportedFieldError,
     activation_layers,
-    has_hooks,
 )
 
 
@@ -46,8 +45,6 @@ class Field(LayeredField):
         return _through(self, append_time(time, state) if self.time_input else state, time)
 
     def describe(self, channels: int) -> tuple[Layer, ...]:
-        if has_hooks(self):
-            raise UnsupportedFieldError("the field has hooks, which the fused kernels would skip")
         layers, timed = list[Layer](), self.time_input
         for module in self:
             if timed and type(module) not in (Conv, Dense):

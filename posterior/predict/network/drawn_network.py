@@ -50,7 +50,7 @@ class DrawnNetwork:
             budget = min(GPU_BATCH_BYTES, int(GPU_ROOM_SHARE * _room_bytes(model.device)))
         elif any(block.engine()[0] == "torchdiffeq" for block in model.ode_blocks):
             budget = 0  # A whole batch would take the steps of its hardest example.
-        affordable = budget // model.traits.prediction_bytes
+        affordable = budget // model.prediction_bytes
         self._batch_size = max(BATCHES_AT_ONCE * training_batch_size, affordable)
         # So many batches of inputs take no more room than the layers' values for one.
         self._resident_examples = LAYER_COPIES * self._batch_size

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr, erf, logsumexp
+from scipy.special import entr, erf
 from torch import Tensor
 
 from bnode.data.arrays import Inputs
@@ -49,7 +49,7 @@ class ClassForecast:
         """The log odds of the true class, which still move once its probability rounds to 1."""
         others = self.log_probabilities.copy()
         others[np.arange(len(labels)), labels] = -np.inf
-        log_odds: Floats = self.log_density(labels) - logsumexp(others, axis=1)
+        log_odds: Floats = self.log_density(labels) - np.logaddexp.reduce(others, axis=1)
         return log_odds[:, None]
 
     def distance(self, other: "ClassForecast") -> Floats:

@@ -1,5 +1,6 @@
 """The fused engine as autograd sees it: when it applies, and how its tape grows."""
 
+from dataclasses import replace
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -18,7 +19,7 @@ from bnode.solvers.errors import Status
 from bnode.solvers.layered import LayeredField, UnsupportedFieldError
 from bnode.solvers.options import Options
 from bnode.solvers.problem import Outcome, Problem
-from bnode.solvers.runtime.cuda import device_unsupported_reason, max_shared_bytes
+from bnode.solvers.runtime.cuda import compile_ahead, device_unsupported_reason, max_shared_bytes
 from bnode.solvers.span import Field
 
 FIRST_TAPE_STEPS = 8
@@ -40,6 +41,8 @@ class FusedEngine:
             return reason
         if not isinstance(field, LayeredField):
             return "the fused kernels cover dense fields and a spec's convolutional ones only"
+        if reason := field.altered_reason():
+            return reason
         if options.checkpoint:
             return "checkpointing was asked for"
         if options.max_step_size is not None:
@@ -85,7 +88,7 @@ class FusedEngine:
         return Outcome(ys, *counts[:3])
 
 
-def launcher_for(problem: Problem, tape_steps: int) -> Launcher:
+def launcher_for(problem: Problem, tape_steps: int) -> VectorLauncher | TiledLauncher:
     """The kernels for `problem`, with a tape of that many steps a sample, or with none for 0.
 
     Raises:
@@ -95,16 +98,15 @@ def launcher_for(problem: Problem, tape_steps: int) -> Launcher:
     shared_bytes, taped = max_shared_bytes(y0.device), tape_steps > 0
     common = problem.span, options, tape_steps, problem.side_stream
     has_interior = bool(problem.span.interior)
-    covered = isinstance(field, DenseField) and vector.covers(field.widths)
-    if isinstance(field, DenseField) and covered and (has_interior or not problem.crowded):
+    prefers_vectors = has_interior or not problem.crowded
+    if prefers_vectors and isinstance(field, DenseField) and vector.covers(field.widths):
         shape = field.widths, field.activations, field.time_input
         plan = vector.plan_field(*shape, shared_bytes, taped, options.tableau)
         return VectorLauncher(*common, plan)
     if has_interior:
         raise UnsupportedFieldError("the kernels for so large a field give only the last state")
     described = field.describe(y0.shape[1]), tuple(y0.shape[2:]), options.tableau, shared_bytes
-    # Predictions, and fields that the vector kernels could take, give the same in either family.
-    exact = not taped or covered or not may_round(options)
+    exact = not (taped and may_round(options))  # So a GPU predicts what a CPU does.
     return TiledLauncher(*common, tiled.plan_field(*described, taped=taped, exact=exact))
 
 
@@ -112,6 +114,12 @@ def may_round(options: Options) -> bool:
     """Whether products may have the digits of TF32, as torch's convolutions have by default."""
     loose = min(options.rtol, options.atol) >= ROUNDED_TOLERANCE
     return loose and torch.backends.cudnn.allow_tf32
+
+
+def compile_ahead_for(problem: Problem) -> None:
+    """Starts to compile the kernels that sample with this field, and those that predict."""
+    for each, tape_steps in ((problem, FIRST_TAPE_STEPS), (replace(problem, crowded=True), 0)):
+        compile_ahead(launcher_for(each, tape_steps).plan, problem.y0.device)
 
 
 def forget_tape(field: Field) -> None:

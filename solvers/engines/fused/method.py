@@ -57,6 +57,7 @@ def _method_constants(tableau: Tableau, taped: bool) -> list[str]:
         f"DENSE[STAGES][{DENSE_DEGREE}]": tableau.dense,
     }
     arrays = (
-        f"__device__ const float {name} = {headers.literal(rows)};" for name, rows in tables.items()
+        f"__constant__ const float {name} = {headers.literal(rows)};"
+        for name, rows in tables.items()
     )
     return [headers.declare(integers, floats), *arrays]

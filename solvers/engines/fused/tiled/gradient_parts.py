@@ -7,8 +7,9 @@ from bnode.solvers.layered import Layer, UnsupportedFieldError
 from bnode.solvers.runtime.headers import ceil_div
 
 GRADIENT_WARPS = 16
+MAX_KERNEL = 7
 # The 16 × 16 sums that a warp has registers for, by the number of planes.
-SQUARES = {1: 9, 2: 6}
+SQUARES = {1: 12, 2: 6}
 # A dense layer has one position for each call of a sample, and so far fewer than an image.
 IMAGE_POSITIONS, VECTOR_POSITIONS = (256, 128, 64, 32, 16), (32, 16)
 
@@ -25,8 +26,8 @@ class GradientPart(NamedTuple):
 def cut_gradient(layer: Layer, image: tuple[int, ...], planes: int, room: int) -> GradientPart:
     """The largest parts that fit in `room` bytes of shared memory."""
     height, width = layer.kernel
-    if height > GRADIENT_WARPS or width > min(SQUARES.values()) + 1:
-        raise UnsupportedFieldError(f"a {height} × {width} kernel is too large for the fused ones")
+    if max(height, width) > MAX_KERNEL:
+        raise UnsupportedFieldError(f"the fused convolutions cover windows of {MAX_KERNEL} a side")
     all_outputs, all_inputs = ceil_div(layer.outputs, SIDE), ceil_div(layer.inputs, SIDE)
     down, outputs = _evenly(all_outputs, max(1, SQUARES[planes] // width))
     across, inputs = _evenly(all_inputs + layer.timed, GRADIENT_WARPS // height)

@@ -20,12 +20,13 @@ from bnode.solvers.runtime.headers import ACTIVATION_CODES, WARP
 SOURCE_FOLDER = Path(__file__).parent / "kernels"
 
 MAX_LAYERS = 24
-# A block gets the fewest warps that leave each thread USUAL_VALUES of a layer, or else the most.
+# A block gets the fewest warps that leave each thread its usual share of a layer, or else the most.
 WARP_COUNTS = (1, 2, 4, 8, 16)
-USUAL_VALUES, MAX_VALUES = 20, 64
+USUAL_IMAGE_VALUES, USUAL_VECTOR_VALUES, MAX_VALUES = 12, 20, 64
 # The registers that a step's slopes may take, with up to 8 warps and with 16.
 SLOT_REGISTERS = {False: 140, True: 56}
-QUADS_AHEAD = 8
+# The weights that a thread reads at once.
+ROUND_QUADS = 16
 # What the kernels declare of shared memory themselves.
 STATIC_SHARED_BYTES = 1 << 10
 PRODUCT_NOTES = 3
@@ -71,14 +72,15 @@ class Plan:
 
     @cached_property
     def threads(self) -> int:
-        usual = (warps for warps in WARP_COUNTS if self._most_values(warps) <= USUAL_VALUES)
-        return WARP * next(usual, WARP_COUNTS[-1])
+        usual = USUAL_IMAGE_VALUES if self.image else USUAL_VECTOR_VALUES
+        enough = (warps for warps in WARP_COUNTS if self._most_values(warps) <= usual)
+        return WARP * next(enough, WARP_COUNTS[-1])
 
-    @property
+    @cached_property
     def padded_channels(self) -> int:
         return max(self._tile(layer.outputs).padded_channels for layer in self.layers)
 
-    @property
+    @cached_property
     def sums_rows(self) -> int:
         return max(self._tile(layer.outputs).warps_across for layer in self.layers)
 
@@ -129,7 +131,7 @@ class Plan:
             "SLOTS_IN_REGISTERS": int(not self.scratch_values),
             "OPERAND_CHANNELS": self._operand_channels,
             "NORM_PARTS": self._norm_parts,
-            "QUADS_AHEAD": QUADS_AHEAD,
+            "ROUND_QUADS": ROUND_QUADS,
             "PARAMETERS": totals.parameters,
             "NOTES": totals.notes,
             "SUMS_ROWS": self.sums_rows,

@@ -4,6 +4,7 @@
 // biases and gains, and the deltas for weight_gradients to finish. A vector with fewer steps than
 // its neighbours waits for them with steps of length zero, which pass its gradient on unchanged.
 #include "field.cuh"
+#include "slots.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
     const float4* packed,
@@ -24,7 +25,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
     Own<int> steps;
     Own<bool> usable;
     unrolled<OWN>([&](int own) {
-      steps.of[own] = batch.has(own) ? taped_steps(counts, count, batch.sample(own), tape_steps) : 0;
+      steps.of[own] =
+          batch.has(own) ? taped_steps(counts, count, batch.sample(own), tape_steps) : 0;
       usable.of[own] = steps.of[own] > 0;
     });
     int most_steps = 0;
@@ -44,7 +46,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
         const float* const mesh = meshes + size_t(batch.sample(own)) * (tape_steps + 1) + step;
         sizes.of[own] = taken && row > 0 ? mesh[1] - mesh[0] : 0.0f;
       });
-      State input = pull_back(State::of([&](int at) { return direction * slope[at]; }), call.next());
+      State input =
+          pull_back(State::of([&](int at) { return direction * slope[at]; }), call.next());
       if (stage == STAGES - 1) {  // whose input is the new state
         const State after = slots.get(AFTER);
         input = State::of([&](int at) { return input[at] + after[at]; });
@@ -55,7 +58,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_backward(
       }
       slots.put(stage, input);
       if (stage == 1) slots.put(AFTER, slots.mix(1, STAGES, [](int) { return 1.0f; }));
-      const State mix = slots.mix(stage, STAGES, [&](int later) { return COUPLING[later][stage - 1]; });
+      const State mix =
+          slots.mix(stage, STAGES, [&](int later) { return COUPLING[later][stage - 1]; });
       slope = State::of([&](int at) { return sizes.of[State::own(at)] * mix[at]; });
     }
   }

@@ -1,8 +1,10 @@
 // A whole adaptive solve, as in plain.py.
 //
-// A block solves one image or SAMPLES vectors at a time, laid out as tile.cuh describes. Each has its
-// own steps, and a vector that has arrived takes steps of length zero until its neighbours have too.
+// A block solves one image or SAMPLES vectors at a time, laid out as tile.cuh describes. Each has
+// its own steps, and a vector that has arrived takes steps of length zero until its neighbours have
+// too.
 #include "field.cuh"
+#include "slots.cuh"
 #include "control.cuh"
 
 struct Solver {
@@ -49,9 +51,8 @@ struct Solver {
         slots.put(0, slope);
         speed = size_of(slope);
         const Own<float> magnitude = size_of(state);
-        unrolled<OWN>([&](int own) {
-          trial.of[own] = request.trial_size(magnitude.of[own], speed.of[own]);
-        });
+        unrolled<OWN>(
+            [&](int own) { trial.of[own] = request.trial_size(magnitude.of[own], speed.of[own]); });
         input = State::of([&](int at) { return state[at] + trial.of[State::own(at)] * slope[at]; });
       } else {
         const State first = slots.get(0);
@@ -79,7 +80,8 @@ struct Solver {
     State slope;
 #pragma unroll 1
     for (int stage = 1;; ++stage) {
-      unrolled<OWN>([&](int own) { times.of[own] = progress.of[own].stage_time(stage, stops.of[own]); });
+      unrolled<OWN>(
+          [&](int own) { times.of[own] = progress.of[own].stage_time(stage, stops.of[own]); });
       slope = rate(times, stage_input(stage, sizes), stage);
       if (stage == LAST) break;
       slots.put(stage, slope);
@@ -115,23 +117,25 @@ struct Solver {
 
   __device__ __forceinline__ void replace(int slot, const State& tile, Own<bool> where) {
     const State old = slots.get(slot);
-    slots.put(slot, State::of([&](int at) { return where.of[State::own(at)] ? tile[at] : old[at]; }));
+    slots.put(slot,
+              State::of([&](int at) { return where.of[State::own(at)] ? tile[at] : old[at]; }));
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) solve_forward(
-    const float4* packed, Request request,
-    const float* y0,  // [count, channel, pixel]
-    int count,
-    float* y1,       // likewise
-    int* counts,     // [4, count]
-    float* reached,  // [count]
-    float* meshes,   // [count, tape_steps + 1]
-    Tape tape, int tape_steps, float4* scratch) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    solve_forward(const float4* packed, Request request,
+                  const float* y0,  // [count, channel, pixel]
+                  int count,
+                  float* y1,       // likewise
+                  int* counts,     // [4, count]
+                  float* reached,  // [count]
+                  float* meshes,   // [count, tape_steps + 1]
+                  Tape tape, int tape_steps, float4* scratch) {
   clear_operand();
   for (int first = blockIdx.x * SAMPLES; first < count; first += gridDim.x * SAMPLES) {
     const Batch batch = {first, count};
-    Solver solver = {request, batch, tape_steps, {packed, tape, first_row(count, tape_steps)}, {scratch}};
+    Solver solver = {
+        request, batch, tape_steps, {packed, tape, first_row(count, tape_steps)}, {scratch}};
     solver.begin(batch.read(y0));
     while (any_sample([&](int own) { return solver.is_active(own); })) solver.try_step(meshes);
 

@@ -1,9 +1,9 @@
 // Products of floats on tensor cores, which multiply halves.
 //
-// Values are first scaled by a power of two that brings the largest of them near the top of a half's
-// range. With one plane, each is then rounded to a half, which has as many digits as TF32. With two,
-// a second half holds what that rounding left, and products are about as exact as float32's (Ootomo
-// and Yokota 2022, Recovering single precision accuracy from Tensor Cores).
+// Values are first scaled by a power of two that brings the largest of them near the top of a
+// half's range. With one plane, each is then rounded to a half, which has as many digits as TF32.
+// With two, a second half holds what that rounding left, and products are about as exact as
+// float32's (Ootomo and Yokota 2022, Recovering single precision accuracy from Tensor Cores).
 #pragma once
 #include "plan.cuh"
 #include "instructions.cuh"
@@ -39,7 +39,8 @@ struct Square {
   unsigned planes[PLANES][4];
 };
 
-// Adds `left` times a 16 × 8 matrix, whose registers start at `first` in each plane, to four `sums`.
+// Adds `left` times a 16 × 8 matrix, whose registers start at `first` in each plane, to four
+// `sums`.
 template <int REGISTERS>
 __device__ __forceinline__ void multiply_add(float* sums, const Square& left,
                                              const unsigned (&right)[PLANES][REGISTERS],
@@ -74,9 +75,10 @@ struct Window {
   // The most pixels by which a tap lies before or after the window's middle.
   static constexpr int REACH = ABOVE * WIDTH + LEFT;
 
-  // The row of shared memory that a tap reads for `pixel`, which is in `row`. Beyond the image, that
-  // is one of the NARROW rows from `zeros` on, whose banks the rows inside leave free.
-  static __device__ __forceinline__ int row_of(int down, int across, unsigned pixel, int row, int zeros) {
+  // The row of shared memory that a tap reads for `pixel`, which is in `row`. Beyond the image,
+  // that is one of the NARROW rows from `zeros` on, whose banks the rows inside leave free.
+  static __device__ __forceinline__ int row_of(int down, int across, unsigned pixel, int row,
+                                               int zeros) {
     if constexpr (TAPS == 1) return row;
     const int dy = down * STEP_DOWN - ABOVE, dx = across * STEP_ACROSS - LEFT;
     const bool inside =

@@ -8,7 +8,8 @@ __device__ __forceinline__ unsigned to_halves(float2 pair) {
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(halves) : "f"(pair.x), "f"(pair.y));
 #else
   asm("{.reg .f16 x, y; cvt.rn.f16.f32 x, %1; cvt.rn.f16.f32 y, %2; mov.b32 %0, {x, y};}"
-      : "=r"(halves) : "f"(pair.x), "f"(pair.y));
+      : "=r"(halves)
+      : "f"(pair.x), "f"(pair.y));
 #endif
   return halves;
 }
@@ -16,7 +17,8 @@ __device__ __forceinline__ unsigned to_halves(float2 pair) {
 __device__ __forceinline__ float2 from_halves(unsigned halves) {
   float2 pair;
   asm("{.reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y;}"
-      : "=f"(pair.x), "=f"(pair.y) : "r"(halves));
+      : "=f"(pair.x), "=f"(pair.y)
+      : "r"(halves));
   return pair;
 }
 
@@ -56,5 +58,10 @@ __device__ __forceinline__ void mma(float* sums, const unsigned* left, const uns
 // all that follows from it before the solve, and keep hundreds of results in local memory.
 __device__ __forceinline__ int afresh(int value) {
   asm volatile("" : "+r"(value));
+  return value;
+}
+
+__device__ __forceinline__ float afresh(float value) {
+  asm volatile("" : "+f"(value));
   return value;
 }

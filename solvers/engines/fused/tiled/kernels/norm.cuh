@@ -72,7 +72,9 @@ struct Norm {
   template <int COUNT>
   static __device__ __forceinline__ void average_groups(ByChannel (&sums)[COUNT]) {
     // A team of lanes adds up each group's parts.
-    constexpr int PARTS = GROUP_CHANNELS * Image::ACROSS, TEAM = PARTS > 32 ? WARP : PARTS > 8 ? 8 : 1;
+    constexpr int PARTS = GROUP_CHANNELS * Image::ACROSS, TEAM = PARTS > 32  ? WARP
+                                                                 : PARTS > 8 ? 8
+                                                                             : 1;
     float* const parts = reinterpret_cast<float*>(shared_words()) + PLANES * OPERAND_PLANE_WORDS;
     float* const means = parts + 2 * NORM_PARTS;
     unrolled<COUNT * Image::OWN_CHANNELS>([&](int index) {

@@ -1,5 +1,5 @@
-// Rewrites the parameters as the solver reads them: weights as fragments of halves, and a factor and
-// an offset for each channel. A warp takes one row, which it scales by its own largest weight.
+// Rewrites the parameters as the solver reads them: weights as fragments of halves, and a factor
+// and an offset for each channel. A warp takes one row, which it scales by its own largest weight.
 // blockIdx.y is twice the layer's number, and one more for its transposed weights.
 #include "product.cuh"
 
@@ -36,7 +36,8 @@ __device__ __forceinline__ void pack_weights_row(int row, const float* weights, 
 #pragma unroll 4
   for (int pair = lane(); pair < PAIRS; pair += WARP) {
     const int quad = M::fragment_at(row / SIDE, pair / 8) + row % SIDE / 2 * 4 + pair % 4;
-    unsigned* const word = reinterpret_cast<unsigned*>(packed) + 4 * quad + pair / 4 % 2 * 2 + row % 2;
+    unsigned* const word =
+        reinterpret_cast<unsigned*>(packed) + 4 * quad + pair / 4 % 2 * 2 + row % 2;
     scale.write({weight(2 * pair), weight(2 * pair + 1)}, word, 4 * WARP);
   }
   if (lane() == 0) {

@@ -28,12 +28,12 @@ struct LayerPlan {
   int timed;
   int kernel_height, kernel_width;
   int dilation_down, dilation_across;
-  int warps_down;    // of the tile of its outputs
-  int parameter;     // its first, among the field's
-  int tape_at;       // for each row of the tape, into its images
-  int delta_at;      // likewise, into the deltas
-  int notes_at;      // into a row of the notes
-  int sums_at;       // into a row of the gradients of biases and gains
+  int warps_down;  // of the tile of its outputs
+  int parameter;   // its first, among the field's
+  int tape_at;     // for each row of the tape, into its images
+  int delta_at;    // likewise, into the deltas
+  int notes_at;    // into a row of the notes
+  int sums_at;     // into a row of the gradients of biases and gains
   MatrixPlan forward;
   MatrixPlan transposed;
   GradientPlan gradient;
@@ -51,9 +51,18 @@ constexpr LayerPlan LAYER = PLAN[L];
 // What a product notes of each call.
 enum Note { TIME, LARGEST_INPUT, LARGEST_DELTA };
 
-__host__ __device__ constexpr int ceil_div(int count, int size) { return (count + size - 1) / size; }
-__host__ __device__ constexpr int round_up(int count, int size) { return ceil_div(count, size) * size; }
+__host__ __device__ constexpr int ceil_div(int count, int size) {
+  return (count + size - 1) / size;
+}
+__host__ __device__ constexpr int round_up(int count, int size) {
+  return ceil_div(count, size) * size;
+}
 __host__ __device__ constexpr int larger(int one, int other) { return one > other ? one : other; }
+
+// That is no more than `most`, or 0 if `most` is.
+__host__ __device__ constexpr int largest_divisor(int count, int most) {
+  return most == 0 || count % most == 0 ? most : largest_divisor(count, most - 1);
+}
 
 // Calls `body` with 0 to COUNT - 1, unrolled so that arrays which it indexes stay in registers.
 template <int COUNT, typename Body>

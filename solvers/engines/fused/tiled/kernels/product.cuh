@@ -20,9 +20,13 @@ __device__ __forceinline__ void clear_operand() {
 template <int L, bool TRANSPOSED>
 struct Matrix {
   template <bool FIRST, typename One, typename Other>
-  struct Either { using Type = One; };
+  struct Either {
+    using Type = One;
+  };
   template <typename One, typename Other>
-  struct Either<false, One, Other> { using Type = Other; };
+  struct Either<false, One, Other> {
+    using Type = Other;
+  };
 
   using From = typename Either<TRANSPOSED, Outputs<L>, Inputs<L>>::Type;
   using To = typename Either<TRANSPOSED, Inputs<L>, Outputs<L>>::Type;
@@ -32,11 +36,17 @@ struct Matrix {
   static constexpr int STEPS = Window<L>::TAPS * STEPS_A_TAP;
   static constexpr MatrixPlan PLACES = TRANSPOSED ? LAYER<L>.transposed : LAYER<L>.forward;
   static constexpr int FRAGMENTS_AT = PLACES.fragments_at, AFFINE_AT = PLACES.affine_at;
-  // The steps by which the weights are read ahead, to hide the wait for the L2 cache. That many are
-  // a round of the loop, which is of whole taps if it can be, as a tap's steps share their addresses.
-  static constexpr int ROOM = larger(1, QUADS_AHEAD / (To::HIGH * PLANES));
-  static constexpr int TAPS_A_ROUND = ROOM >= 3 * STEPS_A_TAP ? 3 : ROOM >= STEPS_A_TAP;
-  static constexpr int AHEAD = TAPS_A_ROUND ? TAPS_A_ROUND * STEPS_A_TAP : ROOM;
+  // A round of steps reads all its weights at once, so as to wait for the cache only once. It is of
+  // whole taps if it can be, as the steps of a tap share their addresses.
+  static constexpr int ROOM = larger(1, ROUND_QUADS / (To::HIGH * PLANES));
+  static constexpr int TAPS_A_ROUND =
+      Window<L>::TAPS == 1 ? 0 : largest_divisor(Window<L>::TAPS, ROOM / STEPS_A_TAP);
+  static constexpr int ROUNDS = ceil_div(STEPS, TAPS_A_ROUND ? TAPS_A_ROUND * STEPS_A_TAP : ROOM);
+  static constexpr int STEPS_A_ROUND = ceil_div(STEPS, ROUNDS);
+
+  struct Weights {
+    Square of[STEPS_A_ROUND][To::HIGH];
+  };
 
   // Where the first plane of a fragment starts. A quad for each lane, and the next plane, follow.
   static __device__ __forceinline__ int fragment_at(int fragment_row, int step) {
@@ -46,23 +56,23 @@ struct Matrix {
   // Also gives each sample's `largest` input, in magnitude.
   static __device__ __forceinline__ To multiply(const From& input, const Call& call,
                                                 Own<float>& largest) {
-    Square weights[AHEAD][To::HIGH];
-    unrolled<AHEAD>([&](int step) { read_weights(weights[step], call, step); });
+    Weights weights = read_weights(call, 0);
     const Own<Scale> scales = share(input, call.time, largest);
 
     To sums = {};
     const int own_lane = afresh(lane());
     if (To::first_channel() < To::CHANNELS && To::first_column() < COLUMNS) {
 #pragma unroll 1
-      for (int round = 0; round < ceil_div(STEPS, AHEAD); ++round) {
-        unrolled<AHEAD>([&](int later) {
-          const unsigned step = round * AHEAD + later, rest = TAPS_A_ROUND ? later : step;
-          if (STEPS % AHEAD == 0 || step < STEPS) {
+      for (int round = 0;; ++round) {
+        unrolled<STEPS_A_ROUND>([&](int later) {
+          const unsigned step = round * STEPS_A_ROUND + later, rest = TAPS_A_ROUND ? later : step;
+          if (STEPS % STEPS_A_ROUND == 0 || step < STEPS) {
             const int tap = round * TAPS_A_ROUND + rest / STEPS_A_TAP;
-            take_step(sums, weights[later], tap, rest % STEPS_A_TAP * SIDE, own_lane);
+            take_step(sums, weights.of[later], tap, rest % STEPS_A_TAP * SIDE, own_lane);
           }
-          read_weights(weights[later], call, step + AHEAD);
         });
+        if (round == ROUNDS - 1) break;
+        weights = read_weights(call, round + 1);
       }
     }
     return To::of([&](int at) {
@@ -82,13 +92,15 @@ struct Matrix {
     Own<Scale> scales;
     unrolled<OWN>([&](int own) { scales.of[own] = Scale::of(largest.of[own]); });
 
-    unsigned* const first = shared_words() + From::column(0) * OPERAND_ROW_WORDS + From::channel(0) / 2;
+    unsigned* const first =
+        shared_words() + From::column(0) * OPERAND_ROW_WORDS + From::channel(0) / 2;
     From::each_pair([&](int at) {
       const int own = From::own(at), slot = From::slot(at);
       unsigned* const row = first + From::columns_on(at) * OPERAND_ROW_WORDS;
       if (!From::has_column(at)) return;
       if (From::template has_channel<TIME_CHANNEL>(slot)) {
-        scales.of[own].write(input.pair(at), row + From::channels_on(slot) / 2, OPERAND_PLANE_WORDS);
+        scales.of[own].write(input.pair(at), row + From::channels_on(slot) / 2,
+                             OPERAND_PLANE_WORDS);
       }
       if (TIMED && slot == 0 && From::first_channel() == 0) {
         const float2 pair = {From::channel(0) == 0 ? time.of[own] : 0.0f, 0.0f};
@@ -99,17 +111,22 @@ struct Matrix {
     return scales;
   }
 
-  static __device__ __forceinline__ void read_weights(Square (&weights)[To::HIGH], const Call& call,
-                                                      int step) {
-    if (step >= STEPS || !To::template has_channel<round_up(To::CHANNELS, SIDE)>(0)) return;
+  // A warp that has no channels reads those of the first, and ignores them.
+  static __device__ __forceinline__ Weights read_weights(const Call& call, int round) {
+    const int first_row = To::first_channel() < To::CHANNELS ? To::first_channel() / SIDE : 0;
     const uint4* const quads = reinterpret_cast<const uint4*>(call.packed) +
-                               (fragment_at(To::first_channel() / SIDE, 0) + lane());
-    unrolled<To::HIGH * PLANES>([&](int index) {
-      const int m = index / PLANES, plane = index % PLANES;
-      const uint4 quad = __ldg(quads + ((m * STEPS + step) * PLANES + plane) * WARP);
-      unsigned* const registers = weights[m].planes[plane];
+                               (fragment_at(first_row, round * STEPS_A_ROUND) + lane());
+    Weights weights;
+    unrolled<STEPS_A_ROUND * To::HIGH * PLANES>([&](int index) {
+      const int plane = index % PLANES, m = index / PLANES % To::HIGH,
+                step = index / PLANES / To::HIGH;
+      const bool exists = STEPS % STEPS_A_ROUND == 0 || round * STEPS_A_ROUND + step < STEPS;
+      const uint4 quad =
+          exists ? __ldg(quads + ((m * STEPS + step) * PLANES + plane) * WARP) : uint4{};
+      unsigned* const registers = weights.of[step][m].planes[plane];
       registers[0] = quad.x, registers[1] = quad.y, registers[2] = quad.z, registers[3] = quad.w;
     });
+    return weights;
   }
 
   static __device__ __forceinline__ void take_step(To& sums, const Square (&weights)[To::HIGH],
@@ -122,9 +139,8 @@ struct Matrix {
       const unsigned* const words = shared_words() + row * OPERAND_ROW_WORDS + channel / 2;
       unsigned inputs[PLANES][2];
       unrolled<PLANES>([&](int i) { load_matrices(inputs[i], words + i * OPERAND_PLANE_WORDS); });
-      unrolled<To::HIGH>([&](int m) {
-        multiply_add(sums.values + 4 * (m * To::WIDE + n), weights[m], inputs);
-      });
+      unrolled<To::HIGH>(
+          [&](int m) { multiply_add(sums.values + 4 * (m * To::WIDE + n), weights[m], inputs); });
     });
   }
 };

@@ -1,9 +1,9 @@
 // What one call of the field records, and where its layers find their weights.
 //
-// Each layer has a region of the tape with an image for each row, shaped [pixel, channel]: a product
-// keeps its input there, a norm its normalised input, and an activation its derivative. The deltas
-// are laid out alike, and hold the gradient of each product's output. The notes are a few more
-// numbers for each row.
+// Each layer has a region of the tape with an image for each row, shaped [pixel, channel]: a
+// product keeps its input there, a norm its normalised input, and an activation its derivative. The
+// deltas are laid out alike, and hold the gradient of each product's output. The notes are a few
+// more numbers for each row.
 #pragma once
 #include "tile.cuh"
 
@@ -76,8 +76,8 @@ struct Call {
 
   // Only one thread ever adds to an address, so the order is fixed. It does not wait for an atomic.
   template <typename T>
-  __device__ __forceinline__ void add_to_sums(int sums_at, const float (&parts)[T::OWN_CHANNELS])
-      const {
+  __device__ __forceinline__ void add_to_sums(int sums_at,
+                                              const float (&parts)[T::OWN_CHANNELS]) const {
     float* const own_sums = sums + (T::place_across() * SUMS_WIDTH + T::channel(0));
     unrolled<T::OWN_CHANNELS>([&](int slot) {
       if (lane() % 4 == 0 && T::has_channel(slot)) {
@@ -95,7 +95,8 @@ struct Call {
   template <typename T>
   __device__ __forceinline__ float2* address(float* images, int region, int at) const {
     constexpr int CHANNELS = tape_channels(T::CHANNELS);
-    float* const image = images + region * tape_rows + size_t(row.of[T::own(at)]) * PIXELS * CHANNELS;
+    float* const image =
+        images + region * tape_rows + size_t(row.of[T::own(at)]) * PIXELS * CHANNELS;
     return reinterpret_cast<float2*>(T::locate(image, 1, CHANNELS, at));
   }
 };

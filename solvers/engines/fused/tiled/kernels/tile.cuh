@@ -1,9 +1,10 @@
 // A layer's values, spread over the registers of a block as tensor cores leave their results.
 //
-// A tile has a row for each channel, and a column for each pixel of one image or for each of SAMPLES
-// vectors. It is cut into fragments of 16 rows and 8 columns. The warps stand DOWN by ACROSS, and
-// each holds a rectangle of fragments. In a fragment, lane 4 g + q holds the rows 2 g and 2 g + 1 of
-// the columns 2 q and 2 q + 1. Whatever lies beyond the channels or the columns is zero.
+// A tile has a row for each channel, and a column for each pixel of one image or for each of
+// SAMPLES vectors. It is cut into fragments of 16 rows and 8 columns. The warps stand DOWN by
+// ACROSS, and each holds a rectangle of fragments. In a fragment, lane 4 g + q holds the rows 2 g
+// and 2 g + 1 of the columns 2 q and 2 q + 1. Whatever lies beyond the channels or the columns is
+// zero.
 #pragma once
 #include "halves.cuh"
 #include "steps.cuh"
@@ -31,8 +32,8 @@ template <int CHANNELS_, int DOWN_>
 struct Tile {
   static constexpr int CHANNELS = CHANNELS_, DOWN = DOWN_, ACROSS = WARPS / DOWN;
   // A warp's fragments.
-  static constexpr int HIGH = ceil_div(CHANNELS, SIDE * DOWN);
-  static constexpr int WIDE = ceil_div(COLUMNS, NARROW * ACROSS);
+  static constexpr int HIGH = ceil_div(CHANNELS, SIDE* DOWN);
+  static constexpr int WIDE = ceil_div(COLUMNS, NARROW* ACROSS);
   static constexpr int VALUES = 4 * HIGH * WIDE;
   static constexpr int OWN_CHANNELS = 2 * HIGH;
   static constexpr int PADDED = SIDE * HIGH * DOWN;
@@ -54,11 +55,14 @@ struct Tile {
   }
   // How far they lie from this thread's first. These are constants, which cost no register.
   static __device__ __forceinline__ int channels_on(int slot) { return slot / 2 * SIDE + slot % 2; }
-  static __device__ __forceinline__ int columns_on(int at) { return at / 4 % WIDE * NARROW + at % 2; }
+  static __device__ __forceinline__ int columns_on(int at) {
+    return at / 4 % WIDE * NARROW + at % 2;
+  }
 
   // The value's address in an image whose channels and pixels lie so far apart.
   template <typename T>
-  static __device__ __forceinline__ T* locate(T* image, int channel_stride, int pixel_stride, int at) {
+  static __device__ __forceinline__ T* locate(T* image, int channel_stride, int pixel_stride,
+                                              int at) {
     if constexpr (SAMPLES > 1) pixel_stride = 0;
     T* const first = image + (channel(0) * channel_stride + column(0) * pixel_stride);
     return first + (channels_on(slot(at)) * channel_stride + columns_on(at) * pixel_stride);

@@ -69,7 +69,8 @@ struct Stretch {
   __device__ __forceinline__ Square transposed(int row, int channel) const {
     Square square;
     unrolled<PLANES>([&](int plane) {
-      load_transposed(square.planes[plane], words + plane * PLANE_WORDS + row * ROW_WORDS + channel / 2);
+      load_transposed(square.planes[plane],
+                      words + plane * PLANE_WORDS + row * ROW_WORDS + channel / 2);
     });
     return square;
   }
@@ -82,7 +83,8 @@ struct GradientPart {
   static constexpr int TAPE_AT = LAYER<L>.tape_at, DELTA_AT = LAYER<L>.delta_at;
   static constexpr int NOTES_AT = LAYER<L>.notes_at, WEIGHT_AT = LAYER<L>.gradient.weight_at;
   static constexpr int HIGH = LAYER<L>.gradient.outputs, WIDE = LAYER<L>.gradient.inputs;
-  static constexpr int POSITIONS = LAYER<L>.gradient.positions, TIME_CHANNEL = round_up(INPUTS, SIDE);
+  static constexpr int POSITIONS = LAYER<L>.gradient.positions,
+                       TIME_CHANNEL = round_up(INPUTS, SIDE);
   static constexpr int PARTS_ACROSS = ceil_div(TIME_CHANNEL / SIDE + TIMED, WIDE);
   using InputStretch = Stretch<POSITIONS + 2 * Taps::REACH, WIDE * SIDE>;
   using DeltaStretch = Stretch<POSITIONS, HIGH * SIDE>;
@@ -95,13 +97,13 @@ struct GradientPart {
   static __device__ __forceinline__ int tap_row() { return threadIdx.x / WARP / WIDE; }
   static __device__ __forceinline__ int own_inputs() { return threadIdx.x / WARP % WIDE * SIDE; }
 
-  static __device__ __forceinline__ void compute(int part, const Recorded& recorded, float* totals) {
-    GradientPart own = {
-        part % PARTS_ACROSS * WIDE * SIDE,
-        part / PARTS_ACROSS * HIGH * SIDE,
-        {shared_words(), recorded.scale_for(NOTES_AT + LARGEST_INPUT)},
-        {shared_words() + PLANES * InputStretch::PLANE_WORDS,
-         recorded.scale_for(NOTES_AT + LARGEST_DELTA)}};
+  static __device__ __forceinline__ void compute(int part, const Recorded& recorded,
+                                                 float* totals) {
+    GradientPart own = {part % PARTS_ACROSS * WIDE * SIDE,
+                        part / PARTS_ACROSS * HIGH * SIDE,
+                        {shared_words(), recorded.scale_for(NOTES_AT + LARGEST_INPUT)},
+                        {shared_words() + PLANES * InputStretch::PLANE_WORDS,
+                         recorded.scale_for(NOTES_AT + LARGEST_DELTA)}};
     bool complete = true;
     for (int sample = blockIdx.y; sample < recorded.count; sample += gridDim.y) {
       const int length = recorded.rows_of(sample) * PIXELS;
@@ -132,7 +134,8 @@ struct GradientPart {
       if (TIMED && first_input + channel == TIME_CHANNEL && unsigned(position) < length) {
         return float4{tape.notes[(row + position / PIXELS) * NOTES + NOTES_AT + TIME]};
       }
-      return read(tape.images + TAPE_AT * rows, tape_channels(INPUTS), position, first_input + channel);
+      return read(tape.images + TAPE_AT * rows, tape_channels(INPUTS), position,
+                  first_input + channel);
     });
     deltas.fill([&](int offset, int channel) {
       const float* const region = tape.deltas + DELTA_AT * rows;
@@ -185,8 +188,8 @@ __device__ __forceinline__ void compute_part(const Recorded& recorded, float* to
   if constexpr (L > 0) compute_part<L - 1>(recorded, totals);
 }
 
-extern "C" __global__ void __launch_bounds__(GRADIENT_THREADS, 1) weight_gradients(
-    const int* counts, int count, Tape tape, int tape_steps,
-    float* partial_sums) {  // [gridDim.y, WEIGHT_COUNT]
+extern "C" __global__ void __launch_bounds__(GRADIENT_THREADS, 1)
+    weight_gradients(const int* counts, int count, Tape tape, int tape_steps,
+                     float* partial_sums) {  // [gridDim.y, WEIGHT_COUNT]
   compute_part({counts, count, tape, tape_steps}, partial_sums + size_t(blockIdx.y) * WEIGHT_COUNT);
 }
