@@ -155,7 +155,8 @@ def test_the_compiled_step_is_the_plain_engines(block, batch):
         (ode((5, "tanh")), "torch", "NVIDIA GPU, and the Numba kernels have no tanh"),
         (ode((5, "relu")) | {"time_input": True}, "torch", "no time_input"),
         (ode((5, "relu"), checkpoint=True), "torch", "checkpointing"),
-        (ode((5, "relu"), method="dopri5"), "torchdiffeq", "dopri5 is one of"),
+        (ode((5, "relu"), method="dopri5"), "numba", "NVIDIA GPU"),
+        (ode((5, "relu"), method="dopri8"), "torchdiffeq", "dopri8 is one of"),
     ],
 )
 def test_a_block_names_the_engine_that_runs_it_on_a_cpu(block, name, reason):

@@ -172,6 +172,7 @@ def conv_ode_model(field, **solver):
     "changes",
     [
         {"model": ode_model(depth=5)},
+        {"model": ode_model(method="dopri5")},
         {"model": conv_ode_model(CONV_FIELD, step_size=0.5)},
         {"model": conv_ode_model(NOISY_FIELD), "data": {"augment": {"shift": 2, "flip": True}}},
         {"model": ODENET_MODEL, "run": {"evaluate_every": 5}},
@@ -181,13 +182,24 @@ def conv_ode_model(field, **solver):
             "sampler": {"type": "sgd", "step_size": 0.1, "with_prior": True},
         },
     ],
-    ids=["deep", "fixed-steps", "dropout-and-shifts", "odenet", "streamed-adam", "sgd"],
+    ids=["deep", "dopri5", "fixed-steps", "dropout-and-shifts", "odenet", "streamed-adam", "sgd"],
 )
 def test_other_fields_feeds_and_samplers_run_from_a_graph_too(tmp_path, captures, changes):
     job = Job(small_spec(**changes), tmp_path, "cuda").run()
     assert 1 <= len(captures) <= 4
     assert not any("graph" in warning for warning in job.warnings)
     assert_draws_are_those_of_eager_steps(job)
+
+
+def test_a_fused_convolutional_field_resumes_exactly_in_flat_memory(tmp_path):
+    spec = small_spec(model=ODENET_MODEL, run={"steps": 60, "thin": 10, "deterministic": True})
+    whole = Job(spec, tmp_path / "whole", "cuda").run()
+    assert whole.setup.engine == "fused"
+    assert np.ptp(whole.metrics["gpu_allocated_bytes"][5:]) == 0
+    stopped = Job(spec, tmp_path / "parts", "cuda", stop_after=1).run()
+    assert stopped.steps_done < 60
+    stopped.stop_after = float("inf")
+    np.testing.assert_array_equal(stopped.run().flat_draws(), whole.flat_draws())
 
 
 def test_an_unrolled_solve_grows_and_shrinks_and_loses_no_step(tmp_path, monkeypatch):
@@ -212,7 +224,9 @@ def test_an_unrolled_solve_grows_and_shrinks_and_loses_no_step(tmp_path, monkeyp
     assert_draws_are_those_of_eager_steps(job)
 
 
-@pytest.mark.parametrize("solver", [{"method": "dopri5"}, {"checkpoint": True}], ids=str)
+@pytest.mark.parametrize(
+    "solver", [{"method": "dopri5", "engine": "torchdiffeq"}, {"checkpoint": True}], ids=str
+)
 def test_a_solver_that_no_graph_can_hold_runs_eagerly_with_a_warning(tmp_path, captures, solver):
     job = Job(small_spec(model=ode_model(**solver), run={"steps": 3}), tmp_path, "cuda").run()
     assert captures == []

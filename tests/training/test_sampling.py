@@ -50,7 +50,7 @@ def test_stopping_keeps_the_draws_so_far(tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "engine"),
-    [(ode_model(), "torch"), (ode_model(method="bosh3"), "torchdiffeq"), (LINEAR_MODEL, None)],
+    [(ode_model(), "torch"), (ode_model(method="dopri8"), "torchdiffeq"), (LINEAR_MODEL, None)],
 )
 def test_a_job_says_which_engine_it_got(tmp_path, model, engine):
     job = Job(small_spec(model=model, run={"steps": 2}), tmp_path).run()

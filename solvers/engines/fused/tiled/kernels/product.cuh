@@ -19,17 +19,8 @@ __device__ __forceinline__ void clear_operand() {
 
 template <int L, bool TRANSPOSED>
 struct Matrix {
-  template <bool FIRST, typename One, typename Other>
-  struct Either {
-    using Type = One;
-  };
-  template <typename One, typename Other>
-  struct Either<false, One, Other> {
-    using Type = Other;
-  };
-
-  using From = typename Either<TRANSPOSED, Outputs<L>, Inputs<L>>::Type;
-  using To = typename Either<TRANSPOSED, Inputs<L>, Outputs<L>>::Type;
+  using From = Outputs<TRANSPOSED ? L : BEFORE<L>>;
+  using To = Outputs<TRANSPOSED ? BEFORE<L> : L>;
   static constexpr bool TIMED = LAYER<L>.timed && !TRANSPOSED;  // Time gets no gradient.
   static constexpr int TIME_CHANNEL = round_up(From::CHANNELS, SIDE);
   static constexpr int STEPS_A_TAP = TIME_CHANNEL / SIDE + TIMED;

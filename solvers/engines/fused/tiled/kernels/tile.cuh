@@ -112,8 +112,11 @@ struct Tile {
 
 template <int L>
 using Outputs = Tile<LAYER<L>.outputs, LAYER<L>.warps_down>;
+// The first layer's inputs are shaped like the last one's outputs.
 template <int L>
-using Inputs = Outputs<(L + LAYERS - 1) % LAYERS>;
+constexpr int BEFORE = (L + LAYERS - 1) % LAYERS;
+template <int L>
+using Inputs = Outputs<BEFORE<L>>;
 using State = Inputs<0>;
 
 // Combines what all threads have for each sample. A barrier must come before the next call.
