@@ -12,7 +12,7 @@ from benchmarks.speed.table import Row
 from benchmarks.targets.jobs import finish
 
 REPEATS = 5
-PRESETS, LATER_JOBS = ("mnist-sgld", "mnist-odenet"), 2
+PRESETS = ("mnist-sgld", "mnist-odenet")
 # In which the server starts its next worker, as it would have between a user's jobs.
 IDLE_SECONDS = 8
 JOB = {
@@ -31,9 +31,9 @@ def presets(bench: Bench) -> Iterator[Row]:
         open_bench(bench.device, fresh=True) as new,
     ):
         for preset in PRESETS:
-            seconds = [_seconds_when_idle(new, {"preset": preset}) for _ in range(1 + LATER_JOBS)]
-            yield Row(f"`{preset}`", seconds[1:])
-            yield Row(f"`{preset}`, compiling its kernels", seconds[:1])
+            first, again = (_seconds_when_idle(new, {"preset": preset}) for _ in range(2))
+            yield Row(f"`{preset}`", [again])
+            yield Row(f"`{preset}`, compiling its kernels", [first])
 
 
 def small_job(bench: Bench) -> Iterator[Row]:

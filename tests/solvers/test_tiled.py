@@ -66,12 +66,11 @@ def test_exact_products_match_float64_autograd_on_the_same_steps(name):
     assert_matches_replay(problem_of(field, states(shape), (0.5, -0.25), **EXACT), EXACT_ERROR)
 
 
-@pytest.mark.parametrize("name", FIELDS)
+# Rounding moves some units across a ReLU's kink, which changes their whole gradient.
+@pytest.mark.parametrize("name", [name for name in FIELDS if name != "reference"])
 def test_rounded_products_match_it_to_the_digits_of_tf32(name):
     field, shape = layered_field(name)
-    # Rounding moves some units across a ReLU's kink, which changes their whole gradient.
-    tolerance = 5e-2 if name == "reference" else ROUNDED_ERROR
-    assert_matches_replay(problem_of(field, states(shape), **ROUNDED), tolerance)
+    assert_matches_replay(problem_of(field, states(shape), **ROUNDED), ROUNDED_ERROR)
 
 
 def test_products_are_exact_where_torch_may_not_use_tf32():
