@@ -33,8 +33,11 @@ def test_only_scores_of_the_same_observations_have_a_winner(visitor, idle):
 
 
 def test_fits_that_hold_nothing_out_are_compared_by_leaving_one_out(visitor, idle):
-    jobs = [scored(idle, 1.0, "a") for _ in range(2)]
+    fit = {"preset": "spiral", "sampler": {"chains": 2}}
+    jobs = [RecordedJob(idle, steps=200, base=fit) for _ in range(2)]
     for job, elpd in zip(jobs, (-52.3, -41.7), strict=True):
+        job.take_steps(10)
+        job.finish("succeeded")
         loo = {"elpd": elpd, "se": 2.0, "p_loo": 1.0, "observations": 1, "draws": 100}
         loo |= {"pareto_k_limit": 0.5, "unreliable": 0, "fingerprint": "a"}
         loo |= {"pointwise": [elpd], "pareto_k": [0.1]}
