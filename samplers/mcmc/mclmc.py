@@ -99,25 +99,32 @@ class MCLMC:
 
     def adjusted_step(
         self, state: MclmcState, density: TensorDensity, moves: int, uniform: Tensor, noise: Tensor
-    ) -> tuple[MclmcState, Tensor]:
-        """Several moves and then a Metropolis test, which leaves no bias. Gives who passed it too.
+    ) -> tuple[MclmcState, Tensor, MclmcInfo]:
+        """Several moves and then a Metropolis test, which leaves no bias.
 
-        `uniform` is shaped [2, chain], for the size of the moves and for the test. A chain that
-        fails it stays where it was, and turns round.
+        It also gives who passed the test, and the sum of the moves' energy errors. `uniform` is
+        shaped [2, chain], for the size of the moves and for the test. A chain that fails it stays
+        where it was, and turns round.
         """
         size = (self.step_size * MOST_FACTOR * (LEAST_FACTOR / MOST_FACTOR) ** uniform[0])[
             ..., None
         ]
+        count, limit = noise.shape[-1], error_limit(noise.shape[-1], self.energy_error)
         moved, change = state, torch.zeros_like(state.log_density)
+        errors, sound = torch.zeros_like(change), torch.ones_like(change, dtype=torch.bool)
         for _ in range(moves):
             moved, error = self._move(moved, density, size)
             change = change + error
-        passed = change < -uniform[1].log()
+            errors = errors + sound * error.abs().nan_to_num(limit).clamp(max=limit) ** 2 / count
+            sound = sound & (torch.maximum(error.abs(), change.abs()) <= DIVERGENT_ERROR)
+            # Where a chain has diverged, its density may be very slow to work out.
+            moved = moved._replace(position=moved.position.where(sound[..., None], math.nan))
+        passed = sound & (change < -uniform[1].log())
         pairs = zip(moved, state._replace(velocity=-state.velocity), strict=True)
         state = MclmcState(*(torch.where(passed, new.t(), old.t()).t() for new, old in pairs))
         kept = torch.exp(-moves * size / self.memory[..., None])
-        stirred = kept * state.velocity + ((1 - kept**2) / noise.shape[-1]).sqrt() * noise
-        return state._replace(velocity=_unit(stirred)), passed
+        stirred = kept * state.velocity + ((1 - kept**2) / count).sqrt() * noise
+        return state._replace(velocity=_unit(stirred)), passed, MclmcInfo(errors, ~sound)
 
     def _move(
         self, state: MclmcState, density: TensorDensity, size: Tensor

@@ -39,7 +39,7 @@ class ResolvedSeries(ResolvedJob[SeriesSpec]):
     dataset: SeriesSummary
 
 
-def examine_series(document: object, describe: Describe) -> ResolvedSeries:
+def examine_series(document: object, describe: Describe, has_gpu: bool = False) -> ResolvedSeries:
     """Fills in a submitted document's defaults, and checks it against its table.
 
     Raises a SpecError that names the field.
@@ -58,8 +58,9 @@ def examine_series(document: object, describe: Describe) -> ResolvedSeries:
             usual = usual_sampler(request, model, len(info.series), untyped or {})
             request = parse_as(SeriesRequest, merge(merged, {"sampler": usual}))
         written = cast(Document, document).get("run", ())
-        sampler, run = settle_sampling(request, model, info, written)
-    warnings = [*info.notes, *sampler.caveats(), *sampling_warnings(sampler, run, model, info)]
+        sampler, run = settle_sampling(request, model, info, written, has_gpu)
+    slowness = sampling_warnings(sampler, run, model, info, has_gpu)
+    warnings = [*info.notes, *sampler.caveats(), *slowness]
     return ResolvedSeries(
         spec=SeriesSpec(
             name=request.name,

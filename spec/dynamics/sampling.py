@@ -7,9 +7,10 @@ from bnode.spec.document import Document
 from bnode.spec.dynamics.dataset import SeriesSummary
 from bnode.spec.dynamics.job import SeriesRequest, SeriesSampler
 from bnode.spec.dynamics.model import SeriesModel
+from bnode.spec.dynamics.placing import MOST_SOLVES, place
 from bnode.spec.job import Run, RunRequest
 from bnode.spec.run_length import DEFAULT_SECONDS, settle_run
-from bnode.spec.sampling import MAX_CHAINS, Mclmc, Nuts
+from bnode.spec.sampling import Mclmc, Nuts
 from bnode.spec.section import FieldError, by_default
 from bnode.spec.timeline import Timeline
 
@@ -35,6 +36,8 @@ BURN_IN_SHARE, FIRST_DRAWS = 0.35, 125
 WARM_START_MOVES = 500
 # For one gradient on one of two cores: the seconds of a solver's step, and of each weight in it.
 STEP_SECONDS, WEIGHT_SECONDS, CORES = 3e-6, 2.2e-8, 2
+# On a GPU: the seconds of a solver's step in one gradient, and of the rest of a move.
+GPU_STEP_SECONDS, GPU_MOVE_SECONDS = 2.5e-5, 2e-4
 # The steps of a solve: at the least, and for each deviation by which its observations move.
 LEAST_SOLVER_STEPS, STEPS_A_DEVIATION = 10, 1.5
 
@@ -58,16 +61,25 @@ def usual_sampler(
 
 
 def settle_sampling(
-    request: SeriesRequest, model: SeriesModel, info: SeriesSummary, written: Container[str]
+    request: SeriesRequest,
+    model: SeriesModel,
+    info: SeriesSummary,
+    written: Container[str],
+    has_gpu: bool,
 ) -> tuple[SeriesSampler, Run]:
     """`written` holds the keys of `run` that came from the user. Raises a FieldError."""
-    sampler, run = request.sampler, request.run.model_copy(update={"device": "cpu"})
+    sampler = request.sampler
     assert sampler is not None
+    run = request.run.model_copy(update={"device": place(request.run.device, sampler, model, info)})
     parameters = model.parameter_count(len(info.series))
     _check(request, sampler, len(info.series))
     if isinstance(sampler, Mclmc):
         _check_mclmc(sampler, model, parameters)
-        sampler, run = _plan_mclmc(sampler, run, _move_seconds(model, info, sampler.chains))
+        sampler, run = _plan_mclmc(
+            sampler,
+            run,
+            _move_seconds(model, info, sampler.chains, _is_on_gpu(run.device, has_gpu)),
+        )
     elif isinstance(sampler, Nuts):
         sampler, run = _settle_nuts(sampler, model, parameters), _plan_nuts(run, model)
     steps = run.steps or max(STOCHASTIC_STEPS, 2 * (run.burn_in or 0))
@@ -79,7 +91,7 @@ def settle_sampling(
 
 
 def sampling_warnings(
-    sampler: SeriesSampler, run: Run, model: SeriesModel, info: SeriesSummary
+    sampler: SeriesSampler, run: Run, model: SeriesModel, info: SeriesSummary, has_gpu: bool
 ) -> Iterator[str]:
     if isinstance(sampler, Nuts | Mclmc) and run.burn_in < MIN_ADAPTATION_STEPS:
         yield (
@@ -88,11 +100,13 @@ def sampling_warnings(
         )
     if isinstance(sampler, Mclmc) and run.max_seconds:
         moves = WARM_START_MOVES + run.burn_in * sampler.substeps
-        needed = moves * _move_seconds(model, info, sampler.chains)
+        on_gpu = _is_on_gpu(run.device, has_gpu)
+        needed = moves * _move_seconds(model, info, sampler.chains, on_gpu)
         if needed > run.max_seconds:
             yield (
                 f"The job will overrun its {run.max_seconds:g} s, as its first draw is about "
-                f"{float(f'{needed:.2g}'):,.0f} s away on two cores. Fit less to finish sooner."
+                f"{float(f'{needed:.2g}'):,.0f} s away on {'a GPU' if on_gpu else 'two cores'}. "
+                "Fit less to finish sooner."
             )
 
 
@@ -112,8 +126,6 @@ def _check(request: SeriesRequest, sampler: SeriesSampler, series: int) -> None:
     if run.evaluate_every:
         message = "A dynamics job is scored in its report, also while it runs: remove this."
         raise FieldError("run.evaluate_every", message)
-    if run.device not in ("auto", "cpu"):
-        raise FieldError("run.device", "Systems this small run on the CPU: use auto or cpu.")
 
 
 def _settle_nuts(sampler: Nuts, model: SeriesModel, parameters: int) -> Nuts:
@@ -142,8 +154,6 @@ def _check_mclmc(sampler: Mclmc, model: SeriesModel, parameters: int) -> None:
         raise FieldError("sampler.type", f"mclmc cannot sample {what}: use nuts.")
     if sampler.temperature != 1:
         raise FieldError("sampler.temperature", "In a dynamics job, mclmc has none: use sghmc.")
-    if sampler.chains > MAX_CHAINS:
-        raise FieldError("sampler.chains", f"A dynamics job may have {MAX_CHAINS}: use fewer.")
 
 
 def _plan_mclmc(sampler: Mclmc, run: RunRequest, move_seconds: float) -> tuple[Mclmc, RunRequest]:
@@ -159,16 +169,23 @@ def _plan_mclmc(sampler: Mclmc, run: RunRequest, move_seconds: float) -> tuple[M
     return sampler, run.model_copy(update=chosen | {"until": "converged", "max_seconds": seconds})
 
 
-def _move_seconds(model: SeriesModel, info: SeriesSummary, chains: int) -> float:
+def _is_on_gpu(device: str, has_gpu: bool) -> bool:
+    return has_gpu if device == "auto" else device != "cpu"
+
+
+def _move_seconds(model: SeriesModel, info: SeriesSummary, chains: int, on_gpu: bool) -> float:
     """A guess at the time of one move of all chains. The solver stops wherever an input bends."""
     pace = max(seen.pace for seen in info.magnitudes.values())
-    steps = sum(
+    steps = [
         max(
             LEAST_SOLVER_STEPS + STEPS_A_DEVIATION * pace * series.span,
             *(len(knots.times) for knots in series.inputs.values()),
             len(series.doses),
         )
         for series in info.series
-    )
+    ]
+    if on_gpu:
+        turns = math.ceil(chains * len(steps) / MOST_SOLVES)
+        return GPU_MOVE_SECONDS + 2 * turns * max(steps) * GPU_STEP_SECONDS
     step_seconds = STEP_SECONDS + model.weight_count * WEIGHT_SECONDS
-    return 2 * math.ceil(chains / CORES) * steps * step_seconds
+    return 2 * math.ceil(chains / CORES) * sum(steps) * step_seconds

@@ -26,6 +26,7 @@ from bnode.spec.dynamics.job import SeriesSpec
 from bnode.tasks.dynamics.probing import check_tolerance, trace
 
 MIN_DRAWS, HELD_BYTES, HELD_VALUES = 200, 256 << 20, 4_000_000
+DRAWS_OF_A_CHAIN = 16
 CHARTED_SERIES, CHARTED_HELD_OUT, TERM_DRAWS = 6, 3, 500
 
 
@@ -53,7 +54,9 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
     series, room = len(manifest.series), HELD_BYTES // manifest.draw_bytes
     path_values = len(splits["train"].times) * len(spec.model.states)
     affordable = max(MIN_DRAWS, min(budget.solves // series, HELD_VALUES // path_values))
-    indices = report.spaced(min(budget.draws, room, affordable))
+    # R-hat needs some draws of each chain, however many chains there are.
+    least = DRAWS_OF_A_CHAIN * manifest.chains if report.final else 0
+    indices = report.spaced(min(max(min(budget.draws, affordable), least), room))
     draws, steps = list(stored.read(indices)), stored.steps()[:: indices.step]
     system, fitted = DrawnSystem(spec, manifest.series, draws), splits["train"]
 

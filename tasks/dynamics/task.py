@@ -20,6 +20,7 @@ from bnode.spec.dynamics.dataset import SeriesData, SeriesSummary, describe_star
 from bnode.spec.dynamics.doses import count_doses
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.spec.dynamics.model import SeriesModel
+from bnode.spec.dynamics.placing import gpu_memory_bytes
 from bnode.spec.dynamics.resolve import ResolvedSeries, examine_series
 from bnode.spec.sampling import Mclmc
 from bnode.tasks.dynamics.observed import observed_series
@@ -44,6 +45,7 @@ NOT_CONVERGED = (
 
 class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
     spec_type = SeriesSpec
+    uses_gpu = True
     value_bytes = 8
     worker_modules = ("bnode.tasks.dynamics.build", "bnode.tasks.dynamics.report")
     memory_advice = (
@@ -53,7 +55,7 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
     warning_codes = (*Task.warning_codes, "flat_fit", "prior_bound", "divergences", "residuals")
 
     def resolve(self, document: object, catalog: Catalog, has_gpu: bool = False) -> ResolvedSeries:
-        return examine_series(document, partial(describe_series, catalog))
+        return examine_series(document, partial(describe_series, catalog), has_gpu)
 
     def with_earlier_defaults(self, document: Document, catalog: Catalog) -> Document:
         """Writes out the model, sampler and length that a job had before `job.json` was stored.
@@ -80,6 +82,15 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         sampler = document.get("sampler", {}) | exact
         return document | {"model": spec.model.model_dump(mode="json"), "sampler": sampler}
 
+    def memory_bytes(self, job: ResolvedSeries, device_bytes: float) -> int:
+        """On a CPU a solve takes only the memory that it writes, which is not known beforehand."""
+        spec = job.spec
+        return (
+            0
+            if spec.run.device == "cpu"
+            else gpu_memory_bytes(spec.sampler.chains, spec.model, job.dataset)
+        )
+
     def load(self, spec: SeriesSpec, catalog: Catalog) -> Measurements:
         table = open_table(catalog, spec.data.dataset)
         return read_series(table, spec.data, spec.model)
@@ -94,7 +105,7 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
     ) -> tuple[Setup, Chains]:
         from bnode.tasks.dynamics.build import build
 
-        return build(spec, data, observer, shards)
+        return build(spec, data, device, observer, shards)
 
     def report(
         self, spec: SeriesSpec, data: Measurements, device: torch.device, builder: ReportBuilder

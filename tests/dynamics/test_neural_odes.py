@@ -168,7 +168,7 @@ def test_the_compiled_step_is_the_plain_one_whether_it_passes_its_test_or_not():
     sampler = MCLMC(sizes, torch.ones_like(sizes), 0.5 + positions.abs())
     state = sampler.init(positions, integrator.density, torch.ones_like)
     uniform = torch.special.ndtr(-kernel_noise(~keys, 0, positions[:, :2])).T
-    expected, passed = sampler.adjusted_step(
+    expected, passed, _ = sampler.adjusted_step(
         state, integrator.density, 5, uniform, kernel_noise(keys, 0, positions)
     )
     metrics = integrator.advance(Walk(state, sampler, sizes.new_zeros(12, 2), keys), range(1, 2), 5)

@@ -1,12 +1,10 @@
 """Launches a job's steps: one by one from Python, or as replays of a CUDA graph."""
 
-import warnings
-
 import torch
 
 from bnode.spec.timeline import Phase
 from bnode.training.chains.group import ChainGroup
-from bnode.training.chains.streams import on_work_stream, work_stream
+from bnode.training.chains.streams import capture, on_work_stream
 
 # How often to see whether the graph takes more solver steps than any batch still needs.
 REVIEW_STEPS = 500
@@ -110,16 +108,8 @@ class GraphLauncher(EagerLauncher):
         return before != [block.unrolled_steps for block in self._unrolled]
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        graph, stream = torch.cuda.CUDAGraph(), work_stream(self._group.device)
-        # Older releases of torch need this; newer ones find the generator and deprecate the call.
-        if hasattr(graph, "register_generator_state"):
-            with warnings.catch_warnings(action="ignore"):
-                for generator in self._generators:
-                    graph.register_generator_state(generator)
         torch.cuda.reset_peak_memory_stats()
-        # A draw writer's thread may wait on an event meanwhile, which global mode forbids.
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            self._group.step()
+        graph = capture(self._group.step, self._group.device, self._generators)
         self._working_set_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         return graph

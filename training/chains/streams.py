@@ -4,7 +4,8 @@ A graph cannot be captured on the default stream, and cuBLAS keeps tens of megab
 for each stream that it has seen. So eager work goes to the capture's streams too.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import cycle
@@ -34,6 +35,22 @@ def on_work_stream(device: torch.device) -> Iterator[None]:
             yield
     finally:
         outer.wait_stream(stream)
+
+
+def capture(
+    work: Callable[[], None], device: torch.device, generators: Iterable[torch.Generator]
+) -> torch.cuda.CUDAGraph:
+    """Records `work`, which draws its random numbers from the `generators`, without doing it."""
+    graph = torch.cuda.CUDAGraph()
+    # Older releases of torch need this; newer ones find the generator and deprecate the call.
+    if hasattr(graph, "register_generator_state"):
+        with warnings.catch_warnings(action="ignore"):
+            for generator in generators:
+                graph.register_generator_state(generator)
+    # A draw writer's thread may wait on an event meanwhile, which global mode forbids.
+    with torch.cuda.graph(graph, stream=work_stream(device), capture_error_mode="thread_local"):
+        work()
+    return graph
 
 
 def side_by_side(device: torch.device, tasks: Sequence[Callable[[], Result]]) -> list[Result]:

@@ -4,73 +4,69 @@ A path's sensitivity to the weights varies enormously from place to place. Witho
 sharp places heat the chain: a noise's posterior can be half as wide again as it should be.
 """
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bnode.models.dynamics.density import Problem, log_density
 from bnode.models.dynamics.layout import Layout
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.report.inputs import ReportInputs
 from bnode.posterior.report.schema import Transitions
-from bnode.solvers.dynamics.program import Floats
-from bnode.solvers.runtime.jit import inner, kernel
+from bnode.tasks.dynamics.sampling.integrators import DynamicsIntegrator
 from bnode.tasks.dynamics.starting.starts import find_starts
 from bnode.training.chains.chains import Keep
-from bnode.training.chains.exact.adjusted import METRICS, advance_adjusted
+from bnode.training.chains.exact.adjusted import METRICS
 from bnode.training.chains.exact.chains import MclmcChains, Target
-from bnode.training.chains.exact.compiled import ChainRows, CompiledIntegrator, Plan, advance_chain
 from bnode.training.chains.pool import Purpose, Threads, generator_of
 from bnode.training.checkpoints import State
+from bnode.training.failures import FailedSolveError
 from bnode.training.observer import Columns, Observer
 
 OWN_METRICS = ("acceptance_rate", "nfe", "rejected_steps", "failed_solves")
 SHORTENING, MOST_SHORTENINGS = 0.85, 10
 
 
-class _Work(NamedTuple):
-    problem: Problem
-    burn_in: int
-
-
 class DynamicsMclmc(MclmcChains):
     """A step that meets a solve that fails is rejected, and counts as diverging."""
 
-    def __init__(self, models: Sequence[DynamicsModel], observer: Observer) -> None:
-        model, chains = models[0], len(models)
-        works = [_Work(each.problem, model.spec.run.burn_in) for each in models]
-        integrator = CompiledIntegrator(_density, _advance, works, chains, METRICS)
+    def __init__(
+        self, models: Sequence[DynamicsModel], integrator: DynamicsIntegrator, observer: Observer
+    ) -> None:
+        """Each of the `models` finds a start, on the CPU. The chains share those in turn."""
+        model, chains, device = models[0], models[0].spec.sampler.chains, integrator.device
         target = Target(integrator, _groups(model.layout), model.observations, self._draws)
         blank = torch.zeros(chains, model.layout.size, dtype=torch.float64)
-        super().__init__(model.spec, target, blank, integrator.device, observer)
-        self._models, self._should_stop = models, observer.should_stop
-        self._counts = torch.zeros(3, chains, dtype=torch.float64)
+        super().__init__(model.spec, target, blank, device, observer)
+        self._models, self._integrator, self._should_stop = models, integrator, observer.should_stop
+        self._counts = torch.zeros(3, chains, dtype=torch.float64, device=device)
         """Since burn-in, each chain's accepted steps, failed solves and shortenings."""
-        self.threads = integrator.threads
 
     def start(self) -> None:
-        seed, chains = self._models[0].spec.run.seed, len(self._models)
-        generators = [generator_of(seed, chain, Purpose.START) for chain in range(chains)]
-        positions, _ = find_starts(self._models, generators, Threads(chains, self._should_stop))
-        self._state = self._state._replace(position=torch.from_numpy(np.array(positions)))
+        seed, count = self._models[0].spec.run.seed, len(self._models)
+        generators = [generator_of(seed, number, Purpose.START) for number in range(count)]
+        starts, _ = find_starts(self._models, generators, Threads(count, self._should_stop))
+        positions = torch.tensor(np.resize(starts, self._state.position.shape), device=self.device)
+        if not self._integrator.density(positions)[0].isfinite().all():
+            raise FailedSolveError(
+                "The model is too stiff at its best fits for a GPU's solver: set run.device to cpu."
+            )
+        self._state = self._state._replace(position=positions)
         super().start()
         self._tuning = self._tuner.init(self._state)
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"counts": self._counts.clone()}
+        return super().state_dict() | {"counts": self._counts.to("cpu", copy=True)}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._counts = state["counts"].clone()
+        self._counts = state["counts"].to(self.device, copy=True)
 
     def report_inputs(self, *, final: bool) -> ReportInputs:
         if not (seen := super().report_inputs(final=final).transitions):
             return ReportInputs()
-        steps, (accepted, failed, _) = self.done - self._burn_in, self._counts.numpy()
+        steps, (accepted, failed, _) = self.done - self._burn_in, self._counts.cpu().numpy()
         transitions = Transitions(
             steps=steps,
             diverging=seen.diverging,
@@ -82,15 +78,12 @@ class DynamicsMclmc(MclmcChains):
 
     def _sample(self, last: int, keep: Keep) -> Tensor:
         """Ends each row with the `OWN_METRICS`. The solver's are means over these steps."""
-        tallies = [model.problem.tally for model in self._models]
-        for tally in tallies:
-            tally.fill(0)
         usual, accepted, sizes = super()._sample(last, keep).split([METRICS - 1, 1, 1], dim=2)
-        solves, calls, rejected, failed, *_ = torch.tensor([it[0].item() for it in tallies]).T
+        counts, (shown, steps, _) = self._integrator.counts, usual.shape
         if self.done > self._burn_in:
-            self._counts[:2] += torch.stack([accepted.sum(dim=(1, 2)), failed])
-        steps = usual.shape[1]
-        means = torch.stack([calls / solves, rejected / solves, failed / steps], dim=1)
+            self._counts[:2] += torch.stack([counts.accepted, counts.failed])
+        of_solves = (count / counts.solves for count in (counts.calls, counts.rejected))
+        means = torch.stack([*of_solves, counts.failed / steps], dim=1)[:shown]
         return torch.cat([usual, sizes, accepted, means[:, None].expand(-1, steps, -1)], dim=2)
 
     def _tune(self) -> None:
@@ -113,7 +106,7 @@ class DynamicsMclmc(MclmcChains):
         return super()._columns(usual) | dict(zip(OWN_METRICS, own.transpose(2, 0, 1), strict=True))
 
     def _draws(self, positions: Tensor) -> Tensor:
-        return torch.from_numpy(np.array(list(map(self._models[0].draw, positions.numpy()))))
+        return torch.from_numpy(np.array(list(map(self._models[0].draw, positions.cpu().numpy()))))
 
 
 def _groups(layout: Layout) -> list[int]:
@@ -122,19 +115,3 @@ def _groups(layout: Layout) -> list[int]:
         [1] * at.size if name in layout.named else [at.size] for name, at in layout.places.items()
     )
     return [size for group in sizes for size in group]
-
-
-@inner
-def _density(work: _Work, position: Floats, gradient: Floats) -> float:
-    return log_density(work.problem, position, gradient)
-
-
-@kernel
-def _advance(work: _Work, chain: ChainRows, plan: Plan, metrics: Floats, spare: Floats) -> None:
-    """Its steps all lie on one side of the end of burn-in, as a window of tuning ends there."""
-    if plan[0] >= work.burn_in:
-        advance_adjusted(_density, work, chain, plan, metrics, spare)
-    else:
-        advance_chain(_density, work, chain, plan, metrics, spare)
-        for step in range(len(metrics)):
-            metrics[step, METRICS - 1] = math.nan

@@ -1,0 +1,106 @@
+"""The CUDA of one model: the fixed kernels, its programs as functions, and its constants."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bnode.models.dynamics.cuda.source import write_functions
+from bnode.models.dynamics.density import Problem
+from bnode.models.dynamics.likelihood import Kind
+from bnode.models.dynamics.priors import Family
+from bnode.solvers import control
+from bnode.solvers.dynamics import resting
+from bnode.solvers.dynamics.program import Op
+from bnode.solvers.methods.tsit5 import TSIT5
+from bnode.solvers.runtime import headers
+
+FILES = [
+    *sorted((Path(__file__).parent / "kernels").glob("*.cu*")),
+    *(path for path in headers.SHARED_FILES if path.name == "warp.cuh"),
+]
+CONTROL = (
+    "SAFETY",
+    "MIN_FACTOR",
+    "MAX_FACTOR",
+    "MEMORY_EXPONENT",
+    "MIN_REMEMBERED_ERROR",
+    "STRETCH",
+    "MIN_STEP_EPSILONS",
+)
+
+
+@dataclass(frozen=True)
+class DensityProgram:
+    constants: str
+    functions: str
+
+    @classmethod
+    def of(cls, problem: Problem) -> "DensityProgram":
+        states, given = len(problem.system.atol), 1 + problem.inputs.shape[1]
+        programs = {
+            "field": problem.system.field,
+            "initial": problem.initial.program,
+            "observed": problem.observed.program,
+        }
+        functions = (
+            write_functions(name, program, states, given, problem.values, len(problem.priors))
+            for name, program in programs.items()
+        )
+        return cls(_constants(problem, states, given), "\n".join(functions))
+
+    def sources(self) -> dict[str, str]:
+        functions = f'#pragma once\n#include "operations.cuh"\n{self.functions}'
+        return headers.read_sources(FILES, self.constants) | {"programs.cuh": functions}
+
+
+def _constants(problem: Problem, states: int, given: int) -> str:
+    system = problem.system
+    integers = {
+        "PARAMETERS": len(problem.priors),
+        "VALUES": len(problem.values),
+        "STATES": states,
+        "GIVEN": given,
+        "ORDER": TSIT5.order,
+        "STAGES": TSIT5.stages,
+        "LEAST_MOVEMENT": resting.LEAST_MOVEMENT,
+        "STEPS_A_LIMIT": resting.STEPS_A_LIMIT,
+        **{f"OP_{op.name}": op.value for op in Op},
+        **{family.name: family.value for family in Family},
+    }
+    numbers = {name: getattr(control, name) for name in CONTROL} | {
+        "ERROR_EXPONENT": control.error_exponent(TSIT5.order),
+        "STABLE_PRODUCT": resting.STABLE_PRODUCT,
+        "RTOL": system.rtol,
+    }
+    tables: Mapping[str, object] = {  # C++ fills short rows with zeros.
+        "double NODES[STAGES]": TSIT5.nodes,
+        "double COUPLING[STAGES][STAGES]": TSIT5.coupling,
+        "double ERROR_WEIGHTS[STAGES]": TSIT5.error,
+        "double DENSE[STAGES][4]": TSIT5.dense,
+        "double ATOL[STATES]": tuple(system.atol.tolist()),
+        "Noise NOISES[]": _noises(problem),
+    }
+    return "\n".join(
+        [
+            headers.declare(integers),
+            *(f"constexpr double {name} = {value!r};" for name, value in numbers.items()),
+            "#define INFINITE __longlong_as_double(0x7ff0000000000000)",
+            "struct Noise { int is_ratio, scale, share, lifetime; };",
+            *(f"__device__ const {name} = {_braced(rows)};" for name, rows in tables.items()),
+        ]
+    )
+
+
+def _noises(problem: Problem) -> tuple[tuple[int, ...], ...]:
+    """For each column, whether its errors are ratios, and the places of its noise's values."""
+    seen, noises = problem.observations, [(0, 0, -1, -1)] * len(problem.observed.program.outputs)
+    for first in seen[np.unique(seen["column"], return_index=True)[1]]:
+        scale, share, lifetime = first[["scale", "share", "lifetime"]].item()
+        noises[first["column"]] = int(first["kind"] == Kind.LOGNORMAL), scale, share, lifetime
+    return tuple(noises)
+
+
+def _braced(value: object) -> str:
+    return "{" + ", ".join(map(_braced, value)) + "}" if isinstance(value, tuple) else repr(value)
