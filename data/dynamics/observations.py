@@ -13,6 +13,7 @@ from bnode.data.dynamics.record import DosingRecord
 from bnode.data.dynamics.roles import assign_roles
 from bnode.data.dynamics.rows import name_series, select_rows
 from bnode.data.dynamics.table import Floats, Integers, Mask, SeriesTable, as_label, subject
+from bnode.data.dynamics.windows import cut_windows, usual_window
 from bnode.data.uploads.roles import no_such
 from bnode.spec.dynamics.dataset import (
     SECONDS,
@@ -75,6 +76,7 @@ def read_series(table: SeriesTable, data: SeriesData, model: SeriesModel) -> Mea
     Raises a FieldError for the key of the job that is at fault.
     """
     notes: list[str] = []
+    chooses_window = not model.states and "window" not in data.model_fields_set
     table, data = rearrange(table, data)
     table = select_rows(table, data.where, notes)
     record, states = DosingRecord(table), list(model.states)
@@ -121,6 +123,13 @@ def read_series(table: SeriesTable, data: SeriesData, model: SeriesModel) -> Mea
     _check_dosed_series(data, infos)
     observations = Observations(*map(np.concatenate, zip(*parts, strict=True)))
     data, held_out = hold_out(data, infos, *observations[:3], has_hidden=model.hidden_states > 0)
+    if chooses_window and not any(info.doses for info in infos):
+        data = data.model_copy(update={"window": usual_window(*observations.take(~held_out)[:2])})
+    if data.window:
+        if any(info.doses for info in infos):
+            raise FieldError("data.window", "A series with doses is solved whole: remove this.")
+        infos, places, elapsed = cut_windows(infos, *observations[:2], held_out, data.window, clock)
+        observations = observations._replace(series=places, times=elapsed)
     return Measurements(data, infos, observations, held_out, table.sha256, tuple(notes[:20]))
 
 

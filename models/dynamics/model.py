@@ -40,7 +40,9 @@ class DynamicsModel:
         equations, fitted = Equations(spec, measurements.series), measurements.fitted
         self.layout, self._order = equations.layout, equations.layout.export_order()
         self._equations, within = equations, fitted.times <= horizon
-        share = fitted.times[within].max() / (fitted.times.max() or 1)
+        # The limit on steps is for the longest series, and a held-out one may dwarf a window.
+        longest = (measurements.observations if spec.data.window else fitted).times.max()
+        share = fitted.times[within].max() / (longest or 1)
         equations.system = equations.system._replace(max_steps=spec.model.solver.steps_for(share))
         self.problem = build_problem(equations, measurements.series, fitted.take(within))
         self.observations = len(self.problem.observations)
@@ -50,6 +52,10 @@ class DynamicsModel:
     @property
     def shapes(self) -> dict[str, Shape]:
         return {name: places.shape for name, places in self.layout.places.items()}
+
+    def up_to(self, horizon: float) -> "DynamicsModel":
+        """A model of its own, without the observations later than that after a series' start."""
+        return DynamicsModel(self.spec, self.measurements, horizon)
 
     def __call__(self, position: Floats) -> tuple[float, Floats]:
         return self.value_and_grad(position, None)

@@ -118,6 +118,11 @@ class SeriesData(Section):
     """A share holds out that much of the end of each series' time span."""
     initial_window: Count | None = None
     """How many of a held-out series' first times fix its state. They are fitted, and not scored."""
+    window: Annotated[int, Field(ge=2)] | None = None
+    """Cuts each series into windows of at most so many times, each with its own initial state.
+
+    The default neural ODE has windows of 256 if a series is longer than 2,048. Null keeps it whole.
+    """
     batch_size: Count | None = None
     """The series that a stochastic-gradient step looks at. By default all."""
 
@@ -194,6 +199,13 @@ class SeriesInfo(_Record):
     inputs: dict[str, Knots]
     doses: list[Dose] = []
     """In order of time, which counts from `start`. Each names its state."""
+    record: str | None = None
+    """If it is a window of a longer series, that one's name."""
+
+    @property
+    def whole_name(self) -> str:
+        """The name of the series in the table that it is, or is a part of."""
+        return self.name if self.record is None else self.record
 
     @property
     def span(self) -> float:

@@ -98,5 +98,6 @@ def gpu_memory_bytes(chains: int, model: SeriesModel, info: SeriesSummary) -> in
     knots = max(sum(len(it.times) for it in each.inputs.values()) for each in info.series)
     steps = model.solver.steps_for(1.0) + knots
     tape = tape_values(steps, len(model.states), info.most_times * len(info.data.observe))
-    solves = solves_at_once(chains, series, tape) * (tape + parameters)
+    # The warm start's solves take at most as much again.
+    solves = 2 * solves_at_once(chains, series, tape) * (tape + parameters)
     return FIXED_BYTES + VALUE_BYTES * (solves + POSITION_COPIES * chains * parameters)

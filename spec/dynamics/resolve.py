@@ -19,7 +19,7 @@ from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.neural_ode import neural_ode
 from bnode.spec.dynamics.sampling import sampling_warnings, settle_sampling, usual_sampler
 from bnode.spec.dynamics.scaling import scale_networks
-from bnode.spec.dynamics.series_checks import check_doses, check_start
+from bnode.spec.dynamics.series_checks import check_doses, check_start, check_windows
 from bnode.spec.job import ResolvedJob
 from bnode.spec.presets import apply_preset
 from bnode.spec.section import FieldError, blaming_field, by_default, naming_mistakes, parse_as
@@ -90,6 +90,8 @@ def settle_model(model: SeriesModel, info: SeriesSummary) -> SeriesModel:
     if count > MAX_PARAMETERS:
         message = f"There are {count:,} parameters, and may be {MAX_PARAMETERS:,}: narrow these."
         raise FieldError("model.networks", message)
+    if info.data.window:
+        check_windows(model)
     check_start(model, info)
     check_doses(model, info.series, "data.doses")
     doses = max(count_doses(series.doses, series.span) for series in info.series)

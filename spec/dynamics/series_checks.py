@@ -91,3 +91,18 @@ def _value_if_known(text: str, model: SeriesModel, given: Mapping[str, float]) -
     if model.names_in(text) - known.keys() - model.quantities.keys():
         return math.nan
     return model.evaluate(parse(text), known, lambda _: math.nan)
+
+
+def check_windows(model: SeriesModel) -> None:
+    """A window is solved as a series of its own, which the model must not be able to tell."""
+    if given := [name for name, it in model.states.items() if not isinstance(it.initial, Prior)]:
+        message = (
+            "Each window starts from a state of its own: give this a prior, or remove data.window."
+        )
+        raise FieldError(f"model.states.{given[0]}.initial", message)
+    if model.variations:
+        message = f"{next(iter(model.variations))} would vary between windows: remove this."
+        raise FieldError("data.window", message)
+    if TIME in model.names_in(*(formula.text for formula in model.formulas())):
+        message = "t would start at 0 in each window: give the time as an input, or remove this."
+        raise FieldError("data.window", message)

@@ -6,7 +6,7 @@ from importlib import metadata
 import torch
 
 from bnode.data.dynamics.observations import Measurements
-from bnode.models.dynamics.model import DynamicsModel
+from bnode.models.dynamics.cuda.model import model_on
 from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.posterior.storage.shards import Shard
 from bnode.spec.dynamics.job import SeriesSpec
@@ -37,7 +37,7 @@ def build(
 ) -> tuple[Setup, Chains]:
     sampler, is_on_gpu = spec.sampler, device.type == "cuda"
     starts = (isinstance(sampler, Mclmc) and sampler.superchains) or sampler.chains
-    models = [DynamicsModel(spec, data) for _ in range(starts if is_on_gpu else sampler.chains)]
+    models = [model_on(device, spec, data) for _ in range(starts if is_on_gpu else sampler.chains)]
     chains: Chains
     if isinstance(sampler, Mclmc):
         integrator = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import erf
 
-from bnode.data.dynamics.observations import Measurements, Observations
+from bnode.data.dynamics.observations import Observations
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.predictions import Floats
@@ -16,24 +16,23 @@ from bnode.posterior.report.mixing import Traces
 from bnode.posterior.report.schema import ToleranceCheck
 from bnode.posterior.storage.shards import Draw
 from bnode.spec.dynamics.dataset import Clock
-from bnode.spec.dynamics.job import SeriesSpec
 
 PROBED_SERIES, PROBED_TIMES = 5, 20
 CHECKED_DRAWS, TIGHTER = 32, 100
 
 
 def trace(
-    spec: SeriesSpec,
     system: DrawnSystem,
-    data: Measurements,
+    model: DynamicsModel,
     seen: Observations,
     check: Check,
     steps: list[int],
 ) -> Traces:
     """States are followed, but not weights or latent states, which have symmetries."""
+    spec = model.spec
     names, rows, clock = list[str](), list[Floats](), Clock(spec.data.time_unit)
     for place, times in _probes(seen):
-        series = data.series[place]
+        series = system.series[place]
         for state, values in system.paths(place, times).variables.items():
             if state in spec.model.latent_states:
                 continue
@@ -42,7 +41,7 @@ def trace(
                 if np.ptp(row) != 0:  # A state that nothing unknown touches says nothing of mixing.
                     names.append(f"{subject} at {clock.show(series.start + time)}")
                     rows.append(row)
-    model, densities = DynamicsModel(spec, data), []
+    densities = []
     for values in system.values():
         check()
         densities.append(model(model.position(values))[0])

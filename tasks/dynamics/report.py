@@ -6,8 +6,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from bnode.data.dynamics.observations import Measurements, Observations
+from bnode.models.dynamics.cuda.model import model_on
 from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.report.baseline import choose_rows
 from bnode.posterior.report.builder import ReportBuilder
@@ -47,7 +49,9 @@ FINAL = Budget(2000, solves=40_000, series=200, observations=4000, summarised_dr
 LIVE = Budget(MIN_DRAWS, solves=2000, series=10, observations=300, summarised_draws=2000)
 
 
-def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) -> SeriesEvaluation:
+def assess(
+    spec: SeriesSpec, measurements: Measurements, device: torch.device, report: ReportBuilder
+) -> SeriesEvaluation:
     stored, check, attempt = report.stored, report.check, report.attempt
     manifest, budget = SeriesManifest.of(stored.manifest), FINAL if report.final else LIVE
     splits = {name: _within(seen, budget) for name, seen in measurements.splits.items()}
@@ -91,7 +95,7 @@ def assess(spec: SeriesSpec, measurements: Measurements, report: ReportBuilder) 
     has_loo = report.final and not correlations
     loo = attempt("LOO", lambda: _cross_validate(fit, measurements)) if has_loo else None
     diagnostics = report.diagnostics(
-        lambda: trace(spec, system, measurements, fitted, check, steps),
+        lambda: trace(system, model_on(device, spec, measurements), fitted, check, steps),
         getattr(spec.sampler, "temperature", 1.0),
         tolerance=tolerance,
         absurd_draws=find_absurd_draws(fit, manifest.chains, steps),
@@ -139,7 +143,9 @@ def _identify(fit: Predictions, measurements: Measurements) -> tuple[list[int], 
         for index, time, _, value, side, _ in zip(*(it.tolist() for it in part.seen), strict=True):
             series, column = measurements.series[index], measurements.data.observe[part.name]
             # Rounded, since the time has been counted from a start that a job may choose.
-            keys.append((series.name, float(f"{series.start + time:.12g}"), column, value, side))
+            keys.append(
+                (series.whole_name, float(f"{series.start + time:.12g}"), column, value, side)
+            )
     order = sorted(range(len(keys)), key=keys.__getitem__)
     return order, hashlib.sha256(json.dumps([keys[row] for row in order]).encode()).hexdigest()
 

@@ -112,7 +112,7 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
     ) -> Evaluation:
         from bnode.tasks.dynamics.report import assess
 
-        return assess(spec, data, builder)
+        return assess(spec, data, device, builder)
 
     def warnings(self, verdict: Verdict, steps: int) -> Iterator[str]:
         yield from super().warnings(verdict, steps)

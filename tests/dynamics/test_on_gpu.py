@@ -8,9 +8,12 @@ import torch
 
 from bnode.models.dynamics.cuda.density import CudaDensity
 from bnode.models.dynamics.cuda.program import DensityProgram
+from bnode.posterior.report.builder import ReportBuilder
 from bnode.solvers.runtime.nvrtc import kernel_image
 from bnode.spec.document import merge
 from bnode.spec.dynamics import placing
+from bnode.tasks.dynamics.task import DynamicsTask
+from tests.dynamics import test_windows as windows
 from tests.dynamics.gpu_models import DRIVEN, MCLMC, MODELS, ONE_SERIES, gpu_model
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, SeriesJob, csv, prepare, refusal
 from tests.solvers.fields import GPU
@@ -88,6 +91,19 @@ def test_a_stopped_job_resumes_to_the_same_draws(tmp_path):
     assert job.steps_done < 60
     job.stop_after = float("inf")
     np.testing.assert_array_equal(job.run().flat_draws(2), calm.flat_draws(2))
+
+
+@pytest.mark.gpu
+def test_many_windows_are_fitted_and_scored_on_the_gpu(tmp_path):
+    short = {"sampler": {"substeps": 8}, "run": {"steps": 400}}
+    job = SeriesJob(windows.TABLE, merge(windows.LAG | MCLMC, short), tmp_path)
+    job.device = "cuda"
+    rates = job.run().draws("k")
+    assert abs(rates.mean() - windows.RATE) < 3 * rates.std() < 0.03
+    builder = ReportBuilder(job.sampled.stored, job.sampled.inputs)
+    ours = DynamicsTask().report(job.spec, job.measurements, device(), builder)
+    densities = (it.diagnostics.mixing.log_density.values for it in (ours, job.report))
+    np.testing.assert_allclose(*densities, rtol=1e-6)
 
 
 MANY_SERIES = csv(run=np.arange(24) // 3, time=np.arange(24) % 3, x=np.arange(24) % 5)

@@ -22,7 +22,10 @@ class CudaDensity:
     run in a CUDA graph.
     """
 
-    def __init__(self, problem: Problem, chains: int, device: torch.device) -> None:
+    def __init__(
+        self, problem: Problem, chains: int, device: torch.device, beside: int = 0
+    ) -> None:
+        """It leaves room on the device for so many more chains `beside` its own."""
         self.device, self._kernels = device, load_kernels(DensityProgram.of(problem), device)
         offsets = np.column_stack([problem.offsets["pieces"], problem.offsets["observations"]])
         tables: tuple[NDArray[np.generic], ...] = (
@@ -35,20 +38,29 @@ class CudaDensity:
             len(offsets) - 1,
             np.diff(offsets, axis=0).max(axis=0).tolist(),
         )
-        self._max_steps = problem.system.max_steps
-        steps, states = self._max_steps + pieces, len(problem.system.atol)
-        values = tape_values(steps, states, seen)
-        self._grid = chains, solves_at_once(chains, self._series, values) // chains
-        tapes = torch.empty(*self._grid, values - 2 * seen, dtype=torch.float64, device=device)
-        self._scratch = tapes, steps, tapes.new_empty(*self._grid, seen, 2), seen
+        self._max_steps, self._most_seen = problem.system.max_steps, seen
+        self._tape_steps = self._max_steps + pieces
+        self._tape_values = tape_values(self._tape_steps, len(problem.system.atol), seen)
+        sharing = chains + beside
+        self._grid = chains, solves_at_once(sharing, self._series, self._tape_values) // sharing
         self.counts = torch.zeros(chains, COUNTS, dtype=torch.int64, device=device)
         """Each chain's solves, field calls, rejected steps and failed solves. They only grow."""
 
     def __call__(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Each chain's log density, which is −∞ where `log_density` has that, and its gradient."""
         parts = positions.new_empty(*self._grid, positions.shape[1] + 1)
-        given = self._problem, self._series, self._max_steps, positions.contiguous(), parts, self.counts
-        self._kernels.launch("density", self._grid, WARP, *given, *self._scratch)
+        given = (
+            self._problem,
+            self._series,
+            self._max_steps,
+            positions.contiguous(),
+            parts,
+            self.counts,
+        )
+        tapes = parts.new_empty(*self._grid, self._tape_values - 2 * self._most_seen)
+        filters = parts.new_empty(*self._grid, self._most_seen, 2)
+        scratch = tapes, self._tape_steps, filters, self._most_seen
+        self._kernels.launch("density", self._grid, WARP, *given, *scratch)
         totals = parts.sum(dim=1) if self._grid[1] > 1 else parts[:, 0]
         return totals[:, -1], totals[:, :-1]
 

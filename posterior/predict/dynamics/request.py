@@ -1,5 +1,6 @@
 """What a dynamics job can be asked to predict."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import Discriminator, Field, Tag, ValidationError, field_validator
 
 from bnode.data.dynamics.table import as_label
+from bnode.data.dynamics.windows import with_later_inputs
 from bnode.data.uploads.roles import no_such
 from bnode.spec.dynamics.dataset import Clock, Knots, SeriesInfo, place_doses
 from bnode.spec.dynamics.doses import MAX_LISTED, Dose
@@ -94,7 +96,7 @@ class ForecastRequest(Section):
         _check_known("network", self.points, spec.model.networks, "points")
         self._check_parameters(spec.model, self.is_new(every))
         index, clock = self._index(spec, every), Clock(spec.data.time_unit)
-        series = every[index]
+        series = with_later_inputs(every, index)
         given = {
             name: _knots(each, clock, series.start, f"inputs.{name}")
             for name, each in self.inputs.items()
@@ -115,17 +117,33 @@ class ForecastRequest(Section):
                 raise FieldError(f"parameters.{name}", message)
 
     def _index(self, spec: SeriesJob, every: Sequence[SeriesInfo]) -> int:
-        names = [series.name for series in every]
+        names, wholes = [it.name for it in every], [it.whole_name for it in every]
         if self.series is not None:
+            if (asked := as_label(self.series)) in names and asked:
+                return names.index(asked)
             if spec.data.series is None:
                 raise FieldError("series", "The job has a single series: leave this out.")
-            _check_known("series", [as_label(self.series)], names, "series")
-            return names.index(as_label(self.series))
-        if self.times and len(names) > 1 and (lacking := self._lacking(spec, every)):
+            _check_known("series", [asked], dict.fromkeys(wholes), "series")
+            return self._window(spec, every, asked)
+        if len(names := list(dict.fromkeys(wholes))) == 1:
+            return self._window(spec, every, names[0])
+        if self.times and (lacking := self._lacking(spec, every)):
             new = f" For a new one, give {', '.join(lacking):.300}."
-            new = "" if len({series.start for series in every}) > 1 else new
+            new = "" if "its start" in lacking else new
             raise FieldError("series", f"Name one of the job's series, such as {names[0]!r}.{new}")
         return 0
+
+    def _window(self, spec: SeriesJob, every: Sequence[SeriesInfo], name: str) -> int:
+        """The last of that series' windows that starts by the first time asked for.
+
+        It is the first if the request changes the series, since that holds from its start.
+        """
+        first, *later = (index for index, each in enumerate(every) if each.whole_name == name)
+        if self.initial or self.observed or self.inputs or self.parameters or self.doses:
+            return first
+        clock = Clock(spec.data.time_unit)
+        earliest = min((clock.read(time, "times") for time in self.times), default=-math.inf)
+        return max((index for index in later if every[index].start <= earliest), default=first)
 
     def _lacking(self, spec: SeriesJob, every: Sequence[SeriesInfo]) -> list[str]:
         """What differs between the series, and is not given by this request."""
@@ -135,7 +153,8 @@ class ForecastRequest(Section):
         lacking = [f"initial.{name}" for name in unknown]
         lacking += [f"inputs.{name}" for name in spec.data.inputs if name not in self.inputs]
         lacking += ["doses"] * (self.doses is None and any(it.doses != first.doses for it in every))
-        return lacking + ["its start"] * any(it.start != first.start for it in every)
+        starts = {it.whole_name: it.start for it in reversed(every)}
+        return lacking + ["its start"] * (len(set(starts.values())) > 1)
 
 
 class SimulationQuestion(ForecastRequest):

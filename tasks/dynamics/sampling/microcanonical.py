@@ -34,7 +34,7 @@ class DynamicsMclmc(MclmcChains):
     def __init__(
         self, models: Sequence[DynamicsModel], integrator: DynamicsIntegrator, observer: Observer
     ) -> None:
-        """Each of the `models` finds a start, on the CPU. The chains share those in turn."""
+        """Each of the `models` finds a start. The chains share those in turn."""
         model, chains, device = models[0], models[0].spec.sampler.chains, integrator.device
         target = Target(integrator, _groups(model.layout), model.observations, self._draws)
         blank = torch.zeros(chains, model.layout.size, dtype=torch.float64)

@@ -45,10 +45,7 @@ class WarmStart:
     ) -> None:
         """`check` is called often, and may raise in order to stop."""
         self._model, self._generator, self._check = model, generator, check
-        self._stages = [
-            DynamicsModel(model.spec, model.measurements, horizon)
-            for horizon in horizons(model.measurements.fitted.times)
-        ]
+        self._stages = list(map(model.up_to, horizons(model.measurements.fitted.times)))
         self._is_noise, self._is_weight = model.is_scale, model.layout.where(".weight", ".bias")
         self._failure = ""
 

@@ -18,7 +18,7 @@ export function readSeries(path, series, signal) {
 
 export function forecast(path, job, question, signal) {
   const query = { level: 0.9, thin: Math.ceil((job.draws * job.spec.sampler.chains) / MOST_DRAWS) };
-  const series = job.spec.data.series ? question.series : undefined;
+  const series = job.spec.data.series || job.spec.data.window ? question.series : undefined;
   const body = JSON.stringify({ ...question, series, quantiles: QUANTILES });
   return post(`${path}/predict`, body, { query, signal });
 }

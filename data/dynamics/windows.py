@@ -1,0 +1,82 @@
+"""Cuts long records into windows, each of which is fitted from an initial state of its own.
+
+Over a long record, a path's sensitivity to the parameters compounds, and the density grows rough.
+Over a window it stays smooth, and the windows can be solved side by side or a batch at a time.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bnode.data.dynamics.table import Floats, Integers, Mask
+from bnode.spec.dynamics.dataset import Clock, Knots, SeriesInfo
+
+# The default neural ODE has windows of so many times, if some series has more than the second.
+USUAL_WINDOW, LONGEST_WHOLE = 256, 2048
+ROUNDING = 1e-15
+
+
+def usual_window(series: Integers, times: Floats) -> int | None:
+    """For the fitted observations, given each one's series and time."""
+    is_new = (np.diff(times, prepend=-1) != 0) | (np.diff(series, prepend=-1) != 0)
+    return USUAL_WINDOW if np.bincount(series[is_new]).max() > LONGEST_WHOLE else None
+
+
+def cut_windows(
+    records: Sequence[SeriesInfo],
+    series: Integers,
+    times: Floats,
+    held_out: Mask,
+    size: int,
+    clock: Clock,
+) -> tuple[list[SeriesInfo], Integers, Floats]:
+    """The windows as series, and each observation's window and its time since that one's start.
+
+    A record's fitted times are shared evenly among windows of at most `size`. Whatever is held out
+    stays with the last, and so is scored as one free simulation.
+    """
+    windows, places, elapsed = list[SeriesInfo](), np.empty_like(series), np.empty_like(times)
+    bounds = series.searchsorted(np.arange(len(records) + 1))
+    for record, rows in zip(records, map(slice, bounds, bounds[1:]), strict=True):
+        fitted = np.unique(times[rows][~held_out[rows]])
+        parts = np.array_split(fitted, -(-len(fitted) // size))
+        starts = np.array([0.0, *(part[0] for part in parts[1:])])
+        own = starts.searchsorted(times[rows], side="right") - 1
+        places[rows], elapsed[rows] = len(windows) + own, times[rows] - starts[own]
+        if len(parts) == 1:
+            windows.append(record)
+            continue
+        knots = {
+            name: (np.array(it.times), np.array(it.values)) for name, it in record.inputs.items()
+        }
+        ends = [*(record.start + part[-1] for part in parts[:-1]), record.end]
+        for start, stop, end in zip(starts, [*starts[1:], np.inf], ends, strict=True):
+            when = str(clock.write(record.start + start)).removesuffix(".0")
+            inputs = {name: _between(*each, start, stop) for name, each in knots.items()}
+            span = {"start": record.start + start, "end": end}
+            name = f"{record.name} from {when}".strip()
+            windows.append(SeriesInfo(name=name, **span, inputs=inputs, record=record.name))
+    return windows, places, elapsed
+
+
+def _between(times: Floats, values: Floats, start: float, stop: float) -> Knots:
+    """The knots that settle an input from `start` to `stop`, with their times since `start`."""
+    kept = slice(max(0, times.searchsorted(start, side="right") - 1), times.searchsorted(stop) + 1)
+    return Knots(times=(times[kept] - start).tolist(), values=values[kept].tolist())
+
+
+def with_later_inputs(every: Sequence[SeriesInfo], index: int) -> SeriesInfo:
+    """That series. If it is a window, its inputs go on to the end of its record."""
+    first = every[index]
+    later = [it for it in every[index + 1 :] if it.record is not None and it.record == first.record]
+    inputs = {}
+    for name, knots in first.inputs.items():
+        times, values = list(knots.times), list(knots.values)
+        for window in later:
+            own = np.add(window.inputs[name].times, window.start - first.start)
+            # Neighbours have the knots about their boundary in common, up to rounding.
+            is_new = own > times[-1] + ROUNDING * (abs(window.start) + abs(own))
+            times += own[is_new].tolist()
+            values += np.compress(is_new, window.inputs[name].values).tolist()
+        inputs[name] = Knots(times=times, values=values)
+    return first.model_copy(update={"inputs": inputs})

@@ -1,0 +1,133 @@
+"""Long records, which are fitted a window at a time."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate
+
+from bnode.data.dynamics.windows import cut_windows, with_later_inputs
+from bnode.models.dynamics.model import DynamicsModel
+from bnode.solvers.dynamics.system import Forcing
+from bnode.spec.document import merge
+from bnode.spec.dynamics.dataset import Clock, Knots, SeriesInfo
+from bnode.spec.section import FieldError
+from tests.dynamics.jobs import SeriesJob, assert_gradient_matches, csv, normal, prepare, refusal
+
+RATE, NOISE = 0.4, 0.05
+LAG = {
+    "data": {"inputs": ["u"], "window": 25, "validation": {"after": 109.75}},
+    "model": {"states": {"x": {"rate": "u - k * x"}}, "parameters": {"k": normal(lower=0)}},
+}
+
+
+def driven(count):
+    """Times from 10 on, an input, and the exact response of a first-order lag."""
+    times, u = 10 + np.arange(count) / 2, np.random.default_rng(0).normal(size=count)
+    x = integrate.odeint(lambda x, t: np.interp(t, times, u) - RATE * x, 1, times, hmax=0.1)[:, 0]
+    return times, u, x
+
+
+TIMES, U, X = driven(260)
+TABLE = csv(time=TIMES, u=U, x=X + np.random.default_rng(1).normal(0, NOISE, len(X)))
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    short = {"sampler": {"chains": 2}, "run": {"steps": 500}}
+    return SeriesJob(TABLE, LAG | short, tmp_path_factory.mktemp("windows")).run()
+
+
+def test_windows_share_the_fitted_times_and_the_last_keeps_what_is_held_out(job):
+    series, seen = job.measurements.series, job.measurements.observations
+    assert [each.name for each in series[:2]] == ["from 10", "from 22.5"]
+    assert np.bincount(seen.series).tolist() == [25] * 7 + [85]
+    starts = np.array([each.start for each in series])
+    np.testing.assert_array_equal(starts[seen.series] + seen.times, TIMES)
+    model = DynamicsModel(job.spec, job.measurements)
+    assert_gradient_matches(model, model.init(np.random.default_rng(0)), tolerance=1e-4)
+
+
+def test_the_fit_finds_the_rate_and_each_windows_state(job):
+    assert abs(job.draws("k").mean() - RATE) < 3 * job.draws("k").std() < 0.03
+    assert job.draws("x.initial").mean(axis=0) == pytest.approx(X[:200:25], abs=3 * NOISE)
+    scores = job.report.scores["validation"]
+    assert (scores.examples, scores.rmse) == (60, pytest.approx(NOISE, rel=0.3))
+
+
+@pytest.mark.parametrize("first", [0, 30, 199, 230])
+def test_a_forecast_goes_on_through_the_later_windows_inputs(job, first):
+    forecast = job.predict(TIMES[first:])
+    assert abs(forecast.states["x"].mean - X[first:]).max() < 2 * NOISE
+    assert not any("keeps its last value" in warning for warning in forecast.warnings)
+
+
+def test_a_forecast_starts_in_the_latest_window_unless_it_changes_the_series(job):
+    at_start = job.predict([22.5]).states["x"].mean
+    assert at_start == pytest.approx(job.draws("x.initial")[:, 1].mean())
+    assert job.predict([22.5], series="from 10").states["x"].mean != pytest.approx(at_start)
+    decayed = job.predict([22.5], initial={"x": 100}, inputs={"u": 0}).states["x"].mean
+    assert decayed == pytest.approx(100 * np.exp(-12.5 * job.draws("k")).mean(), rel=1e-3)
+    with pytest.raises(FieldError, match=r"starts at 22\.5"):
+        job.predict([12], series="from 22.5")
+
+
+def test_scores_are_of_the_same_observations_as_those_of_a_whole_fit(job, tmp_path):
+    whole = merge(LAG, {"data": {"window": None}, "sampler": {"chains": 1}, "run": {"steps": 40}})
+    theirs = SeriesJob(TABLE, whole, tmp_path).run().report.scores["validation"]
+    assert theirs.fingerprint == job.report.scores["validation"].fingerprint
+
+
+@pytest.mark.parametrize(
+    ("count", "data", "windows"), [(2048, {}, 1), (2049, {}, 9), (2049, {"window": None}, 1)]
+)
+def test_the_default_neural_ode_cuts_only_a_long_record(count, data, windows):
+    table = csv(time=np.arange(count), x=np.sin(np.arange(count) / 9))
+    resolved, measurements = prepare(table, {"data": data})
+    assert len(measurements.series) == len(resolved.dataset.series) == windows
+    assert prepare(table, resolved.spec.model_dump(mode="json"))[0].spec == resolved.spec
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model": {"states": {"x": {"initial": 1}}}}, "x.initial: Each window starts"),
+        ({"model": {"states": {"x": {"rate": "u - k * x * t"}}}}, "t would start at 0"),
+        ({"data": {"doses": [{"amount": 1}]}}, "with doses is solved whole"),
+        (
+            {"model": {"parameters": {"k": {"varies": {"type": "lognormal"}}}}},
+            "k would vary between windows",
+        ),
+    ],
+)
+def test_a_model_that_could_tell_a_window_from_a_series_is_refused(changes, message):
+    assert message in refusal(TABLE, merge(LAG, changes))
+
+
+rising = st.lists(st.integers(0, 400), min_size=1, max_size=40, unique=True).map(sorted)
+
+
+@given(rising, rising, st.integers(2, 9), st.sampled_from([0.0, 0.1, 1.7e4]), st.booleans())
+def test_every_window_and_every_joined_record_has_the_records_inputs(
+    seen, knots, size, start, jumps
+):
+    times, whole = (
+        np.divide(seen, 8),
+        Knots(times=[it / 8 for it in knots], values=np.cos(knots).tolist()),
+    )
+    record = SeriesInfo(name="a", start=start, end=start + times[-1], inputs={"u": whole})
+    zeros = np.zeros(len(times), int)
+    windows, places, elapsed = cut_windows([record], zeros, times, zeros > 0, size, Clock(None))
+
+    def input_of(series, at):
+        own = series.inputs["u"]
+        return Forcing.through([(np.array(own.times), np.array(own.values), jumps)]).at(at)
+
+    assert np.bincount(places).max() <= size
+    for index, window in enumerate(windows):
+        own, later = places == index, times[places >= index] + 1 / 16
+        np.testing.assert_allclose(
+            input_of(window, elapsed[own]), input_of(record, times[own]), atol=1e-9
+        )
+        joined = input_of(with_later_inputs(windows, index), later - (window.start - start))
+        np.testing.assert_allclose(joined, input_of(record, later), atol=1e-9)
