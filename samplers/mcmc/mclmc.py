@@ -106,9 +106,8 @@ class MCLMC:
         shaped [2, chain], for the size of the moves and for the test. A chain that fails it stays
         where it was, and turns round.
         """
-        size = (self.step_size * MOST_FACTOR * (LEAST_FACTOR / MOST_FACTOR) ** uniform[0])[
-            ..., None
-        ]
+        factor = MOST_FACTOR * torch.exp(uniform[0] * math.log(LEAST_FACTOR / MOST_FACTOR))
+        size = (factor * self.step_size)[..., None]
         count, limit = noise.shape[-1], error_limit(noise.shape[-1], self.energy_error)
         moved, change = state, torch.zeros_like(state.log_density)
         errors, sound = torch.zeros_like(change), torch.ones_like(change, dtype=torch.bool)
@@ -118,7 +117,7 @@ class MCLMC:
             errors = errors + sound * error.abs().nan_to_num(limit).clamp(max=limit) ** 2 / count
             sound = sound & (torch.maximum(error.abs(), change.abs()) <= DIVERGENT_ERROR)
             # Where a chain has diverged, its density may be very slow to work out.
-            moved = moved._replace(position=moved.position.where(sound[..., None], math.nan))
+            moved = moved._replace(position=moved.position.masked_fill(~sound[..., None], math.nan))
         passed = sound & (change < -uniform[1].log())
         pairs = zip(moved, state._replace(velocity=-state.velocity), strict=True)
         state = MclmcState(*(torch.where(passed, new.t(), old.t()).t() for new, old in pairs))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -54,6 +54,8 @@ def assess(
 ) -> SeriesEvaluation:
     stored, check, attempt = report.stored, report.check, report.attempt
     manifest, budget = SeriesManifest.of(stored.manifest), FINAL if report.final else LIVE
+    if window := spec.data.window:  # Each is solved whole, however few of its observations count.
+        budget = replace(budget, series=min(budget.series, math.ceil(budget.observations / window)))
     splits = {name: _within(seen, budget) for name, seen in measurements.splits.items()}
     series, room = len(manifest.series), HELD_BYTES // manifest.draw_bytes
     path_values = len(splits["train"].times) * len(spec.model.states)
