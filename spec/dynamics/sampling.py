@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container, Iterator
+from statistics import median
 
 from bnode.spec.document import Document
 from bnode.spec.dynamics.dataset import SeriesSummary
@@ -37,7 +38,7 @@ WARM_START_MOVES = 500
 # For one gradient on one of two cores: the seconds of a solver's step, and of each weight in it.
 STEP_SECONDS, WEIGHT_SECONDS, CORES = 3e-6, 2.2e-8, 2
 # On a GPU: the seconds of a solver's step in one gradient, and of the rest of a move.
-GPU_STEP_SECONDS, GPU_MOVE_SECONDS = 2.5e-5, 2e-4
+GPU_STEP_SECONDS, GPU_MOVE_SECONDS = 3e-5, 2e-4
 # The steps of a solve: at the least, and for each deviation by which its observations move.
 LEAST_SOLVER_STEPS, STEPS_A_DEVIATION = 10, 1.5
 
@@ -184,6 +185,8 @@ def _move_seconds(model: SeriesModel, info: SeriesSummary, chains: int, on_gpu: 
         )
         for series in info.series
     ]
+    if info.data.window:  # What is held out makes a few of them long, and is not fitted.
+        steps = [median(steps)] * len(steps)
     if on_gpu:
         turns = math.ceil(chains * len(steps) / MOST_SOLVES)
         return GPU_MOVE_SECONDS + 2 * turns * max(steps) * GPU_STEP_SECONDS

@@ -95,3 +95,17 @@ def test_a_clone_takes_its_default_rates_from_its_own_data(server, job, visitor,
     documents = visitor.spec("small-vats"), merge(JOB, {"data": {"dataset": "small-vats"}})
     cloned, fresh = map(server.client.validate, documents)
     assert cloned["spec"] == fresh["spec"] != job["spec"]
+
+
+@pytest.mark.filterwarnings("ignore:After 60 steps")
+def test_a_record_in_windows_is_shown_and_forecast_from_a_download(server, job, visitor, tmp_path):  # noqa: F811
+    cut = server.run(merge(JOB, {"data": {"window": 10}, "run": {"steps": 60, "burn_in": 30}}))
+    served = server.client.forecast(cut["id"], TIMES[12:], series="estimation")
+    loaded = posterior.load(server.client.download(cut["id"], tmp_path / "draws"))
+    assert loaded.predict(TIMES[12:], series="estimation from 5").document() == served.document()
+    np.testing.assert_allclose(served.states["level"].median, record(1, 2)[1][12:], atol=0.15)
+    page = visitor.enter(server, f"jobs/{cut['id']}/posterior")
+    names = [*(f"estimation from {start}" for start in (0, 5, 10)), "test"]
+    expect(page.get_by_role("combobox", name="Series", exact=True).locator("option")).to_have_text(
+        names
+    )

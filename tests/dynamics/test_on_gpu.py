@@ -8,6 +8,7 @@ import torch
 
 from bnode.models.dynamics.cuda.density import CudaDensity
 from bnode.models.dynamics.cuda.program import DensityProgram
+from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.report.builder import ReportBuilder
 from bnode.solvers.runtime.nvrtc import kernel_image
 from bnode.spec.document import merge
@@ -62,6 +63,18 @@ def test_a_chain_whose_solve_fails_has_no_density_and_spoils_no_other():
     assert model(positions[0])[0] == -np.inf
     assert values.tolist() == [-np.inf, sound[1].item(), -np.inf]
     assert (density.counts[:, 3] > 0).tolist() == [True, False, True]
+
+
+@pytest.mark.gpu
+def test_the_tapes_have_no_room_for_inputs_that_are_held_out():
+    def scratch_bytes(count):
+        times, u, x = windows.driven(count)
+        resolved, measurements = prepare(csv(time=times, u=u, x=x), windows.LAG | MCLMC)
+        model = DynamicsModel(resolved.spec, measurements)
+        problem = model.problem._replace(system=model.problem.system._replace(max_steps=10))
+        return CudaDensity(problem, 2, device()).scratch_bytes
+
+    assert scratch_bytes(210) == scratch_bytes(600)
 
 
 def gpu_job(folder, chains, steps, substeps, **keys):

@@ -1,5 +1,8 @@
 """Launches the density's kernel, for all chains and series at once."""
 
+import math
+from itertools import pairwise
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,7 +13,7 @@ from bnode.models.dynamics.density import Problem
 from bnode.solvers.dynamics.program import Floats
 from bnode.solvers.runtime.cuda import load_kernels
 from bnode.solvers.runtime.headers import WARP
-from bnode.spec.dynamics.placing import solves_at_once, tape_values
+from bnode.spec.dynamics.placing import VALUE_BYTES, solves_at_once, tape_values
 
 COUNTS = 4
 
@@ -34,15 +37,14 @@ class CudaDensity:
             *(_pieces(problem), _observations(problem)),
         )
         self._problem = tuple(torch.tensor(table, device=device) for table in tables)
-        self._series, (pieces, seen) = (
-            len(offsets) - 1,
-            np.diff(offsets, axis=0).max(axis=0).tolist(),
-        )
+        self._series, seen = len(offsets) - 1, int(np.diff(offsets[:, 1]).max())
         self._max_steps, self._most_seen = problem.system.max_steps, seen
-        self._tape_steps = self._max_steps + pieces
+        self._tape_steps = self._max_steps + _most_pieces(problem)
         self._tape_values = tape_values(self._tape_steps, len(problem.system.atol), seen)
         sharing = chains + beside
         self._grid = chains, solves_at_once(sharing, self._series, self._tape_values) // sharing
+        self.scratch_bytes = VALUE_BYTES * math.prod(self._grid) * self._tape_values
+        """What a call takes for its tapes, and frees again."""
         self.counts = torch.zeros(chains, COUNTS, dtype=torch.int64, device=device)
         """Each chain's solves, field calls, rejected steps and failed solves. They only grow."""
 
@@ -63,6 +65,16 @@ class CudaDensity:
         self._kernels.launch("density", self._grid, WARP, *given, *scratch)
         totals = parts.sum(dim=1) if self._grid[1] > 1 else parts[:, 0]
         return totals[:, -1], totals[:, :-1]
+
+
+def _most_pieces(problem: Problem) -> int:
+    """The most that one solve crosses. A series' inputs may go on far beyond its fitted times."""
+    starts, times, most = problem.courses.forcing.starts, problem.courses.times, 0
+    for here, after in pairwise(problem.offsets):
+        if after["times"] > here["times"]:
+            own = starts[here["pieces"] : after["pieces"]]
+            most = max(most, int(own.searchsorted(times[after["times"] - 1])))
+    return most
 
 
 def _pieces(problem: Problem) -> Floats:

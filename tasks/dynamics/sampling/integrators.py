@@ -36,6 +36,8 @@ class DynamicsIntegrator(Integrator, Protocol):
     """
 
     counts: Counts
+    hidden_bytes: int
+    """As in a `Target`."""
 
 
 class _Work(NamedTuple):
@@ -45,6 +47,7 @@ class _Work(NamedTuple):
 
 class CpuIntegrator(CompiledIntegrator[_Work]):
     counts: Counts
+    hidden_bytes = 0
 
     def __init__(self, models: Sequence[DynamicsModel]) -> None:
         """There is one of the `models` for each chain."""

@@ -36,7 +36,8 @@ class DynamicsMclmc(MclmcChains):
     ) -> None:
         """Each of the `models` finds a start. The chains share those in turn."""
         model, chains, device = models[0], models[0].spec.sampler.chains, integrator.device
-        target = Target(integrator, _groups(model.layout), model.observations, self._draws)
+        sizes = _groups(model.layout), model.observations
+        target = Target(integrator, *sizes, self._draws, integrator.hidden_bytes)
         blank = torch.zeros(chains, model.layout.size, dtype=torch.float64)
         super().__init__(model.spec, target, blank, device, observer)
         self._models, self._integrator, self._should_stop = models, integrator, observer.should_stop

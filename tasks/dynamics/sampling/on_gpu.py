@@ -28,6 +28,7 @@ class GpuIntegrator:
             CudaDensity(model.problem, chains, device),
             torch.Generator(device),
         )
+        self.hidden_bytes = self._density.scratch_bytes
         # A graph reads and writes the same tensors at every replay, so a walk is copied into these.
         zeros = partial(torch.zeros, chains, dtype=torch.float64, device=device)
         size = model.layout.size

@@ -47,6 +47,8 @@ class Target(NamedTuple):
     examples: int
     draws: Callable[[Tensor], Tensor]
     """From the chains' positions to what is stored for them."""
+    hidden_bytes: int = 0
+    """What its steps use of a GPU within a CUDA graph, where the allocator's counters miss it."""
 
 
 class MclmcChains:
@@ -76,7 +78,7 @@ class MclmcChains:
         self._descent, self._tuning = Adam().init(starts), self._tuner.init(self._state)
         self._windows = self._all_windows()
         self._window = next(self._windows)
-        self._make_meter = partial(meter_for, device, observer.warn)
+        self._make_meter = partial(meter_for, device, observer.warn, lambda: target.hidden_bytes)
 
     def start(self) -> None:
         self._move_to(self._state.position)

@@ -13,9 +13,9 @@ struct Offsets {
 };
 
 struct Problem {
-  const Prior* priors;      // [PARAMETERS]
-  const double* constants;  // [VALUES], of which those after the parameters are read
-  const Offsets* offsets;   // [series + 1]
+  const Prior* priors;        // [PARAMETERS]
+  const double* constants;    // [VALUES], of which those after the parameters are read
+  const Offsets* offsets;     // [series + 1]
   const int* initial_places;  // [series, STATES]
   const Piece* pieces;
   const Observation* observations;
@@ -42,7 +42,8 @@ struct Series {
     const double end = observer.time(observation_count - 1);
     double total = 0, size = 0, last_error = 1, limit = INFINITE;
     int seen = 0;
-    for (; seen < observation_count && observer.time(seen) <= 0; ++seen) total += observer.score(seen, initial);
+    for (; seen < observation_count && observer.time(seen) <= 0; ++seen)
+      total += observer.score(seen, initial);
 
     Step step = {0, 0, initial};
     for (int piece = 0; step.start < end; ++piece) {
@@ -64,7 +65,8 @@ struct Series {
           for (; seen < observation_count && observer.time(seen) <= step.stop; ++seen) {
             total += observer.score(seen, step.state_at(observer.time(seen)));
           }
-          if (size > 2 * step.size() || accepted % STEPS_A_LIMIT == 0) limit = step.resting_limit(forcing);
+          if (size > 2 * step.size() || accepted % STEPS_A_LIMIT == 0)
+            limit = step.resting_limit(forcing);
           size = fmin(size, limit);
           last_error = fmax(error, MIN_REMEMBERED_ERROR);
           record(step, piece);
@@ -98,10 +100,12 @@ struct Series {
       step.take(forcing);
       double direct = 0, grad_slopes[STAGES] = {};
       for (; seen >= 0 && observer.time(seen) > step.start; --seen) {
-        const double when = observer.time(seen), own = observer.pull_back(seen, step.state_at(when));
+        const double when = observer.time(seen),
+                     own = observer.pull_back(seen, step.state_at(when));
         direct += own;
 #pragma unroll
-        for (int stage = 0; stage < STAGES; ++stage) grad_slopes[stage] += step.weight_at(when, stage) * own;
+        for (int stage = 0; stage < STAGES; ++stage)
+          grad_slopes[stage] += step.weight_at(when, stage) * own;
       }
       gradient = step.pull_back(forcing, gradient, grad_slopes) + direct;
     }
@@ -113,14 +117,19 @@ struct Series {
 
 // One series' log likelihood. Its gradient is added to that of the values.
 __device__ __forceinline__ double likelihood(const Problem& problem, int index, Taped* tape,
-                                             int max_steps, double2* earlier, int (&counts)[COUNTS]) {
+                                             int max_steps, double2* earlier,
+                                             int (&counts)[COUNTS]) {
   const Offsets first = problem.offsets[index], stop = problem.offsets[index + 1];
   if (stop.observations == first.observations) return 0;
-  Series series = {problem.pieces + first.pieces, stop.pieces - first.pieces,
+  Series series = {problem.pieces + first.pieces,
+                   stop.pieces - first.pieces,
                    stop.observations - first.observations,
-                   {problem.observations + first.observations, earlier}, tape, max_steps};
+                   {problem.observations + first.observations, earlier},
+                   tape,
+                   max_steps};
   const int place = lane() < STATES ? problem.initial_places[index * STATES + lane()] : PARAMETERS;
-  const double stated = lane() < STATES ? values[place] : 0, given = Forcing(series.pieces[0]).at(0);
+  const double stated = lane() < STATES ? values[place] : 0,
+               given = Forcing(series.pieces[0]).at(0);
   const double start = initial(stated, given), total = series.solve(start);
   ++counts[SOLVES], counts[CALLS] += series.calls, counts[REJECTED] += series.rejected;
   if (!isfinite(total)) return ++counts[FAILED], total;
@@ -129,16 +138,17 @@ __device__ __forceinline__ double likelihood(const Problem& problem, int index, 
   return total;
 }
 
-extern "C" __global__ void __launch_bounds__(WARP) density(
-    Problem problem, int series, int max_steps,
-    const double* positions,  // [chain, PARAMETERS]
-    double* parts,            // [chain, gridDim.y, PARAMETERS + 1]: the gradient, and then the value
-    unsigned long long* all_counts,  // [chain, COUNTS], which it adds to
-    Taped* tapes, int tape_steps, double2* filters, int most_observations) {
+extern "C" __global__ void __launch_bounds__(WARP)
+    density(Problem problem, int series, int max_steps,
+            const double* positions,  // [chain, PARAMETERS]
+            double* parts,  // [chain, gridDim.y, PARAMETERS + 1]: the gradient, and then the value
+            unsigned long long* all_counts,  // [chain, COUNTS], which it adds to
+            Taped* tapes, int tape_steps, double2* filters, int most_observations) {
   const size_t block = size_t(blockIdx.x) * gridDim.y + blockIdx.y;
   const double* const position = positions + size_t(blockIdx.x) * PARAMETERS;
   for (int at = lane(); at < VALUES; at += WARP) {
-    values[at] = at < PARAMETERS ? constrain(problem.priors[at], position[at]).value : problem.constants[at];
+    values[at] =
+        at < PARAMETERS ? constrain(problem.priors[at], position[at]).value : problem.constants[at];
     grad_values[at] = 0;
   }
   __syncwarp();
@@ -146,7 +156,8 @@ extern "C" __global__ void __launch_bounds__(WARP) density(
   double total = 0;
   int counts[COUNTS] = {};
   for (int index = blockIdx.y; index < series && isfinite(total); index += gridDim.y) {
-    total += likelihood(problem, index, tapes + block * tape_steps, max_steps, filters + block * most_observations, counts);
+    total += likelihood(problem, index, tapes + block * tape_steps, max_steps,
+                        filters + block * most_observations, counts);
   }
   __syncwarp();
 
@@ -161,5 +172,6 @@ extern "C" __global__ void __launch_bounds__(WARP) density(
   total += sum_over_warp(log_prior);
   if (lane() > 0) return;
   part[PARAMETERS] = isfinite(total) ? total : -INFINITE;
-  for (int count = 0; count < COUNTS; ++count) atomicAdd(all_counts + blockIdx.x * COUNTS + count, counts[count]);
+  for (int count = 0; count < COUNTS; ++count)
+    atomicAdd(all_counts + blockIdx.x * COUNTS + count, counts[count]);
 }

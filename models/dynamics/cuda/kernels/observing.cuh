@@ -6,7 +6,7 @@
 struct Observation {
   double column;  // an index into `data.observe`
   double value;
-  double gap;            // the time since its column was last seen, or -1 if it never was
+  double gap;           // the time since its column was last seen, or -1 if it never was
   double given[GIVEN];  // the time, and the inputs
 };
 
@@ -25,9 +25,11 @@ struct Observer {
     if (lane() == 0) earlier[index] = before;
     const Update update(observations[index], state, before);
     if (lane() == column) {
-      filter = {update.kept * before.x + update.gain * update.surprise, update.gain * (1 - update.share)};
+      filter = {update.kept * before.x + update.gain * update.surprise,
+                update.gain * (1 - update.share)};
     }
-    return -(update.surprise * update.surprise / update.spread + log(update.spread)) / 2 - log(update.scale);
+    return -(update.surprise * update.surprise / update.spread + log(update.spread)) / 2 -
+           log(update.scale);
   }
 
   // Goes back over the last observation that is left, and gives the gradient of the state.
@@ -38,16 +40,19 @@ struct Observer {
     const Update update(seen, state, before);
     const auto [noise, mean, scale, share, kept, error, surprise, spread, gain] = update;
 
-    const double grad_level = from_lane(filter.x, column), grad_variance = from_lane(filter.y, column);
+    const double grad_level = from_lane(filter.x, column),
+                 grad_variance = from_lane(filter.y, column);
     const double grad_gain = grad_level * surprise + grad_variance * (1 - share);
     const double grad_error = grad_level * gain - surprise / spread;
     const double grad_spread = ((surprise * surprise / spread - 1) / 2 - grad_gain * gain) / spread;
-    const double grad_prior = grad_gain / spread + grad_spread, grad_lasting = grad_level - grad_error;
+    const double grad_prior = grad_gain / spread + grad_spread,
+                 grad_lasting = grad_level - grad_error;
     add_gradient(noise.scale, -(grad_error * error + 1) / scale);
     if (noise.share >= 0) {
       const double grad_kept = grad_lasting * before.x + 2 * grad_prior * kept * (before.y - share);
       const double lifetime = values[noise.lifetime];
-      add_gradient(noise.share, grad_prior * (1 - kept * kept) - grad_spread - grad_variance * gain);
+      add_gradient(noise.share,
+                   grad_prior * (1 - kept * kept) - grad_spread - grad_variance * gain);
       add_gradient(noise.lifetime, grad_kept * kept * seen.gap / (lifetime * lifetime));
     }
     if (lane() == column) filter = {grad_lasting * kept, grad_prior * kept * kept};

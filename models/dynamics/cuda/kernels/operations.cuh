@@ -16,7 +16,8 @@ __device__ __forceinline__ double from_lane(double value, int source) {
 
 __device__ __forceinline__ double sum_over_warp(double value) {
 #pragma unroll
-  for (int apart = WARP / 2; apart > 0; apart /= 2) value += __shfl_xor_sync(ALL_LANES, value, apart);
+  for (int apart = WARP / 2; apart > 0; apart /= 2)
+    value += __shfl_xor_sync(ALL_LANES, value, apart);
   return value;
 }
 
@@ -26,7 +27,9 @@ __device__ __forceinline__ void add_gradient(int place, double gradient) {
 }
 
 __device__ __forceinline__ double sigmoid(double x) { return 1 / (1 + exp(-x)); }
-__device__ __forceinline__ double softplus(double x) { return (x < 0 ? 0 : x) + log1p(exp(-fabs(x))); }
+__device__ __forceinline__ double softplus(double x) {
+  return (x < 0 ? 0 : x) + log1p(exp(-fabs(x)));
+}
 
 template <int OP>
 __device__ __forceinline__ double apply(double x) {
@@ -86,10 +89,12 @@ __device__ __forceinline__ double apply(double left, double right) {
 
 // The gradients of both arguments.
 template <int OP>
-__device__ __forceinline__ double2 pull_back(double weight, double left, double right, double value) {
+__device__ __forceinline__ double2 pull_back(double weight, double left, double right,
+                                             double value) {
   if constexpr (OP == OP_ADD || OP == OP_SUBTRACT) return {weight, OP == OP_ADD ? weight : -weight};
   if constexpr (OP == OP_MULTIPLY) return {weight * right, weight * left};
-  if constexpr (OP == OP_DIVIDE) return {weighted(weight, 1 / right), weighted(weight, -value / right)};
+  if constexpr (OP == OP_DIVIDE)
+    return {weighted(weight, 1 / right), weighted(weight, -value / right)};
   if constexpr (OP == OP_POWER) {
     const double by_base = left == 0 ? right == 1 : right * pow(left, right - 1);
     return {weighted(weight, by_base), weighted(weight, left > 0 ? value * log(left) : 0)};
@@ -187,7 +192,8 @@ struct Dense {
 
   // The inputs' gradient. It adds to those of the weights if it `keeps` them.
   static __device__ __forceinline__ Spread<FAN_IN> pull_back(const Spread<UNITS>& gradient,
-                                                             const Spread<FAN_IN>& inputs, bool keeps) {
+                                                             const Spread<FAN_IN>& inputs,
+                                                             bool keeps) {
     if (keeps) {
       gradient.each([&](int slot, int unit) { grad_values[BIASES + unit] += gradient.held[slot]; });
       if constexpr (UNITS > FAN_IN) {
@@ -196,7 +202,8 @@ struct Dense {
         add_outer_product(inputs, gradient);
       }
     }
-    return multiply<FAN_IN>([](int input, int unit) { return values[place(unit, input)]; }, gradient);
+    return multiply<FAN_IN>([](int input, int unit) { return values[place(unit, input)]; },
+                            gradient);
   }
 
   // Each weight always belongs to the same lane, so none has to wait for another.
@@ -204,7 +211,9 @@ struct Dense {
   static __device__ __forceinline__ void add_outer_product(const Spread<LONG>& along,
                                                            const Spread<SHORT>& across) {
     across.broadcast([&](int row, double factor) {
-      along.each([&](int slot, int at) { grad_values[PLACE + row * LONG + at] += factor * along.held[slot]; });
+      along.each([&](int slot, int at) {
+        grad_values[PLACE + row * LONG + at] += factor * along.held[slot];
+      });
     });
   }
 };

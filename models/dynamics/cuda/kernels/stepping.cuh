@@ -50,21 +50,24 @@ struct Step {
   __device__ __forceinline__ double input(int stage) const {
     double mix = 0;
 #pragma unroll
-    for (int earlier = 0; earlier < stage; ++earlier) mix += COUPLING[stage][earlier] * slopes[earlier];
+    for (int earlier = 0; earlier < stage; ++earlier)
+      mix += COUPLING[stage][earlier] * slopes[earlier];
     return before + size() * mix;
   }
 
   // From the first slope, works out the others.
   __device__ __forceinline__ void take(const Forcing& forcing) {
 #pragma unroll
-    for (int stage = 1; stage < STAGES; ++stage) slopes[stage] = field(input(stage), forcing.at(time(stage)));
+    for (int stage = 1; stage < STAGES; ++stage)
+      slopes[stage] = field(input(stage), forcing.at(time(stage)));
   }
 
   // In units of the tolerance, or NaN if the step is not finite.
   __device__ __forceinline__ double error() const {
     double sum = 0;
 #pragma unroll
-    for (int stage = 0; stage < STAGES; ++stage) sum += size() * ERROR_WEIGHTS[stage] * slopes[stage];
+    for (int stage = 0; stage < STAGES; ++stage)
+      sum += size() * ERROR_WEIGHTS[stage] * slopes[stage];
     const double after = input(LAST);
     return rms(sum / tolerance(fmax(fabs(before), fabs(after))) + 0 * (after + sum));
   }
@@ -87,11 +90,13 @@ struct Step {
                                               double (&grad_slopes)[STAGES]) const {
 #pragma unroll
     for (int stage = LAST; stage >= 0; --stage) {
-      const double own = field_backward(input(stage), forcing.at(time(stage)), grad_slopes[stage], true);
+      const double own =
+          field_backward(input(stage), forcing.at(time(stage)), grad_slopes[stage], true);
       gradient += own;
 #pragma unroll
       for (int earlier = 0; earlier < stage; ++earlier) {
-        grad_slopes[earlier] += size() * COUPLING[stage][earlier] * (stage == LAST ? gradient : own);
+        grad_slopes[earlier] +=
+            size() * COUPLING[stage][earlier] * (stage == LAST ? gradient : own);
       }
     }
     return gradient;
@@ -101,7 +106,8 @@ struct Step {
   __device__ __forceinline__ double first_size(const Forcing& forcing, double edge) const {
     const double scale = tolerance(before);
     const double magnitude = rms(before / scale), speed = rms(slopes[0] / scale);
-    const double trial = fmin(fmin(magnitude, speed) >= 1e-5 ? 0.01 * magnitude / speed : 1e-6, edge - start);
+    const double trial =
+        fmin(fmin(magnitude, speed) >= 1e-5 ? 0.01 * magnitude / speed : 1e-6, edge - start);
     const double slope = field(before + trial * slopes[0], forcing.at(start + trial));
     const double curvature = rms((slope - slopes[0]) / scale) / trial;
     return fmin(100 * trial, pow(0.01 / fmax(fmax(curvature, speed), 1e-15), 1.0 / ORDER));
@@ -122,7 +128,8 @@ struct Step {
 
 // The ratio of the next step's size to that of a step with this error.
 __device__ __forceinline__ double size_factor(double error, double last_error) {
-  const double factor = error <= 1 ? exp(MEMORY_EXPONENT * log(last_error) - ERROR_EXPONENT * log(error))
-                                   : pow(error, -1.0 / ORDER);
+  const double factor = error <= 1
+                            ? exp(MEMORY_EXPONENT * log(last_error) - ERROR_EXPONENT * log(error))
+                            : pow(error, -1.0 / ORDER);
   return fmin(fmax(SAFETY * factor, MIN_FACTOR), MAX_FACTOR);  // MIN_FACTOR for a NaN
 }
