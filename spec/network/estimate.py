@@ -50,7 +50,8 @@ def gpu_memory_bytes(spec: JobSpec, dataset: DatasetInfo, device_bytes: float) -
     weights = spec.sampler.chains * copies * parameter_count(spec, dataset)
     at_once = min(spec.sampler.chains, CHAINS_AT_ONCE)
     examples = at_once * plan.step_examples + plan.piece_examples * spec.sampler.is_tuned
-    values = examples * traits.training_values + weights
+    spare = sum(map(_spare_tape_values, spec.model.trace(dataset.input_shape)))
+    values = examples * (traits.training_values + spare) + weights
     input_bytes = training * dataset.example_bytes
     resident = 0 if is_streamed(spec.data, input_bytes, device_bytes) else input_bytes
     return FIXED_BYTES + at_once * WORKSPACE_BYTES + VALUE_BYTES * values + resident
@@ -133,6 +134,16 @@ def _saved_values(placed: Placed) -> int:
     copies = 3 if layer.type == "max_pool" else 2 if isinstance(layer, Dropout | Ode) else 1
     blocks = [block for block in (*placed.inside, layer) if isinstance(block, Ode)]
     return copies * math.prod(placed.output_shape) * math.prod(map(_saved_calls, blocks))
+
+
+def _spare_tape_values(placed: Placed) -> int:
+    """A fused solve's tape starts with room for twice the typical steps. Images make that large."""
+    blocks = (block for block in placed.inside if isinstance(block, Ode))
+    is_taped = any(
+        not (it.solver.step_size or it.solver.checkpoint or it.solver.needs_torchdiffeq)
+        for it in blocks
+    )
+    return _saved_values(placed) if is_taped and len(placed.output_shape) > 1 else 0
 
 
 def _saved_calls(block: Ode) -> int:

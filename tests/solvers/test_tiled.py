@@ -73,8 +73,9 @@ def test_rounded_products_match_it_to_the_digits_of_tf32(name):
     assert_matches_replay(problem_of(field, states(shape), **ROUNDED), ROUNDED_ERROR)
 
 
-def test_products_are_exact_where_torch_may_not_use_tf32():
+def test_products_are_exact_for_fixed_steps_and_where_torch_may_not_use_tf32():
     field, shape = layered_field("narrow")
+    assert_matches_replay(problem_of(field, states(shape), step_size=0.5, **ROUNDED), EXACT_ERROR)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         assert_matches_replay(problem_of(field, states(shape), **ROUNDED), EXACT_ERROR)
 

@@ -34,7 +34,7 @@ _CONV = {"type": "conv", "channels": 16, "kernel": 3, "padding": 1, "activation"
 _FIELD = [{"type": "group_norm", "groups": 4}, {"type": "time"}, _CONV]
 # While a job samples, cuDNN and the fused engine may round the operands of these convolutions.
 ROUNDED_LAYERS: list[Document] = [
-    *(_CONV, _CONV, {"type": "ode", "field": _FIELD, "solver": {"step_size": 0.5}}),
+    *(_CONV, _CONV, {"type": "ode", "field": _FIELD}),
     *({"type": "global_mean_pool"}, {"type": "dense", "units": 3}),
 ]
 

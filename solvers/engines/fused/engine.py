@@ -20,7 +20,7 @@ from bnode.solvers.layered import LayeredField, UnsupportedFieldError
 from bnode.solvers.options import Options
 from bnode.solvers.problem import Outcome, Problem
 from bnode.solvers.runtime.cuda import compile_ahead, device_unsupported_reason, max_shared_bytes
-from bnode.solvers.span import Field
+from bnode.solvers.span import Field, equal_steps
 
 FIRST_TAPE_STEPS = 8
 # Operands with the digits of TF32 put an error of about 3e-4 into a slope.
@@ -71,8 +71,10 @@ class FusedEngine:
             problem.statuses.append(record.counts[3])
             return Outcome(ys, *record.counts[:3])
         taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
+        size = problem.options.step_size
+        first_steps = equal_steps(problem.span.length, size) if size else FIRST_TAPE_STEPS
         while True:
-            tape_steps = _tape_steps.get(field, FIRST_TAPE_STEPS) if taped else 0
+            tape_steps = max(first_steps, _tape_steps.get(field, 0)) if taped else 0
             ys, counts, reached = _FusedSolve.apply(launcher_for(problem, tape_steps), *given)
             if torch.cuda.is_current_stream_capturing():
                 break
@@ -111,8 +113,11 @@ def launcher_for(problem: Problem, tape_steps: int) -> VectorLauncher | TiledLau
 
 
 def may_round(options: Options) -> bool:
-    """Whether products may have the digits of TF32, as torch's convolutions have by default."""
-    loose = min(options.rtol, options.atol) >= ROUNDED_TOLERANCE
+    """Whether products may have the digits of TF32, as torch's convolutions have by default.
+
+    Fixed steps have no tolerance, and serve samplers that watch small changes in the density.
+    """
+    loose = options.step_size is None and min(options.rtol, options.atol) >= ROUNDED_TOLERANCE
     return loose and torch.backends.cudnn.allow_tf32
 
 
