@@ -37,6 +37,11 @@ def tanks(bench: Bench, folder: Path, run: Document) -> Iterator[Row]:
     yield "cascaded tanks", measured, "0.33 V; 80% to 97%"
 
 
+def grey_box(bench: Bench, folder: Path, run: Document) -> Iterator[Row]:
+    measured = _simulated(bench, folder / "cascaded_tanks.csv", "tanks_grey_box", run, "V")
+    yield "cascaded tanks, a grey box", measured, "0.20 V; 80% to 97%"
+
+
 def silverbox(bench: Bench, folder: Path, run: Document) -> Iterator[Row]:
     measured = _simulated(bench, folder / "silverbox.csv.gz", "silverbox", run, "mV")
     yield "Silverbox", measured, "0.5 mV in 300 s"
@@ -73,8 +78,9 @@ def scaling(bench: Bench, _folder: Path, _run: Document) -> Iterator[Row]:
 
 
 def _simulated(bench: Bench, table: Path, name: str, run: Document, unit: str) -> str:
-    bench.client.upload(table, name=name)
-    done = finish(bench, merge(read_spec(str(EXAMPLES / f"{name}.yaml")), {"run": run}))
+    spec = read_spec(str(EXAMPLES / f"{name}.yaml"))
+    bench.client.upload(table, name=spec["data"]["dataset"])
+    done = finish(bench, merge(spec, {"run": run}))
     fitted, scores = (done.report["scores"][split] for split in ("train", "validation"))
     factor = 1000 if unit == "mV" else 1
     return (
@@ -122,7 +128,7 @@ def _cost_of_a_gradient(bench: Bench, samples: int, series: int) -> tuple[float,
     return float(np.median(seconds)), torch.cuda.max_memory_allocated() if on_gpu else size
 
 
-ROWS = {row.__name__: row for row in (tanks, silverbox, presets, chains, scaling)}
+ROWS = {row.__name__: row for row in (tanks, grey_box, silverbox, presets, chains, scaling)}
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import h5py
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -109,3 +110,13 @@ def test_a_record_in_windows_is_shown_and_forecast_from_a_download(server, job, 
     expect(page.get_by_role("combobox", name="Series", exact=True).locator("option")).to_have_text(
         names
     )
+
+
+def test_more_chains_than_have_metrics_are_all_judged_and_downloaded(server, job, tmp_path):
+    changes = {"sampler": {"chains": 128, "substeps": 1}, "run": {"steps": 40, "burn_in": 20}}
+    many = server.run(merge(JOB, changes))
+    diagnostics = server.client.report(many["id"])["diagnostics"]
+    assert np.shape(diagnostics["mixing"]["log_density"]["values"]) == (128, 10)
+    assert len(diagnostics["transitions"]["acceptance_rate"]) == 128
+    with h5py.File(server.client.download(many["id"], tmp_path / "draws.nc")) as file:
+        assert file["posterior/level.noise"].shape == (128, 20)

@@ -15,10 +15,9 @@ from bnode.posterior.predict.dynamics.request import ForecastRequest
 from bnode.samplers.mcmc.mclmc import MCLMC
 from bnode.spec.document import merge
 from bnode.spec.extension import extend
-from bnode.tasks.dynamics.sampling.microcanonical import DynamicsMclmc
+from bnode.tasks.dynamics.sampling.integrators import CpuIntegrator
 from bnode.tasks.dynamics.task import DynamicsTask
 from bnode.training.chains.exact.integrator import Walk
-from bnode.training.observer import Observer
 from tests.data.uploading import Uploaded
 from tests.dynamics import subjects
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, SeriesJob, csv, normal, prepare, refusal
@@ -112,7 +111,6 @@ def test_a_record_too_long_for_the_time_allowed_is_warned_of_at_once():
         (DECAY_TABLE, merge(DECAY, {"model": {"states": {"x": {"latent": True}}}}), "not observed"),
         (DRIVEN, {"model": {"hidden_states": 63}}, "64 states"),
         (DECAY_TABLE, {"sampler": {"type": "mclmc", "temperature": 0.5}}, "has none"),
-        (DECAY_TABLE, {"sampler": {"chains": 100}}, "may have 64"),
         (DECAY_TABLE, BY_MCLMC | {"data": {"batch_size": 1}}, "MCLMC needs all the data"),
         (subjects.record()[0], subjects.job(**subjects.VARIES) | BY_MCLMC, "a population"),
     ],
@@ -160,7 +158,7 @@ def test_the_compiled_step_is_the_plain_one_whether_it_passes_its_test_or_not():
     run = {"sampler": {"chains": 12, "substeps": 5}, "run": {"steps": 2, "burn_in": 0}}
     resolved, found = prepare(DECAY_TABLE, merge(DECAY | BY_MCLMC, run))
     models = [DynamicsModel(resolved.spec, found) for _ in range(12)]
-    integrator = DynamicsMclmc(models, Observer())._target.integrator
+    integrator = CpuIntegrator(models)
     positions = torch.tensor(
         np.array([models[0].init(np.random.default_rng(it)) for it in range(12)])
     )
@@ -168,11 +166,13 @@ def test_the_compiled_step_is_the_plain_one_whether_it_passes_its_test_or_not():
     sampler = MCLMC(sizes, torch.ones_like(sizes), 0.5 + positions.abs())
     state = sampler.init(positions, integrator.density, torch.ones_like)
     uniform = torch.special.ndtr(-kernel_noise(~keys, 0, positions[:, :2])).T
-    expected, passed, _ = sampler.adjusted_step(
+    expected, passed, info = sampler.adjusted_step(
         state, integrator.density, 5, uniform, kernel_noise(keys, 0, positions)
     )
     metrics = integrator.advance(Walk(state, sampler, sizes.new_zeros(12, 2), keys), range(1, 2), 5)
     assert metrics[:, 0, -1].tolist() == passed.tolist()
+    assert metrics[:, 0, 3].tolist() == info.diverging.tolist()
+    torch.testing.assert_close(metrics[:, 0, 2], info.energy_error, rtol=0.02, atol=1e-3)
     assert 0 < passed.sum() < 12
     torch.testing.assert_close(state, expected, rtol=1e-3, atol=1e-3)
 
