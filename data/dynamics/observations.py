@@ -124,7 +124,7 @@ def read_series(table: SeriesTable, data: SeriesData, model: SeriesModel) -> Mea
     observations = Observations(*map(np.concatenate, zip(*parts, strict=True)))
     data, held_out = hold_out(data, infos, *observations[:3], has_hidden=model.hidden_states > 0)
     if chooses_window and not any(info.doses for info in infos):
-        data = data.model_copy(update={"window": usual_window(*observations.take(~held_out)[:2])})
+        data = data.model_copy(update={"window": usual_window(*observations.take(~held_out)[:4])})
     if data.window:
         if any(info.doses for info in infos):
             raise FieldError("data.window", "A series with doses is solved whole: remove this.")

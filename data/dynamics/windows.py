@@ -4,6 +4,7 @@ Over a long record, a path's sensitivity to the parameters compounds, and the de
 Over a window it stays smooth, and the windows can be solved side by side or a batch at a time.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,15 +12,34 @@ import numpy as np
 from bnode.data.dynamics.table import Floats, Integers, Mask
 from bnode.spec.dynamics.dataset import Clock, Knots, SeriesInfo
 
-# The default neural ODE has windows of so many times, if some series has more than the second.
-USUAL_WINDOW, LONGEST_WHOLE = 256, 2048
+# The default neural ODE leaves a series of up to so many times whole, and has no shorter windows.
+LONGEST_WHOLE, SHORTEST_WINDOW = 2048, 256
+# A window spans so many of the lags over which the observations forget half of their past.
+MEMORIES_A_WINDOW = 32
 ROUNDING = 1e-15
 
 
-def usual_window(series: Integers, times: Floats) -> int | None:
-    """For the fitted observations, given each one's series and time."""
+def usual_window(series: Integers, times: Floats, columns: Integers, values: Floats) -> int | None:
+    """The window for these fitted observations, or None if no series needs cutting.
+
+    A slow system that is sampled densely gets long windows, as short ones would hide its course.
+    """
     is_new = (np.diff(times, prepend=-1) != 0) | (np.diff(series, prepend=-1) != 0)
-    return USUAL_WINDOW if np.bincount(series[is_new]).max() > LONGEST_WHOLE else None
+    counts = np.bincount(series[is_new])
+    if (count := int(counts.max())) <= LONGEST_WHOLE:
+        return None
+    longest = series == counts.argmax()
+    seen = (values[longest & (columns == column)] for column in np.unique(columns[longest]))
+    memory = max(_memory(each) * count / len(each) for each in seen)
+    window = max(SHORTEST_WINDOW, math.ceil(MEMORIES_A_WINDOW * memory))
+    return window if window < count else None
+
+
+def _memory(values: Floats) -> int:
+    """The lag at which the autocovariance halves. Lag 0 is left out, since noise adds to it."""
+    power = abs(np.fft.rfft(values - values.mean(), 2 * len(values))) ** 2
+    covariances = np.fft.irfft(power)[1 : len(values) + 1]
+    return 1 + int(np.argmax(covariances <= covariances[0] / 2))
 
 
 def cut_windows(

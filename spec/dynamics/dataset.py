@@ -121,7 +121,7 @@ class SeriesData(Section):
     window: Annotated[int, Field(ge=2)] | None = None
     """Cuts each series into windows of at most so many times, each with its own initial state.
 
-    The default neural ODE has windows of 256 if a series is longer than 2,048. Null keeps it whole.
+    The default neural ODE chooses one for a long series, unless this is null.
     """
     batch_size: Count | None = None
     """The series that a stochastic-gradient step looks at. By default all."""

@@ -79,10 +79,18 @@ def test_scores_are_of_the_same_observations_as_those_of_a_whole_fit(job, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("count", "data", "windows"), [(2048, {}, 1), (2049, {}, 9), (2049, {"window": None}, 1)]
+    ("count", "period", "data", "windows"),
+    [
+        (2048, 20, {}, 1),
+        (2049, 20, {}, 9),
+        (2049, 20, {"window": None}, 1),
+        (4000, 280, {}, 3),
+        (4000, 3000, {}, 1),
+    ],
 )
-def test_the_default_neural_ode_cuts_only_a_long_record(count, data, windows):
-    table = csv(time=np.arange(count), x=np.sin(np.arange(count) / 9))
+def test_the_default_neural_ode_cuts_only_a_record_of_many_swings(count, period, data, windows):
+    times, noise = np.arange(count), np.random.default_rng(0).normal(0, 0.3, count)
+    table = csv(time=times, x=np.sin(2 * np.pi * times / period) + noise)
     resolved, measurements = prepare(table, {"data": data})
     assert len(measurements.series) == len(resolved.dataset.series) == windows
     assert prepare(table, resolved.spec.model_dump(mode="json"))[0].spec == resolved.spec
