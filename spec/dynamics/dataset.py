@@ -328,6 +328,8 @@ def describe_start(data: SeriesData, series: Sequence[SeriesInfo]) -> str:
     """The time of the initial state, and why, in words that follow "at" in a sentence."""
     starts, clock = sorted({each.start for each in series}), Clock(data.time_unit)
     when = f"{data.time} = {clock.show(starts[0])}"
+    if any(each.record is not None for each in series):
+        return f"{when} to {clock.show(starts[-1])}, each window's first time (see data.window)"
     if data.start is not None:
         return f"{when}, as data.start says"
     if len(starts) > 1:

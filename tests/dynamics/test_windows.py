@@ -42,6 +42,7 @@ def test_windows_share_the_fitted_times_and_the_last_keeps_what_is_held_out(job)
     series, seen = job.measurements.series, job.measurements.observations
     assert [each.name for each in series[:2]] == ["from 10", "from 22.5"]
     assert np.bincount(seen.series).tolist() == [25] * 7 + [85]
+    assert "10 to 97.5, each window's first time" in job.report.scope.description
     starts = np.array([each.start for each in series])
     np.testing.assert_array_equal(starts[seen.series] + seen.times, TIMES)
     model = DynamicsModel(job.spec, job.measurements)
