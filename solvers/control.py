@@ -98,6 +98,20 @@ def error_exponent(order: float) -> float:
     return 1 / order - 0.75 * MEMORY_EXPONENT
 
 
+def constants(order: int) -> dict[str, float]:
+    """What a CUDA kernel needs to control a method of that order as this module does, by name."""
+    return {
+        "SAFETY": SAFETY,
+        "MIN_FACTOR": MIN_FACTOR,
+        "MAX_FACTOR": MAX_FACTOR,
+        "ERROR_EXPONENT": error_exponent(order),
+        "MEMORY_EXPONENT": MEMORY_EXPONENT,
+        "MIN_REMEMBERED_ERROR": MIN_REMEMBERED_ERROR,
+        "STRETCH": STRETCH,
+        "MIN_STEP_EPSILONS": MIN_STEP_EPSILONS,
+    }
+
+
 @torch.no_grad()
 def error_norm(error: Tensor, before: Tensor, after: Tensor, rtol: float, atol: float) -> Tensor:
     """Each sample's error in units of its tolerance; NaN where the step is not finite."""

@@ -26,10 +26,8 @@ Carried = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 def final_state(problem: Problem) -> Tensor:
     """The state at the end of the problem's span."""
     options, length, state = problem.options, problem.span.length, problem.y0
-    rate, tableau = (
-        problem.span.in_elapsed_time(problem.field),
-        TABLEAUS.get(str(options.method), TSIT5),
-    )
+    rate = problem.span.in_elapsed_time(problem.field)
+    tableau = TABLEAUS.get(str(options.method), TSIT5)
     start = state.new_zeros(state.shape[0])
     slope = rate(start, state)
     if options.step_size is None:

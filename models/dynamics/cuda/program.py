@@ -20,15 +20,6 @@ FILES = [
     *sorted((Path(__file__).parent / "kernels").glob("*.cu*")),
     *(path for path in headers.SHARED_FILES if path.name == "warp.cuh"),
 ]
-CONTROL = (
-    "SAFETY",
-    "MIN_FACTOR",
-    "MAX_FACTOR",
-    "MEMORY_EXPONENT",
-    "MIN_REMEMBERED_ERROR",
-    "STRETCH",
-    "MIN_STEP_EPSILONS",
-)
 
 
 @dataclass(frozen=True)
@@ -69,8 +60,7 @@ def _constants(problem: Problem, states: int, given: int) -> str:
         **{f"OP_{op.name}": op.value for op in Op},
         **{family.name: family.value for family in Family},
     }
-    numbers = {name: getattr(control, name) for name in CONTROL} | {
-        "ERROR_EXPONENT": control.error_exponent(TSIT5.order),
+    numbers = control.constants(TSIT5.order) | {
         "STABLE_PRODUCT": resting.STABLE_PRODUCT,
         "RTOL": system.rtol,
     }

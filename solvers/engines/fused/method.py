@@ -40,16 +40,6 @@ def _method_constants(tableau: Tableau, taped: bool) -> list[str]:
     """C++ that declares the tableau, and the constants of step-size control for its order."""
     integers = {"ORDER": tableau.order, "STAGES": tableau.stages, "TAPED": int(taped)}
     integers |= headers.SHARED_CONSTANTS | {status.name: status.value for status in Status}
-    floats = {
-        "SAFETY": control.SAFETY,
-        "MIN_FACTOR": control.MIN_FACTOR,
-        "MAX_FACTOR": control.MAX_FACTOR,
-        "ERROR_EXPONENT": control.error_exponent(tableau.order),
-        "MEMORY_EXPONENT": control.MEMORY_EXPONENT,
-        "MIN_REMEMBERED_ERROR": control.MIN_REMEMBERED_ERROR,
-        "STRETCH": control.STRETCH,
-        "MIN_STEP_EPSILONS": control.MIN_STEP_EPSILONS,
-    }
     tables = {  # C++ fills short rows with zeros.
         "NODES[STAGES]": tableau.nodes,
         "COUPLING[STAGES][STAGES]": tableau.coupling,
@@ -60,4 +50,4 @@ def _method_constants(tableau: Tableau, taped: bool) -> list[str]:
         f"__constant__ const float {name} = {headers.literal(rows)};"
         for name, rows in tables.items()
     )
-    return [headers.declare(integers, floats), *arrays]
+    return [headers.declare(integers, control.constants(tableau.order)), *arrays]

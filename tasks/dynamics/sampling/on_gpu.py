@@ -24,10 +24,8 @@ class GpuIntegrator:
 
     def __init__(self, model: DynamicsModel, chains: int, device: torch.device) -> None:
         self.device, self._burn_in = device, model.spec.run.burn_in
-        self._density, self._generator = (
-            CudaDensity(model.problem, chains, device),
-            torch.Generator(device),
-        )
+        self._density = CudaDensity(model.problem, chains, device)
+        self._generator = torch.Generator(device)
         self.hidden_bytes = self._density.scratch_bytes
         # A graph reads and writes the same tensors at every replay, so a walk is copied into these.
         zeros = partial(torch.zeros, chains, dtype=torch.float64, device=device)
@@ -78,10 +76,8 @@ class GpuIntegrator:
             )
             sums = torch.stack(info, dim=1)
         else:
-            passed, sums = (
-                torch.full_like(state.log_density, math.nan),
-                torch.zeros_like(self._metrics[:, :2]),
-            )
+            passed = torch.full_like(state.log_density, math.nan)
+            sums = torch.zeros_like(self._metrics[:, :2])
             for _ in range(substeps):
                 state, info = sampler.step(state, self._density, self._noise)
                 sums += torch.stack(info, dim=1)
