@@ -137,3 +137,13 @@ def test_a_mistake_names_its_field(document, field, words):
         chosen(document)
     assert caught.value.mistakes[0].field == field
     assert words in caught.value.mistakes[0].message
+
+
+def test_an_ensemble_of_small_networks_gets_a_rate_at_which_they_fit():
+    def rate(sampler=None, **dataset):
+        document = {"sampler": {"type": "ensemble"} | (sampler or {})}
+        return chosen(document, **dataset).spec.sampler.step_size
+
+    assert (rate().type, rate().initial) == ("cosine", 0.01)
+    assert rate({"step_size": 0.002}) == 0.002
+    assert rate(shape=(1, 28, 28), classes=(0, 1)) == 0.001

@@ -9,6 +9,7 @@ from bnode.spec.network.choices.pace import Pace
 from bnode.spec.run_length import DEFAULT_SECONDS
 from bnode.spec.sampling import (
     AnySampler,
+    Ensemble,
     Laplace,
     Mclmc,
     Nuts,
@@ -17,6 +18,8 @@ from bnode.spec.sampling import (
     WarmStart,
     makes_markov_chains,
 )
+from bnode.spec.schedules import Cosine
+from bnode.spec.section import by_default
 
 # On a GPU: for chains that run within one kernel, and for any others.
 KERNEL_SECONDS, GPU_SECONDS = 30.0, 180.0
@@ -115,6 +118,13 @@ def with_warm_start(
         return sampler
     rate: Document = {"step_size": SMALL_NETWORK_RATE} if is_small else {}
     return sampler.model_copy(update={"warm_start": WarmStart(steps=count, **rate)})
+
+
+def with_ensemble_rate(sampler: AnySampler, *, is_small: bool) -> AnySampler:
+    """At Adam's usual rate, a small network takes its hardest examples for noise."""
+    if not (isinstance(sampler, Ensemble) and is_small):
+        return sampler
+    return by_default(sampler, step_size=Cosine(type="cosine", initial=SMALL_NETWORK_RATE))
 
 
 def time_warnings(sampler: AnySampler, run: Run, pace: Pace) -> Iterator[str]:

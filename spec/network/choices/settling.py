@@ -72,6 +72,7 @@ def settle(
         run = run.model_copy(update={"max_seconds": sampling.time_allowed(run, pace, sampler)})
     steps = run.steps or epoch * (run.epochs or 0)
     sampler = sampling.with_warm_start(sampler, run, steps, is_small=pace.is_compiled)
+    sampler = sampling.with_ensemble_rate(sampler, is_small=pace.is_compiled)
     sampler, settled = resolve_run(_watched(sampler, run, steps), sampler, epoch, written)
     if _gains_by_importance(sampler, model, data, dataset, settled.burn_in / epoch):
         data = data.model_copy(update={"importance_sampling": True})
