@@ -51,7 +51,8 @@ class DosingRecord:
         if "EVID" not in self.columns and not dosed.all():
             self.codes = (dosed | (self.numbers("SS") != 0)).astype(np.float64)
             if self.measurement:
-                self._unmeasured |= (self.codes != 0) & (table.cells[self.measurement] == 0)
+                is_blank = np.nan_to_num(table.cells[self.measurement]) == 0
+                self._unmeasured |= (self.codes != 0) & is_blank
         if self.columns and (flags := table.columns.get("C")) and "C" in (flags.values or ()):
             commented_out = table.cells["C"] == (flags.values or ()).index("C")
             self._events |= commented_out

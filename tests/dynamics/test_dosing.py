@@ -62,6 +62,13 @@ def test_a_record_gives_the_same_series_however_it_marks_its_rows(kind):
     assert [(c.start, c.inputs["amt"].values[0]) for c in found.series] == [(0, 100)] * 3
 
 
+def test_a_dose_with_no_value_is_no_replicate_of_the_sample_at_its_time():
+    record = with_row(1, TIME=0, DV=10).drop(columns=["EVID", "MDV"])
+    record = record.assign(DV=record.DV.where(record.AMT == 0), CMT=2 - (record.AMT > 0))
+    _, found = prepare(saved(record, na_rep="."), JOB)
+    assert found.observations.values.tolist() == [10, *MEASURED]
+
+
 def test_a_sample_at_the_time_of_the_dose_and_below_it_counts():
     _, found = prepare(saved(with_row(1, TIME=0, DV=10)), JOB)
     assert (found.observations.values.tolist(), found.notes) == ([10, *MEASURED], ())
