@@ -13,7 +13,7 @@ from bnode.solvers.dynamics.program import Floats
 from bnode.tasks.dynamics.sampling.curvature import LinearMap, hessian, is_small
 from bnode.tasks.dynamics.starting.modes import NEGLIGIBLE_SHARE, Modes
 from bnode.tasks.dynamics.starting.pilot import pilot
-from bnode.tasks.dynamics.starting.warm_start import Peak, WarmStart
+from bnode.tasks.dynamics.starting.warm_start import Peak, WarmStart, polish
 from bnode.training.chains.pool import Threads
 
 # A start is drawn about its mode with this many times the posterior's deviation.
@@ -22,6 +22,8 @@ DISPERSION = 2.0
 MAX_FALL, MAX_HALVINGS = 4, 30
 # The fits that look for further modes of a small model, over all chains together.
 SCOUTS = 48
+# A straggler's log density is this much lower for each observation: its errors are a tenth larger.
+STRAGGLING = 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +52,9 @@ def find_starts(
         peaks = pool.each(lambda n: pilot(models[n], peaks[n], generators[n], pool.check), numbers)
     elif not model.spec.model.networks:  # A network's fits are far apart as they are.
         peaks = pool.each(lambda n: _disperse(models[n], peaks[n], generators[n]), numbers)
+    elif model.spec.data.window:
+        peaks = pool.each(lambda n: polish(models[n], peaks[n], pool.check), numbers)
+        peaks = _without_stragglers(peaks, model)
     return peaks, modes if modes and len(modes) > 1 else None
 
 
@@ -72,6 +77,16 @@ def _far_apart(fits: Sequence[Peak], model: DynamicsModel, count: int) -> list[F
         gaps[chosen] = -1
         chosen.append(int(gaps.argmax()))
     return [positions[index] for index in np.resize(chosen, count)]
+
+
+def _without_stragglers(peaks: Sequence[Floats], model: DynamicsModel) -> list[Floats]:
+    """As many peaks, with the good ones taking turns in place of those that hold no mass.
+
+    On a long record no chain would leave such a peak, and its draws would spoil the forecasts.
+    """
+    heights = np.array([model(peak)[0] for peak in peaks])
+    good = np.flatnonzero(heights >= heights.max() - STRAGGLING * model.observations)
+    return [peaks[index] for index in np.resize(good, len(peaks))]
 
 
 def _disperse(model: DynamicsModel, peak: Floats, generator: Generator) -> Floats:

@@ -6,7 +6,7 @@ little further. Meanwhile the noise is held fixed, or it would grow to explain w
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +24,18 @@ STAGE_ITERATIONS, LAST_ITERATIONS = 50, 200
 # For each of a chain's fits, the share of the horizons that it skips: in a small model, in a
 # larger, and with latent states. A short horizon often teaches a fit to do without those.
 SMALL_FITS, LARGE_FITS, LATENT_FITS = (0, 0.25, 0.5, 0.75), (0, 0.25), (0, 1, 1, 1)
+# Many windows tell enough even over a short horizon, and seldom fit well without one.
+WINDOWED_FITS = (0, 0, 1)
 SMALL_MODEL = 50
 MAX_GUESSES = 100
 # The share of each prior's tails that a scout's guess avoids.
 SCOUT_TAIL = 0.01
 # Weights that the data so far do not need shrink to 0, a saddle that they would never leave.
 SHAKE = 0.05
+# Polishing takes an iteration for this share of burn-in's moves, up to so many. A long record's
+# gradient is dear, so it pays to remember more of them than the usual ten.
+POLISHING_SHARE, MOST_POLISHING = 0.15, 2000
+POLISHING_OPTIONS = {"maxcor": 60, "ftol": 1e-9}
 # Stands for infinity, which L-BFGS-B's line search cannot back away from.
 PENALTY = 1e6
 
@@ -53,6 +59,7 @@ class WarmStart:
         """Later fits skip the first horizons, over which all guesses tend to become alike."""
         shares = SMALL_FITS if self._model.layout.size <= SMALL_MODEL else LARGE_FITS
         shares = LATENT_FITS if self._model.spec.model.latent_states else shares
+        shares = WINDOWED_FITS if self._model.spec.data.window and self._is_weight.any() else shares
         count, horizons, fits = len(shares), len(self._stages), list[Peak]()
         for attempt in range(MAX_GUESSES):
             skipped = min(int(shares[len(fits)] * horizons), horizons - 1)
@@ -87,34 +94,55 @@ class WarmStart:
             elif not math.isfinite(stage(position)[0]):
                 self._failure = stage.failure()
                 return None
-            position = self._climb(stage, position, ~self._is_noise, STAGE_ITERATIONS).position
+            position = _climb(
+                stage, position, ~self._is_noise, STAGE_ITERATIONS, self._check
+            ).position
         # A population has no peak in its scales: with enough spread, its series need no noise.
         is_held = self._is_noise & bool(self._model.layout.varying)
         if self._is_weight.any():  # Fits are told apart by their paths, which correlation blurs.
             is_held |= self._model.layout.where(".noise.share", ".noise.time")
-        return self._climb(stages[-1], position, ~is_held, LAST_ITERATIONS)
+        return _climb(stages[-1], position, ~is_held, LAST_ITERATIONS, self._check)
 
-    def _climb(
-        self, stage: DynamicsModel, start: Floats, free: NDArray[np.bool_], iterations: int
-    ) -> Peak:
-        best = first = Peak(stage(start)[0], start)
 
-        def loss(coordinates: Floats) -> tuple[float, Floats]:
-            nonlocal best
-            self._check()
-            position = start.copy()
-            position[free] = coordinates
-            density, gradient = stage(position)
-            if density > best.log_density:
-                best = Peak(density, position)
-            if not math.isfinite(density):
-                return PENALTY + 2 * abs(first.log_density), np.zeros_like(coordinates)
-            return -density, -gradient[free]
+def polish(model: DynamicsModel, start: Floats, check: Callable[[], None]) -> Floats:
+    """Climbs on from a long record's fit, as its posterior is too narrow for a sampler to find."""
+    moves = model.spec.run.burn_in * getattr(model.spec.sampler, "substeps", 1)
+    iterations = min(MOST_POLISHING, math.ceil(POLISHING_SHARE * moves))
+    return _climb(
+        model, start, np.ones(len(start), bool), iterations, check, POLISHING_OPTIONS
+    ).position
 
-        if free.any():
-            options = {"maxiter": iterations, "ftol": 1e-6}
-            minimize(loss, start[free], jac=True, method="L-BFGS-B", options=options)
-        return best
+
+def _climb(
+    model: DynamicsModel,
+    start: Floats,
+    free: NDArray[np.bool_],
+    iterations: int,
+    check: Callable[[], None],
+    options: Mapping[str, float] = {"ftol": 1e-6},
+) -> Peak:
+    """By L-BFGS, in the `free` coordinates."""
+    best = first = Peak(model(start)[0], start)
+    # All series bear on a shared coordinate, which is so much sharper than a series' own value.
+    is_own = model.layout.where(".series")[free]
+    units = np.where(is_own, math.sqrt(len(model.measurements.series)), 1)
+
+    def loss(coordinates: Floats) -> tuple[float, Floats]:
+        nonlocal best
+        check()
+        position = start.copy()
+        position[free] = coordinates * units
+        density, gradient = model(position)
+        if density > best.log_density:
+            best = Peak(density, position)
+        if not math.isfinite(density):
+            return PENALTY + 2 * abs(first.log_density), np.zeros_like(coordinates)
+        return -density, -gradient[free] * units
+
+    if free.any():
+        options = {"maxiter": iterations, **options}
+        minimize(loss, start[free] / units, jac=True, method="L-BFGS-B", options=options)
+    return best
 
 
 def horizons(times: Floats) -> Floats:
