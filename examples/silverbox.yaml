@@ -7,7 +7,8 @@ data:
   time_step: 1
   where: time >= 40650 and time < 127400
   observe: [V2]
-  inputs: [V1]
+  inputs:
+    V1: {column: V1, interpolation: cubic}  # It swings within a few samples.
   validation: {after: 105711}
 model:
   hidden_states: 1

@@ -9,7 +9,8 @@ data:
   records:
     estimation: {pump: uEst, level: yEst}
     test: {pump: uVal, level: yVal}
-  inputs: [pump]
+  inputs:
+    pump: {column: pump, interpolation: previous}  # It is held from one sample to the next.
   validation: {series: [test]}
   initial_window: 50
 model:

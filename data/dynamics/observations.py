@@ -128,7 +128,10 @@ def read_series(table: SeriesTable, data: SeriesData, model: SeriesModel) -> Mea
     if data.window:
         if any(info.doses for info in infos):
             raise FieldError("data.window", "A series with doses is solved whole: remove this.")
-        infos, places, elapsed = cut_windows(infos, *observations[:2], held_out, data.window, clock)
+        splines = {name for name, each in data.inputs.items() if each.interpolation == "cubic"}
+        infos, places, elapsed = cut_windows(
+            infos, *observations[:2], held_out, data.window, clock, splines
+        )
         observations = observations._replace(series=places, times=elapsed)
     return Measurements(data, infos, observations, held_out, table.sha256, tuple(notes[:20]))
 

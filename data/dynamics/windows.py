@@ -5,7 +5,7 @@ Over a window it stays smooth, and the windows can be solved side by side or a b
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -17,6 +17,9 @@ LONGEST_WHOLE, SHORTEST_WINDOW = 2048, 256
 # A window spans so many of the lags over which the observations forget half of their past.
 MEMORIES_A_WINDOW = 32
 ROUNDING = 1e-15
+# A knot's pull on a cubic spline falls by half or more with each knot, and to a quarter if they are
+# evenly spaced. So a window keeps this many more on each side.
+SPLINE_MARGIN = 16
 
 
 def usual_window(series: Integers, times: Floats, columns: Integers, values: Floats) -> int | None:
@@ -49,11 +52,13 @@ def cut_windows(
     held_out: Mask,
     size: int,
     clock: Clock,
+    splines: Container[str] = (),
 ) -> tuple[list[SeriesInfo], Integers, Floats]:
     """The windows as series, and each observation's window and its time since that one's start.
 
     A record's fitted times are shared evenly among windows of at most `size`. Whatever is held out
-    stays with the last, and so is scored as one free simulation.
+    stays with the last, and so is scored as one free simulation. `splines` are the inputs whose
+    interpolation is cubic.
     """
     windows, places, elapsed = list[SeriesInfo](), np.empty_like(series), np.empty_like(times)
     bounds = series.searchsorted(np.arange(len(records) + 1))
@@ -72,16 +77,20 @@ def cut_windows(
         ends = [*(record.start + part[-1] for part in parts[:-1]), record.end]
         for start, stop, end in zip(starts, [*starts[1:], np.inf], ends, strict=True):
             when = str(clock.write(record.start + start)).removesuffix(".0")
-            inputs = {name: _between(*each, start, stop) for name, each in knots.items()}
+            inputs = {
+                name: _between(*each, start, stop, SPLINE_MARGIN * (name in splines))
+                for name, each in knots.items()
+            }
             span = {"start": record.start + start, "end": end}
             name = f"{record.name} from {when}".strip()
             windows.append(SeriesInfo(name=name, **span, inputs=inputs, record=record.name))
     return windows, places, elapsed
 
 
-def _between(times: Floats, values: Floats, start: float, stop: float) -> Knots:
+def _between(times: Floats, values: Floats, start: float, stop: float, margin: int) -> Knots:
     """The knots that settle an input from `start` to `stop`, with their times since `start`."""
-    kept = slice(max(0, times.searchsorted(start, side="right") - 1), times.searchsorted(stop) + 1)
+    first, last = times.searchsorted(start, side="right") - 1, times.searchsorted(stop)
+    kept = slice(max(0, first - margin), last + margin + 1)
     return Knots(times=(times[kept] - start).tolist(), values=values[kept].tolist())
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bnode.solvers.dynamics.course import Course
 from bnode.solvers.dynamics.program import Floats, Integers
 from bnode.solvers.dynamics.schedule import DOSE, FIRST, Route
-from bnode.solvers.dynamics.system import Forcing
+from bnode.solvers.dynamics.system import TERMS, Forcing
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.doses import Dose
 from bnode.spec.dynamics.job import SeriesJob
@@ -26,17 +26,15 @@ def course_of(
     ranks = np.full(len(times), len(series.doses)) if ranks is None else ranks
     (distinct, distinct_ranks), places = np.unique([times, ranks], axis=1, return_inverse=True)
     knots = ((series.inputs[name], each.interpolation) for name, each in inputs.items())
-    forcing = Forcing.through(
-        [(np.array(it.times), np.array(it.values), way == "previous") for it, way in knots]
-    )
+    forcing = Forcing.through([(np.array(it.times), np.array(it.values), way) for it, way in knots])
     doses, listed = _doses(series, list(spec.model.states), np.max(times, initial=-1))
-    lines = np.zeros((len(doses), len(inputs), 2))
-    lines[..., 0] = forcing.at(doses["time"])
+    curves = np.zeros((len(doses), len(inputs), TERMS))
+    curves[..., 0] = forcing.at(doses["time"])
     for column, name in enumerate(inputs if series.doses else ()):
         own = np.array([dose.inputs.get(name, math.nan) for dose in series.doses])[listed]
-        lines[:, column, 0] = np.where(np.isnan(own), lines[:, column, 0], own)
+        curves[:, column, 0] = np.where(np.isnan(own), curves[:, column, 0], own)
     outputs = np.ascontiguousarray(distinct), distinct_ranks.astype(np.int64)
-    return Course(forcing, *outputs, doses, lines), places.ravel()
+    return Course(forcing, *outputs, doses, curves), places.ravel()
 
 
 def _doses(series: SeriesInfo, states: list[str], end: float) -> tuple[NDArray[np.void], Integers]:

@@ -165,11 +165,33 @@ def log_density(problem: Problem, position: Floats, gradient: Floats) -> float:
             return -math.inf
     for i in range(len(position)):
         grad_values[i] *= weight
-    spread_out_backward(problem.population, position, values, slopes, grad_values, gradient)
-    for i in range(len(position)):
-        gradient[i] += grad_values[i] * slopes[i] if i < len(problem.priors) else 0.0
-        total += 0 * gradient[i]  # NaN, if the gradient is not finite.
+    shared = len(problem.priors)
+    total += add_likelihood_gradient(
+        problem.population, shared, position, values, slopes, grad_values, gradient
+    )
     return total if math.isfinite(total) else -math.inf
+
+
+@kernel
+def add_likelihood_gradient(
+    population: Population,
+    shared: int,
+    position: Floats,
+    values: Floats,
+    slopes: Floats,
+    grad_values: Floats,
+    gradient: Floats,
+) -> float:
+    """Takes `grad_values` back to the position, whose first coordinates are `shared` by all series.
+
+    It adds to `gradient`. The result is 0, or NaN if the gradient is then not finite.
+    """
+    spread_out_backward(population, position, values, slopes, grad_values, gradient)
+    check = 0.0
+    for i in range(len(position)):
+        gradient[i] += grad_values[i] * slopes[i] if i < shared else 0.0
+        check += 0 * gradient[i]
+    return check
 
 
 @inlined
@@ -187,7 +209,7 @@ def _series_likelihood(problem: Problem, series: int) -> float:
     for j in range(len(varying)):
         values[varying[j]["current"]] = values[varying[j]["first"] + series]
         grad_values[varying[j]["current"]] = 0.0
-    start(problem.initial, places, values, course.forcing.lines[0], tape.state)
+    start(problem.initial, places, values, course.forcing.curves[0], tape.state)
     status = solve(problem.system, problem.schedule, course, values, problem.ys, tape)
     tally["status"], tally["series"] = status, series
     tally["solves"] += 1
@@ -269,7 +291,7 @@ def _course(problem: Problem, series: int) -> Course:
     here, after, every = problem.offsets[series], problem.offsets[series + 1], problem.courses
     pieces, times = slice(here["pieces"], after["pieces"]), slice(here["times"], after["times"])
     doses = slice(here["doses"], after["doses"])
-    forcing = Forcing(every.forcing.starts[pieces], every.forcing.lines[pieces])
+    forcing = Forcing(every.forcing.starts[pieces], every.forcing.curves[pieces])
     return Course(
         forcing,
         every.times[times],

@@ -105,13 +105,13 @@ def _infusion(state: str) -> Name:
 
 @inner
 def start(
-    initial: Evaluator, places: Integers, values: Floats, lines: Floats, state: Floats
+    initial: Evaluator, places: Integers, values: Floats, curves: Floats, state: Floats
 ) -> None:
-    """Writes a series' initial states into `state`. `lines` are its forcing's first piece."""
+    """Writes a series' initial states into `state`. `curves` are its forcing's first piece."""
     outputs, row = initial.program.outputs, initial.row
     for index in range(len(outputs)):
         row[index] = values[places[index]]
-    set_time(row, len(outputs), 0.0, 0.0, lines)
+    set_time(row, len(outputs), 0.0, 0.0, curves)
     run(initial.program.code, values, row)
     for index in range(len(outputs)):
         state[index] = row[outputs[index]]

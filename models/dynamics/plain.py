@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from scipy.interpolate import CubicSpline
 from torch import Tensor, distributions
 from torch.distributions import AffineTransform, ComposeTransform, ExpTransform, SigmoidTransform
 from torch.nn import functional
@@ -145,11 +146,17 @@ class PlainModel:
         found[TIME], now = time, time[..., None]
         for name, knots in self.series[index].inputs.items():
             times, values = _tensor(knots.times), _tensor(knots.values)
-            if self.spec.data.inputs[name].interpolation == "previous":
-                shares = (now >= times[1:]).double()
-            else:
-                shares = ((now - times[:-1]) / times.diff()).clamp(0, 1)
-            found[name] = values[0] + (shares * values.diff()).sum(-1)
+            shares = ((now - times[:-1]) / times.diff()).clamp(0, 1)
+            match self.spec.data.inputs[name].interpolation:
+                case "previous":
+                    changes = (now >= times[1:]) * values.diff()
+                case "cubic" if len(times) > 1:
+                    cubic, square, slope, _ = _tensor(CubicSpline(knots.times, knots.values).c)
+                    gone = shares * times.diff()
+                    changes = cubic * gone**3 + square * gone**2 + slope * gone
+                case _:
+                    changes = shares * values.diff()
+            found[name] = values[0] + changes.sum(-1)
         return found
 
 

@@ -50,8 +50,7 @@ def retreat(
         if step["stiff"]:
             for later in passed:
                 accumulate(1.0, grad_ys[later], grad_state)
-            lines = forcing.lines[step["piece"]]
-            stiff_step_backward(system, values, tape, step, lines, grad_values)
+            stiff_step_backward(system, values, tape, step, forcing, grad_values)
             continue
         for later in passed:
             share = (times[later] - step["start"]) / size

@@ -46,7 +46,7 @@ class Course(NamedTuple):
     doses: NDArray[np.void]
     """A DOSE for each one up to the last output, repeats included, in order of time."""
     dose_inputs: Floats
-    """The inputs as each dose sees them, shaped [dose, input, 2] like the lines of a forcing."""
+    """The inputs as each dose sees them, shaped [dose, input, TERMS] as in a forcing."""
 
 
 @kernel
@@ -208,7 +208,7 @@ def _add_bolus(
         tape.state[state] += event["size"] if sign < 0 else 0.0
         if schedule.has_lag[state]:
             copy(tape.state, row, len(jump))
-            set_time(row, len(jump), event["time"], forcing.starts[piece], forcing.lines[piece])
+            set_time(row, len(jump), event["time"], forcing.starts[piece], forcing.curves[piece])
             run(system.field.code, values, row)
             for each in range(len(jump)):
                 jump[each] += sign * row[system.field.outputs[each]]

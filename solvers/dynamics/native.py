@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnode.solvers.dynamics.program import INSTRUCTION, Op, Program
+from bnode.solvers.dynamics.system import TERMS
 from bnode.solvers.methods.tableau import Tableau
 from bnode.solvers.runtime.llvm import Array, Library, Scalar
 
@@ -78,7 +79,7 @@ def _build(
 
 
 def _define_step(library: Library, field: Program, inputs: int, tableau: Tableau) -> None:
-    (rows, values, lines, atol), (stop, since, rtol) = library.define("step", 4, 3)
+    (rows, values, curves, atol), (stop, since, rtol) = library.define("step", 4, 3)
     rates, states = field.outputs.tolist(), len(field.outputs)
     before, start = [rows[state] for state in range(states)], rows[states]
     slopes, size = [[rows[rate]] for rate in rates], stop - start
@@ -86,8 +87,10 @@ def _define_step(library: Library, field: Program, inputs: int, tableau: Tableau
         node, weights = tableau.nodes[stage], tableau.coupling[stage]
         row = {i: before[i] + size * _weighted_sum(slopes[i], weights) for i in range(states)}
         row[states] = stop if node == 1 else start + size * node
+        gone = row[states] - since
         for i in range(inputs):
-            row[states + 1 + i] = lines[2 * i] + (row[states] - since) * lines[2 * i + 1]
+            a, b, c, d = (curves[TERMS * i + power] for power in range(TERMS))
+            row[states + 1 + i] = a + gone * (b + gone * (c + gone * d))
         _run(field, values, row)
         for register, value in row.items():
             rows[stage * field.width + register] = value

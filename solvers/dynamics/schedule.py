@@ -131,7 +131,7 @@ def plan(
 ) -> int:
     """Lists the events up to `end`, and puts them in order. Returns 0 or a `DosingFailure`.
 
-    `inputs` are those of each dose, shaped [dose, input, 2] like the lines of a forcing.
+    `inputs` are those of each dose, shaped [dose, input, TERMS] like the curves of a forcing.
     """
     events, count = schedule.events, 0
     for index in range(len(doses)):

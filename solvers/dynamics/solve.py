@@ -102,15 +102,15 @@ def _open_stretch(system: System, values: Floats, forcing: Forcing, tape: Tape, 
     """Calls the field at the start of a stretch, and chooses a step size if there is none yet."""
     progress = tape.progress[0]
     time, edge, rows = progress["time"], progress["edge"], tape.rows[progress["row"] :]
-    since, lines = forcing.starts[progress["piece"]], forcing.lines[progress["piece"]]
+    since, curves = forcing.starts[progress["piece"]], forcing.curves[progress["piece"]]
     copy(tape.state, rows[0], len(tape.state))
-    set_time(rows[0], len(tape.state), time, since, lines)
+    set_time(rows[0], len(tape.state), time, since, curves)
     run(system.field.code, values, rows[0])
     progress["calls"] += 1
     if system.step_size:
         progress["size"] = (edge - time) / math.ceil((edge - time) / system.step_size * (1 - 1e-12))
     elif not progress["size"]:
-        size = first_size(tape.tableau[0]["order"], system, values, rows, edge, since, lines)
+        size = first_size(tape.tableau[0]["order"], system, values, rows, edge, since, curves)
         progress["size"] = size if size > _min_step(time, end) else _min_step(time, end)
         progress["calls"] += 1
 
@@ -130,17 +130,17 @@ def _step(
     if _spare_steps(system.max_steps, progress) <= 0:
         return Status.STEP_LIMIT.value
     time, size, goal = progress["time"], progress["size"], progress["edge"]
-    since, lines = forcing.starts[progress["piece"]], forcing.lines[progress["piece"]]
+    since, curves = forcing.starts[progress["piece"]], forcing.curves[progress["piece"]]
     stiff, stages = progress["stiffness"] >= ENOUGH_EVIDENCE, tape.rows[progress["row"] :]
     # The stiff method's error control does not cover an interpolation, so it lands on each output.
     if stiff and progress["outputs"] < len(times):
         goal = min(goal, times[progress["outputs"]])
     stop, excess = time + size if time + STRETCH * size < goal else goal, 0.0
-    order, last, error = _try(system, values, tape, stiff, stop, since, lines)
+    order, last, error = _try(system, values, tape, stiff, stop, since, curves)
     progress["calls"] += last
     if len(system.watches) and not system.step_size:
         slopes = buffers.stiff_cell_slopes if stiff else buffers.cell_slopes
-        trial = Trial(slopes, system.field, values, since, lines, stages, buffers)
+        trial = Trial(slopes, system.field, values, since, curves, stages, buffers)
         kink, excess = inspect_step(system.watches, trial)
         if kink * (1 + GAP) < end:
             # No stage is on the kink, where it could take the wrong side's derivatives.
@@ -176,20 +176,20 @@ def _try(
     stiff: bool,
     stop: float,
     since: float,
-    lines: Floats,
+    curves: Floats,
 ) -> tuple[float, int, float]:
     """Fills in a step's rows. Returns its method's order, the row of its result, and its error."""
     progress, tableau, method = tape.progress[0], tape.tableau[0], tape.stiff.method[0]
     stages, rates = tape.rows[progress["row"] :], system.field.outputs
     if stiff:
-        error = take_stiff_step(system, values, tape, progress["row"], stop, since, lines)
+        error = take_stiff_step(system, values, tape, progress["row"], stop, since, curves)
         return method["order"], len(method["nodes"]), error
     if system.native[0]:
         error = call(
-            system.native[0], (stages, values, lines, system.atol, stop, since, system.rtol)
+            system.native[0], (stages, values, curves, system.atol, stop, since, system.rtol)
         )
     else:
-        take_step(tableau, system.field, values, stages, stop, since, lines)
+        take_step(tableau, system.field, values, stages, stop, since, curves)
         error = error_norm(
             tableau, rates, stages, stop - progress["time"], system.rtol, system.atol
         )

@@ -18,11 +18,12 @@ _error_exponent = inner(error_exponent)
 
 
 @inner
-def set_time(row: Floats, states: int, time: float, since: float, lines: Floats) -> None:
-    """Writes the time into `row`, and the inputs, which have followed `lines` from `since` on."""
-    row[states] = time
-    for i in range(len(lines)):
-        row[states + 1 + i] = lines[i, 0] + (time - since) * lines[i, 1]
+def set_time(row: Floats, states: int, time: float, since: float, curves: Floats) -> None:
+    """Writes the time into `row`, and the inputs, which have followed `curves` from `since` on."""
+    row[states], gone = time, time - since
+    for i in range(len(curves)):
+        bend = curves[i, 2] + gone * curves[i, 3]
+        row[states + 1 + i] = curves[i, 0] + gone * (curves[i, 1] + gone * bend)
 
 
 @inner
@@ -33,7 +34,7 @@ def take_step(
     rows: Floats,
     stop: float,
     since: float,
-    lines: Floats,
+    curves: Floats,
 ) -> None:
     """From the first of `rows`, which is complete, fills in those of the later stages."""
     rates, states = field.outputs, len(field.outputs)
@@ -45,7 +46,7 @@ def take_step(
                 slope += coupling[stage, earlier] * rows[earlier, rates[state]]
             rows[stage, state] = rows[0, state] + (stop - start) * slope
         time = stop if nodes[stage] == 1 else start + nodes[stage] * (stop - start)
-        set_time(rows[stage], states, time, since, lines)
+        set_time(rows[stage], states, time, since, curves)
         run(field.code, values, rows[stage])
 
 
@@ -106,7 +107,7 @@ def first_size(
     rows: Floats,
     edge: float,
     since: float,
-    lines: Floats,
+    curves: Floats,
 ) -> float:
     """The size of the first step to try, on the way to `edge`. It overwrites the second row."""
     rates, states = system.field.outputs, len(system.field.outputs)
@@ -120,7 +121,7 @@ def first_size(
     trial = min(0.01 * magnitude / speed if min(magnitude, speed) >= 1e-5 else 1e-6, edge - start)
     for state in range(states):
         rows[1, state] = rows[0, state] + trial * rows[0, rates[state]]
-    set_time(rows[1], states, start + trial, since, lines)
+    set_time(rows[1], states, start + trial, since, curves)
     run(system.field.code, values, rows[1])
     for state in range(states):
         scale = system.atol[state] + system.rtol * abs(rows[0, state])

@@ -19,7 +19,7 @@ from bnode.solvers.dynamics.algebra import (
 from bnode.solvers.dynamics.interpreter import run, run_backward
 from bnode.solvers.dynamics.program import Floats
 from bnode.solvers.dynamics.stepping import set_time
-from bnode.solvers.dynamics.system import StiffBuffers, System, Tape
+from bnode.solvers.dynamics.system import Forcing, StiffBuffers, System, Tape
 from bnode.solvers.runtime.jit import inner
 
 # Tsit5 is stable while its step times the field's fastest rate is under 3.5. A step that follows
@@ -47,14 +47,14 @@ def is_held_back(system: System, rows: Floats, last: int, size: float) -> bool:
 
 @inner
 def take_stiff_step(
-    system: System, values: Floats, tape: Tape, row: int, stop: float, since: float, lines: Floats
+    system: System, values: Floats, tape: Tape, row: int, stop: float, since: float, curves: Floats
 ) -> float:
     """Steps from the complete `row`. Returns the error in units of the tolerance, or NaN."""
     buffers, rates, rows = tape.stiff, system.field.outputs, tape.rows[row:]
     method, increments, states = buffers.method[0], buffers.increments[row:], len(rates)
     start, nodes, last = rows[0, states], method["nodes"], len(method["nodes"]) - 1
     size = stop - start
-    _linearise(system, values, buffers, rows[0], size, lines)
+    _linearise(system, values, buffers, rows[0], size, start - since, curves)
     for stage in range(last + 1):
         if stage:
             for state in range(states):
@@ -63,7 +63,7 @@ def take_stiff_step(
                     total += method["coupling"][stage, earlier] * increments[earlier, state]
                 rows[stage, state] = total
             time = stop if nodes[stage] == 1 else start + nodes[stage] * size
-            set_time(rows[stage], states, time, since, lines)
+            set_time(rows[stage], states, time, since, curves)
             run(system.field.code, values, rows[stage])
         for state in range(states):
             total = 0.0
@@ -75,7 +75,7 @@ def take_stiff_step(
     after, total = rows[last + 1], 0.0
     for state in range(states):
         after[state] = rows[last, state] + increments[last, state]
-    set_time(after, states, stop, since, lines)
+    set_time(after, states, stop, since, curves)
     run(system.field.code, values, after)
     for state in range(states):
         scale = system.atol[state] + system.rtol * max(abs(rows[0, state]), abs(after[state]))
@@ -85,14 +85,15 @@ def take_stiff_step(
 
 @inner
 def stiff_step_backward(
-    system: System, values: Floats, tape: Tape, step: np.void, lines: Floats, grad_values: Floats
+    system: System, values: Floats, tape: Tape, step: np.void, forcing: Forcing, grad_values: Floats
 ) -> None:
     """Takes `tape.grad_state` from the end of an accepted step to its start."""
     buffers, rates, rows = tape.stiff, system.field.outputs, tape.rows[step["row"] :]
     method, increments, states = buffers.method[0], buffers.increments[step["row"] :], len(rates)
     size, last, grad_increments = step["size"], len(method["nodes"]) - 1, tape.grad_stages
     entries, derivatives = system.jacobian.entries, system.jacobian.program.outputs
-    _linearise(system, values, buffers, rows[0], size, lines)
+    gone, curves = step["start"] - forcing.starts[step["piece"]], forcing.curves[step["piece"]]
+    _linearise(system, values, buffers, rows[0], size, gone, curves)
     clear(buffers.grad_row)
     for stage in range(last + 1):
         weight = method["coupling"][last, stage] if stage < last else 1.0
@@ -123,13 +124,22 @@ def stiff_step_backward(
 
 @inner
 def _linearise(
-    system: System, values: Floats, buffers: StiffBuffers, first: Floats, size: float, lines: Floats
+    system: System,
+    values: Floats,
+    buffers: StiffBuffers,
+    first: Floats,
+    size: float,
+    gone: float,
+    curves: Floats,
 ) -> None:
-    """Works out the Jacobian at the row `first`, and factorises the matrix of a step from there."""
+    """Works out the Jacobian at the row `first`, and factorises the matrix of a step from there.
+
+    The inputs have followed their `curves` for the time `gone`.
+    """
     (program, entries, _), row, matrix = system.jacobian, buffers.row, buffers.matrix
     copy(first, row, len(first))
-    for i in range(len(lines)):
-        row[len(first) + i] = lines[i, 1]
+    for i in range(len(curves)):
+        row[len(first) + i] = curves[i, 1] + gone * (2 * curves[i, 2] + 3 * gone * curves[i, 3])
     run(program.code, values, row)
     clear(buffers.drift)
     for state in range(len(matrix)):

@@ -39,7 +39,7 @@ class Trial(NamedTuple):
     field: Program
     values: Floats
     since: float
-    lines: Floats
+    curves: Floats
     stages: Floats
     buffers: WatchBuffers
 
@@ -81,7 +81,7 @@ def _argument(watch: np.void, row: Floats) -> float:
 def _argument_at(watch: np.void, trial: Trial, time: float) -> float:
     """A watched argument at any time. It depends on no state, so the row's are not updated."""
     row = trial.buffers.row
-    set_time(row, len(trial.field.outputs), time, trial.since, trial.lines)
+    set_time(row, len(trial.field.outputs), time, trial.since, trial.curves)
     run(trial.field.code, trial.values, row)
     return _argument(watch, row)
 

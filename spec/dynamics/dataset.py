@@ -55,8 +55,11 @@ class Input(Section):
     """A measured forcing, or a constant of each series."""
 
     column: str
-    interpolation: Literal["linear", "previous"] = "linear"
-    """`previous` keeps each value until the next, as for a switch or a rate of dosing."""
+    interpolation: Literal["linear", "previous", "cubic"] = "linear"
+    """`previous` keeps each value until the next, as for a switch or a rate of dosing.
+
+    `cubic` follows a spline, as for a smooth signal that moves far between its samples.
+    """
     equals: str | None = None
     """For a column of texts: the input is 1 where the cell is this text, and otherwise 0."""
 

@@ -3,20 +3,22 @@
 import math
 
 from bnode.spec.dynamics.dataset import SeriesSummary
+from bnode.spec.dynamics.doses import count_doses
 from bnode.spec.dynamics.expression import TIME, Call, Name, Node, parse
 from bnode.spec.dynamics.job import SeriesSampler
-from bnode.spec.dynamics.model import SeriesModel
-from bnode.spec.sampling import Mclmc
+from bnode.spec.dynamics.model import Dosing, SeriesModel
+from bnode.spec.sampling import Mclmc, Nuts
 from bnode.spec.section import FieldError
 
 # A warp's lanes hold the states, the observed values, and the time with the inputs.
 LANES = 32
 # The values and their gradients lie in 48 kB of shared memory, with the model's constants.
 MAX_PARAMETERS = 2500
-NOISES = ("normal", "lognormal")
 # A GPU's solve takes several times as long as a core's, so it pays once a core would have this
-# many to do for one gradient of all chains. A host with a GPU usually has so many cores.
-SOLVES_A_CORE, HOST_CORES = 8, 16
+# many to do for one gradient of all chains: with a network, and without one.
+NETWORK_SOLVES, PLAIN_SOLVES = 8, 128
+# A host with a GPU usually has so many cores.
+HOST_CORES = 16
 # More solves than fill a large GPU, or than have this much room for their tapes, wait their turn.
 MOST_SOLVES, TAPE_BYTES = 2048, 512 << 20
 VALUE_BYTES = 8
@@ -29,30 +31,45 @@ def place(device: str, sampler: SeriesSampler, model: SeriesModel, info: SeriesS
     obstacle = gpu_obstacle(sampler, model, info)
     if device == "auto":
         solves = len(info.series) * math.ceil(sampler.chains / HOST_CORES)
-        return "cpu" if obstacle or solves < SOLVES_A_CORE else device
+        return "cpu" if obstacle or solves < solves_a_core(model) else device
     if obstacle and device != "cpu":
         raise FieldError("run.device", f"On a GPU, {obstacle}: use auto or cpu.")
     return device
 
 
+def solves_a_core(model: SeriesModel) -> int:
+    """How many solves take a core as long as they take a GPU."""
+    return NETWORK_SOLVES if model.networks else PLAIN_SOLVES
+
+
 def gpu_obstacle(sampler: SeriesSampler, model: SeriesModel, info: SeriesSummary) -> str | None:
     """What keeps the job from a GPU, as a clause, or None if nothing does."""
     sizes = len(model.states), len(info.data.observe), 1 + len(info.data.inputs)
+    doses = [dose for series in info.series for dose in series.doses]
+    moving = {
+        name
+        for name, each in info.data.inputs.items()
+        if each.interpolation != "previous"
+        and any(len(series.inputs[name].times) > 1 for series in info.series)
+    }
     obstacles = {
-        "a dynamics job samples with mclmc only": not isinstance(sampler, Mclmc),
-        "there are no doses": any(series.doses for series in info.series),
+        "a dynamics job samples with mclmc or nuts": not isinstance(sampler, Mclmc | Nuts),
         "there is no stiff method": model.solver.method == "rodas5p",
-        "noise is normal or lognormal": any(it.type not in NOISES for it in model.noises.values()),
-        "there are no censored values": any(it.censored for it in info.extremes.values()),
+        "a state has no dosing keys": any(it.dosing != Dosing() for it in model.states.values()),
+        "a dose has no steady state or reset": any(it.steady_state or it.reset for it in doses),
         f"a model has up to {LANES} states, and fewer inputs": max(sizes) > LANES,
-        f"a model has up to {MAX_PARAMETERS:,} parameters": (
-            model.parameter_count(len(info.series)) > MAX_PARAMETERS
+        f"a model has up to {MAX_PARAMETERS:,} parameters beside those that vary": (
+            _shared_count(model, info) > MAX_PARAMETERS
         ),
         "a rate is linear in the time and the inputs, outside its networks": _may_pulse(
-            model, {TIME, *info.data.inputs}
+            model, {TIME, *moving}
         ),
     }
     return next((clause for clause, applies in obstacles.items() if applies), None)
+
+
+def _shared_count(model: SeriesModel, info: SeriesSummary) -> int:
+    return model.parameter_count(series := len(info.series)) - series * len(model.variations)
 
 
 def _may_pulse(model: SeriesModel, timed: set[str]) -> bool:
@@ -82,7 +99,7 @@ def _may_pulse(model: SeriesModel, timed: set[str]) -> bool:
 
 
 def tape_values(steps: int, states: int, observations: int) -> int:
-    """What one solve keeps for its adjoint: three numbers and the state of each step, and more."""
+    """What one solve keeps for its adjoint: three values and the state of each step, and more."""
     return steps * (3 + states) + 2 * observations
 
 
@@ -95,9 +112,12 @@ def solves_at_once(chains: int, series: int, tape_values: int) -> int:
 def gpu_memory_bytes(chains: int, model: SeriesModel, info: SeriesSummary) -> int:
     """An estimate of the metric `gpu_peak_bytes`."""
     series, parameters = len(info.series), model.parameter_count(len(info.series))
-    knots = max(sum(len(it.times) for it in each.inputs.values()) for each in info.series)
-    steps = model.solver.steps_for(1.0) + knots
+    pieces = max(
+        sum(len(it.times) for it in each.inputs.values()) + 2 * count_doses(each.doses, each.span)
+        for each in info.series
+    )
+    steps = model.solver.steps_for(1.0) + 2 * (1 + pieces)
     tape = tape_values(steps, len(model.states), info.most_times * len(info.data.observe))
     # The warm start's solves take at most as much again.
-    solves = 2 * solves_at_once(chains, series, tape) * (tape + parameters)
+    solves = 2 * solves_at_once(chains, series, tape) * (tape + _shared_count(model, info))
     return FIXED_BYTES + VALUE_BYTES * (solves + POSITION_COPIES * chains * parameters)

@@ -45,7 +45,7 @@ def build(
         )
         chains = DynamicsMclmc(models[:starts], integrator, observer)
     else:
-        chains = DynamicsChains(models, observer.should_stop)
+        chains = DynamicsChains(models, device, observer)
     manifest = SeriesManifest(
         chains=sampler.chains, parameters=models[0].shapes, series=data.series
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import integrate, interpolate, stats
 
 from bnode.models.dynamics.likelihood import Kind, log_likelihood
 from bnode.models.dynamics.model import DynamicsModel
@@ -117,11 +117,14 @@ def test_the_gradient_holds_through_every_function_networks_inputs_and_several_s
     )
 
 
-@pytest.mark.parametrize("interpolation", ["linear", "previous"])
+@pytest.mark.parametrize("interpolation", ["linear", "previous", "cubic"])
 def test_an_input_is_integrated_exactly_as_the_solve_stops_at_each_knot(interpolation):
     times, flow = np.array([0, 0.3, 0.31, 2, 5]), np.array([0, 100, 0, -1, 4])
-    areas = np.diff(times) * flow[:-1] if interpolation == "previous" else None
-    volume = np.cumsum(areas) if areas is not None else integrate.cumulative_trapezoid(flow, times)
+    volume = {
+        "previous": np.cumsum(np.diff(times) * flow[:-1]),
+        "linear": integrate.cumulative_trapezoid(flow, times),
+        "cubic": interpolate.CubicSpline(times, flow).antiderivative()(times[1:]),
+    }[interpolation]
     state = {"rate": "k * flow", "initial": 0, "noise": {"scale": 1e-9}}
     document = {
         "data": {"inputs": {"flow": {"column": "flow", "interpolation": interpolation}}},
@@ -139,7 +142,10 @@ def test_an_input_is_integrated_exactly_as_the_solve_stops_at_each_knot(interpol
 )
 def test_a_forcing_interpolates_as_numpy_does_and_holds_its_ends(knots):
     (times, values), at = np.array(sorted(knots), float).T, np.arange(0, 25, 0.25)
-    linear, held = Forcing.through([(times, values, False), (times, values, True)]).at(at).T
+    inputs = [(times, values, way) for way in ("linear", "previous", "cubic")]
+    linear, held, cubic = Forcing.through([*inputs, (times + 0.3, values, "linear")]).at(at).T[:3]
+    spline = interpolate.CubicSpline(times, values) if len(times) > 1 else lambda _: values[0]
+    np.testing.assert_allclose(cubic, spline(at.clip(times[0], times[-1])), atol=1e-9)
     np.testing.assert_allclose(linear, np.interp(at, times, values), atol=1e-12)
     assert held.tolist() == [values[times <= t][-1] if t >= times[0] else values[0] for t in at]
 

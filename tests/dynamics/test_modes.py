@@ -7,7 +7,8 @@ from scipy import stats
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.tasks.dynamics.sampling import curvature
 from bnode.tasks.dynamics.sampling.chains import DynamicsChains
-from tests.dynamics.jobs import DECAY, DECAY_TABLE, SeriesJob, csv, fault, normal, prepare
+from bnode.training.loop import LocalObserver
+from tests.dynamics.jobs import CPU, DECAY, DECAY_TABLE, SeriesJob, csv, fault, normal, prepare
 
 NOISE, RUN = 0.1, {"steps": 1000, "burn_in": 200}
 
@@ -62,7 +63,7 @@ def test_the_chains_of_a_model_too_large_to_hop_start_in_both_modes(tmp_path, mo
 def test_chains_start_further_apart_than_draws_are():
     resolved, measurements = prepare(DECAY_TABLE, DECAY)
     targets = [DynamicsModel(resolved.spec, measurements) for _ in range(24)]
-    chains = DynamicsChains(targets, lambda: False)
+    chains = DynamicsChains(targets, CPU, LocalObserver())
     chains.start()
     starts, modes = [chain.state.position for chain in chains.chains], chains.modes
     deviation_of_k = 0.0137

@@ -125,6 +125,14 @@ MODELS = {
             "parameters": {"k": LOGNORMAL},
         },
     ),
+    "a cubic input": (
+        TWO_RUNS,
+        {"series": "run", "inputs": {"heat": {"column": "heat", "interpolation": "cubic"}}},
+        {
+            "states": {"x": {"rate": "heat - k * x"}, "y": {"rate": "x * heat - y", "initial": 1}},
+            "parameters": {"k": LOGNORMAL},
+        },
+    ),
     "inputs, networks and two series": (
         TWO_RUNS,
         {

@@ -56,7 +56,7 @@ def plain_course(times, states, spare):
     nothing = Assembler(states, inputs=0).finish([])
     schedule = Schedule.of(nothing, np.full(states, spare), np.zeros(states, np.int64), events=1)
     ranks, doses = np.zeros(len(times), np.int64), np.zeros(0, DOSE)
-    return schedule, course.Course(Forcing.through([]), times, ranks, doses, np.zeros((0, 0, 2)))
+    return schedule, course.Course(Forcing.through([]), times, ranks, doses, np.zeros((0, 0, 4)))
 
 
 class Solve(torch.autograd.Function):

@@ -125,8 +125,8 @@ def test_a_networks_scales_follow_the_units_of_the_data_and_of_its_place_in_the_
             "data.observe.xx: There is no such state or quantity. Did",
         ),
         (
-            DECAY | {"run": {"device": "cuda"}},
-            "run.device: On a GPU, a dynamics job samples with mclmc only",
+            DECAY | {"sampler": {"type": "sghmc"}, "run": {"device": "cuda"}},
+            "run.device: On a GPU, a dynamics job samples with mclmc or nuts",
         ),
         (DECAY | {"run": {"epochs": 3}}, "run.epochs: A dynamics job counts steps"),
         (DECAY | {"run": {"steps": 5, "burn_in": 5}}, "run.burn_in: No draw would be kept"),

@@ -104,7 +104,8 @@ def test_robertsons_gradient_matches_finite_differences(method):
     assert_gradient_matches(model, np.log([0.05, 2e7, 2e4, 0.1, 0.1, 0.1]))
 
 
-def test_a_stiff_field_with_a_network_and_an_input_has_its_gradient():
+@pytest.mark.parametrize(("interpolation", "most"), [("linear", 2000), ("cubic", 3000)])
+def test_a_stiff_field_with_a_network_and_an_input_has_its_gradient(interpolation, most):
     table = csv(time=[0, 1, 2, 3], x=[1, 1.5, 0.7, 1], u=[0, 1, -1, 2])
     states = {
         "x": {"rate": "f(y, u) - x", "initial": 1},
@@ -112,9 +113,10 @@ def test_a_stiff_field_with_a_network_and_an_input_has_its_gradient():
     }
     model = {"states": states, "parameters": {"k": lognormal()}, "networks": {"f": {"hidden": [3]}}}
     model["solver"] = {"rtol": 1e-10, "atol": 1e-10, "max_steps": 50_000}
-    fitted = DynamicsModel(*fitting(table, {"data": {"inputs": ["u"]}, "model": model}))
+    data = {"inputs": {"u": {"column": "u", "interpolation": interpolation}}}
+    fitted = DynamicsModel(*fitting(table, {"data": data, "model": model}))
     assert_gradient_matches(fitted, np.random.default_rng(0).normal(0, 0.5, fitted.layout.size))
-    assert fitted.problem.tape.progress[0]["accepted"] < 2000
+    assert fitted.problem.tape.progress[0]["accepted"] < most
 
 
 def test_a_state_at_rest_has_a_right_gradient():

@@ -114,29 +114,30 @@ def test_a_model_that_could_tell_a_window_from_a_series_is_refused(changes, mess
 
 
 rising = st.lists(st.integers(0, 400), min_size=1, max_size=40, unique=True).map(sorted)
+ways = st.sampled_from(["linear", "previous", "cubic"])
 
 
-@given(rising, rising, st.integers(2, 9), st.sampled_from([0.0, 0.1, 1.7e4]), st.booleans())
-def test_every_window_and_every_joined_record_has_the_records_inputs(
-    seen, knots, size, start, jumps
-):
+@given(rising, rising, st.integers(2, 9), st.sampled_from([0.0, 0.1, 1.7e4]), ways)
+def test_every_window_and_every_joined_record_has_the_records_inputs(seen, knots, size, start, way):
     times, whole = (
         np.divide(seen, 8),
         Knots(times=[it / 8 for it in knots], values=np.cos(knots).tolist()),
     )
     record = SeriesInfo(name="a", start=start, end=start + times[-1], inputs={"u": whole})
     zeros = np.zeros(len(times), int)
-    windows, places, elapsed = cut_windows([record], zeros, times, zeros > 0, size, Clock(None))
+    splines, error = (["u"], 1e-4) if way == "cubic" else ([], 1e-9)
+    cut = cut_windows([record], zeros, times, zeros > 0, size, Clock(None), splines)
+    windows, places, elapsed = cut
 
     def input_of(series, at):
         own = series.inputs["u"]
-        return Forcing.through([(np.array(own.times), np.array(own.values), jumps)]).at(at)
+        return Forcing.through([(np.array(own.times), np.array(own.values), way)]).at(at)
 
     assert np.bincount(places).max() <= size
     for index, window in enumerate(windows):
         own, later = places == index, times[places >= index] + 1 / 16
         np.testing.assert_allclose(
-            input_of(window, elapsed[own]), input_of(record, times[own]), atol=1e-9
+            input_of(window, elapsed[own]), input_of(record, times[own]), atol=error
         )
         joined = input_of(with_later_inputs(windows, index), later - (window.start - start))
-        np.testing.assert_allclose(joined, input_of(record, later), atol=1e-9)
+        np.testing.assert_allclose(joined, input_of(record, later), atol=error)

@@ -1,29 +1,38 @@
 """One chain's posterior, with its series solved side by side on a GPU."""
 
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from bnode.models.dynamics.cuda.density import CudaDensity
+from bnode.models.dynamics.cuda.density import COUNTS, CudaLikelihood
+from bnode.models.dynamics.density import add_likelihood_gradient
 from bnode.models.dynamics.model import DynamicsModel
+from bnode.models.dynamics.population import spread_out
+from bnode.models.dynamics.priors import constrain
+from bnode.samplers.mcmc import doubling
 from bnode.solvers.dynamics.program import Floats, Integers
 from bnode.spec.dynamics.job import SeriesSpec
-from bnode.spec.dynamics.placing import SOLVES_A_CORE
+from bnode.spec.dynamics.placing import solves_a_core
+from bnode.spec.sampling import Mclmc
 
 if TYPE_CHECKING:
     from bnode.data.dynamics.observations import Measurements
 
 
 def model_on(device: torch.device, spec: SeriesSpec, data: "Measurements") -> DynamicsModel:
-    """For work on one position at a time, at which a GPU is quicker only with many series."""
-    if device.type == "cuda" and len(data.series) >= SOLVES_A_CORE:
-        return CudaModel(spec, data, np.inf, torch.cuda.Stream(device))
-    return DynamicsModel(spec, data)
+    """MCLMC uses a model only to start from, and a GPU is quicker at that only with many series."""
+    has_few = len(data.series) < solves_a_core(spec.model)
+    if device.type == "cpu" or (isinstance(spec.sampler, Mclmc) and has_few):
+        return DynamicsModel(spec, data)
+    return CudaModel(spec, data, np.inf, torch.cuda.Stream(device))
 
 
 class CudaModel(DynamicsModel):
+    """Its priors stay on the CPU. So does a position whose solve fails, since it may be stiff."""
+
     def __init__(
         self,
         spec: SeriesSpec,
@@ -33,24 +42,38 @@ class CudaModel(DynamicsModel):
     ) -> None:
         """Each thread's model has a `stream` of its own, so that it waits for no other."""
         super().__init__(spec, measurements, horizon)
-        self._stream, self._device, self._latest = stream, stream.device, np.zeros(self.layout.size)
+        self._stream = stream
 
     def up_to(self, horizon: float) -> "CudaModel":
         return CudaModel(self.spec, self.measurements, horizon, self._stream)
 
-    def value_and_grad(self, position: Floats, batch: Integers | None) -> tuple[float, Floats]:
-        if batch is not None:
-            return super().value_and_grad(position, batch)
-        self._latest = position.copy()
-        with torch.cuda.stream(self._stream):
-            value, gradient = self._density(torch.tensor(position[None], device=self._device))
-            return float(value), gradient[0].cpu().numpy()
+    def follow(self, tree: doubling.Tree, first_density: float, step_size: float) -> None:
+        doubling.follow(self, tree, first_density, step_size)
 
-    def failure(self) -> str:
-        """The kernel says only that a solve failed, so the CPU takes it again."""
-        super().value_and_grad(self._latest, None)
-        return super().failure()
+    def value_and_grad(self, position: Floats, batch: Integers | None) -> tuple[float, Floats]:
+        if batch is None and math.isfinite((found := self._on_gpu(position))[0]):
+            return found
+        return super().value_and_grad(position, batch)
+
+    def _on_gpu(self, position: Floats) -> tuple[float, Floats]:
+        """As `log_density`, it leaves the values and their gradient in the problem."""
+        problem, size, gradient = self.problem, len(position), np.empty_like(position)
+        population, values, slopes = problem.population, problem.values, problem.slopes
+        total = constrain(problem.priors, position, values, slopes, gradient)
+        total += spread_out(population, position, values, slopes)
+        with torch.cuda.stream(self._stream):
+            given = torch.from_numpy(values[None, :size]).to(self._stream.device)
+            counts = self._likelihood.counts.zero_()
+            (found,) = torch.cat([self._likelihood(given), counts], dim=1).cpu().numpy()
+        if not math.isfinite(found[0]):
+            return -math.inf, gradient
+        problem.grad_values[:size] = found[1:-COUNTS]
+        problem.tally.view(np.int64)[:COUNTS] += found[-COUNTS:].astype(np.int64)
+        arrays = position, values, slopes, problem.grad_values, gradient
+        total += add_likelihood_gradient(population, len(problem.priors), *arrays)
+        return total + float(found[0]), gradient
 
     @cached_property
-    def _density(self) -> CudaDensity:
-        return CudaDensity(self.problem, 1, self._device, beside=self.spec.sampler.chains - 1)
+    def _likelihood(self) -> CudaLikelihood:
+        beside = self.spec.sampler.chains - 1
+        return CudaLikelihood(self.problem, 1, self._stream.device, beside)

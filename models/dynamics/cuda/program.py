@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
+from bnode.models.dynamics import likelihood
 from bnode.models.dynamics.cuda.source import write_functions
+from bnode.models.dynamics.cuda.tables import held_places, held_values
 from bnode.models.dynamics.density import Problem
-from bnode.models.dynamics.likelihood import Kind
 from bnode.models.dynamics.priors import Family
 from bnode.solvers import control
 from bnode.solvers.dynamics import resting
-from bnode.solvers.dynamics.program import Op
+from bnode.solvers.dynamics.program import Op, Program
+from bnode.solvers.dynamics.system import TERMS
 from bnode.solvers.methods.tsit5 import TSIT5
 from bnode.solvers.runtime import headers
 
@@ -35,8 +37,14 @@ class DensityProgram:
             "initial": problem.initial.program,
             "observed": problem.observed.program,
         }
+        values, inferred = (
+            held_values(problem),
+            len(problem.priors) + len(problem.population.varying),
+        )
         functions = (
-            write_functions(name, program, states, given, problem.values, len(problem.priors))
+            write_functions(
+                name, _on_held_values(problem, program), states, given, values, inferred
+            )
             for name, program in programs.items()
         )
         return cls(_constants(problem, states, given), "\n".join(functions))
@@ -46,22 +54,34 @@ class DensityProgram:
         return headers.read_sources(FILES, self.constants) | {"programs.cuh": functions}
 
 
+def _on_held_values(problem: Problem, program: Program) -> Program:
+    code = program.code.copy()
+    loads = code["op"] == Op.LOAD
+    code["left"][loads] = held_places(problem, code["left"][loads])
+    return program._replace(code=code)
+
+
 def _constants(problem: Problem, states: int, given: int) -> str:
     system = problem.system
     integers = {
-        "PARAMETERS": len(problem.priors),
-        "VALUES": len(problem.values),
+        "SHARED": len(problem.priors),
+        "VARYING": len(problem.population.varying),
+        "VALUES": len(held_values(problem)),
         "STATES": states,
         "GIVEN": given,
+        "TERMS": TERMS,
         "ORDER": TSIT5.order,
         "STAGES": TSIT5.stages,
         "LEAST_MOVEMENT": resting.LEAST_MOVEMENT,
         "STEPS_A_LIMIT": resting.STEPS_A_LIMIT,
         **{f"OP_{op.name}": op.value for op in Op},
+        **{f"NOISE_{kind.name}": kind.value for kind in likelihood.Kind},
+        "STIRLING_FROM": likelihood.STIRLING_FROM,
         **{family.name: family.value for family in Family},
     }
     numbers = control.constants(TSIT5.order) | {
         "STABLE_PRODUCT": resting.STABLE_PRODUCT,
+        "LOG_ROOT_TWO_PI": likelihood.LOG_ROOT_TWO_PI,
         "RTOL": system.rtol,
     }
     tables: Mapping[str, object] = {  # C++ fills short rows with zeros.
@@ -74,21 +94,23 @@ def _constants(problem: Problem, states: int, given: int) -> str:
     }
     return "\n".join(
         [
+            "#pragma once",
             headers.declare(integers),
             *(f"constexpr double {name} = {value!r};" for name, value in numbers.items()),
             "#define INFINITE __longlong_as_double(0x7ff0000000000000)",
-            "struct Noise { int is_ratio, scale, share, lifetime; };",
+            "struct Noise { int kind, scale, other, share, lifetime; };",
             *(f"__device__ const {name} = {_braced(rows)};" for name, rows in tables.items()),
         ]
     )
 
 
 def _noises(problem: Problem) -> tuple[tuple[int, ...], ...]:
-    """For each column, whether its errors are ratios, and the places of its noise's values."""
-    seen, noises = problem.observations, [(0, 0, -1, -1)] * len(problem.observed.program.outputs)
+    """For each column, the kind of its noise and the places of that noise's values."""
+    seen = problem.observations
+    noises: list[tuple[int, ...]] = [(0, 0, 0, -1, -1)] * len(problem.observed.program.outputs)
     for first in seen[np.unique(seen["column"], return_index=True)[1]]:
-        scale, share, lifetime = first[["scale", "share", "lifetime"]].item()
-        noises[first["column"]] = int(first["kind"] == Kind.LOGNORMAL), scale, share, lifetime
+        places = np.array(first[["scale", "other", "share", "lifetime"]].item())
+        noises[first["column"]] = (int(first["kind"]), *held_places(problem, places).tolist())
     return tuple(noises)
 
 

@@ -156,7 +156,7 @@ def _warnings(
     for cause, count in Counter(paths.failures).items():
         yield f"For {count} of {draws} draws the solve ended early: {cause}. {outcome}"
     for name, knots in series.inputs.items():
-        follows = spec.data.inputs[name].interpolation == "linear" and len(knots.times) > 1
+        follows = spec.data.inputs[name].interpolation != "previous" and len(knots.times) > 1
         if follows and (times > knots.times[-1]).any():
             last = Clock(spec.data.time_unit).show(series.start + knots.times[-1])
             yield f"After {last} the input {name} keeps its last value: give later ones in inputs."

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,9 +22,12 @@ from bnode.tasks.dynamics.sampling.langevin import ScaledLangevin, StuckError
 from bnode.tasks.dynamics.starting.modes import Modes
 from bnode.tasks.dynamics.starting.pilot import with_first_mass
 from bnode.tasks.dynamics.starting.starts import find_starts
+from bnode.training.chains.chains import Keep, Round
 from bnode.training.chains.pool import Chain, ChainPool, Metrics, Purpose
 from bnode.training.checkpoints import State, flatten, prefixed, under, unflatten
 from bnode.training.failures import DivergedError
+from bnode.training.monitoring.meter import meter_for, readings_of_round
+from bnode.training.observer import Observer
 
 TOTALS = ("diverging", "failed_solves", "acceptance_rate", "n_steps", "reached_max_depth")
 # The most of a population's shared parameters whose correlations NUTS learns.
@@ -125,15 +128,26 @@ class DynamicsChain(Chain):
 class DynamicsChains(ChainPool):
     chains: Sequence[DynamicsChain]
 
-    def __init__(self, models: Sequence[DynamicsModel], should_stop: Callable[[], bool]) -> None:
-        self._models = models
-        super().__init__(self._with_modes(None), should_stop)
+    def __init__(
+        self, models: Sequence[DynamicsModel], device: torch.device, observer: Observer
+    ) -> None:
+        """The `models` solve on the `device`, and the samplers run on the CPU's threads."""
+        self._models, self.device = models, device
+        super().__init__(self._with_modes(None), observer.should_stop)
+        self._gpu_meter = meter_for(device, observer.warn) if device.type == "cuda" else None
 
     def start(self) -> None:
         generators = [chain.generator(Purpose.START) for chain in self.chains]
         positions, modes = find_starts(self._models, generators, self)
         self.chains = self._with_modes(modes)
         self.each(lambda chain: chain.start(positions[chain.number]), self.chains)
+
+    def advance(self, steps: range, keep: Keep) -> Round:
+        taken = super().advance(steps, keep)
+        if not (self._gpu_meter and taken.metrics):
+            return taken
+        readings = readings_of_round(self._gpu_meter, taken.metrics["loss"].shape)
+        return taken._replace(metrics=readings | taken.metrics)
 
     def state_dict(self) -> State:
         return super().state_dict() | prefixed("modes", flatten(self.modes))

@@ -26,7 +26,7 @@ class GpuIntegrator:
         self.device, self._burn_in = device, model.spec.run.burn_in
         self._density = CudaDensity(model.problem, chains, device)
         self._generator = torch.Generator(device)
-        self.hidden_bytes = self._density.scratch_bytes
+        self.hidden_bytes = self._density.likelihood.scratch_bytes
         # A graph reads and writes the same tensors at every replay, so a walk is copied into these.
         zeros = partial(torch.zeros, chains, dtype=torch.float64, device=device)
         size = model.layout.size
@@ -43,7 +43,7 @@ class GpuIntegrator:
         given = *walk.state, *walk.sampler.tensors
         for held, tensor in zip((*self._state, *self._tuned), given, strict=True):
             held.copy_(tensor)
-        self._density.counts.zero_()
+        self._density.likelihood.counts.zero_()
         key, rows = int(walk.keys[0]), []
         for step in steps:
             self._generator.manual_seed(int(np.random.default_rng([key, step]).integers(2**63)))
@@ -53,7 +53,9 @@ class GpuIntegrator:
         for tensor, held in zip(walk.state, self._state, strict=True):
             tensor.copy_(held)
         metrics = torch.stack(rows, dim=1)
-        self.counts = Counts(metrics[..., -1].sum(dim=1), *self._density.counts.T.clone())
+        self.counts = Counts(
+            metrics[..., -1].sum(dim=1), *self._density.likelihood.counts.T.clone()
+        )
         return metrics
 
     def _step_for(self, energy_error: float, substeps: int, adjusted: bool) -> Callable[[], None]:

@@ -1,11 +1,12 @@
-// A series' likelihood, an observation at a time, by the filter of models/dynamics/correlation.py.
-// Errors that are independent are those of which no share persists.
+// A series' likelihood, an observation at a time. Correlated errors go through the filter of
+// models/dynamics/correlation.py.
 #pragma once
+#include "noises.cuh"
 #include "programs.cuh"
 
 struct Observation {
   double column;  // an index into `data.observe`
-  double value;
+  double value, side;
   double gap;           // the time since its column was last seen, or -1 if it never was
   double given[GIVEN];  // the time, and the inputs
 };
@@ -20,10 +21,33 @@ struct Observer {
 
   // Takes in the next observation, and gives its log density.
   __device__ double score(int index, double state) {
+    const Observation& seen = observations[index];
+    const double mean = mean_of(seen, state);
+    return noise_of(seen).share < 0 ? term_of(seen, mean).value : filter_forward(index, mean);
+  }
+
+  // Goes back over the last observation that is left, and gives the gradient of the state.
+  __device__ double pull_back(int index, double state) {
+    const Observation& seen = observations[index];
+    const Noise noise = noise_of(seen);
+    const double mean = mean_of(seen, state);
+    double grad_mean;
+    if (noise.share < 0) {
+      const Term term = term_of(seen, mean);
+      add_gradient(noise.scale, term.by_scale);
+      add_gradient(noise.other, term.by_other);
+      grad_mean = term.by_mean;
+    } else {
+      grad_mean = filter_backward(index, mean);
+    }
+    return observed_backward(state, given(seen), lane() == seen.column ? grad_mean : 0, true);
+  }
+
+  __device__ __forceinline__ double filter_forward(int index, double mean) {
     const int column = observations[index].column;
     const double2 before = {from_lane(filter.x, column), from_lane(filter.y, column)};
     if (lane() == 0) earlier[index] = before;
-    const Update update(observations[index], state, before);
+    const Update update(observations[index], mean, before);
     if (lane() == column) {
       filter = {update.kept * before.x + update.gain * update.surprise,
                 update.gain * (1 - update.share)};
@@ -32,13 +56,13 @@ struct Observer {
            log(update.scale);
   }
 
-  // Goes back over the last observation that is left, and gives the gradient of the state.
-  __device__ double pull_back(int index, double state) {
+  // The gradient of the mean. It adds to those of the noise's values.
+  __device__ __forceinline__ double filter_backward(int index, double mean) {
     const Observation& seen = observations[index];
     const int column = seen.column;
     const double2 before = earlier[index];
-    const Update update(seen, state, before);
-    const auto [noise, mean, scale, share, kept, error, surprise, spread, gain] = update;
+    const auto [noise, scale, share, kept, error, surprise, spread, gain] =
+        Update(seen, mean, before);
 
     const double grad_level = from_lane(filter.x, column),
                  grad_variance = from_lane(filter.y, column);
@@ -48,16 +72,26 @@ struct Observer {
     const double grad_prior = grad_gain / spread + grad_spread,
                  grad_lasting = grad_level - grad_error;
     add_gradient(noise.scale, -(grad_error * error + 1) / scale);
-    if (noise.share >= 0) {
-      const double grad_kept = grad_lasting * before.x + 2 * grad_prior * kept * (before.y - share);
-      const double lifetime = values[noise.lifetime];
-      add_gradient(noise.share,
-                   grad_prior * (1 - kept * kept) - grad_spread - grad_variance * gain);
-      add_gradient(noise.lifetime, grad_kept * kept * seen.gap / (lifetime * lifetime));
-    }
+    const double grad_kept = grad_lasting * before.x + 2 * grad_prior * kept * (before.y - share);
+    const double lifetime = values[noise.lifetime];
+    add_gradient(noise.share, grad_prior * (1 - kept * kept) - grad_spread - grad_variance * gain);
+    add_gradient(noise.lifetime, grad_kept * kept * seen.gap / (lifetime * lifetime));
     if (lane() == column) filter = {grad_lasting * kept, grad_prior * kept * kept};
-    const double grad_mean = -grad_error / scale / (noise.is_ratio ? mean : 1);
-    return observed_backward(state, given(seen), lane() == column ? grad_mean : 0, true);
+    return -grad_error / scale / (noise.kind == NOISE_LOGNORMAL ? mean : 1);
+  }
+
+  static __device__ __forceinline__ Noise noise_of(const Observation& seen) {
+    return NOISES[int(seen.column)];
+  }
+
+  static __device__ __forceinline__ double mean_of(const Observation& seen, double state) {
+    return from_lane(observed(state, given(seen)), seen.column);
+  }
+
+  static __device__ __forceinline__ Term term_of(const Observation& seen, double mean) {
+    const Noise noise = noise_of(seen);
+    return independent_term(noise.kind, seen.value, seen.side, mean, values[noise.scale],
+                            values[noise.other]);
   }
 
   static __device__ __forceinline__ double given(const Observation& seen) {
@@ -67,15 +101,13 @@ struct Observer {
   // One step of the filter. Errors are in units of the noise's scale.
   struct Update {
     Noise noise;
-    double mean, scale, share, kept, error, surprise, spread, gain;
+    double scale, share, kept, error, surprise, spread, gain;
 
-    __device__ __forceinline__ Update(const Observation& seen, double state, double2 before) {
-      noise = NOISES[int(seen.column)];
-      mean = from_lane(observed(state, given(seen)), seen.column);
-      scale = values[noise.scale];
-      share = noise.share < 0 ? 0 : values[noise.share];
-      kept = noise.share < 0 || seen.gap < 0 ? 0 : exp(-seen.gap / values[noise.lifetime]);
-      error = (noise.is_ratio ? log(seen.value / mean) : seen.value - mean) / scale;
+    __device__ __forceinline__ Update(const Observation& seen, double mean, double2 before) {
+      noise = noise_of(seen);
+      scale = values[noise.scale], share = values[noise.share];
+      kept = seen.gap < 0 ? 0 : exp(-seen.gap / values[noise.lifetime]);
+      error = (noise.kind == NOISE_LOGNORMAL ? log(seen.value / mean) : seen.value - mean) / scale;
       const double prior = share + kept * kept * (before.y - share);
       surprise = error - kept * before.x;
       spread = prior + 1 - share;

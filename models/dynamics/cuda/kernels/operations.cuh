@@ -5,7 +5,8 @@
 #pragma once
 #include "warp.cuh"
 
-// The parameters and constants that programs read, and the likelihood's gradient by them.
+// What programs read, and the likelihood's gradient by it: the SHARED parameters, the VARYING ones
+// of the series in hand, and then the constants.
 __shared__ double values[VALUES], grad_values[VALUES];
 
 __device__ __forceinline__ int lane() { return threadIdx.x; }

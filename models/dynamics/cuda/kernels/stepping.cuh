@@ -6,22 +6,32 @@
 constexpr int LAST = STAGES - 1;
 constexpr double EPSILON = 0x1p-52;
 
-// A stretch in which the inputs are linear in time. Time itself is the first of the lines.
+// A stretch of time with no dose within it, in which each input follows one cubic.
 struct Piece {
-  double start;
-  double lines[GIVEN][2];  // the value at the start, and the slope
+  double stop;
+  double is_fresh;      // whether the solve starts afresh with it, as at first and after a dose
+  double observations;  // how many of the series' come before the next piece
+  double since;         // the time from which the curves count
+  double curves[GIVEN][TERMS];  // after a row that stands for the time itself
+  double added[STATES], infused[STATES];  // a bolus at its start, and the rates of infusion
 };
 
-// Lane i follows line i of a piece.
+// Lane i follows curve i of a piece, and its infusion into state i.
 struct Forcing {
-  double start, value, slope;
+  double since, terms[TERMS], infused;
 
-  __device__ __forceinline__ Forcing(const Piece& piece) : start(piece.start) {
-    value = lane() < GIVEN ? piece.lines[lane()][0] : 0;
-    slope = lane() < GIVEN ? piece.lines[lane()][1] : 0;
+  __device__ __forceinline__ Forcing(const Piece& piece) : since(piece.since) {
+#pragma unroll
+    for (int power = 0; power < TERMS; ++power)
+      terms[power] = lane() < GIVEN ? piece.curves[lane()][power] : 0;
+    infused = lane() < STATES ? piece.infused[lane()] : 0;
   }
   __device__ __forceinline__ double at(double time) const {
-    return lane() == 0 ? time : value + (time - start) * slope;
+    const double gone = time - since;
+    return lane() == 0 ? time : terms[0] + gone * (terms[1] + gone * (terms[2] + gone * terms[3]));
+  }
+  __device__ __forceinline__ double rate(double state, double time) const {
+    return field(state, at(time)) + infused;
   }
 };
 
@@ -59,7 +69,7 @@ struct Step {
   __device__ __forceinline__ void take(const Forcing& forcing) {
 #pragma unroll
     for (int stage = 1; stage < STAGES; ++stage)
-      slopes[stage] = field(input(stage), forcing.at(time(stage)));
+      slopes[stage] = forcing.rate(input(stage), time(stage));
   }
 
   // In units of the tolerance, or NaN if the step is not finite.
@@ -108,7 +118,7 @@ struct Step {
     const double magnitude = rms(before / scale), speed = rms(slopes[0] / scale);
     const double trial =
         fmin(fmin(magnitude, speed) >= 1e-5 ? 0.01 * magnitude / speed : 1e-6, edge - start);
-    const double slope = field(before + trial * slopes[0], forcing.at(start + trial));
+    const double slope = forcing.rate(before + trial * slopes[0], start + trial);
     const double curvature = rms((slope - slopes[0]) / scale) / trial;
     return fmin(100 * trial, pow(0.01 / fmax(fmax(curvature, speed), 1e-15), 1.0 / ORDER));
   }

@@ -1,5 +1,7 @@
-// One coordinate's prior, as models/dynamics/priors.py has it.
-#pragma once
+// The priors of models/dynamics/priors.py, for a model in which nothing varies between series.
+//
+// A block is one warp, and blockIdx.x is the chain.
+#include "constants.cuh"
 #include "operations.cuh"
 
 struct Prior {
@@ -42,4 +44,27 @@ __device__ Constrained constrain(const Prior& prior, double u) {
   at.log_density += own.x;
   at.gradient += own.y * at.slope;
   return at;
+}
+
+// Both arrays are [chain, SHARED].
+extern "C" __global__ void __launch_bounds__(WARP)
+    find_values(const Prior* priors, const double* positions, double* inferred) {
+  const size_t first = size_t(blockIdx.x) * SHARED;
+  for (int at = lane(); at < SHARED; at += WARP)
+    inferred[first + at] = constrain(priors[at], positions[first + at]).value;
+}
+
+// Each row of `totals` holds a log likelihood and its gradient by the values. It becomes the log
+// density, which is minus infinity unless all is finite, and its gradient by the position.
+extern "C" __global__ void __launch_bounds__(WARP)
+    add_priors(const Prior* priors, const double* positions, double* totals) {
+  double* const row = totals + size_t(blockIdx.x) * (1 + SHARED);
+  double log_prior = 0;
+  for (int at = lane(); at < SHARED; at += WARP) {
+    const Constrained own = constrain(priors[at], positions[size_t(blockIdx.x) * SHARED + at]);
+    row[1 + at] = row[1 + at] * own.slope + own.gradient;
+    log_prior += own.log_density + 0 * row[1 + at];
+  }
+  log_prior = sum_over_warp(log_prior);
+  if (lane() == 0) row[0] = isfinite(row[0] + log_prior) ? row[0] + log_prior : -INFINITE;
 }
