@@ -180,6 +180,7 @@ def _compare(ess: float, seconds: float, chains: Mapping[str, Callable[[int], Fl
 
 
 def _peers() -> Any:
+    os.environ["JAX_PLATFORMS"] = "cpu"
     from benchmarks.dynamics import peers  # XLA counts the cores as it is imported.
 
     return peers

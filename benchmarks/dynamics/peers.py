@@ -12,7 +12,6 @@ from numpyro import distributions
 from numpyro.infer import NUTS, init_to_value
 
 jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_platforms", "cpu")
 
 # With a checkpoint for every step that it may take, the adjoint solves nothing twice.
 MAX_STEPS = 256
@@ -43,8 +42,8 @@ def solve(field, y0, times, rtol, atol, adjoint="checkpointed", stiff=False):
     ).ys
 
 
-def spiral_gradient(model, layout, position, times, seen) -> Callable[[], np.ndarray]:
-    """Of the log density of the spiral preset's model, at the sampler's `position`."""
+def spiral_density(model, layout, times, seen) -> Callable[[jax.Array], jax.Array]:
+    """The log density of the spiral preset's model, at a position of bnode's sampler."""
     network, states = model.networks["field"], model.states.values()
     mean, scale = jnp.array(network.input_mean), jnp.array(network.input_scale)
     atol = model.solver.atol * jnp.array([state.scale for state in states])
@@ -66,7 +65,11 @@ def spiral_gradient(model, layout, position, times, seen) -> Callable[[], np.nda
             total += distributions.Normal(loc, spread).log_prob(part).sum()
         return total
 
-    gradient = jax.jit(jax.grad(lambda x: log_density({n: x[p] for n, p in layout.places.items()})))
+    return lambda position: log_density({name: position[at] for name, at in layout.places.items()})
+
+
+def spiral_gradient(model, layout, position, times, seen) -> Callable[[], np.ndarray]:
+    gradient = jax.jit(jax.grad(spiral_density(model, layout, times, seen)))
     position = jnp.array(position)
     gradient(position)
     return lambda: np.asarray(gradient(position))
@@ -92,8 +95,8 @@ def lynx_hare_chain(spec, times, seen, start, adjoint) -> Callable[[int], np.nda
     return _chain(model, spec, start, adjoint, ["rates", "initial", "noise"], dense_mass=True)
 
 
-def theophylline_chain(spec, doses, times, seen, start, centred) -> Callable[[int], np.ndarray]:
-    """The draws are of the typical values, the spreads and the noise. All subjects are vmapped."""
+def theophylline_model(spec, doses, times, seen, centred) -> Callable[[], None]:
+    """All subjects are vmapped."""
     solver, noise_prior = spec.model.solver, spec.model.noises["conc"].scale
     atol = jnp.array(list(map(spec.model.tolerance, spec.model.states)))
     locs = jnp.array([prior.loc for prior in spec.model.parameters.values()])
@@ -120,6 +123,12 @@ def theophylline_chain(spec, doses, times, seen, start, centred) -> Callable[[in
             "seen", distributions.Normal(jax.vmap(levels)(own, doses, times), noise), obs=seen
         )
 
+    return model
+
+
+def theophylline_chain(spec, doses, times, seen, start, centred) -> Callable[[int], np.ndarray]:
+    """The draws are of the typical values, the spreads and the noise."""
+    model = theophylline_model(spec, doses, times, seen, centred)
     start = start | {"distances": np.log(start["own"] / start["typical"]) / start["spread"]}
     shared = ["typical", "spread", "noise"]
     return _chain(model, spec, start, "checkpointed", shared, dense_mass=[tuple(shared)])

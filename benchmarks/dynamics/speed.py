@@ -82,6 +82,7 @@ def main() -> None:
     parser.add_argument("pelts", type=Path)
     pelts = parser.parse_args().pelts
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    os.environ["JAX_PLATFORMS"] = "cpu"
     from benchmarks.dynamics import peers  # XLA counts the cores as it is imported.
 
     compare_gradients(peers)

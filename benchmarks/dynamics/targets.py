@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from benchmarks.dynamics.fitting import prepare
+from benchmarks.dynamics.racing import Row, chains, population
 from benchmarks.harness import Bench, Document, open_bench
 from benchmarks.targets.jobs import Finished, finish
 from bnode.client.spec_file import read_spec
@@ -27,9 +28,7 @@ from bnode.training.checks.environment import open_device
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HEADER = "what", "measured", "target"
-PRESET_SECONDS, MANY_CHAINS, REPEATS = 15, 256, 5
-
-Row = tuple[str, str, str]
+PRESET_SECONDS, REPEATS = 15, 5
 
 
 def tanks(bench: Bench, folder: Path, run: Document) -> Iterator[Row]:
@@ -49,18 +48,8 @@ def silverbox(bench: Bench, folder: Path, run: Document) -> Iterator[Row]:
 
 def presets(bench: Bench, _folder: Path, run: Document) -> Iterator[Row]:
     for name in DYNAMICS_PRESETS:
-        done = finish(bench, {"preset": name, "run": {"max_seconds": PRESET_SECONDS} | run})
+        done = _as_by_default(bench, {"preset": name, "run": {"max_seconds": PRESET_SECONDS} | run})
         yield f"`{name}`", _convergence(done), "R-hat 1.05; under 1% diverge; 15 s"
-
-
-def chains(bench: Bench, _folder: Path, run: Document) -> Iterator[Row]:
-    length = {"steps": 330, "burn_in": 250}
-    sampler = {"chains": MANY_CHAINS, "substeps": 16}
-    done = finish(
-        bench, {"preset": "spiral", "sampler": sampler, "run": {"seed": run["seed"]} | length}
-    )
-    ess = done.report["diagnostics"]["mixing"]["ess_bulk"]["worst_tenth"]
-    yield f"{MANY_CHAINS} chains of `spiral`", f"ESS {ess:,.0f}; {_convergence(done)}", ""
 
 
 def scaling(bench: Bench, _folder: Path, _run: Document) -> Iterator[Row]:
@@ -77,10 +66,15 @@ def scaling(bench: Bench, _folder: Path, _run: Document) -> Iterator[Row]:
         yield f"ten times the {what}, as ratios", ratios, "10; 10"
 
 
+def _as_by_default(bench: Bench, spec: Document) -> Finished:
+    """On a machine with a GPU, the job takes whichever device is quicker for it."""
+    return finish(bench, spec, "auto" if bench.device == "cuda" else bench.device)
+
+
 def _simulated(bench: Bench, table: Path, name: str, run: Document, unit: str) -> str:
     spec = read_spec(str(EXAMPLES / f"{name}.yaml"))
     bench.client.upload(table, name=spec["data"]["dataset"])
-    done = finish(bench, merge(spec, {"run": run}))
+    done = _as_by_default(bench, merge(spec, {"run": run}))
     fitted, scores = (done.report["scores"][split] for split in ("train", "validation"))
     factor = 1000 if unit == "mV" else 1
     return (
@@ -95,7 +89,7 @@ def _convergence(done: Finished) -> str:
     return (
         f"R-hat {rhat['worst_tenth'] if rhat else np.nan:.3f}; "
         f"{np.mean(moves['diverging']) / moves['steps']:.1%} diverge; "
-        f"{done.seconds:.0f} s; `{done.report['verdict']['status']}`"
+        f"{done.seconds:.0f} s on {done.job['device']}; `{done.report['verdict']['status']}`"
     )
 
 
@@ -128,7 +122,9 @@ def _cost_of_a_gradient(bench: Bench, samples: int, series: int) -> tuple[float,
     return float(np.median(seconds)), torch.cuda.max_memory_allocated() if on_gpu else size
 
 
-ROWS = {row.__name__: row for row in (tanks, grey_box, silverbox, presets, chains, scaling)}
+ROWS = {
+    row.__name__: row for row in (tanks, grey_box, silverbox, presets, chains, population, scaling)
+}
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import Bench, Document
@@ -20,15 +21,20 @@ class Finished(NamedTuple):
     """The mean over the second half of the run."""
 
 
-def finish(bench: Bench, spec: Document) -> Finished:
+def finish(
+    bench: Bench, spec: Document, device: str | None = None, save_to: Path | None = None
+) -> Finished:
+    """The job is deleted, so its draws are lost unless there is a file to save them to."""
     client, started = bench.client, time.monotonic()
-    job_id = client.submit(merge(spec, {"run": {"device": bench.device}}))["id"]
+    job_id = client.submit(merge(spec, {"run": {"device": device or bench.device}}))["id"]
     while (job := client.job(job_id))["state"] in ("queued", "running"):
         time.sleep(0.05)
     if job["state"] != "succeeded":
         raise SystemExit(f"{job['error']}\n{client.logs(job_id)}")
     report, seconds = client.report(job_id), time.monotonic() - started
     pace = client.metrics(job_id, ["step_seconds"], points=2)["values"]["step_seconds"][-1]
+    if save_to:
+        client.download(job_id, save_to)
     client.delete(job_id)
     return Finished(job, report, seconds, pace)
 
