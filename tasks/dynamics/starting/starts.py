@@ -86,7 +86,7 @@ def _without_stragglers(peaks: Sequence[Floats], model: DynamicsModel) -> list[F
     """
     heights = np.array([model(peak)[0] for peak in peaks])
     good = np.flatnonzero(heights >= heights.max() - STRAGGLING * model.observations)
-    return [peaks[index] for index in np.resize(good, len(peaks))]
+    return [peaks[index] for index in np.resize(good, len(peaks)).tolist()]
 
 
 def _disperse(model: DynamicsModel, peak: Floats, generator: Generator) -> Floats:

@@ -57,9 +57,7 @@ class WarmStart:
 
     def fits(self) -> list[Peak]:
         """Later fits skip the first horizons, over which all guesses tend to become alike."""
-        shares = SMALL_FITS if self._model.layout.size <= SMALL_MODEL else LARGE_FITS
-        shares = LATENT_FITS if self._model.spec.model.latent_states else shares
-        shares = WINDOWED_FITS if self._model.spec.data.window and self._is_weight.any() else shares
+        shares = self._skipped_shares()
         count, horizons, fits = len(shares), len(self._stages), list[Peak]()
         for attempt in range(MAX_GUESSES):
             skipped = min(int(shares[len(fits)] * horizons), horizons - 1)
@@ -85,6 +83,14 @@ class WarmStart:
         starts = (np.where(self._is_noise, best.position, guess) for guess in guesses)
         fits = (self._fit(start, self._stages[-1:]) for start in starts)
         return [fit for fit in fits if fit]
+
+    def _skipped_shares(self) -> tuple[float, ...]:
+        model = self._model
+        if model.spec.data.window and model.spec.model.networks:
+            return WINDOWED_FITS
+        if model.spec.model.latent_states:
+            return LATENT_FITS
+        return SMALL_FITS if model.layout.size <= SMALL_MODEL else LARGE_FITS
 
     def _fit(self, position: Floats, stages: list[DynamicsModel]) -> Peak | None:
         for stage in stages:
