@@ -18,7 +18,7 @@ import torch
 from benchmarks.dynamics.fitting import prepare
 from benchmarks.dynamics.racing import Row, chains, population
 from benchmarks.harness import Bench, Document, open_bench
-from benchmarks.targets.jobs import Finished, finish
+from benchmarks.targets.jobs import WORKER_SECONDS, Finished, finish
 from bnode.client.spec_file import read_spec
 from bnode.models.dynamics.cuda.density import CudaDensity
 from bnode.models.dynamics.model import DynamicsModel
@@ -48,6 +48,7 @@ def silverbox(bench: Bench, folder: Path, run: Document) -> Iterator[Row]:
 
 def presets(bench: Bench, _folder: Path, run: Document) -> Iterator[Row]:
     for name in DYNAMICS_PRESETS:
+        time.sleep(WORKER_SECONDS)
         done = _as_by_default(bench, {"preset": name, "run": {"max_seconds": PRESET_SECONDS} | run})
         yield f"`{name}`", _convergence(done), "R-hat 1.05; under 1% diverge; 15 s"
 

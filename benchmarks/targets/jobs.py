@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 from benchmarks.harness import Bench, Document
 from bnode.spec.document import merge
 
+# In which the server starts its next worker, as it would have between a user's jobs.
+WORKER_SECONDS = 4
+
 Row = tuple[str, str, str, str]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.harness import Bench
 from benchmarks.targets import tables
-from benchmarks.targets.jobs import Row, finish
+from benchmarks.targets.jobs import WORKER_SECONDS, Row, finish
 
 CHAINS, ADAM, WARM_UP, SAMPLING, THIN = 10, 1000, 50_000, 10_000, 100
 # Ten moves make a step, so that the job records metrics for every tenth.
@@ -30,8 +30,6 @@ JOB = tables.bare_spec("airfoil", seed=1) | {
         "thin": THIN // SUBSTEPS,
     },
 }
-# In which the server starts its next worker, as it would have between a user's jobs.
-WORKER_SECONDS = 4
 PEERS = {"cuda": ("blackjax_mclmc", "blackjax", 5), "cpu": ("bde_mile", "sklearn-contrib-bde", 3)}
 
 
