@@ -18,7 +18,10 @@ from bnode.client.errors import ClientError
 MOST_LISTED = 30
 ROLES_HEADING = "For a classification or regression job only, not for `task: dynamics`:"
 # The server lists its guesses at a table's target and features among those at how to read it.
-ROLE_GUESS = re.compile(r"[Ss]et (data\.(target|features|group)|`likelihood)|one feature for each")
+ROLE_GUESS = re.compile(
+    r"[Ss]et (data\.(target|features|group)|`likelihood)|one feature for each|gets a feature"
+    r"|^Rows with no .* are left out"
+)
 
 app = typer.Typer()
 

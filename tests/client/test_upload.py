@@ -38,6 +38,15 @@ def test_a_tables_roles_are_said_not_to_concern_dynamics(server, tmp_path, capsy
     assert not any(each in general for each in ("target", "feature", "likelihood", "refused"))
 
 
+def test_what_becomes_of_missing_cells_is_said_not_to_concern_dynamics(server, tmp_path, capsys):
+    rows = [f"{row},{row * 2 if row % 4 else ''},{row / 3 if row % 5 else ''}" for row in range(20)]
+    (path := tmp_path / "gapped.csv").write_text("\n".join(["time,amount,level", *rows]))
+    show_dataset(server.client.upload(path))
+    general, roles = capsys.readouterr().out.split("a classification or regression job only")
+    for words in ("Some cells are missing", "Rows with no 'level'"):
+        assert (words in general, words in roles) == (False, True)
+
+
 def test_a_folder_is_uploaded_with_no_server_running(tmp_path):
     for name in ("cat", "dog"):
         (tmp_path / "pets" / name).mkdir(parents=True)
