@@ -15,6 +15,10 @@ from bnode.spec.timeline import Timeline
 
 DEFAULT_DRAWS = 100
 DEFAULT_SECONDS = 300.0
+OVERRUN_WARNING = (
+    "At this pace the job will pass run.max_seconds before it has any draws to report on, and it "
+    "goes on until it has. Cancel it, or expect to wait."
+)
 
 
 class _RunSections(BaseModel):

@@ -20,6 +20,7 @@ from bnode.posterior.export.pointwise import Pointwise
 from bnode.posterior.storage.manifest import DrawLayout
 from bnode.spec.document import Document
 from bnode.spec.job import ResolvedJob, SpecT
+from bnode.spec.run_length import OVERRUN_WARNING
 from bnode.spec.sampling import MAX_CHAINS
 from bnode.spec.section import FieldError, Mistake
 from bnode.tasks.prediction import (
@@ -173,8 +174,8 @@ class Task(ABC, Generic[SpecT, JobT]):
         return Results.of(stored)
 
     def is_outdated(self, warning: str, steps: int) -> bool:
-        """Whether a warning from an earlier report stops holding once the run has `steps` steps."""
-        return False
+        """Whether an earlier warning stops holding once a run of `steps` steps has its report."""
+        return warning == OVERRUN_WARNING
 
     def predict(self, request: PredictionRequest, folder: Path, device: str) -> Document:
         """Answers a request for predictions, in a helper process.

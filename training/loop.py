@@ -14,6 +14,7 @@ from bnode.posterior.storage.stored_draws import StoredDraws
 from bnode.posterior.stores import Store
 from bnode.spec.extension import next_ending
 from bnode.spec.job import BaseSpec
+from bnode.spec.run_length import OVERRUN_WARNING
 from bnode.training import checkpoints
 from bnode.training.chains.chains import Chains, Keep
 from bnode.training.failures import StepError
@@ -117,10 +118,7 @@ class Loop:
         if self._rounds == SETTLING_ROUNDS and (ending - done) * self._step_seconds > 2 * max(
             left, 1
         ):
-            self._observer.warn(
-                "At this pace the job will pass run.max_seconds before it has any draws to report "
-                "on, and it goes on until it has. Cancel it, or expect to wait."
-            )
+            self._observer.warn(OVERRUN_WARNING)
 
     def _take_round(self) -> None:
         steps, kept = self._plan_round()

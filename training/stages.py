@@ -45,16 +45,18 @@ def run_in_stages(
     done = 0
     while True:
         began = time.monotonic()
-        spec = sample(spec, end - reserve)
+        planned, spec = spec.run.steps, sample(spec, end - reserve)
         sampled, evaluation = time.monotonic(), report(spec)
         reserve = REPORT_GROWTH * (time.monotonic() - sampled)
         codes = {finding.code for finding in evaluation.verdict.findings}
-        if not spec.run.until or codes.isdisjoint(CURED_BY_TIME):
+        has_ended = spec.run.steps == planned and not spec.run.until
+        if has_ended or codes.isdisjoint(CURED_BY_TIME):
             return spec, evaluation
         step_seconds, done = (sampled - began) / max(1, spec.run.steps - done), spec.run.steps
         sampling_seconds = (done - spec.run.burn_in) * step_seconds
         # A stage that added less than a tenth would only repeat the last report.
-        if end - reserve - time.monotonic() < sampling_seconds / 10 or doubled(spec) == spec:
+        is_late = end - reserve - time.monotonic() < sampling_seconds / 10
+        if is_late or not spec.run.until or doubled(spec) == spec:
             return spec, _out_of_time(evaluation, seconds, sampling_seconds)
         spec = doubled(spec)
 

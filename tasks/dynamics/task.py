@@ -141,7 +141,8 @@ class DynamicsTask(Task[SeriesSpec, ResolvedSeries]):
         )
 
     def is_outdated(self, warning: str, steps: int) -> bool:
-        return warning.endswith(NOT_CONVERGED) and warning != _not_converged(steps)
+        is_earlier = warning.endswith(NOT_CONVERGED) and warning != _not_converged(steps)
+        return is_earlier or super().is_outdated(warning, steps)
 
     def predict(self, request: PredictionRequest, folder: Path, device: str) -> Document:
         from bnode.tasks.dynamics.prediction import predict_series

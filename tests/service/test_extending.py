@@ -5,6 +5,7 @@ import pytest
 from bnode.posterior.report.schema import Finding, Status, Verdict
 from bnode.service.database import jobs
 from bnode.service.database.tables import State
+from bnode.spec.run_length import OVERRUN_WARNING
 from bnode.tasks.dynamics.task import DynamicsTask
 from tests.recorded_job import RecordedJob
 from tests.serving import idle_server
@@ -30,6 +31,15 @@ def succeed(recorded, *findings):
         evaluation = {"final": True, "draws": job.total_steps, "verdict": verdict.model_dump()}
         jobs.store_final_report(session, job, evaluation)
         jobs.finish(session, job, State.SUCCEEDED)
+
+
+def test_a_report_withdraws_the_warning_that_there_would_be_a_wait_for_it(idle):
+    recorded = RecordedJob(idle, steps=200)
+    with recorded.row() as (session, job):
+        jobs.warn(session, job, OVERRUN_WARNING)
+    assert OVERRUN_WARNING in idle.client.job(recorded.id)["warnings"]
+    succeed(recorded)
+    assert OVERRUN_WARNING not in idle.client.job(recorded.id)["warnings"]
 
 
 def test_the_final_report_stands_until_there_is_a_new_one(idle):

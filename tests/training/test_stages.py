@@ -81,6 +81,7 @@ def test_a_run_that_is_too_long_is_cut_short_once_it_has_draws(sampler, max_seco
     result = fit(merge(SMALL, {"model": regressions.MODEL, "sampler": sampler, "run": run}), wavy())
     assert result.spec.run.steps in steps
     assert result.draws.shape[1] == len(result.spec.kept_steps) >= 10
+    assert result.report.verdict.findings[-1].code == "out_of_time"
 
 
 def test_a_dynamics_job_may_run_until_it_converges_too(tmp_path):
