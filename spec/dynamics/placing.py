@@ -55,8 +55,12 @@ def gpu_obstacle(sampler: SeriesSampler, model: SeriesModel, info: SeriesSummary
     obstacles = {
         "a dynamics job samples with mclmc or nuts": not isinstance(sampler, Mclmc | Nuts),
         "there is no stiff method": model.solver.method == "rodas5p",
-        "a state has no dosing keys": any(it.dosing != Dosing() for it in model.states.values()),
-        "a dose has no steady state or reset": any(it.steady_state or it.reset for it in doses),
+        "a state may have no lag or other key under dosing": any(
+            it.dosing != Dosing() for it in model.states.values()
+        ),
+        "a dose may have no steady state or reset": any(
+            it.steady_state or it.reset for it in doses
+        ),
         f"a model has up to {LANES} states, and fewer inputs": max(sizes) > LANES,
         f"a model has up to {MAX_PARAMETERS:,} parameters beside those that vary": (
             _shared_count(model, info) > MAX_PARAMETERS

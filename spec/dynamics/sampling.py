@@ -73,7 +73,7 @@ def settle_sampling(
     assert sampler is not None
     run = request.run.model_copy(update={"device": place(request.run.device, sampler, model, info)})
     parameters = model.parameter_count(len(info.series))
-    _check(request, sampler, len(info.series))
+    _check(request, sampler, len(info.series), bool(info.data.window))
     if isinstance(sampler, Mclmc):
         _check_mclmc(sampler, model, parameters)
         sampler, run = _plan_mclmc(
@@ -83,7 +83,9 @@ def settle_sampling(
         )
     elif isinstance(sampler, Nuts):
         sampler, run = _settle_nuts(sampler, model, parameters), _plan_nuts(run, model)
-    steps = run.steps or max(STOCHASTIC_STEPS, 2 * (run.burn_in or 0))
+    steps = run.steps or max(
+        _stochastic_steps(run, sampler.chains, model, info), 2 * (run.burn_in or 0)
+    )
     settled = settle_run(run, Timeline(sampler, steps), written)
     if not run.thin and parameters <= SMALL_MODEL:
         thin = math.ceil(settled.thin / SMALL_MODEL_DRAWS_FACTOR)
@@ -111,10 +113,11 @@ def sampling_warnings(
             )
 
 
-def _check(request: SeriesRequest, sampler: SeriesSampler, series: int) -> None:
+def _check(request: SeriesRequest, sampler: SeriesSampler, series: int, windows: bool) -> None:
     run, batch_size = request.run, request.data.batch_size
     if batch_size and batch_size > series:
-        message = f"A batch is of whole series, and there are {series}: lower this."
+        parts = "windows" if windows else "series"
+        message = f"A batch is of whole {parts}, and there are {series}: lower this."
         raise FieldError("data.batch_size", message)
     if batch_size and isinstance(sampler, Nuts | Mclmc):
         message = f"{sampler.type.upper()} needs all the data: remove this, or use sghmc."
@@ -168,6 +171,17 @@ def _plan_mclmc(sampler: Mclmc, run: RunRequest, move_seconds: float) -> tuple[M
     burn_in = MCLMC_BURN_IN if run.burn_in is None else run.burn_in
     chosen = {"steps": burn_in + FIRST_DRAWS * thin, "burn_in": burn_in, "thin": thin}
     return sampler, run.model_copy(update=chosen | {"until": "converged", "max_seconds": seconds})
+
+
+def _stochastic_steps(run: RunRequest, chains: int, model: SeriesModel, info: SeriesSummary) -> int:
+    """Half of them are burn-in, which no deadline cuts short. So they have to fit the time."""
+    if not run.max_seconds:
+        return STOCHASTIC_STEPS
+    # Like a move, a step takes two gradients of its batch. The anchors come to one more.
+    share = (info.data.batch_size or len(info.series)) / len(info.series)
+    step_seconds = 1.5 * share * _move_seconds(model, info, chains, on_gpu=False)
+    affordable = int(2 * BURN_IN_SHARE * run.max_seconds / step_seconds)
+    return min(max(2 * MIN_ADAPTATION_STEPS, affordable), STOCHASTIC_STEPS)
 
 
 def _is_on_gpu(device: str, has_gpu: bool) -> bool:

@@ -143,7 +143,7 @@ def test_a_rate_that_could_hide_a_pulse_stays_on_the_cpu(term):
     ("document", "reason"),
     [
         (with_rate("late - k * x * u") | {"sampler": {"type": "sghmc"}}, "with mclmc or nuts"),
-        (merge(with_rate("late - k * u", dosing={"lag": "k"}), with_dose()), "no dosing keys"),
+        (merge(with_rate("late - k * u", dosing={"lag": "k"}), with_dose()), "no lag"),
         (merge(with_rate("late - k * u"), with_dose(reset=True)), "no steady state or reset"),
         (merge(with_rate("late - k * u"), {"model": {"solver": {"method": "rodas5p"}}}), "stiff"),
     ],
