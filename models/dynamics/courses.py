@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnode.solvers.dynamics.course import Course
+from bnode.solvers.dynamics.forcing import TERMS, Forcing
 from bnode.solvers.dynamics.program import Floats, Integers
 from bnode.solvers.dynamics.schedule import DOSE, FIRST, Route
-from bnode.solvers.dynamics.system import TERMS, Forcing
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.doses import Dose
 from bnode.spec.dynamics.job import SeriesJob

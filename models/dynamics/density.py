@@ -18,10 +18,11 @@ from bnode.models.dynamics.population import Population, spread_out, spread_out_
 from bnode.models.dynamics.priors import constrain, tabulate_priors
 from bnode.solvers.dynamics.algebra import clear, copy
 from bnode.solvers.dynamics.course import Course, solve, solve_backward
+from bnode.solvers.dynamics.forcing import Forcing
 from bnode.solvers.dynamics.interpreter import run, run_backward
 from bnode.solvers.dynamics.program import Floats, Integers
 from bnode.solvers.dynamics.schedule import Schedule, most_events
-from bnode.solvers.dynamics.system import Forcing, System, Tape
+from bnode.solvers.dynamics.system import System, Tape
 from bnode.solvers.errors import Status
 from bnode.solvers.runtime.jit import inlined, inner, kernel
 from bnode.spec.dynamics.dataset import SeriesInfo

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy.interpolate import CubicSpline
 from torch import Tensor, distributions
 from torch.distributions import AffineTransform, ComposeTransform, ExpTransform, SigmoidTransform
 from torch.nn import functional
@@ -18,6 +17,7 @@ from torch.nn import functional
 from bnode.models.dynamics.layout import Layout
 from bnode.models.dynamics.plain_course import PlainCourse
 from bnode.models.dynamics.priors import knee
+from bnode.solvers.dynamics.forcing import spline_through
 from bnode.spec.dynamics import priors
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.expression import CONSTANTS, TIME, Call, Name, Node, Number, parse
@@ -151,7 +151,9 @@ class PlainModel:
                 case "previous":
                     changes = (now >= times[1:]) * values.diff()
                 case "cubic" if len(times) > 1:
-                    cubic, square, slope, _ = _tensor(CubicSpline(knots.times, knots.values).c)
+                    cubic, square, slope, _ = _tensor(
+                        spline_through(times.numpy(), values.numpy()).c
+                    )
                     gone = shares * times.diff()
                     changes = cubic * gone**3 + square * gone**2 + slope * gone
                 case _:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from bnode.solvers.dynamics.algebra import accumulate, clear, copy
+from bnode.solvers.dynamics.forcing import Forcing
 from bnode.solvers.dynamics.interpreter import run_backward
 from bnode.solvers.dynamics.jacobian import OTHER_BIT
 from bnode.solvers.dynamics.program import Floats, Program
 from bnode.solvers.dynamics.stepping import dense_weight
 from bnode.solvers.dynamics.stiff import stiff_step_backward
-from bnode.solvers.dynamics.system import Forcing, System, Tape
+from bnode.solvers.dynamics.system import System, Tape
 from bnode.solvers.runtime.jit import inner
 from bnode.solvers.runtime.llvm import call
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bnode.solvers.dynamics.adjoint import retreat
 from bnode.solvers.dynamics.algebra import accumulate, clear, copy
+from bnode.solvers.dynamics.forcing import Forcing
 from bnode.solvers.dynamics.interpreter import run
 from bnode.solvers.dynamics.program import Floats, Integers
 from bnode.solvers.dynamics.schedule import (
@@ -26,7 +27,7 @@ from bnode.solvers.dynamics.schedule import (
 )
 from bnode.solvers.dynamics.solve import advance, begin, piece_at
 from bnode.solvers.dynamics.stepping import set_time
-from bnode.solvers.dynamics.system import Forcing, System, Tape
+from bnode.solvers.dynamics.system import System, Tape
 from bnode.solvers.errors import Status
 from bnode.solvers.runtime.jit import inner, kernel
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bnode.solvers.dynamics.forcing import TERMS
 from bnode.solvers.dynamics.program import INSTRUCTION, Op, Program
-from bnode.solvers.dynamics.system import TERMS
 from bnode.solvers.methods.tableau import Tableau
 from bnode.solvers.runtime.llvm import Array, Library, Scalar
 

@@ -13,6 +13,7 @@ from bnode.solvers.control import (
     STRETCH,
 )
 from bnode.solvers.dynamics.algebra import clear, copy
+from bnode.solvers.dynamics.forcing import Forcing
 from bnode.solvers.dynamics.interpreter import run
 from bnode.solvers.dynamics.program import Floats, Integers
 from bnode.solvers.dynamics.resting import STEPS_A_LIMIT, inspect_rest
@@ -31,7 +32,7 @@ from bnode.solvers.dynamics.stiff import (
     take_stiff_step,
 )
 from bnode.solvers.dynamics.stops import GAP, Trial, inspect_step
-from bnode.solvers.dynamics.system import Forcing, Method, System, Tape
+from bnode.solvers.dynamics.system import Method, System, Tape
 from bnode.solvers.errors import Status
 from bnode.solvers.runtime.jit import inlined, inner
 from bnode.solvers.runtime.llvm import call

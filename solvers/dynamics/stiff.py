@@ -16,10 +16,11 @@ from bnode.solvers.dynamics.algebra import (
     divide_transposed,
     factorise,
 )
+from bnode.solvers.dynamics.forcing import Forcing
 from bnode.solvers.dynamics.interpreter import run, run_backward
 from bnode.solvers.dynamics.program import Floats
 from bnode.solvers.dynamics.stepping import set_time
-from bnode.solvers.dynamics.system import Forcing, StiffBuffers, System, Tape
+from bnode.solvers.dynamics.system import StiffBuffers, System, Tape
 from bnode.solvers.runtime.jit import inner
 
 # Tsit5 is stable while its step times the field's fastest rate is under 3.5. A step that follows

@@ -1,15 +1,12 @@
 """What a solve is given, and the tape that it leaves for the adjoint."""
 
-from collections.abc import Sequence
 from enum import IntEnum, auto
 from functools import cache
-from math import factorial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import polynomial
 from numpy.typing import NDArray
-from scipy.interpolate import CubicSpline
 
 from bnode.solvers.dynamics.jacobian import Jacobian, differentiate
 from bnode.solvers.dynamics.program import Floats, Integers, Program
@@ -22,8 +19,6 @@ from bnode.solvers.methods.tsit5 import TSIT5
 CELLS = 8
 # About how many steps in machine code take as long as one of the interpreter's.
 NATIVE_GAIN = 4
-# The coefficients of an input's curve.
-TERMS = 4
 STEP = np.dtype(
     [
         ("start", np.float64),
@@ -101,46 +96,6 @@ class System(NamedTuple):
     def with_native_steps(self, addresses: tuple[int, int]) -> "System":
         gain = NATIVE_GAIN if any(addresses) else 1
         return self._replace(native=addresses, stiff_cost=gain * self.stiff_cost)
-
-
-class Forcing(NamedTuple):
-    """Inputs that are cubic in time, piece by piece. No step crosses from a piece to the next."""
-
-    starts: Floats
-    """The time at which each piece starts, rising from 0."""
-    curves: Floats
-    """Shaped [piece, input, TERMS]: the coefficient of each power of the time since its start."""
-
-    @classmethod
-    def through(cls, inputs: Sequence[tuple[Floats, Floats, str]]) -> "Forcing":
-        """The forcing of inputs that are each (rising times, values, interpolation).
-
-        Between its values an input keeps the `previous`, or follows a `linear` or a `cubic` spline.
-        Before its first time and after its last, it keeps the nearest value.
-        """
-        starts = np.unique(np.concatenate([[0.0], *(times.clip(min=0) for times, *_ in inputs)]))
-        curves = np.zeros((len(starts), len(inputs), TERMS))
-        for place, (times, values, interpolation) in enumerate(inputs):
-            passed = times.searchsorted(starts, side="right")
-            curves[:, place, 0] = values[(passed - 1).clip(min=0)]
-            if interpolation == "linear":
-                curves[:, place, 0] = np.interp(starts, times, values)
-                curves[:, place, 1] = np.pad(np.diff(values) / np.diff(times), 1)[passed]
-            elif interpolation == "cubic" and len(times) > 1:
-                spline, inside = CubicSpline(times, values), (passed > 0) & (passed < len(times))
-                for power in range(TERMS):
-                    curves[inside, place, power] = spline(starts[inside], power) / factorial(power)
-        # A stop costs a step, so there is none where every input just stays as it is.
-        changes = (curves[1:] != curves[:-1]).any(axis=(1, 2)) | curves[1:, :, 1:].any(axis=(1, 2))
-        kept = np.concatenate([[True], changes])
-        return cls(starts[kept], curves[kept])
-
-    def at(self, times: Floats) -> Floats:
-        """The value of the inputs at `times`, shaped [time, input]."""
-        pieces = self.starts.searchsorted(times, side="right") - 1
-        elapsed = (times - self.starts[pieces])[:, None]
-        terms = np.moveaxis(self.curves[pieces], 2, 0)
-        return np.asarray(polynomial.polyval(elapsed, terms, tensor=False))
 
 
 class WatchBuffers(NamedTuple):

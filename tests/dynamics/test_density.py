@@ -9,7 +9,7 @@ from scipy import integrate, interpolate, stats
 from bnode.models.dynamics.likelihood import Kind, log_likelihood
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.models.dynamics.priors import unconstrain
-from bnode.solvers.dynamics.system import Forcing
+from bnode.solvers.dynamics.forcing import Forcing, spline_through
 from tests.dynamics.jobs import DECAY, DECAY_TABLE, csv, normal, prepare
 
 TIGHT = {"rtol": 1e-10, "atol": 1e-12}
@@ -123,7 +123,7 @@ def test_an_input_is_integrated_exactly_as_the_solve_stops_at_each_knot(interpol
     volume = {
         "previous": np.cumsum(np.diff(times) * flow[:-1]),
         "linear": integrate.cumulative_trapezoid(flow, times),
-        "cubic": interpolate.CubicSpline(times, flow).antiderivative()(times[1:]),
+        "cubic": spline_through(times, flow).antiderivative()(times[1:]),
     }[interpolation]
     state = {"rate": "k * flow", "initial": 0, "noise": {"scale": 1e-9}}
     document = {
@@ -144,10 +144,26 @@ def test_a_forcing_interpolates_as_numpy_does_and_holds_its_ends(knots):
     (times, values), at = np.array(sorted(knots), float).T, np.arange(0, 25, 0.25)
     inputs = [(times, values, way) for way in ("linear", "previous", "cubic")]
     linear, held, cubic = Forcing.through([*inputs, (times + 0.3, values, "linear")]).at(at).T[:3]
-    spline = interpolate.CubicSpline(times, values) if len(times) > 1 else lambda _: values[0]
+    spline = spline_through(times, values) if len(times) > 1 else lambda _: values[0]
     np.testing.assert_allclose(cubic, spline(at.clip(times[0], times[-1])), atol=1e-9)
     np.testing.assert_allclose(linear, np.interp(at, times, values), atol=1e-12)
     assert held.tolist() == [values[times <= t][-1] if t >= times[0] else values[0] for t in at]
+
+
+def test_a_cubic_input_is_a_spline_across_a_missing_value_and_a_line_across_a_gap():
+    times = np.delete(np.arange(40.0), [5, *range(20, 30)])
+    spline, at = spline_through(times, values := np.sin(times)), np.arange(0, 19, 0.1)
+    np.testing.assert_allclose(spline(at), interpolate.CubicSpline(times[:19], values[:19])(at))
+    assert spline(24.5) == pytest.approx((np.sin(19) + np.sin(30)) / 2)
+    step = spline_through(np.array([0, 10, 10.1, 20]), np.array([0.0, 0, 1, 1]))
+    assert step([5, 15]).tolist() == [0, 1]
+
+
+@given(st.lists(st.tuples(st.floats(-3, 3), st.floats(-1, 1)), min_size=2, max_size=12))
+def test_a_cubic_input_stays_near_its_values_however_they_are_spaced(knots):
+    logs, values = np.transpose(knots)
+    times = np.exp(logs).cumsum()
+    assert abs(spline_through(times, values)(np.linspace(times[0], times[-1], 500))).max() < 8
 
 
 def test_a_solve_that_fails_has_no_density_and_says_why():

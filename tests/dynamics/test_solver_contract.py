@@ -10,9 +10,10 @@ import torch
 from bnode.solvers import NonFiniteError, Solution, StepUnderflowError
 from bnode.solvers import solve as solve_plainly
 from bnode.solvers.dynamics import course
+from bnode.solvers.dynamics.forcing import Forcing
 from bnode.solvers.dynamics.program import Assembler, Op, dense_places
 from bnode.solvers.dynamics.schedule import DOSE, Schedule
-from bnode.solvers.dynamics.system import Forcing, Method, System, Tape
+from bnode.solvers.dynamics.system import Method, System, Tape
 from bnode.solvers.errors import Status, failure
 from bnode.solvers.options import Options
 from tests.solvers.fields import (

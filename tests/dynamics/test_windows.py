@@ -8,7 +8,7 @@ from scipy import integrate
 
 from bnode.data.dynamics.windows import cut_windows, with_later_inputs
 from bnode.models.dynamics.model import DynamicsModel
-from bnode.solvers.dynamics.system import Forcing
+from bnode.solvers.dynamics.forcing import Forcing
 from bnode.spec.document import merge
 from bnode.spec.dynamics.dataset import Clock, Knots, SeriesInfo
 from bnode.spec.section import FieldError
@@ -61,6 +61,30 @@ def test_a_forecast_goes_on_through_the_later_windows_inputs(job, first):
     forecast = job.predict(TIMES[first:])
     assert abs(forecast.states["x"].mean - X[first:]).max() < 2 * NOISE
     assert not any("keeps its last value" in warning for warning in forecast.warnings)
+
+
+@pytest.mark.parametrize("first", [100, 199.5, 259])
+def test_a_schedule_takes_over_from_the_recorded_input_at_its_first_time(job, first):
+    switch, times = 10 + first / 2, 10 + first / 2 + np.array([-3, 0, 1, 4])
+    schedule = {"times": [switch, switch + 9], "values": [2, 2]}
+    found = job.predict(times, inputs={"u": schedule}).states["x"].median
+    before = job.predict(times[:2]).states["x"].median
+    after = 2 / RATE + (before[1] - 2 / RATE) * np.exp(-RATE * (times[2:] - switch))
+    assert found == pytest.approx([*before, *after], abs=2 * NOISE)
+
+
+def test_a_mistyped_window_is_answered_with_the_windows(job):
+    with pytest.raises(FieldError, match=r"from 22\.5"):
+        job.predict([30], series="from 22")
+
+
+def test_batches_of_windows_find_the_rate_in_the_time_that_they_have(tmp_path):
+    batched = merge(LAG, {"data": {"batch_size": 2}, "sampler": {"chains": 2}})
+    assert prepare(TABLE, batched)[0].spec.run.steps == 20_000
+    steps = prepare(TABLE, batched | {"run": {"max_seconds": 2}})[0].spec.run.steps
+    assert 1000 < steps < 5000
+    rates = SeriesJob(TABLE, batched | {"run": {"steps": steps}}, tmp_path).run().draws("k")
+    assert abs(rates.mean() - RATE) < 3 * rates.std() < 0.03
 
 
 def test_a_forecast_starts_in_the_latest_window_unless_it_changes_the_series(job):

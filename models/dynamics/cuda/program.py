@@ -13,8 +13,8 @@ from bnode.models.dynamics.density import Problem
 from bnode.models.dynamics.priors import Family
 from bnode.solvers import control
 from bnode.solvers.dynamics import resting
+from bnode.solvers.dynamics.forcing import TERMS
 from bnode.solvers.dynamics.program import Op, Program
-from bnode.solvers.dynamics.system import TERMS
 from bnode.solvers.methods.tsit5 import TSIT5
 from bnode.solvers.runtime import headers
 

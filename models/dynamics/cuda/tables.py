@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnode.models.dynamics.density import Problem
+from bnode.solvers.dynamics.forcing import Forcing
 from bnode.solvers.dynamics.program import Floats, Integers
 from bnode.solvers.dynamics.schedule import FIRST, LAST, Route
-from bnode.solvers.dynamics.system import Forcing
 
 CUT = np.dtype(
     [

@@ -12,10 +12,11 @@ from bnode.models.dynamics.failures import explain_solve
 from bnode.models.dynamics.translation import Translator
 from bnode.posterior.storage.shards import Draw
 from bnode.solvers.dynamics.course import solve
+from bnode.solvers.dynamics.forcing import Forcing
 from bnode.solvers.dynamics.interpreter import tabulate
 from bnode.solvers.dynamics.program import Floats, Integers, Program
 from bnode.solvers.dynamics.schedule import most_events
-from bnode.solvers.dynamics.system import Forcing, System, Tape
+from bnode.solvers.dynamics.system import System, Tape
 from bnode.solvers.errors import Status
 from bnode.spec.dynamics.dataset import SeriesInfo
 from bnode.spec.dynamics.defaults import STEPS_A_DOSE

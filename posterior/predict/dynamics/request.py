@@ -1,11 +1,12 @@
 """What a dynamics job can be asked to predict."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import Discriminator, Field, Tag, ValidationError, field_validator
 
 from bnode.data.dynamics.table import as_label
@@ -23,6 +24,9 @@ MAX_TIMES, MAX_OBSERVED = 10_000, 200
 Times = Annotated[list[NumberOrText], Field(max_length=MAX_TIMES)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Points = Annotated[list[list[float]], Field(min_length=1, max_length=MAX_TIMES)]
+
+# An input passes from a series' own to a later schedule within this share of the time so far.
+SWITCHING = 1e-9
 
 
 class Schedule(Section):
@@ -66,7 +70,7 @@ class ForecastRequest(Section):
     initial: dict[str, float] = Field(default={})
     """By state, initial values that replace the series' own."""
     inputs: dict[str, Input] = Field(default={})
-    """By name, inputs that replace the series' own."""
+    """By name, inputs that replace the series' own, from their first time on."""
     quantiles: Annotated[list[Share], Field(max_length=99)] = Field(default=[])
     """Quantiles to give beside the median and the ends of the interval."""
     points: dict[str, Points] = Field(default={})
@@ -106,6 +110,11 @@ class ForecastRequest(Section):
             doses = [_without(given, dose) for dose in series.doses]
         else:
             doses = place_doses(self.doses, list(spec.model.states), clock, series.start, "doses")
+        if not (self.observed or self.is_new(list({it.whole_name: it for it in every}.values()))):
+            given = {
+                name: _after(series.inputs[name], knots, spec.data.inputs[name].interpolation)
+                for name, knots in given.items()
+            }
         return index, series.model_copy(update={"inputs": series.inputs | given, "doses": doses})
 
     def _check_parameters(self, model: SeriesModel, is_new: bool) -> None:
@@ -121,6 +130,8 @@ class ForecastRequest(Section):
         if self.series is not None:
             if (asked := as_label(self.series)) in names and asked:
                 return names.index(asked)
+            if spec.data.series is None and len(every) > 1:
+                raise no_such("window", asked, names, "series")
             if spec.data.series is None:
                 raise FieldError("series", "The job has a single series: leave this out.")
             _check_known("series", [asked], dict.fromkeys(wholes), "series")
@@ -226,3 +237,19 @@ def _knots(given: float | Schedule, clock: Clock, start: float, key: str) -> Kno
     if len(times) != len(given.values) or any(b <= a for a, b in pairwise(times)):
         raise FieldError(key, "Give rising times, and one value for each.")
     return Knots(times=times, values=given.values)
+
+
+def _after(own: Knots, given: Knots, interpolation: str) -> Knots:
+    """A series' `own` input up to the first of the `given` times, and from there the given one."""
+    if (switch := given.times[0] * (1 - SWITCHING)) <= 0:
+        return given
+    kept = bisect_left(own.times, switch)
+    last = (
+        own.values[max(0, kept - 1)]
+        if interpolation == "previous"
+        else float(np.interp(switch, own.times, own.values))
+    )
+    return Knots(
+        times=[*own.times[:kept], switch, *given.times],
+        values=[*own.values[:kept], last, *given.values],
+    )
