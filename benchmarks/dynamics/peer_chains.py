@@ -19,11 +19,9 @@ ACCEPTANCE = 0.8
 
 def mclmc(density, starts, size, moves, energy_error, steps, seconds) -> tuple[np.ndarray, float]:
     """Each chain tunes its `size` to that `energy_error`. No Metropolis test slows it."""
-    kernel, count = (
-        blackjax.mcmc.mclmc.build_kernel(
-            desired_energy_var=energy_error, desired_energy_var_max_ratio=1000
-        ),
-        starts.shape[1],
+    count = starts.shape[1]
+    kernel = blackjax.mcmc.mclmc.build_kernel(
+        desired_energy_var=energy_error, desired_energy_var_max_ratio=1000
     )
 
     def step(key, state, size):

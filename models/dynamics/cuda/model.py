@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 
 def model_on(device: torch.device, spec: SeriesSpec, data: "Measurements") -> DynamicsModel:
-    """MCLMC uses a model only to start from, and a GPU is quicker at that only with many series."""
+    """The model for work on one position at a time, as in NUTS, the warm start and the report.
+
+    MCLMC samples without it. Its jobs get one on the GPU only if they have many series.
+    """
     has_few = len(data.series) < solves_a_core(spec.model)
     if device.type == "cpu" or (isinstance(spec.sampler, Mclmc) and has_few):
         return DynamicsModel(spec, data)

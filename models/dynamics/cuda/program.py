@@ -37,10 +37,8 @@ class DensityProgram:
             "initial": problem.initial.program,
             "observed": problem.observed.program,
         }
-        values, inferred = (
-            held_values(problem),
-            len(problem.priors) + len(problem.population.varying),
-        )
+        values = held_values(problem)
+        inferred = len(problem.priors) + len(problem.population.varying)
         functions = (
             write_functions(
                 name, _on_held_values(problem, program), states, given, values, inferred
