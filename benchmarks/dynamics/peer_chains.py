@@ -17,7 +17,7 @@ TUNING_STEPS = 10
 ACCEPTANCE = 0.8
 
 
-def mclmc(density, starts, size, moves, energy_error, steps, seconds) -> tuple[np.ndarray, float]:
+def mclmc(density, starts, size, moves, energy_error, steps) -> tuple[np.ndarray, float]:
     """Each chain tunes its `size` to that `energy_error`. No Metropolis test slows it."""
     count = starts.shape[1]
     kernel = blackjax.mcmc.mclmc.build_kernel(
@@ -36,7 +36,7 @@ def mclmc(density, starts, size, moves, energy_error, steps, seconds) -> tuple[n
     def begin(position, key):
         return blackjax.mcmc.mclmc.init(position, density, key)
 
-    return _sample(begin, step, starts, size, steps, seconds)
+    return _sample(begin, step, starts, size, steps, np.inf)
 
 
 def nuts(model, draws, steps, seconds) -> tuple[dict[str, np.ndarray], float]:

@@ -23,10 +23,11 @@ from bnode.spec.document import merge
 from bnode.spec.dynamics.job import SeriesSpec
 
 THEOPHYLLINE = Path(__file__).parents[2] / "examples" / "theophylline.yaml"
-CHAINS, MOVES, BURN_IN, DRAWS = 256, 16, 250, 80
+CHAINS, MOVES, BURN_IN, DRAWS = 256, 16, 250, 120
 SUBJECTS, SAMPLES = 1000, np.array([0.25, 0.5, 1, 2, 4, 7, 12, 24])
 DOSE, TYPICAL, SPREADS, NOISE = 320, (1.5, 2.7, 32), (0.5, 0.25, 0.15), 0.5
-PEER_SECONDS = 20
+# The most time for the peer's NUTS. Its MCLMC takes as many steps as bnode's.
+PEER_SECONDS = 45
 # The peer's first step size among the spiral's weights. It tunes its own from there.
 FIRST_SIZE = 0.05
 # Without these, XLA launches each operation of a solver's step from the host.
@@ -39,7 +40,10 @@ Row = tuple[str, str, str]
 
 
 def chains(bench: Bench, _folder: Path, run: Document) -> Iterator[Row]:
-    """The ESS is that of the worst tenth of the predicted states."""
+    """The ESS is that of the worst tenth of the predicted states.
+
+    With so many chains it grows far more slowly than their length, so both have the same.
+    """
     length = {"seed": run["seed"], "steps": BURN_IN + DRAWS, "burn_in": BURN_IN}
     document = {"preset": "spiral", "sampler": {"chains": CHAINS, "substeps": MOVES}, "run": length}
     done, draws = _finish(bench, document)
@@ -61,7 +65,7 @@ def chains(bench: Bench, _folder: Path, run: Document) -> Iterator[Row]:
     observed = seen.times[::2], seen.values.reshape(-1, 2)
     density = peers.spiral_density(model.spec.model, model.layout, *observed)
     tuning = FIRST_SIZE, MOVES, model.spec.sampler.energy_error
-    theirs, seconds = peer_chains.mclmc(density, ours[:, -1], *tuning, DRAWS, PEER_SECONDS)
+    theirs, seconds = peer_chains.mclmc(density, ours[:, -1], *tuning, DRAWS)
     peer = f"MCLMC, {theirs.shape[1]} steps", ess(theirs), seconds
     yield from _rows(f"{CHAINS} chains of `spiral`", done, ess(ours), *peer)
 

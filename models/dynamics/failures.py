@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bnode.models.dynamics.density import Problem
 from bnode.models.dynamics.equations import Equations
+from bnode.models.dynamics.problem import Problem
 from bnode.solvers.dynamics.course import MAX_ROUNDS
 from bnode.solvers.dynamics.program import Floats, Op
 from bnode.solvers.dynamics.schedule import MAX_OVERLAP, DosingFailure

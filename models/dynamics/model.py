@@ -1,17 +1,20 @@
 """The posterior of a dynamics job, as one chain sees it."""
 
-from typing import TYPE_CHECKING
+from copy import copy
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.random import Generator
 
-from bnode.models.dynamics.density import Problem, build_problem, log_density
+from bnode.models.dynamics.density import log_density
 from bnode.models.dynamics.equations import Equations
 from bnode.models.dynamics.failures import explain_failure
 from bnode.models.dynamics.population import gather_in, spread_out
 from bnode.models.dynamics.priors import constrain, quantiles, unconstrain
+from bnode.models.dynamics.problem import Problem, build_problem, cut_off
 from bnode.samplers.mcmc.doubling import GRADIENT, POSITION, Tree, advance, begin
 from bnode.solvers.dynamics.program import Floats, Integers
+from bnode.solvers.dynamics.system import System
 from bnode.solvers.runtime.jit import kernel
 from bnode.spec.dataset import Shape
 from bnode.spec.dynamics.job import SeriesSpec
@@ -32,19 +35,12 @@ class DynamicsModel:
     Calling it gives its exact `Density`.
     """
 
-    def __init__(
-        self, spec: SeriesSpec, measurements: "Measurements", horizon: float = np.inf
-    ) -> None:
-        """Observations later than `horizon` after their series' start are left out."""
+    def __init__(self, spec: SeriesSpec, measurements: "Measurements") -> None:
         self.spec, self.measurements = spec, measurements
-        equations, fitted = Equations(spec, measurements.series), measurements.fitted
+        self._equations = equations = Equations(spec, measurements.series)
         self.layout, self._order = equations.layout, equations.layout.export_order()
-        self._equations, within = equations, fitted.times <= horizon
-        # The limit on steps is for the longest series, and a held-out one may dwarf a window.
-        longest = (measurements.observations if spec.data.window else fitted).times.max()
-        share = fitted.times[within].max() / (longest or 1)
-        equations.system = equations.system._replace(max_steps=spec.model.solver.steps_for(share))
-        self.problem = build_problem(equations, measurements.series, fitted.take(within))
+        equations.system = self._system_for(measurements.fitted.times.max())
+        self.problem = build_problem(equations, measurements.series, measurements.fitted)
         self.observations = len(self.problem.observations)
         self.is_scale = self.layout.where(*SCALES)
         """Which coordinates describe a noise, or the spread between series."""
@@ -53,9 +49,15 @@ class DynamicsModel:
     def shapes(self) -> dict[str, Shape]:
         return {name: places.shape for name, places in self.layout.places.items()}
 
-    def up_to(self, horizon: float) -> "DynamicsModel":
-        """A model of its own, without the observations later than that after a series' start."""
-        return DynamicsModel(self.spec, self.measurements, horizon)
+    def up_to(self, horizon: float) -> Self:
+        """Without the observations later than that after their series' start.
+
+        It works in this model's memory, so the two belong to one thread.
+        """
+        stage = copy(self)
+        stage.problem = cut_off(self.problem, horizon)._replace(system=self._system_for(horizon))
+        stage.observations = len(stage.problem.observations)
+        return stage
 
     def __call__(self, position: Floats) -> tuple[float, Floats]:
         return self.value_and_grad(position, None)
@@ -128,6 +130,13 @@ class DynamicsModel:
     def failure(self) -> str:
         """Why the latest density was 0."""
         return explain_failure(self._equations, self.problem, self.measurements.series)
+
+    def _system_for(self, horizon: float) -> System:
+        """The limit on steps is for the longest series, and a held-out one may dwarf a window."""
+        data = self.measurements
+        longest = (data.observations if self.spec.data.window else data.fitted).times.max()
+        steps = self.spec.model.solver.steps_for(horizon / (longest or 1))
+        return self._equations.system._replace(max_steps=steps)
 
     def _of(self, batch: Integers | None) -> Problem:
         return self.problem if batch is None else self.problem._replace(batch=batch)

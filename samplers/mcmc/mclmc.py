@@ -22,6 +22,9 @@ DIVERGENT_ERROR = 1000.0
 LOOSE_ERROR = 0.25
 # An adjusted step scales its moves at random between these, so that it gets through sharp places.
 LEAST_FACTOR, MOST_FACTOR = 0.4, 1.2
+# It keeps its direction for this share of the memory. Rejections turn a chain round sooner anyway,
+# but only noise changes how widely it swings in a stiff direction, as a prediction does.
+ADJUSTED_MEMORY = 0.3
 
 TensorDensity = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From positions [..., parameter] to their log densities [...], and the gradients of those."""
@@ -121,7 +124,7 @@ class MCLMC:
         passed = sound & (change < -uniform[1].log())
         pairs = zip(moved, state._replace(velocity=-state.velocity), strict=True)
         state = MclmcState(*(torch.where(passed, new.t(), old.t()).t() for new, old in pairs))
-        kept = torch.exp(-moves * size / self.memory[..., None])
+        kept = torch.exp(-moves * size / (ADJUSTED_MEMORY * self.memory[..., None]))
         stirred = kept * state.velocity + ((1 - kept**2) / count).sqrt() * noise
         return state._replace(velocity=_unit(stirred)), passed, MclmcInfo(errors, ~sound)
 

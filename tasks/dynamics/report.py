@@ -26,6 +26,7 @@ from bnode.posterior.storage.manifest import SeriesManifest
 from bnode.spec.dynamics.dataset import describe_start
 from bnode.spec.dynamics.job import SeriesSpec
 from bnode.tasks.dynamics.probing import check_tolerance, trace
+from bnode.training.chains.pool import usable_cores
 
 MIN_DRAWS, HELD_BYTES, HELD_VALUES = 200, 256 << 20, 4_000_000
 DRAWS_OF_A_CHAIN = 16
@@ -64,7 +65,9 @@ def assess(
     least = DRAWS_OF_A_CHAIN * manifest.chains if report.final else 0
     indices = report.spaced(min(max(min(budget.draws, affordable), least), room))
     draws, steps = list(stored.read(indices)), stored.steps()[:: indices.step]
-    system, fitted = DrawnSystem(spec, manifest.series, draws), splits["train"]
+    # A live report leaves the cores to the chains.
+    system = DrawnSystem(spec, manifest.series, draws, usable_cores() if report.final else 1)
+    fitted = splits["train"]
 
     predictions = {name: predict_observations(system, seen, check) for name, seen in splits.items()}
     scored = {name: score(each, measurements.fitted) for name, each in predictions.items()}

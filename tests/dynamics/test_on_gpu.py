@@ -10,9 +10,11 @@ from bnode.models.dynamics.cuda.density import CudaDensity
 from bnode.models.dynamics.cuda.model import CudaModel, model_on
 from bnode.models.dynamics.cuda.program import DensityProgram
 from bnode.models.dynamics.model import DynamicsModel
+from bnode.samplers.mcmc import mclmc
 from bnode.solvers.runtime.nvrtc import kernel_image
 from bnode.spec.document import merge
 from bnode.spec.dynamics import placing
+from bnode.tasks.dynamics.sampling.on_gpu import FusedMclmc, KickProgram
 from tests.dynamics import subjects
 from tests.dynamics import test_windows as windows
 from tests.dynamics.gpu_models import DRIVEN, MCLMC, MODELS, ONE_SERIES, gpu_model
@@ -34,6 +36,7 @@ def positions_of(model, count=3):
 )
 def test_the_kernels_compile(name, architecture):
     assert b"likelihood" in kernel_image(DensityProgram.of(gpu_model(name).problem), architecture)
+    assert b"kick" in kernel_image(KickProgram(), architecture)
 
 
 @pytest.mark.gpu
@@ -54,7 +57,7 @@ def test_densities_gradients_and_steps_are_the_cpus(name, most_solves, monkeypat
 def test_one_chains_model_solves_on_the_gpu_as_on_the_cpu(name, most_solves, monkeypatch):
     monkeypatch.setattr(placing, "MOST_SOLVES", most_solves)
     model = gpu_model(name)
-    ours = CudaModel(model.spec, model.measurements, np.inf, torch.cuda.Stream(device()))
+    ours = CudaModel(model.spec, model.measurements, torch.cuda.Stream(device()))
     for position in positions_of(model):
         position = position + np.random.default_rng(0).normal(0, 0.2, len(position))
         ours.problem.tally.fill(0)
@@ -90,6 +93,38 @@ def test_a_chain_whose_solve_fails_has_no_density_and_spoils_no_other():
     assert model(positions[0])[0] == -np.inf
     assert values.tolist() == [-np.inf, sound[1].item(), -np.inf]
     assert (density.likelihood.counts[:, 3] > 0).tolist() == [True, False, True]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("parameters", [2, 32, 75])
+def test_the_fused_kick_moves_a_chain_as_the_plain_one_does(parameters):
+    def density(positions):
+        return -(positions**4).sum(dim=1), (-4 * positions.T**3).T
+
+    random = np.random.default_rng(0)
+    positions, noise, scales = torch.tensor(random.normal(size=(3, 5, parameters)), device=GPU)
+    sizes, uniform = (torch.tensor(random.random(it), device=GPU) for it in (5, (2, 5)))
+    positions[0], tuned = 0, (sizes / 9, 1 + sizes, 0.5 + scales.abs())
+    state = mclmc.MCLMC(*tuned).init(positions, density, torch.ones_like)
+    ours, plain = (
+        it(*tuned).adjusted_step(state, density, 3, uniform, noise)
+        for it in (FusedMclmc, mclmc.MCLMC)
+    )
+    assert plain[1].any()
+    torch.testing.assert_close(ours, plain, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["population", "deep"])
+def test_a_stage_of_the_warm_start_is_the_cpus(name):
+    model = gpu_model(name)
+    ours = CudaModel(model.spec, model.measurements, torch.cuda.Stream(device()))
+    position = positions_of(model)[0]
+    whole, stage = ours(position)[0], ours.up_to(2)
+    ours.problem.tally.fill(0)
+    found = stage(position)
+    assert_is_the_cpus(model.up_to(2), position, *found, stage.problem.tally[0].item()[:4])
+    assert ours(position)[0] == whole != found[0]
 
 
 @pytest.mark.gpu

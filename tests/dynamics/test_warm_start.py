@@ -1,5 +1,7 @@
 """The warm start on records that are too large for a rough fit to do."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from bnode.models.dynamics.model import DynamicsModel
 from bnode.tasks.dynamics.starting import starts
 from bnode.tasks.dynamics.starting.warm_start import WarmStart, polish
 from bnode.training.chains.pool import Threads
+from tests.dynamics.gpu_models import gpu_model
 from tests.dynamics.jobs import csv, example, prepare
 from tests.dynamics.test_windows import driven
 
@@ -61,3 +64,14 @@ def test_no_chain_of_a_windowed_record_starts_where_its_fit_is_stuck(windowed, m
     generators = [np.random.default_rng(seed) for seed in range(2)]
     found, _ = starts.find_starts(windowed, generators, Threads(2, lambda: False))
     assert [relative_error(windowed[0], it) < 0.01 for it in found] == [True, True]
+
+
+@pytest.mark.parametrize("horizon", [0.5, 2, 3.25, 7])
+@pytest.mark.parametrize("name", ["population", "deep", "functions"])
+def test_a_stage_has_the_density_of_a_fit_that_holds_the_rest_out(name, horizon):
+    model = gpu_model(name)
+    data, position = model.measurements, model.init(np.random.default_rng(0), 0.3)
+    early = DynamicsModel(model.spec, replace(data, held_out=data.observations.times > horizon))
+    whole, stage = model(position)[0], model.up_to(horizon)
+    np.testing.assert_array_equal(np.hstack(stage(position)), np.hstack(early(position)))
+    assert (stage.observations, model(position)[0]) == (early.observations, whole)

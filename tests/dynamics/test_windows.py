@@ -8,6 +8,7 @@ from scipy import integrate
 
 from bnode.data.dynamics.windows import cut_windows, with_later_inputs
 from bnode.models.dynamics.model import DynamicsModel
+from bnode.posterior.predict.dynamics import paths
 from bnode.solvers.dynamics.forcing import Forcing
 from bnode.spec.document import merge
 from bnode.spec.dynamics.dataset import Clock, Knots, SeriesInfo
@@ -71,6 +72,18 @@ def test_a_schedule_takes_over_from_the_recorded_input_at_its_first_time(job, fi
     before = job.predict(times[:2]).states["x"].median
     after = 2 / RATE + (before[1] - 2 / RATE) * np.exp(-RATE * (times[2:] - switch))
     assert found == pytest.approx([*before, *after], abs=2 * NOISE)
+
+
+def test_threads_solve_the_draws_of_a_long_record_as_one_does(job, monkeypatch):
+    monkeypatch.setattr(paths, "STEPS_A_THREAD", 5)
+    draws, series = list(job.sampled.stored.read(range(7))), job.measurements.series
+    draws[3] = draws[3] | {"k": np.array(-1e4)}
+    one, shared = (
+        paths.DrawnSystem(job.spec, series, draws, threads).paths(len(series) - 1, TIMES[::-9] / 4)
+        for threads in (1, 3)
+    )
+    assert len(shared.failures) == 1
+    np.testing.assert_equal(shared, one)
 
 
 def test_a_mistyped_window_is_answered_with_the_windows(job):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bnode.models.dynamics.cuda.program import DensityProgram
 from bnode.models.dynamics.cuda.tables import Tables
-from bnode.models.dynamics.density import Problem
+from bnode.models.dynamics.problem import Problem
 from bnode.solvers.runtime.cuda import load_kernels
 from bnode.solvers.runtime.headers import WARP
 from bnode.spec.dynamics.placing import VALUE_BYTES, solves_at_once, tape_values

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -30,25 +30,23 @@ def model_on(device: torch.device, spec: SeriesSpec, data: "Measurements") -> Dy
     has_few = len(data.series) < solves_a_core(spec.model)
     if device.type == "cpu" or (isinstance(spec.sampler, Mclmc) and has_few):
         return DynamicsModel(spec, data)
-    return CudaModel(spec, data, np.inf, torch.cuda.Stream(device))
+    return CudaModel(spec, data, torch.cuda.Stream(device))
 
 
 class CudaModel(DynamicsModel):
     """Its priors stay on the CPU. So does a position whose solve fails, since it may be stiff."""
 
     def __init__(
-        self,
-        spec: SeriesSpec,
-        measurements: "Measurements",
-        horizon: float,
-        stream: torch.cuda.Stream,
+        self, spec: SeriesSpec, measurements: "Measurements", stream: torch.cuda.Stream
     ) -> None:
         """Each thread's model has a `stream` of its own, so that it waits for no other."""
-        super().__init__(spec, measurements, horizon)
+        super().__init__(spec, measurements)
         self._stream = stream
 
-    def up_to(self, horizon: float) -> "CudaModel":
-        return CudaModel(self.spec, self.measurements, horizon, self._stream)
+    def up_to(self, horizon: float) -> Self:
+        stage = super().up_to(horizon)
+        vars(stage).pop("_likelihood", None)  # This model's has the tables of all the data.
+        return stage
 
     def follow(self, tree: doubling.Tree, first_density: float, step_size: float) -> None:
         doubling.follow(self, tree, first_density, step_size)

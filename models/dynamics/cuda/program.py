@@ -9,8 +9,8 @@ import numpy as np
 from bnode.models.dynamics import likelihood
 from bnode.models.dynamics.cuda.source import write_functions
 from bnode.models.dynamics.cuda.tables import held_places, held_values
-from bnode.models.dynamics.density import Problem
 from bnode.models.dynamics.priors import Family
+from bnode.models.dynamics.problem import Problem
 from bnode.solvers import control
 from bnode.solvers.dynamics import resting
 from bnode.solvers.dynamics.forcing import TERMS

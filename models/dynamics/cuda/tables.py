@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bnode.models.dynamics.density import Problem
+from bnode.models.dynamics.problem import Problem
 from bnode.solvers.dynamics.forcing import Forcing
 from bnode.solvers.dynamics.program import Floats, Integers
 from bnode.solvers.dynamics.schedule import FIRST, LAST, Route

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +32,8 @@ SUDDEN, HUGE = 1e-9, 1e100
 UNLIMITED = 1 << 62
 # A step's cost is counted in steps of a small system, which has about this many instructions.
 SMALL_SYSTEM = 30
+# Python's part of a draw takes as long as about this many steps, and only one thread can be in it.
+STEPS_A_THREAD = 100
 
 
 class TooFarError(Exception):
@@ -83,14 +87,28 @@ class Paths(NamedTuple):
         return np.where(np.isnan(paths), self.escapes.get(name, np.nan), paths)
 
 
+class _Solution(NamedTuple):
+    """One series under one draw."""
+
+    outputs: Floats
+    """Shaped [time, expression]."""
+    scales: Floats
+    failure: str | None
+    escapes: Floats
+
+
 class DrawnSystem:
     """A model and its `series`, with the draws that its parameters take."""
 
     def __init__(
-        self, spec: SeriesJob, series: Sequence[SeriesInfo], draws: Iterable[Draw]
+        self, spec: SeriesJob, series: Sequence[SeriesInfo], draws: Iterable[Draw], threads: int = 1
     ) -> None:
-        """`draws` is iterated anew at each call of a method, so it cannot be an iterator."""
-        self.spec, self.series, self._draws = spec, series, draws
+        """`draws` is iterated anew at each call of a method, so it cannot be an iterator.
+
+        Up to so many `threads` share the draws of a long record. They hold all of them in memory,
+        and can keep to no `StepBudget`.
+        """
+        self.spec, self.series, self._draws, self._threads = spec, series, draws, threads
         self.equations = Equations(spec, series)
         self.terms: dict[Call, str] = {}
         """Each distinct call of a network, with its text in the model."""
@@ -129,32 +147,35 @@ class DrawnSystem:
         system = equations.system._replace(
             max_steps=int(min(most, UNLIMITED if budget else MAX_STEPS))
         )
-        tape, count = Tape.for_solves(system, 0, adjoint=False), len(model.states)
-        schedule = equations.schedule(most_events(course.doses))
         names = [
             *model.states,
             *(name for name, it in model.quantities.items() if whole or it.noise),
         ]
         followed = equations.translator().program([*map(Name, names), *terms.values()])
-        rows = _rows(followed, count, course.times, course.forcing.at(course.times))
-        results, scales, failures, escapes = [], [], [], []
         places = [place for own in equations.noise_places.values() for place in own]
-        for values, tape.state[:] in self._starts(index, course.forcing, initial):
-            ys = np.full((len(rows), count), np.nan)
-            status = solve(
-                budget.limit(system) if budget else system, schedule, course, values, ys, tape
-            )
-            if budget:
-                budget.spend(tape.progress[0], status)
-            if status:
-                failures.append(explain_solve(equations, status, tape))
-            escapes.append(_escapes(system, tape, status))
-            rows[:, :count] = ys
-            tabulate(followed, values, rows)
-            results.append(rows[:, followed.outputs][order])
-            scales.append(values[places])
-            after_draw(len(results))
-        columns = np.transpose(results, (2, 0, 1))
+
+        def solve_each(draws: Iterable[Draw]) -> Iterator[_Solution]:
+            tape, count = Tape.for_solves(system, 0, adjoint=False), len(model.states)
+            schedule = equations.schedule(most_events(course.doses))
+            rows = _rows(followed, count, course.times, course.forcing.at(course.times))
+            for values, tape.state[:] in self._starts(draws, index, course.forcing, initial):
+                ys = np.full((len(rows), count), np.nan)
+                limited = budget.limit(system) if budget else system
+                status = solve(limited, schedule, course, values, ys, tape)
+                if budget:
+                    budget.spend(tape.progress[0], status)
+                rows[:, :count] = ys
+                tabulate(followed, values, rows)
+                failure = explain_solve(equations, status, tape) if status else None
+                outputs = rows[:, followed.outputs][order]
+                yield _Solution(outputs, values[places], failure, _escapes(system, tape, status))
+
+        solutions = list[_Solution]()
+        for solution in self._shared_out(solve_each, steps=len(course.forcing.starts)):
+            solutions.append(solution)
+            after_draw(len(solutions))
+        outputs, scales, failures, escapes = zip(*solutions, strict=True)
+        columns = np.transpose(outputs, (2, 0, 1))
         bounds = np.cumsum(list(map(len, equations.noise_places.values())), dtype=int)
         return Paths(
             variables=dict(zip(names, columns, strict=False)),
@@ -162,7 +183,7 @@ class DrawnSystem:
             noise=dict(
                 zip(equations.noise_places, np.split(np.array(scales), bounds, 1), strict=False)
             ),
-            failures=failures,
+            failures=list(filter(None, failures)),
             escapes=dict(zip(model.states, np.transpose(escapes)[..., None], strict=True)),
         )
 
@@ -203,14 +224,29 @@ class DrawnSystem:
 
     def values(self) -> Iterator[Floats]:
         """Each draw as the values that programs read. One array is filled anew for each."""
+        return self._values_of(self._draws)
+
+    def _values_of(self, draws: Iterable[Draw]) -> Iterator[Floats]:
         layout = self.equations.layout
         values, order = layout.blank_values(), layout.export_order()
-        for draw in self._draws:
+        for draw in draws:
             values[order] = np.concatenate([[], *(draw[name] for name in layout.places)], axis=None)
             yield values
 
+    def _shared_out(
+        self, solve_each: Callable[[Iterable[Draw]], Iterator[_Solution]], steps: int
+    ) -> Iterable[_Solution]:
+        """The solutions in the draws' order. Each takes at least so many `steps`."""
+        if (threads := min(self._threads, steps // STEPS_A_THREAD)) < 2:
+            return solve_each(self._draws)
+        draws = list(self._draws)
+        size = math.ceil(len(draws) / threads)
+        shares = (solve_each(draws[at : at + size]) for at in range(0, len(draws), size))
+        with ThreadPoolExecutor(threads, "paths") as pool:
+            return chain.from_iterable(pool.map(list, shares))
+
     def _starts(
-        self, index: int, forcing: Forcing, replaced: Mapping[str, float]
+        self, draws: Iterable[Draw], index: int, forcing: Forcing, replaced: Mapping[str, float]
     ) -> Iterator[tuple[Floats, Floats]]:
         """Each draw's values and initial states. Expressions read the `replaced` states."""
         equations, names, layout = (
@@ -223,7 +259,7 @@ class DrawnSystem:
         places, given = np.array(list(map(names.index, replaced)), int), list(replaced.values())
         current = np.array([layout.parameter(name) for name in layout.varying], int)
         own = np.array([layout.places[f"{name}.series"][index] for name in layout.varying], int)
-        for values in self.values():
+        for values in self._values_of(draws):
             values[current] = values[own]
             rows[0, : len(names)] = values[equations.initial_places[index]]
             rows[0, places] = given

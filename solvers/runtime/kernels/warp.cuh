@@ -11,3 +11,10 @@ __device__ __forceinline__ float sum_over_lanes(float value) {
   for (int lane = LANES / 2; lane > 0; lane /= 2) value += __shfl_xor_sync(ALL_LANES, value, lane);
   return value;
 }
+
+__device__ __forceinline__ double sum_over_warp(double value) {
+#pragma unroll
+  for (int apart = WARP / 2; apart > 0; apart /= 2)
+    value += __shfl_xor_sync(ALL_LANES, value, apart);
+  return value;
+}

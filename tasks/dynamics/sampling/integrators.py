@@ -7,8 +7,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from bnode.models.dynamics.density import Problem, log_density
+from bnode.models.dynamics.density import log_density
 from bnode.models.dynamics.model import DynamicsModel
+from bnode.models.dynamics.problem import Problem
 from bnode.solvers.dynamics.program import Floats
 from bnode.solvers.runtime.jit import inner, kernel
 from bnode.training.chains.exact.adjusted import METRICS, advance_adjusted

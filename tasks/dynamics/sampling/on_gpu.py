@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,10 +13,29 @@ from torch import Tensor
 from bnode.models.dynamics.cuda.density import CudaDensity
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.samplers.mcmc.mclmc import MCLMC, MclmcState
+from bnode.solvers.runtime.cuda import load_kernels
+from bnode.solvers.runtime.headers import WARP, sources_around
 from bnode.tasks.dynamics.sampling.integrators import Counts
 from bnode.training.chains.exact.adjusted import METRICS
 from bnode.training.chains.exact.integrator import Walk
 from bnode.training.chains.streams import capture
+
+
+@dataclass(frozen=True)
+class KickProgram:
+    def sources(self) -> dict[str, str]:
+        return sources_around(Path(__file__).with_name("kick.cu"), "")
+
+
+class FusedMclmc(MCLMC):
+    """Its kick is one launch in place of three dozen, which would take half as long as a solve."""
+
+    def _kick(self, velocity: Tensor, gradient: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+        (chains, count), kernels = velocity.shape, load_kernels(KickProgram(), velocity.device)
+        given = (it.contiguous() for it in (velocity, gradient, self.scales, size))
+        turned, gained = velocity.new_empty(chains, count), velocity.new_empty(chains)
+        kernels.launch("kick", (chains, 1), WARP, count, *given, turned, gained)
+        return turned, gained
 
 
 class GpuIntegrator:
@@ -33,7 +54,8 @@ class GpuIntegrator:
         self._state = MclmcState(zeros(size), zeros(size), zeros(size), zeros())
         self._tuned, self._metrics = (zeros(), zeros(), zeros(size)), zeros(METRICS)
         self._recorded: tuple[object, Callable[[], None]] | None = None
-        self._density(self._state.position)  # Its kernel is loaded before any capture.
+        # The kernels have to be loaded before any capture.
+        FusedMclmc(*self._tuned).step(self._state, self._density, torch.zeros_like)
 
     def density(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         return self._density(positions)
@@ -61,7 +83,7 @@ class GpuIntegrator:
     def _step_for(self, energy_error: float, substeps: int, adjusted: bool) -> Callable[[], None]:
         if not self._recorded or self._recorded[0] != (energy_error, substeps, adjusted):
             self._recorded = None  # Freed first, so that two graphs never hold memory at once.
-            step = partial(self._step, MCLMC(*self._tuned, energy_error), substeps, adjusted)
+            step = partial(self._step, FusedMclmc(*self._tuned, energy_error), substeps, adjusted)
             graph = capture(step, self.device, [self._generator])
             self._recorded = (energy_error, substeps, adjusted), graph.replay
         return self._recorded[1]

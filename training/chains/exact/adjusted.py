@@ -6,7 +6,7 @@ one step to the next. The kernel follows `MCLMC.adjusted_step`.
 
 import math
 
-from bnode.samplers.mcmc.mclmc import DIVERGENT_ERROR, LEAST_FACTOR, MOST_FACTOR
+from bnode.samplers.mcmc.mclmc import ADJUSTED_MEMORY, DIVERGENT_ERROR, LEAST_FACTOR, MOST_FACTOR
 from bnode.solvers.runtime.jit import inlined
 from bnode.training.chains.exact.compiled import (
     ChainRows,
@@ -57,7 +57,8 @@ def advance_adjusted(
                 chain.position[at], chain.gradient[at] = spare[3, at], spare[4, at]
                 chain.velocity[at] = -spare[5, at]
         write_noise(chain.key[0], (done + step) * substeps, spare[2])
-        stir(chain.velocity, math.exp(-substeps * size / chain.memory[0]), spare[2])
+        kept = math.exp(-substeps * size / (ADJUSTED_MEMORY * chain.memory[0]))
+        stir(chain.velocity, kept, spare[2])
         chain.totals[0] += errors
         chain.totals[1] += diverged
         metrics[step, 0], metrics[step, 1] = chain.log_density[0], length_of(chain.gradient)

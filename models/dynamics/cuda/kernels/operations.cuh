@@ -15,13 +15,6 @@ __device__ __forceinline__ double from_lane(double value, int source) {
   return __shfl_sync(ALL_LANES, value, source);
 }
 
-__device__ __forceinline__ double sum_over_warp(double value) {
-#pragma unroll
-  for (int apart = WARP / 2; apart > 0; apart /= 2)
-    value += __shfl_xor_sync(ALL_LANES, value, apart);
-  return value;
-}
-
 // Adds a gradient that every lane has.
 __device__ __forceinline__ void add_gradient(int place, double gradient) {
   if (lane() == 0) grad_values[place] += gradient;
