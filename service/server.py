@@ -177,8 +177,9 @@ def create_app(service: Service, host: str) -> FastAPI:
 def executor_for(service: Service, *, spare: bool = True) -> Executor:
     """The executor that runs the service's jobs, on this machine or on a Ray cluster."""
     if isinstance(service.hardware, Hardware):
-        first = next(iter(service.hardware.gpus), CPU)
-        return LocalExecutor(service.settings, service.hardware, first if spare else None)
+        # Beside a GPU, most dynamics jobs still choose the CPU.
+        devices = [*list(service.hardware.gpus)[:1], CPU] if spare else []
+        return LocalExecutor(service.settings, service.hardware, devices)
     return RayExecutor(service.settings, service.hardware)
 
 

@@ -11,7 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bnode.service.database.tables import Job
@@ -25,13 +25,14 @@ class LocalExecutor:
     """An `Executor` for this machine's devices."""
 
     def __init__(
-        self, settings: Settings, hardware: Hardware, spare_for: str | None = None
+        self, settings: Settings, hardware: Hardware, spare_for: Iterable[str] = ()
     ) -> None:
-        """`spare_for` names a device for which a worker is kept waiting."""
+        """`spare_for` names the devices for each of which a worker is kept waiting."""
         self._settings, self._hardware, self.pool = settings, hardware, socket.gethostname()
         self._children: dict[Path, subprocess.Popen[bytes]] = {}
-        self._spare_for, self._spare_is_due = spare_for, True
-        self._spare: SpareWorker | None = None
+        self._spare_for, self._spares = frozenset(spare_for), dict[str, SpareWorker]()
+        # At most one for each job, lest a broken installation start them without end.
+        self._spares_due = set(self._spare_for)
 
     def device_slots(self) -> list[DeviceSlots]:
         return [
@@ -75,28 +76,29 @@ class LocalExecutor:
         for child in self._children.values():
             child.poll()
         # Its imports would take a core from a job on the CPU, whose threads then all wait for one.
-        is_busy = self._spare_for == CPU and any(
-            child.returncode is None for child in self._children.values()
-        )
-        # At most one for each job, lest a broken installation start them without end.
-        if self._spare_for and self._spare_is_due and not is_busy:
-            self._spare_is_due = False
-            environment = self._environment(self._spare_for)
-            if self._spare and not self._spare.suits(environment):
-                self._spare.dismiss()
-                self._spare = None
-            self._spare = self._spare or SpareWorker(environment)
+        is_busy = any(child.returncode is None for child in self._children.values())
+        for device in self._spares_due - ({CPU} if is_busy else set()):
+            self._spares_due.remove(device)
+            self._renew_spare(device)
 
     def close(self) -> None:
-        if self._spare:
-            self._spare.dismiss()
+        for spare in self._spares.values():
+            spare.dismiss()
+
+    def _renew_spare(self, device: str) -> None:
+        environment, spare = self._environment(device), self._spares.get(device)
+        if spare and spare.suits(environment):
+            return
+        if spare:
+            spare.dismiss()
+        self._spares[device] = SpareWorker(environment)
 
     def _launch(self, job: Job, log: int, lock: int) -> subprocess.Popen[bytes]:
-        arguments, environment = [job.id, str(job.attempt)], self._environment(str(job.device))
-        spare, self._spare_is_due = self._spare, True
+        device, arguments = str(job.device), [job.id, str(job.attempt)]
+        environment, spare = self._environment(device), self._spares.get(device)
+        self._spares_due |= self._spare_for & {device}
         if spare and spare.suits(environment) and spare.hand_over(arguments, log, lock):
-            self._spare = None
-            return spare.process
+            return self._spares.pop(device).process
         return subprocess.Popen(
             [*module_command("bnode.service.worker"), *arguments],
             stdin=subprocess.DEVNULL,

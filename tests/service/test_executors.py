@@ -1,5 +1,6 @@
 """What the scheduler asks of an executor. test_ray.py holds Ray's to the same contract."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -7,6 +8,7 @@ import pytest
 
 from bnode.service.database import jobs
 from bnode.service.database.tables import State
+from bnode.service.devices import Hardware
 from bnode.service.scheduling.executor import Ended
 from bnode.service.scheduling.local import LocalExecutor
 from bnode.service.server import executor_for
@@ -99,7 +101,7 @@ class ExecutorContract:
 class TestLocalExecutor(ExecutorContract):
     @pytest.mark.parametrize("ready", [True, False], ids=["ready", "still-importing"])
     def test_a_spare_takes_the_job_and_is_adopted_like_any_worker(self, service, attempt, ready):
-        executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
+        executor = LocalExecutor(service.settings, service.hardware, spare_for=["cpu"])
         spare = start_spare(executor)
         if ready:
             assert until(lambda: any("llvmlite" in each.path for each in spare.memory_maps()))
@@ -110,8 +112,21 @@ class TestLocalExecutor(ExecutorContract):
         attempt.executor.kill(attempt.job())
         assert until(lambda: attempt.ended(attempt.job()))
 
+    def test_beside_a_gpu_a_job_on_the_cpu_has_a_spare_of_its_own(self, service, attempt):
+        before = set(psutil.Process().children())
+        executor = executor_for(replace(service, hardware=Hardware({"cuda:0": "GPU-0"})))
+        executor.tidy()
+        spares = set(psutil.Process().children()) - before
+        shown = {spare.environ()["CUDA_VISIBLE_DEVICES"]: spare for spare in spares}
+        assert shown.keys() == {"GPU-0", ""}
+        executor.start(attempt.job())
+        assert until(lambda: attempt.job().worker_pid) == shown[""].pid
+        executor.kill(attempt.job())
+        executor.close()
+        assert has_ended(shown["GPU-0"])
+
     def test_a_spare_with_an_outdated_environment_is_replaced(self, service, attempt, monkeypatch):
-        executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
+        executor = LocalExecutor(service.settings, service.hardware, spare_for=["cpu"])
         outdated = start_spare(executor)
         monkeypatch.setenv("SET_BY_A_LIBRARY", "1")
         executor.start(attempt.job())
@@ -125,7 +140,7 @@ class TestLocalExecutor(ExecutorContract):
         assert has_ended(replacement)
 
     def test_no_spare_takes_a_core_from_a_job_on_the_cpu(self, service, attempt):
-        executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
+        executor = LocalExecutor(service.settings, service.hardware, spare_for=["cpu"])
         executor.start(attempt.job())
         before = set(psutil.Process().children())
         executor.tidy()
@@ -133,7 +148,7 @@ class TestLocalExecutor(ExecutorContract):
         executor.kill(attempt.job())
 
     def test_a_job_does_not_wait_for_a_dead_spare(self, service, attempt):
-        executor = LocalExecutor(service.settings, service.hardware, spare_for="cpu")
+        executor = LocalExecutor(service.settings, service.hardware, spare_for=["cpu"])
         spare = start_spare(executor)
         spare.kill()
         until(lambda: has_ended(spare))
