@@ -171,8 +171,10 @@ def _show_dynamics(job: Validation, shared: dict[str, str]) -> None:
         "doses": job["doses"] and f"{job['doses']:,}",
         "varying": ", ".join(f"{n} ({it['varies']['type']})" for n, it in priors if it["varies"]),
         **shared,
-        "steps": f"{job['total_steps']:,} of {spec['sampler']['type']}"
-        + ", and more until it converges" * bool(spec["run"]["until"]),
+        "steps": f"{job['total_steps']:,} of {spec['sampler']['type']} "
+        f"on {' or '.join(job['devices'])}"
+        + ", and more until it converges"
+        * bool(spec["run"]["until"]),
     }
     show_facts(facts.items(), width=13)
 

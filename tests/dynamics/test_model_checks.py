@@ -11,6 +11,7 @@ from bnode.data.dynamics.observations import Observations
 from bnode.models.dynamics.noise import noise_family
 from bnode.posterior.report.dynamics.predicted import Predicted
 from bnode.posterior.report.dynamics.residuals import measure_residuals, residual_findings
+from bnode.posterior.report.dynamics.schema import Pattern, Residuals
 from bnode.posterior.report.loo import leave_one_out
 from bnode.spec.document import merge
 from bnode.spec.dynamics.noise import Noise
@@ -84,6 +85,13 @@ def findings(
 def test_the_residuals_of_a_true_model_pass_nineteen_times_in_twenty(design):
     generator = np.random.default_rng(0)
     assert sum(bool(findings(generator, **design)) for _ in range(100)) <= 5
+
+
+def test_a_noise_that_is_correlated_already_is_not_told_to_be():
+    left = Residuals(correlation=Pattern(size=0.6, p_value=0), trend=None, series=None)
+    (plain,), (already,) = (residual_findings({"x": left}, names) for names in ([], ["x"]))
+    assert "`correlated`" in plain.advice
+    assert already.advice == "The rates may lack a term, which a network can supply."
 
 
 def autoregressive(errors, correlation=0.78):

@@ -65,6 +65,7 @@ def judge(
     modes = _mode_findings(diagnostics.modes, can_hop=sampler is None)
     kind, split = ("held-out", "validation") if "validation" in scores else ("fitted", "train")
     shown = scores[split]
+    correlated = [name for name, noise in spec.model.noises.items() if noise.correlated]
     return reach_verdict(
         diagnostics,
         final=final,
@@ -76,7 +77,7 @@ def judge(
             *bounds,
             *_fit_findings(scores, bool(bounds)),
             *modes,
-            *residual_findings(residuals),
+            *residual_findings(residuals, correlated),
         ],
         fit=f"On {shown.examples} {kind} observations, RMSE is {shown.rmse:.3g} against "
         f"{shown.blind_rmse:.3g} for a constant, and 90% bands hold {shown.coverage:.0%}. "

@@ -7,7 +7,7 @@ and its median over draws is under α with a probability of at most 2α.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 import numpy as np
 from scipy import special, stats
@@ -32,8 +32,8 @@ WORDS = {
     "series": "differ between series, which explains {:.0%} of their variance",
 }
 ADVICE = {
-    "correlation": "The rates may lack a term, which a network can supply. "
-    "To allow for such errors instead, set the noise's `correlated` to true.",
+    "correlation": "The rates may lack a term, which a network can supply.",
+    "independent": "To allow for such errors instead, set the noise's `correlated` to true.",
     "series": "Let a parameter vary between series, or give it a covariate.",
 }
 
@@ -59,7 +59,10 @@ def measure_residuals(part: Predicted, correlation: Floats | None = None) -> Res
     )
 
 
-def residual_findings(residuals: Mapping[str, Residuals]) -> Iterator[Finding]:
+def residual_findings(
+    residuals: Mapping[str, Residuals], correlated: Container[str] = ()
+) -> Iterator[Finding]:
+    """`correlated` names the variables whose noise already is."""
     tests = [(name, kind, it) for name, own in residuals.items() for kind, it in own if it]
     found: dict[str, list[str]] = {}
     kinds = set[str]()
@@ -67,6 +70,8 @@ def residual_findings(residuals: Mapping[str, Residuals]) -> Iterator[Finding]:
         if pattern.p_value < ALPHA / len(tests) and pattern.size >= LEAST[kind]:
             found.setdefault(name, []).append(WORDS[kind].format(pattern.size))
             kinds.add("series" if kind == "series" else "correlation")
+            if kind != "series" and name not in correlated:
+                kinds.add("independent")
     if found:
         faults = (f"The residuals of {name} {', and '.join(own)}." for name, own in found.items())
         yield Finding(
