@@ -35,6 +35,9 @@ class DynamicsModel:
     Calling it gives its exact `Density`.
     """
 
+    solves_side_by_side = False
+    """Whether many series take hardly longer than a few."""
+
     def __init__(self, spec: SeriesSpec, measurements: "Measurements") -> None:
         self.spec, self.measurements = spec, measurements
         self._equations = equations = Equations(spec, measurements.series)
@@ -58,6 +61,12 @@ class DynamicsModel:
         stage.problem = cut_off(self.problem, horizon)._replace(system=self._system_for(horizon))
         stage.observations = len(stage.problem.observations)
         return stage
+
+    def on_some(self, batch: Integers) -> Self:
+        """With only those series, which stand for all. It too works in this model's memory."""
+        part = copy(self)
+        part.problem = self._of(batch)
+        return part
 
     def __call__(self, position: Floats) -> tuple[float, Floats]:
         return self.value_and_grad(position, None)

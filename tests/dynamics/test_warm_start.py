@@ -66,6 +66,25 @@ def test_no_chain_of_a_windowed_record_starts_where_its_fit_is_stuck(windowed, m
     assert [relative_error(windowed[0], it) < 0.01 for it in found] == [True, True]
 
 
+def test_a_long_record_is_learned_from_some_windows_and_then_fits_in_all(monkeypatch):
+    times, u, x = driven(600)
+    document = {
+        "data": {"inputs": ["u"], "window": 12},
+        "model": {"networks": {"field": {"hidden": [4]}}},
+        "sampler": {"substeps": 1},
+    }
+    resolved, measurements = prepare(csv(time=times, u=u, x=x), document)
+    model, batches, real = DynamicsModel(resolved.spec, measurements), [], DynamicsModel.__call__
+    monkeypatch.setattr(
+        DynamicsModel,
+        "__call__",
+        lambda it, at: batches.append(len(it.problem.batch)) or real(it, at),
+    )
+    (found,), _ = starts.find_starts([model], [np.random.default_rng(0)], Threads(1, lambda: False))
+    assert batches.count(12) > 5 * batches.count(50) > 0
+    assert relative_error(model, found) < 0.01
+
+
 @pytest.mark.parametrize("horizon", [0.5, 2, 3.25, 7])
 @pytest.mark.parametrize("name", ["population", "deep", "functions"])
 def test_a_stage_has_the_density_of_a_fit_that_holds_the_rest_out(name, horizon):

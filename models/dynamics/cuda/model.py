@@ -36,6 +36,8 @@ def model_on(device: torch.device, spec: SeriesSpec, data: "Measurements") -> Dy
 class CudaModel(DynamicsModel):
     """Its priors stay on the CPU. So does a position whose solve fails, since it may be stiff."""
 
+    solves_side_by_side = True
+
     def __init__(
         self, spec: SeriesSpec, measurements: "Measurements", stream: torch.cuda.Stream
     ) -> None:

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.random import Generator
 
 from bnode.models.dynamics.model import DynamicsModel
+from bnode.posterior.report.baseline import choose_rows
 from bnode.posterior.report.dynamics.findings import COMPARABLE_SHARE
 from bnode.solvers.dynamics.program import Floats
+from bnode.spec.dynamics.sampling import SOME_WINDOWS, starts_from_some
 from bnode.tasks.dynamics.sampling.curvature import LinearMap, hessian, is_small
 from bnode.tasks.dynamics.starting.modes import NEGLIGIBLE_SHARE, Modes
 from bnode.tasks.dynamics.starting.pilot import pilot
-from bnode.tasks.dynamics.starting.warm_start import Peak, WarmStart, polish
+from bnode.tasks.dynamics.starting.warm_start import Peak, WarmStart, polish, to_all_windows
 from bnode.training.chains.pool import Threads
 
 # A start is drawn about its mode with this many times the posterior's deviation.
@@ -33,6 +35,7 @@ def find_starts(
 ) -> tuple[list[Floats], Modes | None]:
     """Each chain's first position, and the modes if the model is small and has several."""
     logger.info("Warm start. The first on a machine also compiles the kernels")
+    whole, models = models, list(map(_part_to_fit, models))
     model, numbers = models[0], range(len(models))
 
     def search(number: int) -> list[Peak]:
@@ -55,7 +58,22 @@ def find_starts(
     elif model.spec.data.window:
         peaks = pool.each(lambda n: polish(models[n], peaks[n], pool.check), numbers)
         peaks = _without_stragglers(peaks, model)
+    if model is not whole[0]:
+
+        def widen(n: int) -> Floats:
+            position = to_all_windows(whole[n], peaks[n], generators[n], pool.check)
+            return polish(whole[n], position, pool.check)
+
+        peaks = _without_stragglers(pool.each(widen, numbers), whole[0])
     return peaks, modes if modes and len(modes) > 1 else None
+
+
+def _part_to_fit(model: DynamicsModel) -> DynamicsModel:
+    """A few windows of a long record teach a network nearly as much as all of them."""
+    spec, count = model.spec, len(model.measurements.series)
+    if model.solves_side_by_side or not starts_from_some(spec.model, spec.data, count):
+        return model
+    return model.on_some(choose_rows(count, SOME_WINDOWS))
 
 
 def _far_apart(fits: Sequence[Peak], model: DynamicsModel, count: int) -> list[Floats]:

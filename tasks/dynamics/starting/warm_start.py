@@ -35,6 +35,10 @@ SHAKE = 0.05
 # Polishing takes an iteration for this share of burn-in's moves, up to so many. A long record's
 # gradient is dear, so it pays to remember more of them than the usual ten.
 POLISHING_SHARE, MOST_POLISHING = 0.15, 2000
+# A fit of only some windows is cheap, and then gets this many.
+POLISHING_OF_SOME = 1000
+# The other windows' initial states start near their priors' medians, and take these at a horizon.
+CENTRAL_TAIL, STATE_ITERATIONS = 0.49, 20
 POLISHING_OPTIONS = {"maxcor": 60, "ftol": 1e-9}
 # Stands for infinity, which L-BFGS-B's line search cannot back away from.
 PENALTY = 1e6
@@ -112,11 +116,28 @@ class WarmStart:
 
 def polish(model: DynamicsModel, start: Floats, check: Callable[[], None]) -> Floats:
     """Climbs on from a long record's fit, as its posterior is too narrow for a sampler to find."""
-    moves = model.spec.run.burn_in * getattr(model.spec.sampler, "substeps", 1)
-    iterations = min(MOST_POLISHING, math.ceil(POLISHING_SHARE * moves))
+    spec, windows = model.spec, len(model.measurements.series)
+    moves = spec.run.burn_in * getattr(spec.sampler, "substeps", 1)
+    passes = moves * (spec.data.batch_size or windows) / windows
+    iterations = min(MOST_POLISHING, math.ceil(POLISHING_SHARE * passes))
+    if len(model.problem.batch) < windows:
+        iterations = POLISHING_OF_SOME
     return _climb(
         model, start, np.ones(len(start), bool), iterations, check, POLISHING_OPTIONS
     ).position
+
+
+def to_all_windows(
+    model: DynamicsModel, start: Floats, generator: Generator, check: Callable[[], None]
+) -> Floats:
+    """From a fit of some windows, finds the initial state of every one under the same rates."""
+    is_initial = model.layout.where(".initial")
+    position = np.where(is_initial, model.init(generator, CENTRAL_TAIL), start)
+    for horizon in horizons(model.measurements.fitted.times)[::2]:
+        position = _climb(
+            model.up_to(horizon), position, is_initial, STATE_ITERATIONS, check
+        ).position
+    return position
 
 
 def _climb(
