@@ -78,9 +78,12 @@ def test_a_long_record_is_learned_from_some_windows_and_then_fits_in_all(monkeyp
     monkeypatch.setattr(
         DynamicsModel,
         "__call__",
-        lambda it, at: batches.append(len(it.problem.batch)) or real(it, at),
+        lambda it, at: batches.append(it.problem.batch) or real(it, at),
     )
     (found,), _ = starts.find_starts([model], [np.random.default_rng(0)], Threads(1, lambda: False))
+    peaks = {int(np.argmax(sign * x)) // 12 for sign in (1, -1)}
+    assert peaks < set(batches[0].tolist())
+    batches = list(map(len, batches))
     assert batches.count(12) > 5 * batches.count(50) > 0
     assert relative_error(model, found) < 0.01
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
+from bnode.data.dynamics.observations import Observations
 from bnode.models.dynamics.model import DynamicsModel
-from bnode.posterior.report.baseline import choose_rows
 from bnode.posterior.report.dynamics.findings import COMPARABLE_SHARE
-from bnode.solvers.dynamics.program import Floats
+from bnode.solvers.dynamics.program import Floats, Integers
 from bnode.spec.dynamics.sampling import SOME_WINDOWS, starts_from_some
 from bnode.tasks.dynamics.sampling.curvature import LinearMap, hessian, is_small
 from bnode.tasks.dynamics.starting.modes import NEGLIGIBLE_SHARE, Modes
@@ -26,6 +26,8 @@ MAX_FALL, MAX_HALVINGS = 4, 30
 SCOUTS = 48
 # A straggler's log density is this much lower for each observation: its errors are a tenth larger.
 STRAGGLING = 0.1
+# The windows that a first fit takes for each end of a variable's range.
+EXTREME_WINDOWS = 4
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +75,22 @@ def _part_to_fit(model: DynamicsModel) -> DynamicsModel:
     spec, count = model.spec, len(model.measurements.series)
     if model.solves_side_by_side or not starts_from_some(spec.model, spec.data, count):
         return model
-    return model.on_some(choose_rows(count, SOME_WINDOWS))
+    return model.on_some(_telling_windows(model.measurements.fitted, count))
+
+
+def _telling_windows(seen: Observations, count: int) -> Integers:
+    """Those in which each variable goes highest and lowest, and then others at random.
+
+    A network would not foresee what happens beyond the range that it has learned.
+    """
+    rankings = [
+        list(dict.fromkeys(own.series[np.argsort(sign * own.values)].tolist()))[:EXTREME_WINDOWS]
+        for own in (seen.take(seen.columns == column) for column in np.unique(seen.columns))
+        for sign in (1, -1)
+    ]
+    extreme = [window for tied in zip(*rankings, strict=False) for window in tied]
+    chosen = dict.fromkeys([*extreme, *np.random.default_rng(0).permutation(count)])
+    return np.sort(list(chosen)[:SOME_WINDOWS])
 
 
 def _far_apart(fits: Sequence[Peak], model: DynamicsModel, count: int) -> list[Floats]:
