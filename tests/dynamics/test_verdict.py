@@ -38,6 +38,15 @@ def test_a_forecast_that_a_constant_beats_is_a_poor_fit(tmp_path):
     assert any("no better than a constant" in each for each in job.predict([1]).warnings)
 
 
+def test_the_summary_gives_each_variables_error_in_its_own_units(tmp_path):
+    times = np.arange(8.0)
+    table = csv(time=times, x=np.cos(times), y=1000 * np.sin(times))
+    model = {"states": {"x": {"rate": "0"}, "y": {"rate": "0"}}}
+    report = SeriesJob(table, {"model": model, "run": {"steps": 40}}, tmp_path).run().report
+    for name, scores in report.scores["train"].states.items():
+        assert f"{scores.rmse:.3g} for {name} (a constant's is" in report.verdict.summary
+
+
 def test_it_is_none_if_only_noise_is_left_to_forecast(tmp_path):
     times = np.arange(40) / 2
     seen = np.exp(-times) * np.cos(3 * times) - np.random.default_rng(3).normal(0, 0.05, 40)

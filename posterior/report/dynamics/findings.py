@@ -79,11 +79,21 @@ def judge(
             *modes,
             *residual_findings(residuals, correlated),
         ],
-        fit=f"On {shown.examples} {kind} observations, RMSE is {shown.rmse:.3g} against "
-        f"{shown.blind_rmse:.3g} for a constant, and 90% bands hold {shown.coverage:.0%}. "
-        + _describe_modes(diagnostics.modes),
+        fit=f"On {shown.examples} {kind} observations, {_errors(shown)}, "
+        f"and 90% bands hold {shown.coverage:.0%}. " + _describe_modes(diagnostics.modes),
         advice={"stuck_draws": "Raise run.burn_in, and look at the metric failed_solves."},
     )
+
+
+def _errors(scores: SeriesScores) -> str:
+    """Each variable has units of its own, so their errors are not pooled."""
+    if len(scores.states) == 1:
+        return f"RMSE is {scores.rmse:.3g} against {scores.blind_rmse:.3g} for a constant"
+    named = list(scores.states.items())[:MOST_NAMED]
+    errors = (
+        f"{it.rmse:.3g} for {name} (a constant's is {it.blind_rmse:.3g})" for name, it in named
+    )
+    return f"RMSE is {', '.join(errors)}"
 
 
 def _fit_findings(scores: Scores, at_bound: bool) -> Iterator[Finding]:
