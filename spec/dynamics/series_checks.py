@@ -106,3 +106,12 @@ def check_windows(model: SeriesModel) -> None:
     if TIME in model.names_in(*(formula.text for formula in model.formulas())):
         message = "t would start at 0 in each window: give the time as an input, or remove this."
         raise FieldError("data.window", message)
+
+
+def can_start_anywhere(model: SeriesModel) -> bool:
+    """Whether nothing in the model sets the start of a series apart from its later times."""
+    try:
+        check_windows(model)
+    except FieldError:
+        return False
+    return True

@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 from bnode.spec.section import FieldError
 from tests.dynamics import subjects
+from tests.dynamics import test_windows as windows
 from tests.dynamics.jobs import DECAY_TABLE, SeriesJob, csv, normal
 
 SHARES = [0.05, 0.5, 0.95]
@@ -38,6 +39,48 @@ def test_a_hidden_initial_state_has_the_posterior_of_a_linear_regression(spring)
     for name, mean, variance in zip("xv", means, covariance.diagonal(), strict=True):
         exact = stats.norm.ppf(SHARES, mean, variance**0.5)
         assert_has_quantiles(forecast.states[name].draws[:, 0], exact)
+
+
+def test_a_series_from_beyond_the_record_starts_at_its_own_first_time(spring):
+    later = {"x": SEEN["x"] | {"times": TIMES + 50}}
+    usual, moved = spring.predict([0, 3], observed=SEEN), spring.predict([50, 53], observed=later)
+    np.testing.assert_allclose(moved.states["v"].upper, usual.states["v"].upper, atol=1e-3)
+
+
+def test_within_the_record_equations_keep_the_start_that_their_priors_describe(spring):
+    seen = {"x": {"times": [0.5, 1], "values": [1, 1]}}
+    alone, with_start = (spring.predict(times, observed=seen) for times in ([2], [2, 0]))
+    np.testing.assert_allclose(alone.states["v"].upper[0], with_start.states["v"].upper[0])
+
+
+@pytest.fixture(scope="module")
+def lag(tmp_path_factory):
+    """It soon forgets its initial state."""
+    short = {"sampler": {"chains": 2}, "run": {"steps": 200}}
+    return SeriesJob(windows.TABLE, windows.LAG | short, tmp_path_factory.mktemp("lag")).run()
+
+
+@pytest.mark.parametrize("start", [-40, 10, 61.25, 900])
+def test_a_driven_record_may_keep_its_own_clock(lag, start):
+    times = start + np.arange(8) / 2
+    levels = 2 * np.exp(-windows.RATE * (times - start))
+    seen = {"x": {"times": times[:4], "values": levels[:4]}}
+    forecast = lag.predict(times, observed=seen, inputs={"u": 0})
+    np.testing.assert_allclose(forecast.states["x"].median, levels, atol=0.03)
+    assert not any("misses" in it or "follows" in it for it in forecast.warnings)
+
+
+def test_an_input_that_is_left_out_is_the_records_at_those_times(lag):
+    times, levels = windows.TIMES[103:140], windows.X[103:140]
+    forecast = lag.predict(times, observed={"x": {"times": times[:3], "values": levels[:3]}})
+    np.testing.assert_allclose(forecast.states["x"].median, levels, atol=0.05)
+    assert "This follows the fitted record's u: give its own in inputs." in forecast.warnings
+
+
+def test_observations_that_the_model_misses_get_a_warning(spring):
+    wild = {"x": {"times": [0, 0.1, 0.2, 0.3], "values": [9, -9, 9, -9]}}
+    assert "misses 4 of the 4 observations of x" in spring.predict([1], observed=wild).warnings[-1]
+    assert not any("misses" in it for it in spring.predict([1], observed=SEEN).warnings)
 
 
 def test_an_initial_state_that_is_given_is_not_inferred(spring):

@@ -15,6 +15,7 @@ from scipy.optimize import minimize
 from bnode.data.dynamics.observations import Measurements, Observations
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.predict.dynamics.draws import Draws
+from bnode.posterior.predict.dynamics.paths import DrawnSystem
 from bnode.posterior.predict.dynamics.request import ForecastRequest
 from bnode.posterior.storage.shards import Draw
 from bnode.samplers.sampler import Density, Floats
@@ -29,6 +30,8 @@ REACH, MIN_CURVATURE = 1e-4, 0.1
 ITERATIONS = 50
 # Stands for infinity, which L-BFGS-B's line search cannot back away from.
 PENALTY = 1e12
+# A forecast is doubted if over this share of its observations lie in so thin a tail.
+MOST_MISSED, IMPLAUSIBLE = 0.2, 1e-4
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,32 @@ def condition(
         message = "No draw can explain these: check their units, and that the noise allows them."
         raise FieldError("observed", message)
     return ConditionedDraws(draws, index, names, np.array(rows))
+
+
+def doubts(system: DrawnSystem, index: int, request: ForecastRequest) -> Iterator[str]:
+    """Warnings about a new series, whose `system` has the draws that `condition` gave."""
+    spec, series = system.spec, system.series[index]
+    clock = Clock(spec.data.time_unit)
+    borrowed = [name for name in spec.data.inputs if name not in request.inputs]
+    if borrowed and request.series is None:
+        yield f"This follows the fitted record's {', '.join(borrowed)}: give its own in inputs."
+    for name, given in request.observed.items():
+        times = np.array([clock.read(time, "observed") - series.start for time in given.times])
+        paths, noise = (
+            system.paths(index, times, initial=request.initial),
+            system.equations.noises[name],
+        )
+        drawn, values = (paths.variables[name], paths.noise[name]), np.array(given.values)
+        with np.errstate(all="ignore"):
+            below = noise.cumulative(*drawn, values)
+            above = 1 - noise.cumulative(*drawn, values - noise.counts)
+        tails = np.nan_to_num([below, above]).mean(axis=1).min(axis=0)
+        if (missed := (tails < IMPLAUSIBLE).sum()) > MOST_MISSED * len(values):
+            yield (
+                f"The model misses {missed} of the {len(values)} observations of {name} by far "
+                "more than its noise, so do not trust this forecast. Check their units, and that "
+                f"the series starts at {clock.show(series.start)}."
+            )
 
 
 def _with_initial(spec: SeriesSpec, request: ForecastRequest) -> SeriesSpec:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bnode.data.uploads.limits import Limit
 from bnode.posterior.predict.dynamics.bands import BandBuilder
-from bnode.posterior.predict.dynamics.conditioning import condition
+from bnode.posterior.predict.dynamics.conditioning import condition, doubts
 from bnode.posterior.predict.dynamics.draws import ChangedDraws, Draws
 from bnode.posterior.predict.dynamics.paths import DrawnSystem, Paths, StepBudget, TooFarError
 from bnode.posterior.predict.dynamics.request import ForecastRequest
@@ -58,12 +58,13 @@ def predict(
     check_doses(spec.model, [series], "doses", times.max(initial=0))
     limit.check(len(draws) * _values_of_a_draw(spec, request), f"With {len(draws):,} draws, this")
     own: Iterable[Draw] = draws
+    every, warnings = [*draws.series[:index], series, *draws.series[index + 1 :]], [*draws.warnings]
     if request.observed:
         own = condition(draws, index, series, request, lambda share: progress(share * CONDITIONING))
+        warnings += doubts(DrawnSystem(spec, every, own), index, request)
     is_new = request.is_new(draws.series) and not request.observed
     changed = ChangedDraws(own, spec.model, request.parameters, is_new)
     spent = CONDITIONING if request.observed else 0.0
-    every = [*draws.series[:index], series, *draws.series[index + 1 :]]
     system = DrawnSystem(_with_fixed(spec, request.parameters), every, changed)
     builder, paths = BandBuilder(level, request.quantiles, per_draw), Paths({}, {}, {}, [], {})
     if len(times):
@@ -95,7 +96,7 @@ def predict(
             name: builder.of_draws(system.network(name, np.array(points, np.float64)))
             for name, points in request.points.items()
         },
-        warnings=[*draws.warnings, *_warnings(spec, series, times, paths, len(draws))],
+        warnings=[*warnings, *_warnings(spec, series, times, paths, len(draws))],
     )
 
 

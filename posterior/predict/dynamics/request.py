@@ -17,6 +17,7 @@ from bnode.spec.dynamics.doses import MAX_LISTED, Dose
 from bnode.spec.dynamics.job import SeriesJob
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.priors import MAPPING, NUMBER, NumberOrText, Prior, number_or_mapping
+from bnode.spec.dynamics.series_checks import can_start_anywhere
 from bnode.spec.section import FieldError, Section, SpecError
 
 MAX_TIMES, MAX_OBSERVED = 10_000, 200
@@ -101,6 +102,8 @@ class ForecastRequest(Section):
         self._check_parameters(spec.model, self.is_new(every))
         index, clock = self._index(spec, every), Clock(spec.data.time_unit)
         series = with_later_inputs(every, index)
+        if (start := self._own_start(spec, every)) is not None:
+            series = _starting_at(series, start)
         given = {
             name: _knots(each, clock, series.start, f"inputs.{name}")
             for name, each in self.inputs.items()
@@ -116,6 +119,24 @@ class ForecastRequest(Section):
                 for name, knots in given.items()
             }
         return index, series.model_copy(update={"inputs": series.inputs | given, "doses": doses})
+
+    def _own_start(self, spec: SeriesJob, every: Sequence[SeriesInfo]) -> float | None:
+        """The first time of a series that is `observed`, unless it has to start as the job's do.
+
+        Equations' priors may describe the very start, so those keep it for a time in their range.
+        """
+        model, clock = spec.model, Clock(spec.data.time_unit)
+        is_anchored = spec.data.start is not None or self.initial or self.doses
+        if not self.observed or is_anchored or any(it.doses for it in every):
+            return None
+        listed = {f"observed.{name}.times": it.times for name, it in self.observed.items()}
+        first = min(
+            clock.read(time, key)
+            for key, times in (listed | {"times": self.times}).items()
+            for time in times
+        )
+        is_apart = model.networks or spec.data.window or first > max(it.end for it in every)
+        return first if is_apart and can_start_anywhere(model) else None
 
     def _check_parameters(self, model: SeriesModel, is_new: bool) -> None:
         spreads = [f"{name}.spread" for name in model.variations]
@@ -140,6 +161,8 @@ class ForecastRequest(Section):
             return self._window(spec, every, names[0])
         if self.times and (lacking := self._lacking(spec, every)):
             new = f" For a new one, give {', '.join(lacking):.300}."
+            if lacking[0].startswith("initial."):
+                new += " Its first observations, as `observed`, can stand for the initial state."
             new = "" if "its start" in lacking else new
             raise FieldError("series", f"Name one of the job's series, such as {names[0]!r}.{new}")
         return 0
@@ -165,7 +188,8 @@ class ForecastRequest(Section):
         lacking += [f"inputs.{name}" for name in spec.data.inputs if name not in self.inputs]
         lacking += ["doses"] * (self.doses is None and any(it.doses != first.doses for it in every))
         starts = {it.whole_name: it.start for it in reversed(every)}
-        return lacking + ["its start"] * (len(set(starts.values())) > 1)
+        is_unsure = len(set(starts.values())) > 1 and self._own_start(spec, every) is None
+        return lacking + ["its start"] * is_unsure
 
 
 class SimulationQuestion(ForecastRequest):
@@ -187,6 +211,16 @@ class SimulationQuestion(ForecastRequest):
     def _lacking(self, spec: SeriesJob, every: Sequence[SeriesInfo]) -> list[str]:
         """Nothing, as the first series will do to show what the priors mean."""
         return []
+
+
+def _starting_at(series: SeriesInfo, start: float) -> SeriesInfo:
+    """As long a series from that time on. Its inputs keep their places on the clock."""
+    shift = start - series.start
+    inputs = {
+        name: Knots(times=[time - shift for time in knots.times], values=knots.values)
+        for name, knots in series.inputs.items()
+    }
+    return series.model_copy(update={"start": start, "end": series.end + shift, "inputs": inputs})
 
 
 def _without(inputs: Collection[str], dose: Dose) -> Dose:
