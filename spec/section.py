@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -33,6 +33,12 @@ class FieldError(ValueError):
         return FieldError(f"{parent}.{self.key}".rstrip("."), str(self))
 
 
+class UnknownKeyError(FieldError):
+    def __init__(self, key: str, known: Iterable[str], guess: str) -> None:
+        self.listing = f"The keys here are: {', '.join(known)}."
+        super().__init__(key, f"Unknown key.{guess} {self.listing}")
+
+
 class Section(BaseModel):
     """A part of a spec: immutable, strict about types, and refusing unknown keys."""
 
@@ -51,12 +57,11 @@ class Section(BaseModel):
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
                 guess = did_you_mean(str(key), cls.model_fields)
-                keys = ", ".join(cls.model_fields)
                 # JSON can spell half a surrogate pair, which no reply could then encode.
                 name = str(key)[:60].encode(errors="backslashreplace").decode()
                 if values[key] is None and any(map(_is_cut_short, values.values())):
                     guess = f" {QUOTE_IT}"
-                raise FieldError(name, f"Unknown key.{guess} The keys here are: {keys}.")
+                raise UnknownKeyError(name, cls.model_fields, guess)
         return values
 
     @model_validator(mode="before")
@@ -84,19 +89,24 @@ class SpecError(ValueError):
         self.mistakes = mistakes
 
     @classmethod
-    def from_validation(cls, error: ValidationError, document: object) -> "SpecError":
-        """Rewords pydantic's errors, and names each by its path in `document`."""
+    def from_validation(
+        cls, error: ValidationError, document: object, whole: type[BaseModel] | None = None
+    ) -> "SpecError":
+        """Rewords pydantic's errors, and names each by its path in `document`.
+
+        Given the type of the `whole` document, it says in which section a misplaced key belongs.
+        """
         found = error.errors(include_url=False)[:MOST_MISTAKES_NAMED]
-        return cls(*(_mistake(details, document) for details in found))
+        return cls(*(_mistake(details, document, whole) for details in found))
 
 
 @contextmanager
-def naming_mistakes(document: object) -> Iterator[None]:
+def naming_mistakes(document: object, whole: type[BaseModel] | None = None) -> Iterator[None]:
     """Turns a FieldError, or a failure to validate `document`, into a SpecError."""
     try:
         yield
     except ValidationError as error:
-        raise SpecError.from_validation(error, document) from None
+        raise SpecError.from_validation(error, document, whole) from None
     except FieldError as error:
         # A key may hold a user's name, in which JSON can spell half a surrogate pair.
         key = error.key[:200].encode(errors="backslashreplace").decode()
@@ -140,10 +150,27 @@ def _is_whole(value: object) -> bool:
     return isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
 
 
-def _mistake(details: ErrorDetails, document: object) -> Mistake:
+def _places_of(key: str, whole: type[BaseModel]) -> list[str]:
+    """The paths that the key would have in those sections of the `whole` that know it."""
+
+    def knows(kind: object) -> bool:
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            return key in kind.model_fields
+        return get_origin(kind) is not list and any(map(knows, get_args(kind)))
+
+    return [f"{name}.{key}" for name, it in whole.model_fields.items() if knows(it.annotation)]
+
+
+def _mistake(details: ErrorDetails, document: object, whole: type[BaseModel] | None) -> Mistake:
     path, context = _path(details, document), details.get("ctx", {})
     if isinstance(error := context.get("error"), FieldError):
-        return Mistake(f"{path}.{error.key}".strip("."), str(error))
+        field = f"{path}.{error.key}".strip(".")
+        if isinstance(error, UnknownKeyError) and whole and path in ("", *whole.model_fields):
+            places = _places_of(error.key, whole)
+            if places and field not in places:
+                guess = f"Did you mean {' or '.join(places)}?"
+                return Mistake(field, f"Unknown key. {guess} {error.listing}")
+        return Mistake(field, str(error))
     match details["type"]:
         case "missing":
             return Mistake(path, "This is required: add it, or name a preset that supplies it.")

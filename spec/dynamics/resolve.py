@@ -45,7 +45,7 @@ def examine_series(document: object, describe: Describe, has_gpu: bool = False) 
     Raises a SpecError that names the field.
     """
     merged = apply_preset(document)
-    with naming_mistakes(merged):
+    with naming_mistakes(merged, SeriesRequest):
         untyped = _untyped_sampler(merged)
         typed = merged if untyped is None else merge(merged, {"sampler": None})
         request = SeriesRequest.model_validate(typed)

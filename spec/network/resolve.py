@@ -49,7 +49,7 @@ def examine(document: object, describe: Describe, has_gpu: bool = False) -> Reso
     Raises a SpecError that names the field.
     """
     merged = apply_preset(document)
-    with naming_mistakes(merged):
+    with naming_mistakes(merged, JobRequest):
         check_layer_count(document)
         _check_task(merged)
         sections, sampler_keys = _without_untyped_sampler(merged)

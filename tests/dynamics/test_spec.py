@@ -164,3 +164,16 @@ def test_a_preset_on_other_data_keeps_its_rates_and_not_the_facts_of_its_own_dat
     other = apply_preset({"preset": "spiral", "data": {"dataset": "mine"}})
     assert (own["model"]["states"]["x"]["initial"], other["data"]) == (2, {"dataset": "mine"})
     assert other["model"]["states"]["x"] == {"rate": own["model"]["states"]["x"]["rate"]}
+
+
+@pytest.mark.parametrize(
+    ("document", "place"),
+    [
+        ({"max_seconds": 9}, "run.max_seconds"),
+        ({"run": {"chains": 2}}, "sampler.chains"),
+        ({"data": {"hidden_states": 1}}, "model.hidden_states"),
+        ({"model": {"window": 50}}, "data.window"),
+    ],
+)
+def test_a_misplaced_key_is_told_its_section(document, place):
+    assert f"Unknown key. Did you mean {place}? The keys here" in refusal(DECAY_TABLE, document)
