@@ -100,10 +100,8 @@ def doubts(system: DrawnSystem, index: int, request: ForecastRequest) -> Iterato
         yield f"This follows the fitted record's {', '.join(borrowed)}: give its own in inputs."
     for name, given in request.observed.items():
         times = np.array([clock.read(time, "observed") - series.start for time in given.times])
-        paths, noise = (
-            system.paths(index, times, initial=request.initial),
-            system.equations.noises[name],
-        )
+        paths = system.paths(index, times, initial=request.initial)
+        noise = system.equations.noises[name]
         drawn, values = (paths.variables[name], paths.noise[name]), np.array(given.values)
         with np.errstate(all="ignore"):
             below = noise.cumulative(*drawn, values)
