@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from statistics import median
 
 from bnode.spec.document import Document
-from bnode.spec.dynamics.dataset import SeriesData, SeriesSummary
+from bnode.spec.dynamics.dataset import SeriesSummary
 from bnode.spec.dynamics.job import SeriesRequest, SeriesSampler
 from bnode.spec.dynamics.model import SeriesModel
 from bnode.spec.dynamics.placing import MOST_SOLVES, place
@@ -35,8 +35,6 @@ MCLMC_BURN_IN, MOST_SUBSTEPS = 250, 128
 BURN_IN_SHARE, FIRST_DRAWS = 0.35, 125
 # The warm start takes about as long as this many moves.
 WARM_START_MOVES = 500
-# On a CPU, a network first learns from only so many windows, if there are over twice as many.
-SOME_WINDOWS = 12
 # For one gradient on one of two cores: the seconds of a solver's step, and of each weight in it.
 STEP_SECONDS, WEIGHT_SECONDS, CORES = 3e-6, 2.2e-8, 2
 # On a GPU: the seconds of a solver's step in one gradient, and of the rest of a move.
@@ -104,10 +102,8 @@ def sampling_warnings(
             f"few for that: raise run.burn_in to {MIN_ADAPTATION_STEPS} or more."
         )
     if isinstance(sampler, Mclmc) and run.max_seconds:
-        on_gpu, series, share = _is_on_gpu(run.device, has_gpu), len(info.series), 1.0
-        if not on_gpu and starts_from_some(model, info.data, series):
-            share = 2 * SOME_WINDOWS / series
-        moves = share * WARM_START_MOVES + run.burn_in * sampler.substeps
+        moves = WARM_START_MOVES + run.burn_in * sampler.substeps
+        on_gpu = _is_on_gpu(run.device, has_gpu)
         needed = moves * _move_seconds(model, info, sampler.chains, on_gpu)
         if needed > run.max_seconds:
             yield (
@@ -115,11 +111,6 @@ def sampling_warnings(
                 f"{float(f'{needed:.2g}'):,.0f} s away on {'a GPU' if on_gpu else 'two cores'}. "
                 "Fit less to finish sooner."
             )
-
-
-def starts_from_some(model: SeriesModel, data: SeriesData, series: int) -> bool:
-    """Whether a warm start on a CPU fits only `SOME_WINDOWS` at first."""
-    return bool(data.window and model.networks) and series > 2 * SOME_WINDOWS
 
 
 def _check(request: SeriesRequest, sampler: SeriesSampler, series: int, windows: bool) -> None:

@@ -11,7 +11,6 @@ from bnode.data.dynamics.observations import Observations
 from bnode.models.dynamics.model import DynamicsModel
 from bnode.posterior.report.dynamics.findings import COMPARABLE_SHARE
 from bnode.solvers.dynamics.program import Floats, Integers
-from bnode.spec.dynamics.sampling import SOME_WINDOWS, starts_from_some
 from bnode.tasks.dynamics.sampling.curvature import LinearMap, hessian, is_small
 from bnode.tasks.dynamics.starting.modes import NEGLIGIBLE_SHARE, Modes
 from bnode.tasks.dynamics.starting.pilot import pilot
@@ -26,8 +25,9 @@ MAX_FALL, MAX_HALVINGS = 4, 30
 SCOUTS = 48
 # A straggler's log density is this much lower for each observation: its errors are a tenth larger.
 STRAGGLING = 0.1
-# The windows that a first fit takes for each end of a variable's range.
-EXTREME_WINDOWS = 4
+# On a CPU, a network first learns from only so many windows, if there are over twice as many. So
+# many of those are for each end of a variable's range.
+SOME_WINDOWS, EXTREME_WINDOWS = 12, 4
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,8 @@ def find_starts(
 def _part_to_fit(model: DynamicsModel) -> DynamicsModel:
     """A few windows of a long record teach a network nearly as much as all of them."""
     spec, count = model.spec, len(model.measurements.series)
-    if model.solves_side_by_side or not starts_from_some(spec.model, spec.data, count):
+    is_long = spec.data.window and count > 2 * SOME_WINDOWS
+    if model.solves_side_by_side or not (is_long and spec.model.networks):
         return model
     return model.on_some(_telling_windows(model.measurements.fitted, count))
 
