@@ -164,6 +164,8 @@ def _show_dynamics(job: Validation, shared: dict[str, str]) -> None:
             screen.print(f"    observed in {column!r}, with {noise} noise")
     priors = ((name, it) for name, it in model["parameters"].items() if isinstance(it, dict))
     screen.print()
+    devices = " or ".join(job["devices"])
+    more = ", and more until it converges" if spec["run"]["until"] else ""
     facts = {
         "time": f"{spec['data']['time']!r}, in {spec['data']['time_unit'] or 'its own units'}",
         "initial state": f"at {job['start']}",
@@ -171,10 +173,7 @@ def _show_dynamics(job: Validation, shared: dict[str, str]) -> None:
         "doses": job["doses"] and f"{job['doses']:,}",
         "varying": ", ".join(f"{n} ({it['varies']['type']})" for n, it in priors if it["varies"]),
         **shared,
-        "steps": f"{job['total_steps']:,} of {spec['sampler']['type']} "
-        f"on {' or '.join(job['devices'])}"
-        + ", and more until it converges"
-        * bool(spec["run"]["until"]),
+        "steps": f"{job['total_steps']:,} of {spec['sampler']['type']} on {devices}{more}",
     }
     show_facts(facts.items(), width=13)
 

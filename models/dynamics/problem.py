@@ -127,7 +127,7 @@ def build_problem(
 
 
 def cut_off(problem: Problem, horizon: float) -> Problem:
-    """Without the observations later than that after their series' start. Its room is shared."""
+    """The problem with each series ended at the time `horizon`. The two share their work arrays."""
     every, offsets = problem.courses, problem.offsets.copy()
     series = {
         part: np.arange(len(offsets) - 1).repeat(np.diff(offsets[part]))

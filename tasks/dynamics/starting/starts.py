@@ -25,9 +25,10 @@ MAX_FALL, MAX_HALVINGS = 4, 30
 SCOUTS = 48
 # A straggler's log density is this much lower for each observation: its errors are a tenth larger.
 STRAGGLING = 0.1
-# On a CPU, a network first learns from only so many windows, if there are over twice as many. So
-# many of those are for each end of a variable's range.
-SOME_WINDOWS, EXTREME_WINDOWS = 12, 4
+# On a CPU, a network first learns from only this many windows, if a record has over twice as many.
+SOME_WINDOWS = 12
+# Up to this many of them are where a variable goes highest, and as many where it goes lowest.
+EXTREME_WINDOWS = 4
 
 logger = logging.getLogger(__name__)
 
